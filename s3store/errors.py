@@ -1,0 +1,79 @@
+"""Every error that s3store raises, grouped by what the caller should do next."""
+
+
+class S3StoreError(Exception):
+    """The root of all storage errors."""
+
+
+class NotFoundError(S3StoreError, LookupError):
+    """It is not there. An outage, a refusal or damage is never reported this way."""
+
+
+class ConflictError(S3StoreError):
+    """Someone else wrote first. Nothing was written: read again and retry."""
+
+
+class LeaseLostError(ConflictError):
+    """The caller's lease ran out or was taken over. Nothing was written."""
+
+
+class HeldError(S3StoreError):
+    """A hold forbids the delete."""
+
+
+class InvalidNameError(S3StoreError, ValueError):
+    """An id or a name breaks the rules. Refused before any request."""
+
+
+class InvalidValueError(S3StoreError, ValueError):
+    """A value would not come back as it was given. Refused before any request."""
+
+
+class LimitError(S3StoreError):
+    """A limit, which `limit` carries, was passed. Nothing was written."""
+
+    def __init__(self, message: str, limit: int) -> None:
+        super().__init__(message, limit)
+        self.limit = limit
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class TooLargeError(LimitError):
+    """A limit in bytes."""
+
+
+class TooManyError(LimitError):
+    """A limit on a count."""
+
+
+class UnavailableError(S3StoreError):
+    """The storage could not be reached in time, or is full. Nothing was written."""
+
+
+class OutcomeUnknownError(S3StoreError):
+    """The write may have landed, or may yet. Read before repeating it."""
+
+
+class CorruptError(S3StoreError):
+    """The bytes stored under `key` fail their check."""
+
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__(key, reason)
+        self.key = key
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return (
+            f"The object {self.key} is damaged: {self.reason}. "
+            "Restore it from a backup; `s3store check` lists all damage."
+        )
+
+
+class ConfigError(S3StoreError):
+    """The settings, the bucket or the server are unfit. Retrying will not help."""
+
+
+class AccessDeniedError(ConfigError):
+    """The credentials, or the `read_only` setting, do not allow it."""

@@ -1,0 +1,131 @@
+"""Time, randomness and threads, behind one object that the simulation can replace."""
+
+import os
+import random
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WORKERS = 32
+
+
+class Resettable(Protocol):
+    def reset(self) -> None:
+        """Forget the locks, threads and connections of the parent process."""
+
+
+_resettable: weakref.WeakSet[Resettable] = weakref.WeakSet()
+
+
+def reset_after_fork(owner: Resettable) -> None:
+    """Have `owner.reset()` called in every child of `fork`."""
+    _resettable.add(owner)
+
+
+def _reset_all() -> None:
+    for owner in list(_resettable):
+        owner.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_all)
+
+
+class Event(Protocol):
+    def set(self) -> None: ...
+    def wait(self, timeout: float | None = None) -> bool: ...
+
+
+class Runtime:
+    """The real clock, real randomness and a pool of threads."""
+
+    def __init__(self) -> None:
+        self._random = random.SystemRandom()
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._pool = ThreadPoolExecutor(WORKERS, thread_name_prefix="s3store")
+        self._chores: set[Future[object]] = set()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def random(self) -> float:
+        return self._random.random()
+
+    def token(self) -> str:
+        """Sixteen hex digits that will not come up again."""
+        return f"{self._random.getrandbits(64):016x}"
+
+    def event(self) -> Event:
+        return threading.Event()
+
+    def daemon(self, job: Callable[[], object]) -> None:
+        """Start a long-lived job that does not keep the process alive."""
+        threading.Thread(target=job, name="s3store-daemon", daemon=True).start()
+
+    def start(self, job: Callable[[], R]) -> Callable[[], R]:
+        """Start `job` and return a function that waits for its result.
+
+        A job that no worker has taken yet is run by whoever waits for it, so jobs can start
+        jobs without exhausting the pool.
+        """
+        try:
+            future = self._pool.submit(job)
+        except RuntimeError:  # The interpreter is exiting, and a last save must still work.
+            return job
+        return lambda: job() if future.cancel() else future.result()
+
+    def background(self, chore: Callable[[], object]) -> None:
+        """Start a chore that only `drain` waits for. It may never run."""
+        with suppress(RuntimeError):
+            future = self._pool.submit(chore)
+            self._chores.add(future)
+            future.add_done_callback(self._chores.discard)
+
+    def drain(self) -> None:
+        wait(self._chores.copy())
+
+    def stream(
+        self, job: Callable[[T], R], items: Iterable[T], ahead: int = WORKERS
+    ) -> Iterator[R]:
+        """Like `map`, with up to `ahead` jobs under way."""
+        started: deque[Callable[[], R]] = deque()
+        for item in items:
+            started.append(self.start(partial(job, item)))
+            if len(started) >= ahead:
+                yield started.popleft()()
+        while started:
+            yield started.popleft()()
+
+    def map(self, job: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Run all jobs at once, the first of them on this thread."""
+        jobs = [partial(job, item) for item in items]
+        results = [*jobs[:1], *(self.start(other) for other in jobs[1:])]
+        return [result() for result in results]
+
+    def attempts(self, seconds: float, first: float = 0.02, most: float = 1.0) -> Iterator[int]:
+        """Count attempts for `seconds`, with a growing random pause after each.
+
+        There is always one attempt, and one more when the time is up.
+        """
+        deadline = self.monotonic() + seconds
+        ceiling, attempt = first, 0
+        yield attempt
+        while (left := deadline - self.monotonic()) > 0:
+            self.sleep(min(left, ceiling * self.random()))
+            ceiling, attempt = min(2 * ceiling, most), attempt + 1
+            yield attempt
