@@ -1,16 +1,22 @@
 """What s3store asks of a bucket.
 
 Each method is one attempt at one request. Retries belong to `Client`, and for `swap` to the
-commit protocol. A failure that retrying cannot cure is raised as an `S3StoreError`.
+commit protocol. A failure that retrying cannot cure is raised as an `S3StoreError`: the
+request changed nothing, unless that is `OutcomeUnknownError`.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from s3store.errors import CorruptError
+
 PAGE = 1000
 """The most keys in one listing or one delete."""
 
 BINARY = "application/octet-stream"
+
+LAST = "\U0010ffff"
+"""A prefix followed by this sorts above every key under the prefix."""
 
 
 class Missing(Exception):
@@ -56,8 +62,14 @@ class Listing(NamedTuple):
 
 class Unfinished(NamedTuple):
     key: str
+    """Empty for the temporary file of a writer that was killed."""
     upload: str
     started: float
+
+
+def check_size(key: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise CorruptError(key, f"it is larger than the {limit:,} bytes that it may have")
 
 
 class Bucket(Protocol):
@@ -70,7 +82,7 @@ class Bucket(Protocol):
         """The whole object, or None if its ETag is `unless`. Over `limit` bytes is corrupt."""
 
     def read(self, key: str, start: int, stop: int) -> bytes:
-        """The bytes from `start` up to `stop`; fewer if the object ends first."""
+        """The bytes from `start` up to a higher `stop`; fewer if the object ends first."""
 
     def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
         """Write unconditionally."""

@@ -1,0 +1,305 @@
+"""A bucket as the upper layers use it: retried, counted, paged and checked."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from io import BytesIO
+from itertools import chain, islice
+from typing import TypeVar
+
+from s3store.buckets.base import (
+    BINARY,
+    PAGE,
+    Bucket,
+    Fetched,
+    Listed,
+    Listing,
+    Missing,
+    Refused,
+    Transient,
+    Unfinished,
+)
+from s3store.buckets.counters import Counters, Stats
+from s3store.errors import (
+    AccessDeniedError,
+    ConfigError,
+    CorruptError,
+    S3StoreError,
+    TooLargeError,
+    UnavailableError,
+)
+from s3store.runtime import Runtime
+
+__all__ = ["Client", "Counters", "PutInDoubt", "Stats"]
+
+R = TypeVar("R")
+
+log = logging.getLogger("s3store")
+
+MIB = 1 << 20
+MAX_PARTS = 10_000
+PART = 21 * MIB // 4
+"""Small parts use the most connections for the least memory, and these still reach 51 GiB."""
+SINGLE = 9 * MIB
+"""Up to here, a second connection saves less than the two more trips of an upload in parts."""
+RANGE = 2 * MIB
+"""The smallest read that is worth a connection of its own."""
+AHEAD = 12
+ABORT_SECONDS = 2
+
+PROBE = b"s3store writes here to check that the server honours conditional writes.\n"
+
+
+class PutInDoubt(UnavailableError):
+    """An unconditional write was not acknowledged, but may have landed or may yet."""
+
+
+class Client:
+    def __init__(
+        self, bucket: Bucket, runtime: Runtime, *, timeout: float, read_only: bool
+    ) -> None:
+        self.bucket = bucket
+        self.runtime = runtime
+        self.timeout = timeout
+        self.read_only = read_only
+        self.counters = Counters()
+        self._verified = False
+
+    def now(self) -> float:
+        return self.bucket.now()
+
+    def get(self, key: str, *, limit: int, unless: str | None = None) -> Fetched | None:
+        found = self._retry("reads", key, lambda: self.bucket.get(key, limit=limit, unless=unless))
+        if found:
+            self.counters.add("bytes_received", len(found.data))
+        return found
+
+    def read(self, key: str, start: int, stop: int) -> bytes:
+        if stop <= start:
+            return b""
+        data = self._retry("reads", key, lambda: self.bucket.read(key, start, stop))
+        self.counters.add("bytes_received", len(data))
+        return data
+
+    def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
+        put = partial(self.bucket.put, key, data, content_type)
+        self._retry("writes", key, put, size=len(data), in_doubt=PutInDoubt)
+
+    def swap(self, key: str, data: bytes, etag: str | None) -> str:
+        """One attempt: only the commit protocol can tell whether another is safe."""
+        self._admit("writes", len(data))
+        try:
+            return self.bucket.swap(key, data, etag)
+        except Refused:
+            self.counters.add("conflicts")
+            raise
+
+    def delete(self, keys: Iterable[str]) -> dict[str, str]:
+        """Delete any number of keys. Returns the reason for each that stayed."""
+        self._check_writable()
+        rest = iter(keys)
+        stayed: dict[str, str] = {}
+        while batch := list(islice(rest, PAGE)):
+            stayed |= self._retry("deletes", batch[0], partial(self.bucket.delete, batch))
+        return stayed
+
+    def page(
+        self,
+        prefix: str,
+        *,
+        after: str = "",
+        token: str | None = None,
+        limit: int = PAGE,
+        folders: bool = False,
+    ) -> Listing:
+        return self._retry(
+            "lists",
+            prefix,
+            lambda: self.bucket.page(
+                prefix, after=after, token=token, limit=limit, folders=folders
+            ),
+        )
+
+    def pages(
+        self, prefix: str, *, after: str = "", limit: int = PAGE, folders: bool = False
+    ) -> Iterator[Listing]:
+        token = None
+        while True:
+            listing = self.page(prefix, after=after, token=token, limit=limit, folders=folders)
+            yield listing
+            if (token := listing.token) is None:
+                return
+
+    def objects(self, prefix: str, *, after: str = "", limit: int = PAGE) -> Iterator[Listed]:
+        """Every object under `prefix`, fetched `limit` at a time."""
+        for listing in self.pages(prefix, after=after, limit=limit):
+            yield from listing.objects
+
+    def folders(self, prefix: str) -> Iterator[str]:
+        for listing in self.pages(prefix, folders=True):
+            yield from listing.folders
+
+    def upload(self, key: str, chunks: Iterable[bytes], content_type: str = BINARY) -> None:
+        """Write an object of any size, in bounded memory, under a key that is new."""
+        self._check_writable()
+        parts = _cut(chunks)
+        first = list(islice(parts, 2))
+        if sum(map(len, first)) <= SINGLE:
+            return self.put(key, b"".join(first), content_type)
+        upload = self._retry("writes", key, lambda: self.bucket.start_upload(key, content_type))
+
+        def send(numbered: tuple[int, bytes]) -> tuple[str, int]:
+            n, data = numbered
+            put = partial(self.bucket.put_part, key, upload, n + 1, n * PART, data)
+            return self._retry("writes", key, put, size=len(data)), len(data)
+
+        try:
+            sent = list(self.runtime.stream(send, enumerate(chain(first, parts)), AHEAD))
+            return self._finish(key, upload, [r for r, _ in sent], sum(n for _, n in sent))
+        except BaseException as error:
+            with suppress(S3StoreError):  # The sweep removes what this cannot.
+                abort = partial(self.bucket.abort_upload, key, upload)
+                self._retry("deletes", key, abort, seconds=min(self.timeout, ABORT_SECONDS))
+            if isinstance(error, Missing) and error.key == key:
+                raise UnavailableError(f"The upload of {key} was aborted by another.") from None
+            raise
+
+    def download(self, key: str, size: int) -> Iterator[bytes]:
+        """The `size` bytes of an object, in order and in bounded memory."""
+        step = min(max(RANGE, -(-size // AHEAD)), PART)
+
+        def fetch(start: int) -> bytes:
+            stop = min(start + step, size)
+            data = self.read(key, start, stop)
+            if len(data) != stop - start:
+                raise CorruptError(key, f"it is shorter than the {size:,} bytes that were written")
+            return data
+
+        starts = range(0, size, step)
+        yield from self.runtime.stream(fetch, starts, AHEAD) if size > step else map(fetch, starts)
+
+    def unfinished(self) -> list[Unfinished]:
+        return self._retry("lists", "unfinished uploads", self.bucket.unfinished)
+
+    def abort_upload(self, key: str, upload: str) -> None:
+        self._retry("deletes", key, lambda: self.bucket.abort_upload(key, upload))
+
+    def url(self, key: str, expires: int, filename: str) -> str:
+        # Signing sends nothing to the bucket, but may have to fetch credentials.
+        return self._retry(None, key, lambda: self.bucket.url(key, expires, filename))
+
+    def verify(self, key: str) -> None:
+        """Make sure, once, that the server refuses both kinds of condition when it should."""
+        self._check_writable()
+        if self._verified:
+            return
+        probe = partial(self._probe, key)
+        conditions = (None, "0" * 32)
+        # On a fresh archive either write may create the object, even in an attempt whose reply is
+        # lost. After that round it exists, and an accepted write has no excuse.
+        proven = self.runtime.map(probe, conditions) == [False, False]
+        if not proven and any(self.runtime.map(probe, conditions)):
+            raise ConfigError(
+                "The server ignores conditional writes (If-Match and If-None-Match), so writers "
+                "would overwrite each other. Use one that honours them, such as S3 or MinIO."
+            )
+        self._verified = True
+
+    def close(self) -> None:
+        self.bucket.close()
+
+    def _probe(self, key: str, etag: str | None) -> bool | None:
+        """Whether the write was accepted; None if it was refused only after a failed attempt."""
+        attempts = 0
+
+        def attempt() -> bool | None:
+            nonlocal attempts
+            attempts += 1
+            try:
+                self.bucket.swap(key, PROBE, etag)
+            except Refused:
+                return False if attempts == 1 else None
+            return True
+
+        return self._retry("writes", key, attempt, size=len(PROBE))
+
+    def _finish(self, key: str, upload: str, receipts: list[str], size: int) -> None:
+        attempts = 0
+
+        def attempt() -> None:
+            nonlocal attempts
+            attempts += 1
+            try:
+                self.bucket.finish_upload(key, upload, receipts)
+            except Missing:
+                if attempts == 1:
+                    raise
+                # An attempt whose reply was lost may have used the upload up.
+                self._admit("reads")
+                with suppress(Missing):
+                    if len(self.bucket.read(key, size - 1, size + 1)) == 1:
+                        return
+                raise Transient("the upload is gone and its object has not appeared") from None
+
+        self._retry("writes", key, attempt, in_doubt=PutInDoubt)
+
+    def _retry(
+        self,
+        kind: str | None,
+        key: str,
+        request: Callable[[], R],
+        *,
+        size: int = 0,
+        seconds: float | None = None,
+        in_doubt: type[UnavailableError] = UnavailableError,
+    ) -> R:
+        """Repeat a request that is safe to repeat. `kind` names its counter."""
+        verb = kind.removesuffix("s") if kind else "sign a link to"
+        seconds = self.timeout if seconds is None else seconds
+        failure, cause = UnavailableError, ""
+        for attempt in self.runtime.attempts(seconds):
+            if attempt:
+                self.counters.add("retries")
+                log.debug("Attempt %d to %s an object, as %s", attempt + 1, verb, cause)
+            if kind:
+                self._admit(kind, size)
+            try:
+                return request()
+            except Transient as error:
+                cause = str(error)
+                if error.sent:
+                    failure = in_doubt
+            except UnavailableError as error:
+                if failure is UnavailableError:
+                    raise
+                raise failure(str(error)) from error
+        raise failure(f"Could not {verb} {key or 'the archive'} in {seconds:g} s: {cause}.")
+
+    def _admit(self, kind: str, size: int = 0) -> None:
+        if kind in ("writes", "deletes"):
+            self._check_writable()
+        self.counters.add("requests")
+        self.counters.add(kind)
+        self.counters.add("bytes_sent", size)
+
+    def _check_writable(self) -> None:
+        if self.read_only:
+            raise AccessDeniedError("The archive was opened with read_only, so it cannot change.")
+
+
+def _cut(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, in parts of one size but for the last."""
+    part, total = BytesIO(), 0
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        total += len(rest)
+        if total > (limit := MAX_PARTS * PART):
+            raise TooLargeError(f"An object can hold at most {limit:,} bytes.", limit)
+        while rest:
+            rest = rest[part.write(rest[: PART - part.tell()]) :]
+            if part.tell() == PART:
+                yield part.getvalue()
+                part = BytesIO()
+    if part.tell():
+        yield part.getvalue()

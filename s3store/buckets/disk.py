@@ -1,0 +1,94 @@
+"""What the local bucket needs of a file system: durability, ordered walks and clear errors."""
+
+import errno
+import os
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from s3store.buckets.base import Missing
+from s3store.errors import AccessDeniedError, ConfigError, UnavailableError
+
+WORK = ".s3store+work"
+"""Holds locks and temporary files. No id or name yields a `+`, so no key is hidden with it."""
+
+
+@contextmanager
+def translated(root: str, key: str | None = None) -> Iterator[None]:
+    """Raise the system's errors as ours. If `key` is given, a missing file is `Missing`."""
+    try:
+        yield
+    except OSError as error:
+        if key is not None and isinstance(error, FileNotFoundError):
+            raise Missing(key) from None
+        message = f"Could not use the folder {root}: {error.strerror or error}."
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise AccessDeniedError(message) from error
+        if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST):
+            raise ConfigError(f"{message} Something else is at {error.filename}.") from error
+        if error.errno in (errno.ENAMETOOLONG, errno.ELOOP):
+            raise ConfigError(message) from error
+        raise UnavailableError(message) from error
+
+
+def sync_folder(path: str) -> None:
+    if os.name == "nt":  # Windows cannot open a folder.
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(path: str) -> None:
+    """Create a folder and its missing parents, durably."""
+    if not os.path.isdir(path):
+        parent = os.path.dirname(path)
+        if parent != path:
+            make_folder(parent)
+        os.makedirs(path, exist_ok=True)
+        sync_folder(parent)
+
+
+def move(source: str, target: str) -> None:
+    """Rename into a folder that may not exist, and that a racing delete may remove again."""
+    folder = os.path.dirname(target)
+    races = 100
+    while True:
+        try:
+            if not os.path.isdir(folder):
+                os.makedirs(folder, exist_ok=True)
+            return os.replace(source, target)
+        except (FileNotFoundError, FileExistsError):
+            races -= 1
+            if not races or not os.path.exists(source):
+                raise
+
+
+def walk(root: str, prefix: str, after: str, folders: bool = False) -> Iterator[str]:
+    """The keys above `after` under `prefix`, in order. Reads folders lazily and stats nothing."""
+    folder = prefix[: prefix.rfind("/") + 1]
+    start = prefix[len(folder) :]
+    try:
+        with os.scandir(os.path.join(root, folder)) as entries:
+            keys = sorted(
+                f"{folder}{entry.name}/" if entry.is_dir() else folder + entry.name
+                for entry in entries
+                if entry.name.startswith(start) and entry.name != WORK
+            )
+    except FileNotFoundError:
+        return
+    # The entry just below `after` may be the folder that holds it.
+    for key in keys[max(bisect_left(keys, after) - 1, 0) :]:
+        if not key.endswith("/"):
+            if key > after:
+                yield key
+        elif key > after or after.startswith(key):
+            if not folders:
+                yield from walk(root, key, after)
+            elif any(walk(root, key, after)):
+                yield key

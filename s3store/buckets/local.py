@@ -1,0 +1,255 @@
+"""A bucket in a folder, safe across threads and processes."""
+
+import os
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from secrets import token_hex
+from zlib import crc32
+
+from filelock import FileLock, Timeout
+
+from s3store.buckets.base import (
+    BINARY,
+    LAST,
+    PAGE,
+    Fetched,
+    Listed,
+    Listing,
+    Missing,
+    Refused,
+    Transient,
+    Unfinished,
+    check_size,
+)
+from s3store.buckets.clock import ServerClock
+from s3store.buckets.disk import WORK, make_folder, move, sync_folder, translated, walk
+from s3store.buckets.memory import etag_of
+from s3store.errors import InvalidNameError, OutcomeUnknownError, S3StoreError
+from s3store.runtime import reset_after_fork
+
+STRIPES = 64
+LOCK_SECONDS = 5
+PAUSED_WALKS = 16
+UNSAFE = set("\0\\:" if os.name == "nt" else "\0")
+
+
+class LocalBucket:
+    """An object is a file, which appears by rename while its key's lock is held.
+
+    In the work folder, `<id>.tmp` is a file being written, and `<id>.key` names the key of an
+    upload in parts.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._root = os.path.abspath(path)
+        self._work = os.path.join(self._root, WORK)
+        self._clock = ServerClock()
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        # File locks are polled, so the threads of one process queue here first.
+        self._stripes = [threading.Lock() for _ in range(STRIPES)]
+        # Resuming a walk spares each page from reading and sorting a large folder again.
+        self._walks: OrderedDict[str, tuple[list[str], Iterator[str]]] = OrderedDict()
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    def get(self, key: str, *, limit: int, unless: str | None = None) -> Fetched | None:
+        with translated(self._root, key), open(self._path(key), "rb") as file:
+            check_size(key, os.fstat(file.fileno()).st_size, limit)
+            data = file.read()
+        etag = etag_of(data)
+        return None if etag == unless else Fetched(data, etag)
+
+    def read(self, key: str, start: int, stop: int) -> bytes:
+        with translated(self._root, key), open(self._path(key), "rb") as file:
+            file.seek(start)
+            return file.read(max(min(stop, os.fstat(file.fileno()).st_size) - start, 0))
+
+    def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
+        with self._staged(data) as temporary, self._locked(key):
+            self._install(temporary, key)
+
+    def swap(self, key: str, data: bytes, etag: str | None) -> str:
+        with self._staged(data) as temporary, self._locked(key):
+            try:
+                current = etag_of(Path(self._path(key)).read_bytes())
+            except FileNotFoundError:
+                current = None
+            if current != etag:
+                raise Refused
+            self._install(temporary, key)
+        return etag_of(data)
+
+    def delete(self, keys: Sequence[str]) -> dict[str, str]:
+        stayed = {}
+        folders: set[str] = set()
+        for key in keys:
+            try:
+                with translated(self._root), suppress(FileNotFoundError):
+                    os.lstat(self._path(key))  # Taking a lock would create the archive.
+                    with self._locked(key):
+                        os.unlink(self._path(key))
+                    folders.update(self._parents(key))
+            except S3StoreError as error:
+                stayed[key] = str(error)
+        for folder in sorted(folders - {self._root}, reverse=True):
+            with suppress(OSError):  # Only an empty folder goes, and `move` makes it again.
+                os.rmdir(folder)
+        for folder in folders:
+            with _after_the_change(self._root), suppress(FileNotFoundError):
+                sync_folder(folder)
+        return stayed
+
+    def page(
+        self,
+        prefix: str,
+        *,
+        after: str = "",
+        token: str | None = None,
+        limit: int = PAGE,
+        folders: bool = False,
+    ) -> Listing:
+        self._path(prefix + "x")  # Refuses a prefix that leaves the root.
+        limit = min(limit, PAGE)
+        after = token.partition(":")[2] if token else after
+        paused = self._walks.pop(token or "", None)
+        found, keys = paused or ([], walk(self._root, prefix, after, folders))
+        listing = Listing([], [], None)
+        with translated(self._root):
+            found += islice(keys, limit + 1 - len(found))  # The extra key tells if more follow.
+            for key in found[:limit]:
+                if key.endswith("/"):
+                    listing.folders.append(key)
+                    continue
+                with suppress(FileNotFoundError):
+                    stat = os.stat(os.path.join(self._root, key))
+                    listing.objects.append(Listed(key, stat.st_size, stat.st_mtime, ""))
+        if len(found) <= limit:
+            return listing
+        last = found[limit - 1]
+        token = f"{token_hex(8)}:{last}{LAST if last.endswith('/') else ''}"
+        self._walks[token] = found[limit:], keys
+        if len(self._walks) > PAUSED_WALKS:
+            with suppress(KeyError):
+                self._walks.popitem(last=False)
+        return listing._replace(token=token)
+
+    def start_upload(self, key: str, content_type: str) -> str:
+        upload = token_hex(16)
+        with translated(self._root):
+            make_folder(self._work)
+            self._scratch(upload, "key").write_bytes(key.encode())
+            self._scratch(upload).touch()
+        return upload
+
+    def put_part(self, key: str, upload: str, number: int, offset: int, data: bytes) -> str:
+        with translated(self._root, key), self._scratch(upload).open("r+b") as file:
+            file.seek(offset)
+            file.write(data)
+        return str(number)
+
+    def finish_upload(self, key: str, upload: str, receipts: Sequence[str]) -> None:
+        with translated(self._root, key):
+            with self._scratch(upload).open("r+b") as file:
+                os.fsync(file.fileno())
+            with self._locked(key):
+                self._install(self._scratch(upload), key)
+        with suppress(OSError):
+            self._scratch(upload, "key").unlink()
+
+    def abort_upload(self, key: str, upload: str) -> None:
+        with translated(self._root):
+            self._scratch(upload).unlink(missing_ok=True)
+            self._scratch(upload, "key").unlink(missing_ok=True)
+
+    def unfinished(self) -> list[Unfinished]:
+        found = {}
+        with translated(self._root):
+            for kind in ("tmp", "key"):
+                for path in Path(self._work).glob(f"*.{kind}"):
+                    with suppress(FileNotFoundError):
+                        key = path.read_bytes().decode(errors="replace") if kind == "key" else ""
+                        found[path.stem] = Unfinished(key, path.stem, path.stat().st_mtime)
+        return list(found.values())
+
+    def url(self, key: str, expires: int, filename: str) -> str:
+        return Path(self._path(key)).as_uri()
+
+    def close(self) -> None:
+        self._walks.clear()
+
+    def _path(self, key: str) -> str:
+        segments = key.split("/")
+        if {"", ".", "..", WORK}.intersection(segments) or UNSAFE.intersection(key):
+            raise InvalidNameError(f"{key!r} is not a key that a folder can hold.")
+        return os.path.join(self._root, *segments)
+
+    def _parents(self, key: str) -> list[str]:
+        """The folders from the one that holds `key` up to the root."""
+        segments = key.split("/")
+        return [os.path.join(self._root, *segments[:n]) for n in reversed(range(len(segments)))]
+
+    def _scratch(self, upload: str, kind: str = "tmp") -> Path:
+        return Path(self._work, f"{os.path.basename(upload)}.{kind}")
+
+    @contextmanager
+    def _staged(self, data: bytes) -> Iterator[Path]:
+        """A durable temporary file that holds `data`."""
+        temporary = self._scratch(token_hex(16))
+        try:
+            with translated(self._root, ""):
+                make_folder(self._work)
+                since = time.monotonic()
+                with temporary.open("xb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                    self._clock.observe(os.fstat(file.fileno()).st_mtime, since)
+                yield temporary
+        except Missing:
+            raise Transient("a temporary file or its folder vanished", sent=False) from None
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
+
+    @contextmanager
+    def _locked(self, key: str) -> Iterator[None]:
+        stripe = crc32(os.fsencode(key)) % STRIPES
+        lock = FileLock(os.path.join(self._work, f"{stripe}.lock"))
+        try:
+            with self._stripes[stripe], lock.acquire(LOCK_SECONDS, poll_interval=0.002):
+                yield
+        except Timeout:
+            raise Transient(f"another process holds {lock.lock_file}", sent=False) from None
+
+    def _install(self, temporary: Path, key: str) -> None:
+        path = self._path(key)
+        # A new file's folders may be new too, made by a writer that has not synced them yet.
+        folders = self._parents(key)[: 1 if os.path.exists(path) else None]
+        try:
+            move(str(temporary), path)
+        except PermissionError:
+            if os.name == "nt":  # Windows cannot replace a file while it is being read.
+                raise Transient("the file is in use", sent=False) from None
+            raise
+        with _after_the_change(self._root):
+            for folder in folders:
+                sync_folder(folder)
+
+
+@contextmanager
+def _after_the_change(root: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutcomeUnknownError(
+            f"A change in {root} was made, but may not survive a power cut: {error.strerror}."
+        ) from error

@@ -1,0 +1,227 @@
+"""A bucket on S3, or on any server that speaks its protocol."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from s3store.buckets.base import (
+    BINARY,
+    PAGE,
+    Fetched,
+    Listed,
+    Listing,
+    Missing,
+    Transient,
+    Unfinished,
+    check_size,
+)
+from s3store.buckets.clock import ServerClock
+from s3store.buckets.s3_errors import FAILURES, status_of, translate
+from s3store.buckets.sdk import Sdk, timestamp
+from s3store.errors import InvalidValueError
+
+if TYPE_CHECKING:
+    from s3store.settings import Settings
+
+MAX_EXPIRES = 7 * 24 * 3600
+
+
+class S3Bucket:
+    def __init__(self, name: str, prefix: str, settings: "Settings", client: Any = None) -> None:
+        self._name = name
+        self._root = f"{prefix}/" if prefix else ""
+        self._sdk = Sdk(settings, client)
+        self._clock = ServerClock()
+        kms = settings.kms_key_id
+        self._encryption = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms} if kms else {}
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    def get(self, key: str, *, limit: int, unless: str | None = None) -> Fetched | None:
+        condition = {"IfNoneMatch": f'"{unless}"'} if unless else {}
+        reply = self._call("get_object", key, expected=304, **condition)
+        if reply is None:
+            return None
+        with self._translated(key), closing(reply["Body"]) as body:
+            check_size(key, reply.get("ContentLength", 0), limit)
+            data = body.read() if "ContentLength" in reply else body.read(limit + 1)
+        check_size(key, len(data), limit)
+        etag = _etag(reply)
+        return None if etag == unless else Fetched(data, etag)
+
+    def read(self, key: str, start: int, stop: int) -> bytes:
+        reply = self._call("get_object", key, expected=416, Range=f"bytes={start}-{stop - 1}")
+        if reply is None:
+            return b""
+        with self._translated(key), closing(reply["Body"]) as body:
+            data: bytes = body.read()
+        return data if "ContentRange" in reply else data[start:stop]
+
+    def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
+        _etag(
+            self._call("put_object", key, Body=data, ContentType=content_type, **self._encryption)
+        )
+
+    def swap(self, key: str, data: bytes, etag: str | None) -> str:
+        # Every server takes an ETag without its quotes, and some take it in no other way.
+        condition: dict[str, Any] = {"IfNoneMatch": "*"} if etag is None else {"IfMatch": etag}
+        condition |= self._encryption
+        return _etag(self._call("put_object", key, conditional=True, Body=data, **condition))
+
+    def delete(self, keys: Sequence[str]) -> dict[str, str]:
+        if not keys:
+            return {}
+        objects = [{"Key": self._root + key} for key in keys]
+        reply = self._call("delete_objects", Delete={"Objects": objects, "Quiet": True})
+        return {
+            error.get("Key", "").removeprefix(self._root): error.get("Code", "no reason given")
+            for error in reply.get("Errors", ())
+            if error.get("Code") != "NoSuchKey"
+        }
+
+    def page(
+        self,
+        prefix: str,
+        *,
+        after: str = "",
+        token: str | None = None,
+        limit: int = PAGE,
+        folders: bool = False,
+    ) -> Listing:
+        query: dict[str, Any] = {"Prefix": self._root + prefix, "MaxKeys": min(limit, PAGE)}
+        if token:
+            query["ContinuationToken"] = token
+        elif after.startswith(prefix) and after:
+            query["StartAfter"] = self._root + after
+        elif after > prefix:  # Past every key. MinIO refuses a start outside the prefix.
+            return Listing([], [], None)
+        if folders:
+            query["Delimiter"] = "/"
+        reply = self._call("list_objects_v2", **query)
+        skip = len(self._root)
+        objects = [
+            Listed(
+                item["Key"][skip:],
+                item["Size"],
+                item["LastModified"].timestamp(),
+                item.get("ETag", "").strip('"'),
+            )
+            for item in reply.get("Contents", ())
+            if not item["Key"].endswith("/")  # Consoles make these to show a folder.
+        ]
+        return Listing(
+            objects,
+            [item["Prefix"][skip:] for item in reply.get("CommonPrefixes", ())],
+            _field(reply, "NextContinuationToken") if _field(reply, "IsTruncated") else None,
+        )
+
+    def start_upload(self, key: str, content_type: str) -> str:
+        options: dict[str, Any] = {"ContentType": content_type, **self._encryption}
+        return str(_field(self._call("create_multipart_upload", key, **options), "UploadId"))
+
+    def put_part(self, key: str, upload: str, number: int, offset: int, data: bytes) -> str:
+        reply = self._call("upload_part", key, UploadId=upload, PartNumber=number, Body=data)
+        return str(_field(reply, "ETag"))
+
+    def finish_upload(self, key: str, upload: str, receipts: Sequence[str]) -> None:
+        parts = {"Parts": [{"PartNumber": n, "ETag": etag} for n, etag in enumerate(receipts, 1)]}
+        _etag(self._call("complete_multipart_upload", key, UploadId=upload, MultipartUpload=parts))
+
+    def abort_upload(self, key: str, upload: str) -> None:
+        with suppress(Missing):
+            self._call("abort_multipart_upload", key, UploadId=upload)
+
+    def unfinished(self) -> list[Unfinished]:
+        # MinIO takes the prefix for a whole key, so it shows a folder's uploads only without one.
+        # It is asked so only when it names itself: elsewhere a policy may demand the prefix.
+        query: dict[str, Any] = {"Prefix": self._root}
+        found = []
+        while True:
+            reply = self._call("list_multipart_uploads", **query)
+            if query["Prefix"] and "MinIO" in _header(reply, "server"):
+                query["Prefix"] = ""
+                continue
+            found += [
+                Unfinished(key[len(self._root) :], item["UploadId"], item["Initiated"].timestamp())
+                for item in reply.get("Uploads", ())
+                if (key := item["Key"]).startswith(self._root)
+            ]
+            if not reply.get("IsTruncated"):
+                return found
+            query["KeyMarker"] = reply.get("NextKeyMarker", "")
+            query["UploadIdMarker"] = _field(reply, "NextUploadIdMarker")
+
+    def url(self, key: str, expires: int, filename: str) -> str:
+        if not 1 <= expires <= MAX_EXPIRES:
+            raise InvalidValueError(f"A link lasts from 1 second to 7 days, not {expires} seconds.")
+        plain = re.sub(r"[^A-Za-z0-9._-]", "_", filename)
+        disposition = f'attachment; filename="{plain}"'
+        if plain != filename:
+            disposition += f"; filename*=UTF-8''{quote(filename, safe='', errors='replace')}"
+        query = {
+            "Bucket": self._name,
+            "Key": self._root + key,
+            "ResponseContentDisposition": disposition,
+        }
+        with self._translated(key), self._sdk.client() as client:
+            return str(client.generate_presigned_url("get_object", query, ExpiresIn=int(expires)))
+
+    def close(self) -> None:
+        self._sdk.close()
+
+    def _call(
+        self,
+        operation: str,
+        key: str = "",
+        *,
+        expected: Any = None,
+        conditional: Any = False,
+        **params: Any,
+    ) -> Any:
+        """One request. Returns its reply, or None if it fails with the `expected` status."""
+        if key:
+            params["Key"] = self._root + key
+        with self._translated(key, conditional), self._sdk.client() as client:
+            since = time.monotonic()
+            try:
+                reply = getattr(client, operation)(Bucket=self._name, **params)
+            except FAILURES as error:
+                self._observe(getattr(error, "response", None) or {}, since)
+                if status_of(error) == expected:
+                    return None
+                raise
+        self._observe(reply, since)
+        return reply
+
+    def _observe(self, reply: Any, since: float) -> None:
+        if date := _header(reply, "date"):
+            with suppress(ValueError):
+                self._clock.observe(timestamp(date).timestamp(), since)
+
+    @contextmanager
+    def _translated(self, key: str, conditional: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except FAILURES as error:
+            raise translate(
+                error, self._name, key, conditional=conditional, borrowed=self._sdk.borrowed
+            ) from None
+
+
+def _header(reply: Any, name: str) -> str:
+    return str(reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get(name, ""))
+
+
+def _field(reply: Any, name: str) -> Any:
+    """A 200 from a gateway, or one cut short, must not pass for success or an empty listing."""
+    if name not in reply:
+        raise Transient(f"the server's reply has no {name}")
+    return reply[name]
+
+
+def _etag(reply: Any) -> str:
+    return str(_field(reply, "ETag")).removeprefix("W/").strip('"')
