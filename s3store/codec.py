@@ -1,0 +1,424 @@
+"""Values to JSON and back. What is read equals what was written, or the write is refused.
+
+Whatever JSON lacks is a tag: an array that starts with a `$name`, such as `["$tuple", 1, 2]`.
+A tagged container is one level deep, like a plain one, so every value that is accepted stays
+within orjson's depth, and deltas see its children as ordinary items.
+"""
+
+import base64
+import dataclasses
+import math
+import re
+import reprlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from itertools import chain
+from typing import Any, TypeAlias
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import orjson
+
+from s3store.errors import InvalidValueError, TooLargeError
+
+Tree: TypeAlias = Any
+"""Plain JSON that orjson round-trips exactly. Read-only: trees may share their subtrees."""
+
+MAX_DEPTH = 200
+_MAX_BYTES = 2**30  # Where the caller sets no limit, so that nothing expands without end.
+_SURROGATE = re.compile("([\ud800-\udfff])")
+_COLLECTIONS = (list, tuple, set, frozenset)
+
+
+def pack(value: Any, path: str = "value", limit: int | None = None) -> Tree:
+    """The value as a tree that shares nothing mutable with it.
+
+    Raises InvalidValueError, which calls the value `path`, or TooLargeError as soon as the
+    JSON is sure to pass `limit` bytes.
+    """
+    return _Packer(limit).pack(value, path)
+
+
+def pack_fields(fields: dict[str, Any], limit: int | None = None) -> dict[str, Tree]:
+    """Pack each value with its key as its path, under one limit for all."""
+    packer = _Packer(limit)
+    return {name: packer.pack(value, name) for name, value in fields.items()}
+
+
+def unpack(tree: Tree) -> Any:
+    """The value of a tree, sharing nothing mutable with it. Raises ValueError for a bad tag."""
+    try:
+        return _unpack(tree)
+    except (TypeError, LookupError, ArithmeticError, AttributeError, RecursionError) as error:
+        raise ValueError(f"a tag is malformed ({type(error).__name__})") from error
+
+
+def dumps(value: Any, path: str = "value", limit: int | None = None) -> bytes:
+    """The value as one line of JSON, of at most `limit` bytes."""
+    data = dump_tree(pack(value, path, limit))
+    if limit is not None and len(data) > limit:
+        raise _too_large(path, limit)
+    return data
+
+
+def loads(data: bytes) -> Any:
+    """The value that `dumps` wrote. Raises ValueError for anything malformed."""
+    tree = load_tree(data)
+    # A search for one byte is many times faster than a search for three.
+    return unpack(tree) if b"$" in data and b'["$' in data else tree
+
+
+def dump_tree(tree: Tree) -> bytes:
+    return orjson.dumps(tree)
+
+
+def load_tree(data: bytes) -> Tree:
+    return orjson.loads(data)
+
+
+def _too_large(path: str, limit: int) -> TooLargeError:
+    return TooLargeError(
+        f"{path} takes the record past its limit of {limit:,} bytes. "
+        "Store large content as an artifact or an output.",
+        limit,
+    )
+
+
+class _Refusal(Exception):
+    """Collects the way back to the root as it rises, so that a good walk tracks no path."""
+
+    def __init__(self, reason: str | None) -> None:
+        self.reason = reason  # None: too large.
+        self.trail: list[tuple[Any, str]] = []
+
+
+class _Packer:
+    def __init__(self, limit: int | None) -> None:
+        self.limit = _MAX_BYTES if limit is None else limit
+        self.size = 0  # Never more than the JSON so far.
+        # A large container is walked once, however often it occurs: x = [x, x] sixty times
+        # over passes the limit in a few steps.
+        self.large: dict[int, tuple[Tree, int, int]] = {}
+
+    def pack(self, value: Any, path: str) -> Tree:
+        try:
+            return self.walk(value, 0)
+        except _Refusal as refusal:
+            where, reason, seen = path, refusal.reason, set()
+            for container, step in reversed(refusal.trail):
+                if id(container) in seen:
+                    reason = "refers back to a container that holds it. Break the cycle."
+                    break
+                seen.add(id(container))
+                where += step
+            if reason is None:
+                raise _too_large(path, self.limit) from None
+            if len(where) > 200:
+                where = f"{where[:100]}...{where[-60:]}"
+            raise InvalidValueError(f"{where} {reason}") from None
+
+    def walk(self, value: Any, depth: int) -> Tree:
+        kind, before = type(value), self.size
+        if kind is not dict and kind not in _COLLECTIONS:
+            tree = _pack_scalar(value)
+            self.size += len(value) if kind in (str, bytes, bytearray) else 1
+        elif depth >= MAX_DEPTH:
+            raise _Refusal(f"is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+        elif (known := self.large.get(id(value))) and depth <= known[2]:
+            tree = known[0]
+            self.size += known[1]
+        else:
+            tree = self.mapping(value, depth + 1) if kind is dict else self.items(value, depth + 1)
+            if self.size - before > 4096:
+                self.large[id(value)] = tree, self.size - before, depth
+        if self.size > self.limit:
+            raise _Refusal(None)
+        return tree
+
+    def mapping(self, value: dict[Any, Any], depth: int) -> Tree:
+        tree, size = value.copy(), 2
+        for key in tree:
+            if type(key) is not str or not (key.isascii() or _is_unicode(key)):
+                return ["$dict", *self.items(value, depth)]
+        try:
+            for key, item in tree.items():
+                kind = type(item)
+                if kind is str and item.isascii():
+                    size += len(key) + len(item) + 5
+                    continue
+                size += len(key) + 3
+                if not (item is None or kind is bool or (kind is int and -(2**63) <= item < 2**64)):
+                    tree[key] = self.walk(item, depth)
+        except _Refusal as refusal:
+            refusal.trail.append((value, f"[{_brief(key)}]"))
+            raise
+        self.size += size
+        return tree
+
+    def items(self, value: Any, depth: int) -> Tree:
+        outer = type(value)
+        tree = list(chain.from_iterable(value.items()) if outer is dict else value)
+        size = len(tree) + 1
+        try:
+            for index, item in enumerate(tree):
+                kind = type(item)
+                if kind is str and item.isascii():
+                    size += len(item) + 2
+                elif not (
+                    (kind is int and -(2**63) <= item < 2**64)
+                    or (kind is float and math.isfinite(item))
+                ):
+                    tree[index] = self.walk(item, depth)
+        except _Refusal as refusal:
+            refusal.trail.append((value, _step(value, index)))
+            raise
+        self.size += size
+        if outer is dict or (outer is list and not _is_tag(tree)):
+            return tree
+        if outer in (set, frozenset) and self.size <= self.limit:
+            tree.sort(key=dump_tree)  # Equal sets give equal bytes in every process.
+        return [f"${outer.__name__}", *tree]
+
+
+def _step(container: Any, index: int) -> str:
+    if type(container) is dict:
+        key = _brief(list(container)[index // 2])
+        return f"[{key}]" if index % 2 else f"<key {key}>"
+    return f"[{index}]" if type(container) in (list, tuple) else "<member>"
+
+
+def _is_tag(items: list[Any]) -> bool:
+    return bool(items) and type(items[0]) is str and items[0].startswith("$")
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _pack_scalar(value: Any) -> Tree:
+    kind = type(value)
+    if kind is str:
+        if value.isascii() or _is_unicode(value):
+            return value
+        pieces = enumerate(_SURROGATE.split(value))
+        return ["$str", *(ord(piece) if i % 2 else piece for i, piece in pieces if piece)]
+    if kind is float:
+        return value if math.isfinite(value) else ["$float", repr(value)]
+    if value is None or kind is bool:
+        return value
+    if kind is int:  # Hex, because Python limits the digits of a decimal.
+        return value if -(2**63) <= value < 2**64 else ["$int", hex(value)]
+    if kind is bytes or kind is bytearray:
+        return [f"${kind.__name__}", base64.b64encode(value).decode()]
+    if kind is datetime or kind is time:
+        return _pack_clock(value)
+    if kind is timedelta:
+        return ["$timedelta", value.days, value.seconds, value.microseconds]
+    if kind in (date, Decimal, UUID):
+        return [f"${kind.__name__.lower()}", str(value)]
+    raise _Refusal(
+        f"is of type {kind.__name__}, which would not come back as it is. {_advice(value)}"
+    )
+
+
+def _advice(value: Any) -> str:
+    if isinstance(value, Enum):
+        return "Store its .value."
+    if hasattr(type(value), "model_dump"):
+        return "Store its .model_dump()."
+    if dataclasses.is_dataclass(value):
+        return "Store dataclasses.asdict() of it."
+    for base in (dict, *_COLLECTIONS, *_TO_BASE):
+        if isinstance(value, base):
+            return f"Convert it to a plain {base.__name__}."
+    return "Convert it to plain data, such as a dict, a list or a str."
+
+
+def _pack_clock(value: datetime | time) -> Tree:
+    try:
+        text, offset = value.isoformat(), value.utcoffset()
+    except Exception as error:
+        raise _Refusal("has a tzinfo that fails to give its offset. Use UTC.") from error
+    if offset and offset.microseconds:  # fromisoformat drops some of these.
+        raise _Refusal("has a UTC offset with a fraction of a second. Use UTC.")
+    zone = value.tzinfo.key if type(value.tzinfo) is ZoneInfo else None
+    tag = [f"${type(value).__name__}", text]
+    return [*tag, zone, value.fold] if zone or value.fold else tag
+
+
+def _unpack_clock(value: datetime | time, zone: str | None = None, fold: int = 0) -> Any:
+    value = value.replace(fold=fold)
+    if zone is not None:
+        # Where this machine lacks the zone, or has other rules for it, the instant is kept.
+        with suppress(LookupError, OSError):
+            zoned = value.replace(tzinfo=ZoneInfo(zone))
+            if zoned.utcoffset() == value.utcoffset():
+                return zoned
+    return value
+
+
+_TAGS: dict[str, Callable[..., Any]] = {
+    "$list": lambda *items: list(items),
+    "$tuple": lambda *items: items,
+    "$set": lambda *items: set(items),
+    "$frozenset": lambda *items: frozenset(items),
+    "$dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
+    "$str": lambda *pieces: "".join([p if type(p) is str else chr(p) for p in pieces]),
+    "$int": lambda text: int(text, 16),
+    "$float": lambda text: float(text),
+    "$bytes": lambda text: base64.b64decode(text, validate=True),
+    "$bytearray": lambda text: bytearray(base64.b64decode(text, validate=True)),
+    "$datetime": lambda text, *rest: _unpack_clock(datetime.fromisoformat(text), *rest),
+    "$time": lambda text, *rest: _unpack_clock(time.fromisoformat(text), *rest),
+    "$date": date.fromisoformat,
+    "$timedelta": lambda days, seconds, micros: timedelta(days, seconds, micros),
+    "$decimal": lambda text: Decimal(text),
+    "$uuid": lambda text: UUID(text),
+}
+
+
+def _unpack(tree: Tree) -> Any:
+    if type(tree) is dict:
+        value = tree.copy()
+        for key, item in tree.items():
+            if type(item) is dict or type(item) is list:
+                value[key] = _unpack(item)
+        return value
+    if type(tree) is not list:
+        return tree
+    items = [_unpack(item) if type(item) is dict or type(item) is list else item for item in tree]
+    return _TAGS[tree[0]](*items[1:]) if _is_tag(tree) else items
+
+
+def lenient(value: Any) -> Any:
+    """A copy that `pack` accepts, of any object at all: for records that must not fail a run.
+
+    Models and dataclasses become dicts, enums their values and subclasses their base.
+    Anything else becomes its repr, as do cycles and excess depth.
+    """
+    try:
+        return unpack(pack(value))
+    except Exception:
+        return _Simplifier().walk(value)
+
+
+_TO_BASE: dict[type, Callable[[Any], Any]] = {
+    str: str.__str__,
+    int: int.__int__,
+    float: float.__float__,
+    bytes: lambda v: bytes(memoryview(v)),
+    bytearray: bytearray,
+    datetime: lambda v: datetime.combine(datetime.date(v), datetime.timetz(v)),
+    date: lambda v: date(v.year, v.month, v.day),
+    time: lambda v: datetime.combine(date.min, v).timetz(),
+    timedelta: lambda v: timedelta(v.days, v.seconds, v.microseconds),
+    Decimal: Decimal,
+    UUID: lambda v: UUID(int=v.int),
+}
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self.open: set[int] = set()
+        self.seen: dict[int, Any] = {}  # Holds each object, so that its id is not used again.
+        self.repeats = 100_000  # How many items may be copied a second time.
+
+    def walk(self, value: Any) -> Any:
+        if value is None or type(value) in (str, int, float, bool):
+            return value
+        # Stopping short of the limit leaves the caller room to wrap the result.
+        if id(value) in self.open or len(self.open) >= MAX_DEPTH - 10:
+            return _brief(value)
+        self.open.add(id(value))
+        try:
+            return self.convert(value)
+        except Exception:
+            return _repr(value)
+        finally:
+            self.open.remove(id(value))
+
+    def convert(self, value: Any) -> Any:
+        if isinstance(value, Enum):
+            return self.walk(value.value)
+        for base, to_base in _TO_BASE.items():
+            if isinstance(value, base):
+                _pack_scalar(plain := to_base(value))
+                return plain
+        source = value
+        if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
+            value = value.model_dump(warnings=False)
+            if not isinstance(value, dict):  # A root model.
+                return self.walk(value)
+        elif dataclasses.is_dataclass(type(value)):
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if not isinstance(value, (Mapping, *_COLLECTIONS)):
+            return _repr(value)
+        if id(source) in self.seen:
+            self.repeats -= len(value)
+            if self.repeats < 0:
+                return _brief(value)
+        self.seen[id(source)] = source
+        if isinstance(value, Mapping):
+            result: dict[Any, Any] = {}
+            for key, item in value.items():
+                name = self.key(key)
+                result[_repr(key) if name in result else name] = self.walk(item)
+            return result
+        base = next(base for base in _COLLECTIONS if isinstance(value, base))
+        return base(map(self.walk if base in (list, tuple) else self.key, value))
+
+    def key(self, value: Any) -> Any:
+        try:
+            hash(plain := self.walk(value))
+        except TypeError:
+            return _repr(value)
+        return plain
+
+
+def _repr(value: Any, show: Callable[[Any], str] = repr) -> str:
+    try:
+        return str.__str__(show(value))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _brief(value: Any) -> str:
+    short = reprlib.Repr()
+    short.maxlevel, short.maxstring = 2, 80
+    return _repr(value, short.repr)
+
+
+def to_jsonable(value: Any) -> Any:
+    """Strict JSON for other programs to read. Types are lost: bytes are base64, times ISO 8601."""
+    return _jsonable(lenient(value))
+
+
+def _jsonable(value: Any) -> Any:
+    kind = type(value)
+    if kind is dict:
+        result = {}
+        for key, item in value.items():
+            name = _jsonable(key)
+            name = name if type(name) is str else dump_tree(name).decode()
+            while name in result or (name != key and name in value):  # {1: ..., "1": ...}
+                name += "_"
+            result[name] = _jsonable(item)
+        return result
+    if kind in _COLLECTIONS:
+        items = [_jsonable(item) for item in value]
+        return items if kind in (list, tuple) else sorted(items, key=dump_tree)
+    if kind is timedelta:
+        return value.total_seconds()
+    tree = _pack_scalar(value)
+    if type(tree) is not list:
+        return tree
+    if kind is str:
+        return _SURROGATE.sub("\ufffd", value)
+    return str(value) if kind is int and value.bit_length() < 2000 else tree[1]

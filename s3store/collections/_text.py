@@ -1,0 +1,266 @@
+"""The stored form of a tool's output: text that can be read by lines without fetching it all.
+
+An object is a row of zstd frames, one for each block of the text, then a skippable frame with
+their index, so `zstd -d` prints the text. Nothing here does I/O.
+"""
+
+import codecs
+import struct
+import zlib
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+import zstandard
+
+from s3store import codec
+from s3store.errors import ConfigError, CorruptError, InvalidValueError
+
+FORMAT = 1
+_BLOCK = 256 * 1024
+_TAIL = 64 * 1024  # The first read: all of a small object, and the index of up to about 1 GiB.
+_MAX_BLOCK = 1024 * 1024  # No frame is read or expanded past these, whatever it claims.
+_MAX_INDEX = 16 * 1024 * 1024
+_SKIPPABLE = struct.pack("<I", 0x184D2A53)
+_Utf8 = codecs.getincrementaldecoder("utf-8")
+
+
+class _Block(NamedTuple):
+    stored: int
+    size: int
+    newlines: int
+    crc: int  # Of the frame. zstd's own checksum would pass a sound frame in the wrong place.
+
+    @classmethod
+    def of(cls, frame: bytes, raw: bytes) -> "_Block":
+        return cls(len(frame), len(raw), raw.count(b"\n"), zlib.crc32(frame))
+
+
+class _Index(NamedTuple):
+    id: str
+    size: int
+    lines: int
+    blocks: list[_Block]
+
+
+class _Stream:
+    """Chunks of any size, taken in pieces of a chosen size."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = iter(chunks)
+        self._rest = memoryview(b"")
+
+    def take(self, size: int) -> bytes:
+        """The next `size` bytes, or fewer at the end."""
+        pieces = []
+        while size:
+            if not self._rest:
+                if (chunk := next(self._chunks, None)) is None:
+                    break
+                self._rest = memoryview(chunk)
+            pieces.append(self._rest[:size])
+            self._rest = self._rest[size:]
+            size -= len(pieces[-1])
+        return b"".join(pieces)
+
+
+class Encoder:
+    """Iterate once for the object's bytes; `size` and `lines` then describe the text.
+
+    The chunks are UTF-8, in which lone surrogates may stand (`surrogatepass`). Other bytes
+    could not be read back as text, and raise InvalidValueError.
+    """
+
+    def __init__(self, id: str, chunks: Iterable[bytes]) -> None:
+        self.size = 0
+        self.lines = 0
+        self._frames = self._encode(id, _Stream(chunks))
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._frames
+
+    def _encode(self, id: str, stream: _Stream) -> Iterator[bytes]:
+        compress = zstandard.ZstdCompressor(write_checksum=True).compress
+        utf8, blocks, open_line = _Utf8("surrogatepass"), [], False
+        try:
+            while raw := stream.take(_BLOCK):
+                utf8.decode(raw)
+                frame = compress(raw)
+                blocks.append(_Block.of(frame, raw))
+                self.size += len(raw)
+                self.lines += blocks[-1].newlines
+                open_line = not raw.endswith(b"\n")
+                yield frame
+            utf8.decode(b"", final=True)
+        except UnicodeDecodeError as error:
+            line = self.lines + error.object.count(b"\n", 0, error.start) + 1
+            raise InvalidValueError(
+                f"The output is not UTF-8 text, at line {line:,}. "
+                "Convert it, or store it as an artifact."
+            ) from None
+        self.lines += open_line
+        fields = {"format": FORMAT, "id": id, "size": self.size, "lines": self.lines}
+        index = compress(codec.dumps({**fields, "blocks": [list(block) for block in blocks]}))
+        length = struct.pack("<I", len(index) + 4)
+        yield _SKIPPABLE + length + index + length
+
+
+class Text:
+    """A stored text, behind `read(start, stop)`. Nothing is read until it is needed."""
+
+    def __init__(self, key: str, stored_size: int, read: Callable[[int, int], bytes]) -> None:
+        self._key = key
+        self._stored_size = stored_size
+        self._read = read
+        self._tail = b""
+
+    @property
+    def id(self) -> str:
+        return self._index.id
+
+    @property
+    def size(self) -> int:
+        return self._index.size
+
+    @property
+    def lines(self) -> int:
+        return self._index.lines
+
+    @staticmethod
+    def decode(key: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """The text's bytes, from a whole object's. They are only proven whole at the end."""
+        stream, blocks = _Stream(chunks), []
+        while (magic := stream.take(4)) == zstandard.FRAME_HEADER:
+            frame = _take_frame(key, stream)
+            raw = _expand(key, frame, _MAX_BLOCK)
+            blocks.append(_Block.of(frame, raw))
+            yield raw
+        if _parse_index(key, magic + stream.take(_MAX_INDEX)).blocks != blocks:
+            raise CorruptError(key, "its blocks do not match its index")
+
+    def whole(self, download: Iterable[bytes] | None = None) -> str:
+        """All the text, from the object's bytes in order if they are given."""
+        chunks = [self._fetch(0, self._stored_size)] if download is None else download
+        data = bytearray()
+        for raw in self.decode(self._key, chunks):
+            data += raw
+        with _damage(self._key, "it is not text"):
+            return data.decode("utf-8", "surrogatepass")
+
+    def read(self, offset: int = 0, limit: int | None = None, max_bytes: int | None = None) -> str:
+        """`limit` lines from line `offset` (from 0), cut between characters to `max_bytes`."""
+        for name, number in ("offset", offset), ("limit", limit), ("max_bytes", max_bytes):
+            if number is not None and number < 0:
+                raise InvalidValueError(f"{name} must be 0 or more, not {number}.")
+        if offset >= self.lines or limit == 0 or max_bytes == 0:
+            return ""
+        blocks = self._index.blocks
+        # Before each block and after the last: the stored bytes, text bytes and newlines so far.
+        stored, sizes, newlines = ([0, *accumulate(b[n] for b in blocks)] for n in range(3))
+        first = max(bisect_left(newlines, offset) - 1, 0)
+        stop = len(blocks)
+        if limit is not None:
+            stop = min(stop, bisect_left(newlines, offset + limit))
+        if max_bytes is not None:
+            # The line may start anywhere in its block. A spare block is cheaper than a trip.
+            stop = min(stop, bisect_left(sizes, (sizes[first + 1] if offset else 0) + max_bytes))
+        stream, data = _Stream([self._fetch(stored[first], stored[stop])]), bytearray()
+        for n in range(first, stop):
+            frame = stream.take(blocks[n].stored)
+            raw = _expand(self._key, frame, _MAX_BLOCK)
+            if _Block.of(frame, raw) != blocks[n]:
+                raise CorruptError(self._key, "its blocks do not match its index")
+            end = len(raw) if limit is None else _after(raw, offset + limit - newlines[n])
+            data += raw[_after(raw, offset - newlines[n]) : end]
+        if max_bytes is not None:
+            del data[max_bytes:]
+        with _damage(self._key, "it is not text"):
+            return _Utf8("surrogatepass").decode(data)  # Holds back a character cut in two.
+
+    @cached_property
+    def _index(self) -> _Index:
+        end = self._stored_size
+        self._tail = self._fetch(max(end - _TAIL, 0), end)
+        length = int.from_bytes(self._tail[-4:], "little") + 8
+        if length > min(end, _MAX_INDEX):
+            raise CorruptError(self._key, "its index is missing")
+        index = _parse_index(self._key, self._fetch(end - length, end))
+        if sum(block.stored for block in index.blocks) + length != end:
+            raise CorruptError(self._key, "its length does not match its index")
+        return index
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        """Those bytes of the object, reading only what the tail does not hold."""
+        edge = self._stored_size - len(self._tail)
+        data = self._read(start, min(stop, edge)) if start < edge else b""
+        data += self._tail[max(start - edge, 0) : max(stop - edge, 0)]
+        if len(data) != stop - start:
+            raise CorruptError(self._key, "it is cut short")
+        return data
+
+
+def _after(raw: bytes, newlines: int) -> int:
+    """The position after that many newlines, or the end if there are fewer."""
+    if newlines <= 0:
+        return 0
+    pieces = raw.split(b"\n", newlines) if newlines <= raw.count(b"\n") else [b""]
+    return len(raw) - len(pieces[-1])
+
+
+@contextmanager
+def _damage(key: str, reason: str) -> Iterator[None]:
+    try:
+        yield
+    except (zstandard.ZstdError, ValueError, TypeError, LookupError) as error:
+        raise CorruptError(key, reason) from error
+
+
+def _take_frame(key: str, stream: _Stream) -> bytes:
+    """The frame whose magic number was just taken. Its block headers tell its end (RFC 8878)."""
+    frame = zstandard.FRAME_HEADER + stream.take(1)
+    with _damage(key, "it is cut short"):
+        header_size = zstandard.frame_header_size(frame)
+    frame += stream.take(header_size - len(frame))
+    whole, last = bytearray(frame), False
+    while not last:
+        header = stream.take(3)
+        if len(header) < 3 or len(whole) > 2 * _MAX_BLOCK:
+            raise CorruptError(key, "a block has no end")
+        bits = int.from_bytes(header, "little")
+        last, is_run = bool(bits & 1), bits & 6 == 2
+        whole += header + stream.take(1 if is_run else bits >> 3)
+    return bytes(whole + stream.take(4))
+
+
+def _expand(key: str, frame: bytes, most: int) -> bytes:
+    with _damage(key, "a frame fails its checksum"):
+        header = zstandard.get_frame_parameters(frame)
+        if not header.has_checksum or not 0 < header.content_size <= most:
+            raise CorruptError(key, "a frame has a bad header")
+        return zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
+
+
+def _parse_index(key: str, trailer: bytes) -> _Index:
+    length = trailer[-4:]
+    if trailer[:8] != _SKIPPABLE + length or int.from_bytes(length, "little") + 8 != len(trailer):
+        raise CorruptError(key, "its index is missing")
+    with _damage(key, "its index is malformed"):
+        fields = codec.loads(_expand(key, trailer[8:-4], _MAX_INDEX))
+        if fields["format"] > FORMAT:
+            raise ConfigError(
+                f"The object {key} is in format {fields['format']}, and this s3store reads "
+                f"format {FORMAT}. Upgrade s3store."
+            )
+        blocks = [_Block(*block) for block in fields["blocks"]]
+        index = _Index(fields["id"], fields["size"], fields["lines"], blocks)
+        if (
+            type(index.id) is not str
+            or any(type(n) is not int or n < 0 for block in blocks for n in block)
+            or index.size != sum(block.size for block in blocks)
+            or index.lines - sum(block.newlines for block in blocks) not in (0, bool(blocks))
+        ):
+            raise ValueError("the totals disagree")
+        return index

@@ -1,0 +1,175 @@
+"""Settings, from keywords, `S3STORE_*` variables, `s3store.toml` and `pyproject.toml`."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from s3store.errors import ConfigError
+from s3store.units import format_size, parse_duration, parse_size
+
+_MIB, _GIB = 2**20, 2**30
+_NO_CREDENTIALS = "It must not hold credentials. Use an AWS profile or the AWS_* variables."
+
+
+def _location(value: Any) -> Any:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    # An @ may stand in a prefix or a folder's name; a secret key may hold a slash.
+    if isinstance(value, str) and re.match(r"(?i)\s*(?!file:)\w+://[^/:]*(:.*)?@", value):
+        raise ValueError(_NO_CREDENTIALS)
+    return value
+
+
+def _endpoint(value: str) -> str:
+    if "@" in value:
+        raise ValueError(_NO_CREDENTIALS)
+    if not re.fullmatch(r"(?i)https?://[^\s/]\S*", value):
+        raise ValueError("It must be a URL that starts with http:// or https://.")
+    return value
+
+
+def _size(least: int, most: int | None = None) -> BeforeValidator:
+    def check(value: Any) -> int:
+        size = parse_size(value)
+        if size < least:
+            raise ValueError(f"It must be at least {format_size(least)}.")
+        if most is not None and size > most:
+            raise ValueError(f"It can be at most {format_size(most)}.")
+        return size
+
+    return BeforeValidator(check)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("It must be a number.")
+    return value
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str | timedelta):
+        return _number(value)
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    try:
+        return float(value.strip().removesuffix("s"))  # Unlike a duration, it may be zero.
+    except ValueError:
+        if duration := parse_duration(value):
+            return duration.total_seconds()
+        raise ValueError("It must be a number of seconds, or a duration such as 2 min.") from None
+
+
+_Text = Annotated[str, Field(min_length=1)]
+_Location = Annotated[_Text, BeforeValidator(_location)]
+_Seconds = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_seconds)]
+
+
+class Settings(BaseSettings):
+    """What an archive is opened with. It never holds a secret. `load` fills it."""
+
+    model_config = SettingsConfigDict(
+        frozen=True, extra="forbid", str_strip_whitespace=True, hide_input_in_errors=True
+    )
+
+    url: _Location | None = None
+    endpoint_url: Annotated[str, AfterValidator(_endpoint)] | None = None
+    region: _Text | None = None
+    profile: _Text | None = None
+    kms_key_id: _Text | None = None
+    artifact_store: _Location | None = None
+    artifact_max_bytes: Annotated[int, _size(1, 50 * _GIB)] = 10 * _MIB
+    artifact_max_count: Annotated[int, Field(gt=0), BeforeValidator(_number)] = 200
+    record_max_bytes: Annotated[int, _size(1, 256 * _MIB)] = 64 * _MIB
+    output_max_bytes: Annotated[int, _size(1, 50 * _GIB)] = _GIB
+    cache_bytes: Annotated[int, _size(0)] = 128 * _MIB
+    lease_seconds: _Seconds = Field(30.0, gt=0)
+    lease_wait: _Seconds = Field(60.0, ge=0)
+    timeout: _Seconds = Field(30.0, ge=0)
+    request_timeout: _Seconds = Field(20.0, gt=0)
+    conflict_timeout: _Seconds = Field(120.0, ge=0)
+    read_only: bool = False
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # The stock sources pass over a misspelt variable, and forget where a value came from.
+        return (init_settings,)
+
+
+def load(**overrides: Any) -> Settings:
+    """The settings in force here. An override of None is ignored. Raises ConfigError."""
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for source, prefix, entries in _sources(overrides):
+        given: dict[str, str] = {}
+        for key, value in entries.items():
+            name = key.strip().lower().replace("-", "_").removeprefix(prefix.lower())
+            if name not in Settings.model_fields:
+                raise ConfigError(f"Unknown setting {key!r} in {source}. {_hint(name, prefix)}")
+            if value is None:
+                continue
+            if name in given and values[name] != value:
+                raise ConfigError(f"{given[name]!r} and {key!r} in {source} disagree. Keep one.")
+            given[name], values[name], origins[name] = key, value, f"{key} in {source}"
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ").rstrip(".")
+    # Raised out here, so that it carries no context with the value in it.
+    raise ConfigError(f"Bad setting {origins[str(first['loc'][0])]}: {reason}.")
+
+
+def _hint(name: str, prefix: str) -> str:
+    if name in ("tool", "s3store"):
+        return "Put the settings at the top level, under no [heading]."
+    if re.search("secret|password|token|access_key", name):
+        return "Credentials come from an AWS profile or the AWS_* variables."
+    names = list(Settings.model_fields)
+    near = difflib.get_close_matches(name, names, n=1)
+    if not near:
+        return f"The settings are {', '.join(names)}."
+    return f"Did you mean {prefix + near[0].upper() if prefix else near[0]}?"
+
+
+def _sources(overrides: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each source's name, the prefix of its keys and its entries, the weakest first."""
+    yield "[tool.s3store] of pyproject.toml", "", _table("pyproject.toml", "tool", "s3store")
+    yield "s3store.toml", "", _table("s3store.toml")
+    variables = {
+        key: value.strip()
+        for key, value in os.environ.items()
+        if re.match("(?i)S3STORE_(?!TEST_)", key) and value.strip()
+    }
+    yield "the environment", "S3STORE_", variables
+    yield "the arguments", "", overrides
+
+
+def _table(file: str, *keys: str) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(Path(file).read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        reason = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+        raise ConfigError(
+            f"Cannot look for settings in {Path(file).resolve()}: {reason}."
+        ) from None
+    for key in keys:
+        table = next((value for name, value in table.items() if name.lower() == key), {})
+        if not isinstance(table, dict):
+            raise ConfigError(f"{'.'.join(keys)} in {file} must be a table of settings.")
+    return table
