@@ -92,13 +92,14 @@ class _Refusal(Exception):
 
     def __init__(self, reason: str | None) -> None:
         self.reason = reason  # None: too large.
-        self.trail: list[tuple[Any, str]] = []
+        self.trail: list[str] = []
 
 
 class _Packer:
     def __init__(self, limit: int | None) -> None:
         self.limit = _MAX_BYTES if limit is None else limit
         self.size = 0  # Never more than the JSON so far.
+        self.open: set[int] = set()
         # A large container is walked once, however often it occurs: x = [x, x] sixty times
         # over passes the limit in a few steps.
         self.large: dict[int, tuple[Tree, int, int]] = {}
@@ -107,18 +108,12 @@ class _Packer:
         try:
             return self.walk(value, 0)
         except _Refusal as refusal:
-            where, reason, seen = path, refusal.reason, set()
-            for container, step in reversed(refusal.trail):
-                if id(container) in seen:
-                    reason = "refers back to a container that holds it. Break the cycle."
-                    break
-                seen.add(id(container))
-                where += step
-            if reason is None:
+            if refusal.reason is None:
                 raise _too_large(path, self.limit) from None
+            where = path + "".join(reversed(refusal.trail))
             if len(where) > 200:
                 where = f"{where[:100]}...{where[-60:]}"
-            raise InvalidValueError(f"{where} {reason}") from None
+            raise InvalidValueError(f"{where} {refusal.reason}") from None
 
     def walk(self, value: Any, depth: int) -> Tree:
         kind, before = type(value), self.size
@@ -127,13 +122,17 @@ class _Packer:
             self.size += len(value) if kind in (str, bytes, bytearray) else 1
         elif depth >= MAX_DEPTH:
             raise _Refusal(f"is nested more than {MAX_DEPTH} levels deep. Flatten it.")
-        elif (known := self.large.get(id(value))) and depth <= known[2]:
+        elif (identity := id(value)) in self.open:
+            raise _Refusal("refers back to a container that holds it. Break the cycle.")
+        elif (known := self.large.get(identity)) and depth <= known[2]:
             tree = known[0]
             self.size += known[1]
         else:
+            self.open.add(identity)
             tree = self.mapping(value, depth + 1) if kind is dict else self.items(value, depth + 1)
+            self.open.remove(identity)
             if self.size - before > 4096:
-                self.large[id(value)] = tree, self.size - before, depth
+                self.large[identity] = tree, self.size - before, depth
         if self.size > self.limit:
             raise _Refusal(None)
         return tree
@@ -153,7 +152,7 @@ class _Packer:
                 if not (item is None or kind is bool or (kind is int and -(2**63) <= item < 2**64)):
                     tree[key] = self.walk(item, depth)
         except _Refusal as refusal:
-            refusal.trail.append((value, f"[{_brief(key)}]"))
+            refusal.trail.append(f"[{_brief(key)}]")
             raise
         self.size += size
         return tree
@@ -173,7 +172,7 @@ class _Packer:
                 ):
                     tree[index] = self.walk(item, depth)
         except _Refusal as refusal:
-            refusal.trail.append((value, _step(value, index)))
+            refusal.trail.append(_step(value, index))
             raise
         self.size += size
         if outer is dict or (outer is list and not _is_tag(tree)):
