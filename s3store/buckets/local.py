@@ -172,11 +172,11 @@ class LocalBucket:
 
     def unfinished(self) -> list[Unfinished]:
         found = {}
-        with translated(self._root):
-            for kind in ("tmp", "key"):
-                for path in Path(self._work).glob(f"*.{kind}"):
+        with translated(self._root), suppress(FileNotFoundError):
+            for path in sorted(Path(self._work).iterdir()):
+                if path.suffix in (".key", ".tmp") and path.stem not in found:
                     with suppress(FileNotFoundError):
-                        key = path.read_bytes().decode(errors="replace") if kind == "key" else ""
+                        key = path.read_bytes().decode() if path.suffix == ".key" else ""
                         found[path.stem] = Unfinished(key, path.stem, path.stat().st_mtime)
         return list(found.values())
 

@@ -59,7 +59,10 @@ class S3Bucket:
             return b""
         with self._translated(key), closing(reply["Body"]) as body:
             data: bytes = body.read()
-        return data if "ContentRange" in reply else data[start:stop]
+        if "ContentRange" in reply:
+            return data
+        _etag(reply)  # The whole object, from a server that ignores ranges, and not some page.
+        return data[start:stop]
 
     def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
         _etag(

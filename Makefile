@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+PYTEST_ARGS ?= -n 2
+
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/pip --disable-pip-version-check install
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.has-core
+	$(BIN)/s3store demo
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# mypy reads the frameworks' own types, so it needs them installed.
+lint: $(VENV)/.has-all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("s3store needs Python 3.11 or newer: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+EXTRAS_test = [test]
+EXTRAS_all = [test,dev,ui,mcp,adk,burr,harness-utils,langgraph,openai-agents,strands]
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --quiet --editable '.$(EXTRAS_$*)'
+	@touch $@

@@ -1,0 +1,1 @@
+"""Servers and a proxy for the tests and the benchmarks."""
