@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from io import BytesIO
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -43,9 +42,9 @@ PART = 21 * MIB // 4
 """Small parts use the most connections for the least memory, and these still reach 51 GiB."""
 SINGLE = 9 * MIB
 """Up to here, a second connection saves less than the two more trips of an upload in parts."""
-RANGE = 2 * MIB
-"""The smallest read that is worth a connection of its own."""
-AHEAD = 12
+MIN_RANGE, MAX_RANGE = 2 * MIB, 3 * MIB
+"""A smaller read is not worth a connection; larger ones leave each thread's heap swollen."""
+PARTS_AHEAD, RANGES_AHEAD = 10, 14
 ABORT_SECONDS = 2
 
 PROBE = b"s3store writes here to check that the server honours conditional writes.\n"
@@ -147,6 +146,8 @@ class Client:
         first = list(islice(parts, 2))
         if sum(map(len, first)) <= SINGLE:
             return self.put(key, b"".join(first), content_type)
+        parts = chain(iter(first), parts)
+        del first  # So that these parts, too, are freed once sent.
         upload = self._retry("writes", key, lambda: self.bucket.start_upload(key, content_type))
 
         def send(numbered: tuple[int, bytes]) -> tuple[str, int]:
@@ -155,7 +156,7 @@ class Client:
             return self._retry("writes", key, put, size=len(data)), len(data)
 
         try:
-            sent = list(self.runtime.stream(send, enumerate(chain(first, parts)), AHEAD))
+            sent = list(self.runtime.stream(send, enumerate(parts), PARTS_AHEAD))
             return self._finish(key, upload, [r for r, _ in sent], sum(n for _, n in sent))
         except BaseException as error:
             with suppress(S3StoreError):  # The sweep removes what this cannot.
@@ -167,7 +168,7 @@ class Client:
 
     def download(self, key: str, size: int) -> Iterator[bytes]:
         """The `size` bytes of an object, in order and in bounded memory."""
-        step = min(max(RANGE, -(-size // AHEAD)), PART)
+        step = min(max(MIN_RANGE, -(-size // RANGES_AHEAD)), MAX_RANGE)
 
         def fetch(start: int) -> bytes:
             stop = min(start + step, size)
@@ -177,7 +178,9 @@ class Client:
             return data
 
         starts = range(0, size, step)
-        yield from self.runtime.stream(fetch, starts, AHEAD) if size > step else map(fetch, starts)
+        if size <= step:
+            return map(fetch, starts)
+        return self.runtime.stream(fetch, starts, RANGES_AHEAD)
 
     def unfinished(self) -> list[Unfinished]:
         return self._retry("lists", "unfinished uploads", self.bucket.unfinished)
@@ -290,16 +293,19 @@ class Client:
 
 def _cut(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The same bytes, in parts of one size but for the last."""
-    part, total = BytesIO(), 0
+    # One buffer serves throughout: growing a new one for each part fragments the heap.
+    buffer, filled, total = bytearray(), 0, 0
     for chunk in chunks:
         rest = memoryview(chunk)
         total += len(rest)
         if total > (limit := MAX_PARTS * PART):
             raise TooLargeError(f"An object can hold at most {limit:,} bytes.", limit)
         while rest:
-            rest = rest[part.write(rest[: PART - part.tell()]) :]
-            if part.tell() == PART:
-                yield part.getvalue()
-                part = BytesIO()
-    if part.tell():
-        yield part.getvalue()
+            piece, rest = rest[: PART - filled], rest[PART - filled :]
+            buffer[filled : filled + len(piece)] = piece
+            filled += len(piece)
+            if filled == PART:
+                yield bytes(buffer)
+                filled = 0
+    if filled:
+        yield bytes(memoryview(buffer)[:filled])

@@ -127,7 +127,8 @@ class S3Bucket:
         return str(_field(self._call("create_multipart_upload", key, **options), "UploadId"))
 
     def put_part(self, key: str, upload: str, number: int, offset: int, data: bytes) -> str:
-        reply = self._call("upload_part", key, UploadId=upload, PartNumber=number, Body=data)
+        body = self._sdk.part(data)
+        reply = self._call("upload_part", key, UploadId=upload, PartNumber=number, Body=body)
         return str(_field(reply, "ETag"))
 
     def finish_upload(self, key: str, upload: str, receipts: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from hashlib import md5
+from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 import boto3
@@ -28,11 +29,18 @@ EXPECT_ABOVE = 1 << 20
 _ours = ContextVar("s3store_request", default=False)
 
 
+class _SmallReads(BytesIO):
+    """botocore hashes a megabyte at a time, and each thread's heap would keep two of them."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size and min(size, 1 << 17))
+
+
 class Sdk:
     def __init__(self, settings: "Settings", client: Any = None) -> None:
         self.borrowed = client is not None
         self._settings = settings
-        self._client = _hooked(client) if self.borrowed else None
+        self._client: Any = _hooked(client) if self.borrowed else None
         self._lock = threading.Lock()
         reset_after_fork(self)
 
@@ -55,6 +63,10 @@ class Sdk:
             yield self._client
         finally:
             _ours.reset(token)
+
+    def part(self, data: bytes) -> bytes | BytesIO:
+        # A borrowed client may frame the body as aws-chunked, which needs reads of full length.
+        return data if self.borrowed else _SmallReads(data)
 
     def close(self) -> None:
         if self._client is not None and not self.borrowed:

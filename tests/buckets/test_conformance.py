@@ -6,7 +6,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from s3store.buckets.base import Missing, Refused
+from s3store.buckets.base import Missing, Refused, Transient
 from s3store.errors import CorruptError
 from s3store.runtime import Runtime
 from tests.support.buckets import BIG, in_forks, open_bucket, open_client
@@ -155,14 +155,15 @@ def test_the_server_check_passes_and_is_repeatable(options):
 
 
 def test_racing_processes_and_threads_lose_no_update(shared_options):
-    bucket = open_bucket(shared_options)
+    bucket = open_client(shared_options)
     bucket.swap("d/n", b"0", None)
 
     def add(_):
         left = 10
         while left:
-            with suppress(Refused):
-                data, etag = bucket.get("d/n", limit=BIG)
+            data, etag = bucket.get("d/n", limit=BIG)
+            # MinIO hangs up after a 412, so a write may meet a closed connection and not land.
+            with suppress(Refused, Transient):
                 bucket.swap("d/n", b"%d" % (int(data) + 1), etag)
                 left -= 1
 

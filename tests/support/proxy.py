@@ -363,6 +363,8 @@ class _Link:
         line, answer = await _read_head(self._reader)
         status = int(line.split(" ")[1])
         self._reusable = answer.pop("connection", "") != "close" and line.startswith("HTTP/1.1")
+        if request.is_write and status >= 400:  # MinIO then hangs up without saying so.
+            self._reusable = False
         if request.method == "HEAD" or status in (204, 304):
             return status, answer, _whole(b"")
         if "content-length" in answer:
