@@ -154,7 +154,7 @@ class S3Bucket:
                 for item in reply.get("Uploads", ())
                 if (key := item["Key"]).startswith(self._root)
             ]
-            if not reply.get("IsTruncated"):
+            if not _field(reply, "IsTruncated"):
                 return found
             query["KeyMarker"] = reply.get("NextKeyMarker", "")
             query["UploadIdMarker"] = _field(reply, "NextUploadIdMarker")
