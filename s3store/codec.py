@@ -67,8 +67,13 @@ def dumps(value: Any, path: str = "value", limit: int | None = None) -> bytes:
 def loads(data: bytes) -> Any:
     """The value that `dumps` wrote. Raises ValueError for anything malformed."""
     tree = load_tree(data)
+    return tree if is_plain(data) else unpack(tree)
+
+
+def is_plain(data: bytes) -> bool:
+    """True only if the JSON holds no tag."""
     # A search for one byte is many times faster than a search for three.
-    return unpack(tree) if b"$" in data and b'["$' in data else tree
+    return b"$" not in data or b'["$' not in data
 
 
 def dump_tree(tree: Tree) -> bytes:

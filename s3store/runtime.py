@@ -114,7 +114,7 @@ class Runtime:
     def map(self, job: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Run all jobs at once, the first of them on this thread."""
         jobs = [partial(job, item) for item in items]
-        results = [*jobs[:1], *(self.start(other) for other in jobs[1:])]
+        results: list[Callable[[], R]] = [*jobs[:1], *(self.start(other) for other in jobs[1:])]
         return [result() for result in results]
 
     def attempts(self, seconds: float, first: float = 0.02, most: float = 1.0) -> Iterator[int]:

@@ -37,6 +37,14 @@ def connect(settings: "Settings", client: Any = None) -> Bucket:
     return LocalBucket(url)
 
 
+def lasting_url(url: str, bucket: Bucket) -> str:
+    """A URL that opens this bucket again. A private memory bucket is given a name for that."""
+    if url == "memory://" and isinstance(bucket, MemoryBucket):
+        url += f"{os.getpid()}-{id(bucket)}"
+        _named[url] = bucket
+    return url
+
+
 def canonical_url(url: str) -> str:
     """The one spelling of `s3://bucket/prefix`, `memory://name` or a folder's absolute path."""
     url = url.strip()

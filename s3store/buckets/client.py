@@ -40,8 +40,8 @@ MIB = 1 << 20
 MAX_PARTS = 10_000
 PART = 21 * MIB // 4
 """Small parts use the most connections for the least memory, and these still reach 51 GiB."""
-SINGLE = 9 * MIB
-"""Up to here, a second connection saves less than the two more trips of an upload in parts."""
+SINGLE = 10 * MIB
+"""Up to here, a second connection saves about what an upload in parts costs in trips."""
 MIN_RANGE, MAX_RANGE = 2 * MIB, 3 * MIB
 """A smaller read is not worth a connection; larger ones leave each thread's heap swollen."""
 PARTS_AHEAD, RANGES_AHEAD = 10, 14

@@ -1,0 +1,154 @@
+"""Documents that are saved again and again, each stored as a patch against its parent.
+
+A full copy is stored when the patches since the last one outweigh twice the document, so the
+bytes stored and the bytes read to rebuild any one document both stay linear.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from s3store import codec
+from s3store.codec import Tree
+from s3store.errors import TooLargeError
+from s3store.journal import delta, frames
+from s3store.journal.draft import Draft
+from s3store.journal.layer import Row
+from s3store.journal.view import View
+
+_SECTION = "documents"
+_PATCH_OVERHEAD = 100
+_MEMORY_PER_BYTE = 3
+_RECENT = 8
+_NOTHING: Mapping[int, Tree] = {}
+
+
+class Ref(NamedTuple):
+    """Enough to find a document in the cache, or to read it in one trip."""
+
+    key: str
+    position: int
+    base: int
+    """The position of the full copy that its patches start from."""
+    weight: int
+    """Of those patches."""
+
+
+class Document(NamedTuple):
+    tree: Tree
+    line: bytes
+
+    @classmethod
+    def of(cls, tree: Tree, limit: int) -> "Document":
+        line = codec.dump_tree(tree)
+        if len(line) > limit:
+            raise TooLargeError(
+                f"A record of {len(line)} bytes is over record_max_bytes ({limit}). "
+                "Keep large content in an output or an artifact.",
+                limit,
+            )
+        return cls(tree, line)
+
+
+def save(draft: Draft, document: Document, parent: Ref | None) -> Ref:
+    section, cache = draft[_SECTION], draft.store.cache
+    key = draft.store.client.runtime.token()
+    ref, value = Ref(key, section.end, section.end, 0), _full(document.line)
+    if parent:
+        patch = delta.diff(load(draft, parent), document.tree)
+        patched = codec.dump_tree({"parent": parent.position, "base": parent.base, "patch": patch})
+        weight = parent.weight + len(patched) + _PATCH_OVERHEAD
+        if len(patched) < len(value) and weight <= 2 * len(document.line):
+            ref, value = Ref(key, section.end, parent.base, weight), patched
+        # The parent stays cached in case this commit loses a race; its own parent has had its day.
+        if cached := cache.get(_slot(draft, parent.key)):
+            cache.discard(cached[1])
+    section.append(key, value)
+    entry = (document.tree, parent and _slot(draft, parent.key))
+    cache.put(_slot(draft, key), entry, _MEMORY_PER_BYTE * len(document.line))
+    return ref
+
+
+def load(view: View, ref: Ref) -> Tree:
+    """The document. It is shared with the cache, so unpack it before handing it out."""
+    if cached := view.store.cache.get(_slot(view, ref.key)):
+        return cached[0]
+    tree = Chains(view, ref.base, ref.position + 1).build(ref.position)
+    size = _MEMORY_PER_BYTE * len(codec.dump_tree(tree))
+    view.store.cache.put(_slot(view, ref.key), (tree, None), size)
+    return tree
+
+
+def count(view: View) -> int:
+    """How many documents were ever saved; the first has position 0."""
+    return view[_SECTION].end
+
+
+def discard(draft: Draft, dropped: Collection[Ref], kept: Sequence[Ref]) -> None:
+    """Delete documents, first making a full copy of each kept one that is a patch on them."""
+    gone = {ref.position for ref in dropped}
+    if kept:
+        chains = Chains.covering(draft, kept)
+        for ref in kept:
+            if chains.parent(ref.position) in gone:
+                draft[_SECTION].put(ref.key, _full(codec.dump_tree(chains.build(ref.position))))
+    for ref in dropped:
+        draft[_SECTION].delete(ref.key)
+
+
+class Chains:
+    """The stored patches in a range of positions, read in one trip. Building takes no request."""
+
+    def __init__(self, view: View, start: int, stop: int) -> None:
+        self._key = view.address.head
+        self._rows: dict[int, Row] = {row.position: row for row in view[_SECTION].rows(start, stop)}
+        self._records: dict[int, Any] = {}
+
+    @classmethod
+    def covering(cls, view: View, refs: Collection[Ref]) -> "Chains":
+        return cls(view, min(ref.base for ref in refs), max(ref.position for ref in refs) + 1)
+
+    @classmethod
+    def reaching(cls, view: View, start: int, stop: int) -> "Chains":
+        """Enough to build the range, in a line of documents that each patch the one before."""
+        with frames.parsing(view.address.head):
+            base = cls(view, start, start + 1)._record(start).get("base", start)
+        return cls(view, base, stop)
+
+    def parent(self, position: int) -> int | None:
+        with frames.parsing(self._key):
+            parent: int | None = self._record(position).get("parent")
+            if parent is not None and not parent < position:
+                raise ValueError("a patch comes before its parent")
+            return parent
+
+    def build(self, position: int, known: Mapping[int, Tree] = _NOTHING) -> Tree:
+        patches = []
+        with frames.parsing(self._key):
+            while position not in known and (parent := self.parent(position)) is not None:
+                patches.append(self._record(position)["patch"])
+                position = parent
+            tree = known[position] if position in known else self._record(position)["full"]
+            return delta.apply(tree, patches[::-1])
+
+    def build_each(self, positions: Iterable[int]) -> Iterator[Tree]:
+        """Given ascending positions, builds each from a recent one, sharing unchanged parts."""
+        recent: dict[int, Tree] = {}
+        for position in positions:
+            recent[position] = self.build(position, recent)
+            yield recent[position]
+            if len(recent) > _RECENT:
+                del recent[next(iter(recent))]
+
+    def _record(self, position: int) -> dict[str, Any]:
+        if position not in self._records:
+            self._records[position] = dict(**codec.load_tree(self._rows[position].value))
+        record: dict[str, Any] = self._records[position]
+        return record
+
+
+def _full(line: bytes) -> bytes:
+    return b'{"full":%b}' % line
+
+
+def _slot(view: View, key: str) -> tuple[str, str]:
+    return view.address.head, key

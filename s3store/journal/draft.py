@@ -1,0 +1,163 @@
+"""The next head, while one caller's change prepares it."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from s3store import names
+from s3store.errors import HeldError
+from s3store.journal.head import Head
+from s3store.journal.section import SectionDraft
+from s3store.journal.segments import Segments
+from s3store.journal.view import EMPTY, View
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """An object to write before the commit that references it.
+
+    Within one call, equal uploads are written once per epoch, however often the change runs.
+    """
+
+    stem: str
+    write: Callable[[str], object] = field(compare=False)
+    """Writes the object under the key that it is given."""
+    origin: str = ""
+    """Tells apart two uploads of one stem."""
+
+
+class NotUploaded(Exception):
+    """Sends a change back to its caller, who uploads without holding up other writers."""
+
+    def __init__(
+        self, uploads: Sequence[Upload], epoch: int, meanwhile: Callable[[], object] | None
+    ) -> None:
+        self.uploads, self.epoch, self.meanwhile = uploads, epoch, meanwhile
+
+
+Uploaded = dict[tuple[Upload, int], str]
+
+
+class Draft(View):
+    """A change reads and writes this. If the change raises, the draft is thrown away."""
+
+    def __init__(self, head: Head, store: Segments, epoch: int, uploaded: Uploaded) -> None:
+        super().__init__(head, store)
+        self.facts = dict(head.facts)
+        self.lease, self.hold = head.lease, head.hold
+        self.counts: Counter[str] = Counter()
+        """The references that this change adds (+1) and drops (-1)."""
+        self.wants_purge = False
+        self._next = head
+        self._restored = False
+        self._marks = dict(head.marks)
+        self._sections: dict[str, SectionDraft] = {}
+        self._epoch, self._uploaded = epoch, uploaded
+
+    def __getitem__(self, name: str) -> SectionDraft:
+        if name not in self._sections:
+            contents = self._next.sections.get(name, EMPTY)
+            self._sections[name] = SectionDraft(contents, self.store, self.counts)
+        return self._sections[name]
+
+    def now(self) -> float:
+        return self.store.client.now()
+
+    def attach(
+        self, uploads: Sequence[Upload], meanwhile: Callable[[], object] | None = None
+    ) -> list[str]:
+        """The names under which to reference `uploads`.
+
+        They must be of the epoch of the head that this commit replaces (invariant 7). If they
+        are not there yet, the change is abandoned, and runs again once they are. `meanwhile` may
+        warm the cache in the same trip.
+        """
+        if wanted := [upload for upload in uploads if (upload, self._epoch) not in self._uploaded]:
+            raise NotUploaded(wanted, self._epoch, meanwhile)
+        return [self.address.relative(self._uploaded[upload, self._epoch]) for upload in uploads]
+
+    def mark(self, ranks: Mapping[str, str], meanwhile: Callable[[], object] | None = None) -> None:
+        """Appear in exactly these listings, each at the given rank."""
+        stems = {index: self.address.marker_stem(index, rank) for index, rank in ranks.items()}
+        self._set_marks(stems, meanwhile)
+
+    def next_version(self, version: int) -> int:
+        """The version that follows; for a new thing (0), one above all that were deleted."""
+        version = (version or self._next.floor) + 1
+        if version > self._next.top:
+            self._next = replace(self._next, top=version)
+        return version
+
+    def retire(self, version: int) -> None:
+        """Note that something of this version was deleted (invariant 3)."""
+        self._next = replace(self._next, floor=max(self._next.floor, version))
+
+    def check_not_held(self) -> None:
+        if self.hold:
+            raise HeldError(f"The {self.address} is on hold. Release the hold to delete from it.")
+
+    def delete(self) -> None:
+        """Empty the journal. Once no lease is left, its head is a tombstone."""
+        self.check_not_held()
+        for name in {*self._next.sections, *self._sections}:
+            self[name].clear()
+        self._set_marks({})
+        self.facts.clear()
+        self._sections.clear()
+        self._next = replace(self._next, sections={}, floor=self._next.top)
+
+    def fence(self) -> None:
+        """Begin a new epoch: no later commit can add a reference to an older upload."""
+        self._next = replace(self._next, epoch=self._epoch + 1)
+
+    def restore(self, original: Head) -> None:
+        """Take on all of another archive's head but its sections. This is no user write."""
+        self._set_marks(
+            {i: self.address.absolute(names.stem(m)) for i, m in original.marks.items()}
+        )
+        self.facts, self.hold, self._restored = dict(original.facts), original.hold, True
+        self._next = replace(
+            self._next,
+            id=original.id,
+            scope=original.scope,
+            written=original.written,
+            top=max(self._next.top, original.top),
+            floor=max(self._next.floor, original.floor),
+        )
+
+    def finish(self) -> Head | None:
+        """The head with this change in it, or None if it changed nothing."""
+        base, head = self.head, self._next
+        sections = {name: s.contents() for name, s in self._sections.items() if s.changed}
+        edited = sections or (self.facts, self._marks) != (base.facts, base.marks)
+        kept = (self.lease, self.hold, head.epoch) == (base.lease, base.hold, base.epoch)
+        if kept and not edited and not self.wants_purge:
+            return None
+        by_user = bool(edited) and not self._restored
+        return replace(
+            head,
+            id=head.id or self.address.id,
+            scope=head.scope or self.address.scope.names,
+            written=self.now() if by_user else head.written,
+            by_user=by_user or head.by_user,
+            lease=self.lease,
+            hold=self.hold,
+            facts=self.facts,
+            marks=self._marks,
+            sections=head.sections | sections,
+        )
+
+    def _set_marks(
+        self, stems: Mapping[str, str], meanwhile: Callable[[], object] | None = None
+    ) -> None:
+        marks = {
+            index: name
+            for index, name in self._marks.items()
+            if self.address.absolute(names.stem(name)) == stems.get(index)
+        }
+        new = [index for index in stems if index not in marks]
+        uploads = [Upload(stems[i], lambda key: self.store.client.put(key, b"")) for i in new]
+        marks |= zip(new, self.attach(uploads, meanwhile), strict=True)
+        self.counts.subtract(self._marks.values())
+        self.counts.update(marks.values())
+        self._marks = marks

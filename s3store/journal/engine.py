@@ -1,0 +1,38 @@
+"""What all the journals of an open archive share."""
+
+from typing import Any, Self
+
+from s3store import buckets, names
+from s3store.buckets.base import Bucket
+from s3store.buckets.client import Client
+from s3store.journal.cache import Cache
+from s3store.journal.group import Groups
+from s3store.runtime import Runtime
+from s3store.settings import Settings
+
+
+class Engine:
+    def __init__(self, bucket: Bucket, runtime: Runtime, settings: Settings) -> None:
+        self.runtime, self.settings = runtime, settings
+        self.client = Client(
+            bucket, runtime, timeout=settings.timeout, read_only=settings.read_only
+        )
+        self.cache = Cache(settings.cache_bytes)
+        self.groups: Groups[Any] = Groups(runtime)
+
+    @classmethod
+    def connect(cls, settings: Settings, client: Any = None) -> Self:
+        # Pin down the place, so that a pickled archive opens the same one anywhere.
+        place = {"url": buckets.canonical_url(settings.url or "")}
+        if client is not None:
+            place |= {"endpoint_url": client.meta.endpoint_url, "region": client.meta.region_name}
+        settings = settings.model_copy(update=place)
+        return cls(buckets.connect(settings, client), Runtime(), settings)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        url = buckets.lasting_url(str(self.settings.url), self.client.bucket)
+        return Engine.connect, (self.settings.model_copy(update={"url": url}),)
+
+    def prepare_to_write(self) -> None:
+        """Check the server before trusting it (invariant 11). Free after the first time."""
+        self.client.verify(names.ROOT_KEY)

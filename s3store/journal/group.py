@@ -1,0 +1,109 @@
+"""Group commit: callers that wait on one journal share its next PUT (invariant 1).
+
+The first in line leads. It commits for everyone who is waiting, wakes them, and hands the lead
+to whoever has arrived since.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from s3store.runtime import Event, Runtime, reset_after_fork
+
+_GATHER_MOST = 0.01
+_CROWDS_REMEMBERED = 256
+
+
+class Ticket:
+    """One caller's place in line."""
+
+    linger = 0.0
+    """How long it is willing to wait for company."""
+    taken = False
+    turn: Event
+
+
+T = TypeVar("T", bound=Ticket)
+
+
+@dataclass
+class _Line(Generic[T]):
+    leader: T
+    waiting: list[T] = field(default_factory=list)
+    arrival: Event | None = None
+
+
+class Groups(Generic[T]):
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._lines: dict[str, _Line[T]] = {}
+        self._crowds: dict[str, tuple[int, float]] = {}
+
+    def join(self, key: str, ticket: T, serve: Callable[[Sequence[T]], None]) -> None:
+        """Return once some thread has called `serve` on a batch with `ticket` in it."""
+        ticket.turn, ticket.taken = self._runtime.event(), False
+        batch: list[T] = []
+        line = None
+        started = 0.0
+        try:
+            with self._lock:
+                line = self._lines.setdefault(key, _Line(ticket))
+                line.waiting.append(ticket)
+                leads = line.leader is ticket
+                if line.arrival:
+                    line.arrival.set()
+            if not leads:
+                ticket.turn.wait()
+            if not ticket.taken:
+                batch = self._gather(key, line)
+                started = self._runtime.monotonic()
+                serve(batch)
+        finally:  # Also after KeyboardInterrupt, or the line would wait for ever.
+            if line:
+                self._leave(key, line, ticket, batch, started)
+
+    def _gather(self, key: str, line: _Line[T]) -> list[T]:
+        """Take all who wait, after a moment for those who are about to come."""
+        began = self._runtime.monotonic()
+        while True:
+            with self._lock:
+                crowd, until = self._crowds.get(key, (0, 0.0))
+                deadline = max(
+                    until if len(line.waiting) < crowd else 0.0,
+                    began + min(ticket.linger for ticket in line.waiting),
+                )
+                if (left := deadline - self._runtime.monotonic()) <= 0:
+                    batch, line.waiting, line.arrival = line.waiting, [], None
+                    for ticket in batch:
+                        ticket.taken = True
+                    return batch
+                arrival = line.arrival = self._runtime.event()
+            arrival.wait(left)
+
+    def _leave(self, key: str, line: _Line[T], ticket: T, batch: list[T], started: float) -> None:
+        with self._lock:
+            if ticket in line.waiting:
+                line.waiting.remove(ticket)
+            if line.leader is not ticket:
+                return
+            # Busy writers come straight back. Without a short wait for them they would split
+            # into two groups that take turns, at half the throughput.
+            self._crowds.pop(key, None)
+            if batch and (crowd := len(batch) + len(line.waiting)) > 2:
+                now = self._runtime.monotonic()
+                self._crowds[key] = (crowd, now + min((now - started) / 4, _GATHER_MOST))
+                if len(self._crowds) > _CROWDS_REMEMBERED:
+                    del self._crowds[next(iter(self._crowds))]
+            if line.waiting:
+                line.leader = line.waiting[0]
+                line.leader.turn.set()
+            else:
+                del self._lines[key]
+        for served in batch:
+            served.turn.set()

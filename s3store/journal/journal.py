@@ -1,0 +1,266 @@
+"""Reading a journal, and committing changes to it."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from s3store import names
+from s3store.buckets.base import Missing
+from s3store.errors import (
+    ConflictError,
+    LeaseLostError,
+    OutcomeUnknownError,
+    S3StoreError,
+    UnavailableError,
+)
+from s3store.journal import head as heads
+from s3store.journal.compaction import Compaction
+from s3store.journal.draft import Draft, NotUploaded, Uploaded
+from s3store.journal.engine import Engine
+from s3store.journal.group import Ticket
+from s3store.journal.head import Head
+from s3store.journal.publish import Stored, publish
+from s3store.journal.segments import Segments
+from s3store.journal.tenure import admit, current_tenure
+from s3store.journal.view import Absences, Stale, View
+
+T = TypeVar("T")
+log = logging.getLogger("s3store")
+
+_UPLOAD_ROUNDS = 20
+_NEVER_WRITTEN = Stored(Head(), None)
+
+
+class Request(Ticket):
+    """One caller's change, and what came of it the last time it ran."""
+
+    def __init__(self, change: Callable[[Draft], object], linger: float) -> None:
+        self.change, self.linger = change, linger
+        self.uploaded: Uploaded = {}
+        self.result: object = None
+        self.error: Exception | None = None
+        self.counts: Counter[str] = Counter()
+        self.wrote = False
+
+
+class Journal:
+    """A handle that costs nothing to make; all state is in the engine and the bucket."""
+
+    def __init__(self, engine: Engine, address: names.Address) -> None:
+        self.engine, self.address = engine, address
+        self.identity = (engine, address.head)
+        self._client, self._runtime = engine.client, engine.runtime
+        self._store = Segments(engine.client, engine.cache, address)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Journal, (self.engine, self.address)
+
+    def read(self, reader: Callable[[View], T], *, listed_etag: str = "") -> T:
+        """Apply `reader` to the present head, again if a commit takes objects from under it.
+
+        An ETag from a listing saves the request for a head that is cached.
+        """
+        absences = Absences()
+        stored = self._cached()
+        if not (stored and stored.etag == listed_etag):
+            stored = self._reload()
+        for _ in self._runtime.attempts(self.engine.settings.conflict_timeout):
+            with suppress(Stale), absences.judged():
+                return reader(View(stored.head, self._store))
+            stored = self._reload()
+        raise UnavailableError(f"The {self.address} changes faster than it can be read.")
+
+    def read_ahead(self, reader: Callable[[View], T], valid: Callable[[View, T], bool]) -> T:
+        """Like `read`, but try `reader` on the cached head while the present one is fetched."""
+        if cached := self._cached():
+            reloaded = self._runtime.start(self._reload)
+            with suppress(S3StoreError, Missing):
+                guess = reader(View(cached.head, self._store))
+                if valid(View(reloaded().head, self._store), guess):
+                    return guess
+        return self.read(reader)
+
+    def commit(self, change: Callable[[Draft], T], *, linger: float = 0.0) -> T:
+        """Apply `change` atomically and exactly once, if no other holder's lease forbids it.
+
+        `change` runs again on every head that it might replace (invariant 5), perhaps on another
+        thread, so it must do nothing but read and write the draft.
+        """
+        tenure = current_tenure(self.identity)
+
+        def admitted(draft: Draft) -> T:
+            admit(draft, tenure)
+            return change(draft)
+
+        try:
+            return self.maintain(admitted, linger=linger)
+        except LeaseLostError:
+            if tenure:
+                tenure.told = True
+            raise
+
+    def maintain(self, change: Callable[[Draft], T], *, linger: float = 0.0) -> T:
+        """Like `commit`, whoever holds the lease: for leases, holds and sweeps."""
+        request = Request(change, linger)
+        for _ in range(_UPLOAD_ROUNDS):
+            self.engine.groups.join(self.address.head, request, self._serve)
+            if not isinstance(request.error, NotUploaded):
+                break
+            self._upload(request.error, request.uploaded)
+        else:
+            request.error = ConflictError(
+                f"Sweeps or other writers kept voiding uploads to the {self.address}. "
+                "Nothing was written; try again."
+            )
+        if not isinstance(request.error, OutcomeUnknownError):
+            # No commit has these, and none is under way that could.
+            uploaded = map(self.address.relative, request.uploaded.values())
+            self._discard(name for name in uploaded if request.counts[name] <= 0)
+        if request.error:
+            raise request.error
+        return cast(T, request.result)
+
+    def _serve(self, batch: Sequence[Request]) -> None:
+        """Commit the batch, and leave each request with its own result or error."""
+        try:
+            self._commit(batch)
+        except BaseException as error:
+            known = isinstance(error, S3StoreError)
+            for request in batch:
+                request.counts.clear()
+                request.error = self._verdict(request, error)
+            if not known:
+                raise
+
+    def _verdict(self, request: Request, error: BaseException) -> Exception:
+        if isinstance(error, S3StoreError) and not isinstance(error, OutcomeUnknownError):
+            return error
+        if not request.wrote:
+            return UnavailableError(f"Could not confirm the {self.address}. Nothing was written.")
+        if isinstance(error, OutcomeUnknownError):
+            return error
+        return OutcomeUnknownError(f"A write to the {self.address} was interrupted; it may land.")
+
+    def _commit(self, batch: Sequence[Request]) -> None:
+        """The commit loop."""
+        absences = Absences()
+        base = self._cached()
+        timeout = self.engine.settings.conflict_timeout
+        for _ in self._runtime.attempts(timeout, first=0.005, most=0.5):
+            with suppress(Stale):
+                guessed = base is not None
+                base = base or self._reload()
+                head, purge = self._apply(batch, base.head, absences)
+                if head is None and guessed and self._needs_confirming(batch):
+                    # A refusal, or "nothing changed", must not rest on the cache (invariant 5).
+                    current = self._reload()
+                    if current.etag != base.etag:
+                        base = current
+                        head, purge = self._apply(batch, base.head, absences)
+                if head is None or self._land(batch, base, head, purge, absences):
+                    return
+            base = None
+        raise ConflictError(
+            f"Other writers kept changing the {self.address} for {timeout:g} s. "
+            "Nothing was written; try again."
+        )
+
+    def _apply(
+        self, batch: Sequence[Request], base: Head, absences: Absences
+    ) -> tuple[Head | None, bool]:
+        """Run the changes in turn. One caller's refusal leaves the others' changes standing."""
+        head = start = replace(base, by_user=False)
+        purge = False
+        for request in batch:
+            request.error, request.counts, request.wrote = None, Counter(), False
+            draft = Draft(head, self._store, base.epoch, request.uploaded)
+            try:
+                with absences.judged():
+                    request.result = request.change(draft)
+            except Stale:
+                raise
+            except Exception as error:
+                request.error = error
+            else:
+                if changed := draft.finish():
+                    head, purge = changed, purge or draft.wants_purge
+                    request.counts, request.wrote = draft.counts, True
+        return (None if head is start else head), purge
+
+    @staticmethod
+    def _needs_confirming(batch: Sequence[Request]) -> bool:
+        return not all(isinstance(request.error, NotUploaded) for request in batch)
+
+    def _land(
+        self, batch: Sequence[Request], base: Stored, head: Head, purge: bool, absences: Absences
+    ) -> bool:
+        """Try to make `head` the successor of `base`, then delete whatever that leaves unused."""
+        self.engine.prepare_to_write()
+        compaction = Compaction(self._store, base.head.epoch, absences)
+        head = replace(
+            compaction.settle(head, purge=purge),
+            seq=base.head.seq + 1,
+            commits=base.head.commits_with(self._runtime.token()),  # Unique bytes (invariant 3).
+        )
+        if head.is_tombstone:
+            head = heads.tombstone(head)
+        stored = publish(self._client, self.address, base, head, self._reload)
+        if stored is None:
+            self._discard(compaction.written)
+            return False
+        self._remember(stored, base)
+        dropped = [name for request in batch for name, n in request.counts.items() if n < 0]
+        self._discard([*dropped, *compaction.dropped])
+        return True
+
+    def _upload(self, wanted: NotUploaded, uploaded: Uploaded) -> None:
+        self.engine.prepare_to_write()
+        keys = {u: names.stamp(u.stem, wanted.epoch, self._runtime.token()) for u in wanted.uploads}
+        warmed = self._runtime.start(wanted.meanwhile) if wanted.meanwhile else None
+        self._runtime.map(lambda upload: upload.write(keys[upload]), keys)
+        uploaded.update({(upload, wanted.epoch): key for upload, key in keys.items()})
+        if warmed:
+            with suppress(S3StoreError, Missing):  # The change will meet it again, and judge it.
+                warmed()
+
+    def _discard(self, unused: Iterable[str]) -> None:
+        """Delete objects that nothing can reference again. The sweep gets any that stay."""
+        keys = [self.address.absolute(name) for name in unused]
+        if keys := [key for key in keys if names.owner(key) == self.address]:
+            for key in keys:
+                self._store.forget(key)
+            self._runtime.background(partial(self._delete, keys))
+
+    def _delete(self, keys: list[str]) -> None:
+        left = len(keys)
+        with suppress(S3StoreError):
+            left = len(self._client.delete(keys))
+        if left:
+            log.info("Left %d unused objects for the next gc.", left)
+
+    def _cached(self) -> Stored | None:
+        cached: Any = self.engine.cache.get(self.address.head)
+        return cast(Stored | None, cached)
+
+    def _reload(self) -> Stored:
+        """The present head, in one request that carries no body if the cached one still holds."""
+        known = self._cached()
+        try:
+            fetched = self._client.get(
+                self.address.head, limit=heads.MAX_BYTES, unless=known.etag if known else None
+            )
+        except Missing:
+            return self._remember(_NEVER_WRITTEN, known)
+        if fetched is None:
+            return cast(Stored, known)
+        return self._remember(Stored(heads.decode(self.address, fetched.data), fetched.etag), known)
+
+    def _remember(self, stored: Stored, replacing: Stored | None) -> Stored:
+        cached = self._cached()
+        if cached is None or cached is replacing or cached.head.seq < stored.head.seq:
+            self.engine.cache.put(self.address.head, stored, stored.head.memory)
+        return stored

@@ -1,0 +1,169 @@
+"""Taking, renewing and releasing the lease in a journal's head."""
+
+import os
+import socket
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from contextvars import Token
+from dataclasses import replace
+from types import TracebackType
+from typing import Any, Generic, TypeVar
+
+from s3store.errors import (
+    ConflictError,
+    InvalidValueError,
+    LeaseLostError,
+    OutcomeUnknownError,
+    S3StoreError,
+)
+from s3store.journal.draft import Draft
+from s3store.journal.head import Lease
+from s3store.journal.journal import Journal
+from s3store.journal.tenure import LeasedError, Tenure, admit, current_tenure, tenures
+from s3store.journal.view import View
+
+T = TypeVar("T", covariant=True)
+
+
+class Block(ABC, Generic[T]):
+    """A `with` block in steps, so that `archive.aio` can run the slow ones on a thread.
+
+    `open` and `close` may wait. `bind` and `unbind` tie the block to the calling thread or task.
+    """
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Make `open`, on another thread, stop waiting."""
+
+    @abstractmethod
+    def open(self) -> None: ...
+
+    @abstractmethod
+    def bind(self) -> T: ...
+
+    @abstractmethod
+    def unbind(self) -> None: ...
+
+    @abstractmethod
+    def close(self, failed: bool) -> None: ...
+
+    def __enter__(self) -> T:
+        self.open()
+        return self.bind()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.unbind()
+        self.close(failed=kind is not None)
+
+
+class LeaseBlock(Block[None]):
+    """Keeps every other writer out of a journal for the length of a `with` block."""
+
+    view: View
+    """The journal as it was when the lease was taken."""
+    _binding: Token[Any]
+
+    def __init__(self, journal: Journal, wait: float | None) -> None:
+        settings = journal.engine.settings
+        self._journal, self._runtime = journal, journal.engine.runtime
+        self._seconds, self._interrupted = settings.lease_seconds, False
+        self._wait = settings.lease_wait if wait is None else wait
+        if not isinstance(self._wait, int | float) or not self._wait >= 0:
+            raise InvalidValueError(f"wait must be zero or more seconds, not {wait!r}.")
+
+    def open(self) -> None:
+        if current_tenure(self._journal.identity):
+            raise RuntimeError(f"This thread or task already holds the {self._journal.address}.")
+        self._tenure = Tenure(self._runtime.token())
+        self._stopped = self._runtime.event()
+        self._sent = False
+        try:
+            self._acquire()
+        except BaseException:
+            self.close(failed=True)  # An unanswered request may have taken it.
+            raise
+        self._runtime.daemon(self._keep_renewing)
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+
+    def bind(self) -> None:
+        self._binding = tenures.set({**tenures.get(), self._journal.identity: self._tenure})
+
+    def unbind(self) -> None:
+        tenures.reset(self._binding)
+
+    def close(self, failed: bool) -> None:
+        """Release the lease. If that fails, it runs out by itself."""
+        tenure = self._tenure
+        if tenure.ended or tenure.pid != os.getpid():
+            return
+        self.end()
+        held = True
+        if self._sent:
+            with suppress(S3StoreError):
+                held = self._journal.maintain(self._release)
+        if not (held or failed or tenure.told):
+            raise LeaseLostError(
+                f"The lease on the {self._journal.address} ran out before the block ended, "
+                "so others may have written since."
+            )
+
+    def end(self) -> None:
+        """Stop renewing, as after a commit that released the lease itself."""
+        self._tenure.ended = True
+        self._stopped.set()
+
+    def check(self, draft: Draft) -> None:
+        admit(draft, self._tenure)
+
+    def _acquire(self) -> None:
+        refusal: S3StoreError | None = None
+        for _ in self._runtime.attempts(self._wait, most=0.25):
+            if self._interrupted:
+                break
+            try:
+                self.view = self._journal.maintain(self._take)
+                return
+            except (LeasedError, OutcomeUnknownError) as error:
+                refusal = error
+        if isinstance(refusal, OutcomeUnknownError):
+            raise refusal
+        raise ConflictError(f"Gave up waiting after {self._wait:g} s. {refusal}")
+
+    def _take(self, draft: Draft) -> View:
+        if not self._is_mine(draft):  # Else an earlier attempt took it, and we never heard.
+            admit(draft, None)
+        holder = f"process {os.getpid()} on {socket.gethostname()}"
+        draft.lease = Lease(self._tenure.token, holder, draft.now() + self._seconds)
+        self._sent = True
+        return View(draft.head, draft.store)
+
+    def _keep_renewing(self) -> None:
+        pause = self._seconds / 3
+        while not self._stopped.wait(pause):
+            try:
+                self._journal.maintain(self._renew)
+                pause = self._seconds / 3
+            except LeaseLostError:
+                return
+            except S3StoreError:
+                pause = self._seconds / 10
+
+    def _renew(self, draft: Draft) -> None:
+        self.check(draft)
+        if draft.lease:
+            draft.lease = replace(draft.lease, expires=draft.now() + self._seconds)
+
+    def _release(self, draft: Draft) -> bool:
+        if mine := self._is_mine(draft):
+            draft.lease = None
+        return mine
+
+    def _is_mine(self, draft: Draft) -> bool:
+        return draft.lease is not None and draft.lease.token == self._tenure.token

@@ -1,0 +1,59 @@
+"""Who may write to a leased journal (invariant 8)."""
+
+import os
+from collections.abc import Hashable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import MappingProxyType
+
+from s3store.errors import ConflictError, LeaseLostError
+from s3store.journal.draft import Draft
+
+
+class LeasedError(ConflictError):
+    """Someone else holds the lease."""
+
+
+@dataclass
+class Tenure:
+    """One holder's claim to one journal."""
+
+    token: str
+    pid: int = field(default_factory=os.getpid)
+    ended: bool = False
+    told: bool = False
+    """Whether the holder has been told that the lease is lost."""
+
+
+tenures: ContextVar[Mapping[Hashable, Tenure]] = ContextVar("tenures", default=MappingProxyType({}))
+
+
+def current_tenure(journal: Hashable) -> Tenure | None:
+    """The caller's claim. A forked child has none, nor has a task that outlives the block."""
+    tenure = tenures.get().get(journal)
+    return tenure if tenure and not tenure.ended and tenure.pid == os.getpid() else None
+
+
+def admit(draft: Draft, tenure: Tenure | None) -> None:
+    """Refuse the write unless its caller holds the lease, or nobody does.
+
+    1. A holds the lease and is paused.  2. By B's clock it has run out, so B's commit removes it.
+    3. A wakes and writes. Its PUT is refused, it reads the new head, and its token is not there.
+
+    Clocks decide only when step 2 may happen.
+    """
+    lease = draft.lease
+    left = lease.expires - draft.now() if lease else 0
+    if tenure:
+        if lease is None or lease.token != tenure.token or left <= 0:
+            raise LeaseLostError(
+                f"The lease on the {draft.address} ran out or was taken over, so nothing was "
+                "written. Take the lease again and read afresh."
+            )
+    elif lease and left > 0:
+        raise LeasedError(
+            f"The {draft.address} is leased to {lease.holder}, so nothing was written. "
+            "Try again once it is released."
+        )
+    else:
+        draft.lease = None

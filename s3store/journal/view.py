@@ -1,0 +1,68 @@
+"""A journal as of one head."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from s3store.buckets.base import Missing
+from s3store.errors import CorruptError, NotFoundError
+from s3store.journal.head import Contents, Head
+from s3store.journal.section import Section
+from s3store.journal.segments import Segments
+
+EMPTY = Contents()
+
+
+class View:
+    def __init__(self, head: Head, store: Segments) -> None:
+        self.head = head
+        self.store = store
+        self.address = store.address
+        self.facts: dict[str, Any] = head.facts
+
+    @property
+    def id(self) -> str:
+        return self.head.id or self.address.id or self.address.slug
+
+    @property
+    def sealed(self) -> bool:
+        """Whether reading any section could take a request."""
+        return any(contents.segments for contents in self.head.sections.values())
+
+    def __getitem__(self, name: str) -> Section:
+        return Section(self.head.sections.get(name, EMPTY), self.store)
+
+    def require(self) -> None:
+        if not self.facts:
+            raise NotFoundError(f"There is no {self.address}.")
+
+    def references(self) -> set[str]:
+        """The key of every object that this head keeps alive."""
+        names = [name for section in self.head.sections for name in self[section].objects()]
+        return set(map(self.address.absolute, [*names, *self.head.marks.values()]))
+
+
+class Stale(Exception):
+    """An object that the head references is gone, so there should be a newer head."""
+
+
+class Absences:
+    """Tells an object that a commit dropped from one that was lost (invariant 6).
+
+    1. A reader gets a head.  2. A writer commits a merge, and deletes the old segments.
+    3. The reader meets a 404, and starts again on a fresh head.  4. A dropped object is never
+    referenced again, so to miss the same key twice is to find damage.
+    """
+
+    def __init__(self) -> None:
+        self._missed: set[str] = set()
+
+    @contextmanager
+    def judged(self) -> Iterator[None]:
+        try:
+            yield
+        except Missing as missing:
+            if missing.key in self._missed:
+                raise CorruptError(missing.key, "it is missing") from None
+            self._missed.add(missing.key)
+            raise Stale from None
