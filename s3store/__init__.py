@@ -1,0 +1,76 @@
+"""Archive what AI agents do in any S3-compatible bucket. Start with `s3store.open`."""
+
+import logging
+
+from s3store.archive import Archive, open
+from s3store.buckets.counters import Stats
+from s3store.collections._pages import Page
+from s3store.collections.artifacts import Artifact, ArtifactInfo, ArtifactStore
+from s3store.collections.checkpoints import Checkpoint, Thread
+from s3store.collections.conversations import Conversation, Message, NewMessage, Transcript
+from s3store.collections.outputs import OutputInfo, Truncated
+from s3store.collections.plans import Plan
+from s3store.collections.runs import Run, RunState, ToolCall
+from s3store.collections.stores import Store, StoreInfo
+from s3store.errors import (
+    AccessDeniedError,
+    ConfigError,
+    ConflictError,
+    CorruptError,
+    HeldError,
+    InvalidNameError,
+    InvalidValueError,
+    LeaseLostError,
+    LimitError,
+    NotFoundError,
+    OutcomeUnknownError,
+    S3StoreError,
+    TooLargeError,
+    TooManyError,
+    UnavailableError,
+)
+from s3store.names import valid_name
+from s3store.settings import Settings
+
+__all__ = [
+    "AccessDeniedError",
+    "Archive",
+    "Artifact",
+    "ArtifactInfo",
+    "ArtifactStore",
+    "Checkpoint",
+    "ConfigError",
+    "ConflictError",
+    "Conversation",
+    "CorruptError",
+    "HeldError",
+    "InvalidNameError",
+    "InvalidValueError",
+    "LeaseLostError",
+    "LimitError",
+    "Message",
+    "NewMessage",
+    "NotFoundError",
+    "OutcomeUnknownError",
+    "OutputInfo",
+    "Page",
+    "Plan",
+    "Run",
+    "RunState",
+    "S3StoreError",
+    "Settings",
+    "Stats",
+    "Store",
+    "StoreInfo",
+    "Thread",
+    "TooLargeError",
+    "TooManyError",
+    "ToolCall",
+    "Transcript",
+    "Truncated",
+    "UnavailableError",
+    "open",
+    "valid_name",
+]
+
+logging.getLogger("s3store").addHandler(logging.NullHandler())

@@ -41,6 +41,7 @@ class _Block(NamedTuple):
 
 class _Index(NamedTuple):
     id: str
+    scope: tuple[str, ...]
     size: int
     lines: int
     blocks: list[_Block]
@@ -74,15 +75,15 @@ class Encoder:
     could not be read back as text, and raise InvalidValueError.
     """
 
-    def __init__(self, id: str, chunks: Iterable[bytes]) -> None:
+    def __init__(self, id: str, chunks: Iterable[bytes], scope: Iterable[str] = ()) -> None:
         self.size = 0
         self.lines = 0
-        self._frames = self._encode(id, _Stream(chunks))
+        self._frames = self._encode(id, list(scope), _Stream(chunks))
 
     def __iter__(self) -> Iterator[bytes]:
         return self._frames
 
-    def _encode(self, id: str, stream: _Stream) -> Iterator[bytes]:
+    def _encode(self, id: str, scope: list[str], stream: _Stream) -> Iterator[bytes]:
         compress = zstandard.ZstdCompressor(write_checksum=True).compress
         utf8, blocks, open_line = _Utf8("surrogatepass"), [], False
         try:
@@ -102,7 +103,13 @@ class Encoder:
                 "Convert it, or store it as an artifact."
             ) from None
         self.lines += open_line
-        fields = {"format": FORMAT, "id": id, "size": self.size, "lines": self.lines}
+        fields = {
+            "format": FORMAT,
+            "id": id,
+            "scope": scope,
+            "size": self.size,
+            "lines": self.lines,
+        }
         index = compress(codec.dumps({**fields, "blocks": [list(block) for block in blocks]}))
         length = struct.pack("<I", len(index) + 4)
         yield _SKIPPABLE + length + index + length
@@ -120,6 +127,10 @@ class Text:
     @property
     def id(self) -> str:
         return self._index.id
+
+    @property
+    def scope(self) -> tuple[str, ...]:
+        return self._index.scope
 
     @property
     def size(self) -> int:
@@ -255,9 +266,11 @@ def _parse_index(key: str, trailer: bytes) -> _Index:
                 f"format {FORMAT}. Upgrade s3store."
             )
         blocks = [_Block(*block) for block in fields["blocks"]]
-        index = _Index(fields["id"], fields["size"], fields["lines"], blocks)
+        index = _Index(
+            fields["id"], tuple(fields["scope"]), fields["size"], fields["lines"], blocks
+        )
         if (
-            type(index.id) is not str
+            any(type(name) is not str for name in (index.id, *index.scope))
             or any(type(n) is not int or n < 0 for block in blocks for n in block)
             or index.size != sum(block.size for block in blocks)
             or index.lines - sum(block.newlines for block in blocks) not in (0, bool(blocks))

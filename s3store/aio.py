@@ -1,0 +1,301 @@
+"""`archive.aio`: the same collections with `await`. Each call runs its twin on a thread.
+
+Cancelling an `await` does not take back a write that is under way: it may still land.
+"""
+
+import asyncio
+import contextvars
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from s3store.archive import Archive
+from s3store.collections import stores
+from s3store.collections._transaction import StaleReadError
+from s3store.collections.artifacts import Artifacts
+from s3store.collections.checkpoints import Checkpoints
+from s3store.collections.conversations import Conversations
+from s3store.collections.outputs import Outputs
+from s3store.collections.plans import Plans
+from s3store.collections.runs import Runs
+from s3store.collections.stores import Store, Stores
+from s3store.journal.lease import Block
+from s3store.names import Id
+from s3store.runtime import reset_after_fork
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S")
+
+_END: Any = object()
+_inside_block = contextvars.ContextVar("inside_block", default=False)
+
+
+class _Threads:
+    """Holders of a lock have threads of their own, so that those who wait cannot starve them."""
+
+    def __init__(self) -> None:
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._pools = [ThreadPoolExecutor(128, "s3store-aio") for _ in range(2)]
+
+    def submit(self, job: Callable[[], R]) -> Future[R]:
+        return self._pools[_inside_block.get()].submit(contextvars.copy_context().run, job)
+
+
+_threads = _Threads()
+
+
+async def call(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    """Run blocking code on a thread, inside the caller's leases and transactions."""
+    return await asyncio.wrap_future(_threads.submit(functools.partial(function, *args, **kwargs)))
+
+
+async def each(items: Iterator[R]) -> AsyncIterator[R]:
+    """Go through a blocking iterator."""
+    while (item := await call(next, items, _END)) is not _END:
+        yield item
+
+
+async def _to_the_end(job: Callable[[], None], on_cancel: Callable[[], None]) -> None:
+    """Await a job that must not be abandoned. A cancellation is raised once it has ended."""
+    future = asyncio.wrap_future(_threads.submit(job))
+    cancelled = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancelled = error
+            on_cancel()
+    if cancelled:
+        future.exception()
+        raise cancelled
+    future.result()
+
+
+@asynccontextmanager
+async def _entered(block: Block[R]) -> AsyncIterator[R]:
+    opened, failed = False, True
+
+    def open() -> None:
+        nonlocal opened
+        block.open()
+        opened = True
+
+    try:
+        await _to_the_end(open, block.interrupt)
+        value = block.bind()
+        try:
+            with _holding():
+                yield value
+        finally:
+            block.unbind()
+        failed = False
+    finally:
+        if opened:
+            with _holding():
+                await _to_the_end(lambda: block.close(failed), lambda: None)
+
+
+@contextmanager
+def _holding() -> Iterator[None]:
+    token = _inside_block.set(True)
+    try:
+        yield
+    finally:
+        _inside_block.reset(token)
+
+
+class _Twin(Generic[S]):
+    def __init__(self, sync: S) -> None:
+        self.sync = sync
+
+
+def _awaited(
+    method: Callable[Concatenate[S, P], R],
+) -> Callable[Concatenate[_Twin[S], P], Coroutine[Any, Any, R]]:
+    @functools.wraps(method)
+    async def twin(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await call(method, self.sync, *args, **kwargs)
+
+    return twin
+
+
+def _iterated(
+    method: Callable[Concatenate[S, P], Iterator[R]],
+) -> Callable[Concatenate[_Twin[S], P], AsyncIterator[R]]:
+    @functools.wraps(method)
+    def twin(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[R]:
+        return each(method(self.sync, *args, **kwargs))
+
+    return twin
+
+
+def _blocked(
+    method: Callable[Concatenate[S, P], Block[R]],
+) -> Callable[Concatenate[_Twin[S], P], AbstractAsyncContextManager[R]]:
+    @functools.wraps(method)
+    def twin(
+        self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs
+    ) -> AbstractAsyncContextManager[R]:
+        return _entered(method(self.sync, *args, **kwargs))
+
+    return twin
+
+
+class AsyncArtifacts(_Twin[Artifacts]):
+    put = _awaited(Artifacts.put)
+    put_file = _awaited(Artifacts.put_file)
+    get = _awaited(Artifacts.get)
+    get_file = _awaited(Artifacts.get_file)
+    info = _awaited(Artifacts.info)
+    list = _awaited(Artifacts.list)
+    versions = _awaited(Artifacts.versions)
+    delete = _awaited(Artifacts.delete)
+    url = _awaited(Artifacts.url)
+
+
+class AsyncCheckpoints(_Twin[Checkpoints]):
+    save = _awaited(Checkpoints.save)
+    get = _awaited(Checkpoints.get)
+    add_writes = _awaited(Checkpoints.add_writes)
+    thread = _awaited(Checkpoints.thread)
+    fork = _awaited(Checkpoints.fork)
+    prune = _awaited(Checkpoints.prune)
+    remove = _awaited(Checkpoints.remove)
+    delete = _awaited(Checkpoints.delete)
+    list = _awaited(Checkpoints.list)
+    history = _iterated(Checkpoints.history)
+    iter = _iterated(Checkpoints.iter)
+
+
+class AsyncConversations(_Twin[Conversations]):
+    append = _awaited(Conversations.append)
+    extend = _awaited(Conversations.extend)
+    replace = _awaited(Conversations.replace)
+    messages = _awaited(Conversations.messages)
+    read = _awaited(Conversations.read)
+    message = _awaited(Conversations.message)
+    set_part = _awaited(Conversations.set_part)
+    pop = _awaited(Conversations.pop)
+    create = _awaited(Conversations.create)
+    update = _awaited(Conversations.update)
+    get = _awaited(Conversations.get)
+    fork = _awaited(Conversations.fork)
+    delete = _awaited(Conversations.delete)
+    list = _awaited(Conversations.list)
+    iter = _iterated(Conversations.iter)
+    lease = _blocked(Conversations.lease)
+
+
+class AsyncOutputs(_Twin[Outputs]):
+    save = _awaited(Outputs.save)
+    save_file = _awaited(Outputs.save_file)
+    truncate = _awaited(Outputs.truncate)
+    get = _awaited(Outputs.get)
+    get_file = _awaited(Outputs.get_file)
+    read = _awaited(Outputs.read)
+    info = _awaited(Outputs.info)
+    delete = _awaited(Outputs.delete)
+    cleanup = _awaited(Outputs.cleanup)
+    list = _awaited(Outputs.list)
+    iter = _iterated(Outputs.iter)
+
+
+class AsyncPlans(_Twin[Plans]):
+    save = _awaited(Plans.save)
+    get = _awaited(Plans.get)
+    find = _awaited(Plans.find)
+    delete = _awaited(Plans.delete)
+    list = _awaited(Plans.list)
+    iter = _iterated(Plans.iter)
+
+
+class AsyncRuns(_Twin[Runs]):
+    save = _awaited(Runs.save)
+    update = _awaited(Runs.update)
+    get = _awaited(Runs.get)
+    add_tool_call = _awaited(Runs.add_tool_call)
+    tool_calls = _awaited(Runs.tool_calls)
+    delete = _awaited(Runs.delete)
+    list = _awaited(Runs.list)
+    history = _iterated(Runs.history)
+    iter = _iterated(Runs.iter)
+    lease = _blocked(Runs.lease)
+
+
+class AsyncStore(_Twin[Store]):
+    """`await` has no subscripts, so `store[key] = value` is `await store.set(key, value)`."""
+
+    set = _awaited(Store.__setitem__)
+    delete = _awaited(Store.__delitem__)
+    contains = _awaited(Store.__contains__)
+    count = _awaited(Store.__len__)
+    keys = _awaited(Store.keys)
+    items = _awaited(Store.items)
+    values = _awaited(Store.values)
+    scan = _awaited(Store.scan)
+    update = _awaited(Store.update)
+    setdefault = _awaited(Store.setdefault)
+    pop = _awaited(Store.pop)
+    popitem = _awaited(Store.popitem)
+    clear = _awaited(Store.clear)
+    transaction = _blocked(Store.transaction)
+
+    async def get(self, key: str, default: Any = None) -> Any:
+        return await call(lambda: self.sync.get(key, default))
+
+    async def transact(self, function: Callable[[Self], Awaitable[R]]) -> R:
+        """Await `function(store)` in a transaction, again until it meets no conflict."""
+        async for _ in each(self.sync._attempts()):
+            with suppress(StaleReadError):
+                async with self.transaction():
+                    return await function(self)
+        raise self.sync._contended()
+
+
+class AsyncStores(_Twin[Stores]):
+    info = _awaited(Stores.info)
+    delete = _awaited(Stores.delete)
+    list = _awaited(Stores.list)
+    iter = _iterated(Stores.iter)
+
+    def open(self, name: Id) -> AsyncStore:
+        return AsyncStore(self.sync.open(name))
+
+    def reserved(self, name: Id) -> AsyncStore:
+        return AsyncStore(self.sync.reserved(name))
+
+    async def create(self, name: Id) -> AsyncStore:
+        return AsyncStore(await call(self.sync.create, name))
+
+    def attach(self, name: Id) -> Callable[[Callable[..., R]], Callable[..., R]]:
+        return functools.partial(stores.attach, self.open(name))
+
+
+class AsyncArchive(_Twin[Archive]):
+    def __init__(self, sync: Archive) -> None:
+        super().__init__(sync)
+        self.artifacts = AsyncArtifacts(sync.artifacts)
+        self.checkpoints = AsyncCheckpoints(sync.checkpoints)
+        self.conversations = AsyncConversations(sync.conversations)
+        self.outputs = AsyncOutputs(sync.outputs)
+        self.plans = AsyncPlans(sync.plans)
+        self.runs = AsyncRuns(sync.runs)
+        self.stores = AsyncStores(sync.stores)
+
+    scopes = _awaited(Archive.scopes)
+    close = _awaited(Archive.close)
+
+    def scope(self, *names: Id) -> "AsyncArchive":
+        return self.sync.scope(*names).aio
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

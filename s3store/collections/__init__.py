@@ -1,0 +1,1 @@
+"""What users store, a module each: thin recipes on the journal."""

@@ -1,0 +1,112 @@
+"""What all collections share: their place in the archive, and checks of common arguments."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from s3store import codec, names
+from s3store.errors import ConflictError, InvalidValueError, TooLargeError
+from s3store.journal.draft import Draft
+from s3store.journal.engine import Engine
+from s3store.journal.journal import Journal
+from s3store.journal.layer import Row
+from s3store.journal.section import SectionDraft
+from s3store.names import Id
+
+
+class Prepared(NamedTuple):
+    """A row that was checked and encoded before any request."""
+
+    id: str
+    minted: bool
+    value: bytes
+
+    def write(self, section: SectionDraft) -> Row:
+        """A minted id cannot be there yet, which saves the search for it."""
+        return (section.append if self.minted else section.put)(self.id, self.value)
+
+
+class Collection:
+    kind: ClassVar[names.Kind]
+
+    def __init__(self, engine: Engine, scope: names.Scope) -> None:
+        self._engine, self._scope = engine, scope
+        self._limit = engine.settings.record_max_bytes
+
+    def _journal(self, id: Id) -> Journal:
+        return Journal(self._engine, self._scope.address(self.kind, id))
+
+    def _encode(self, **fields: Any) -> bytes:
+        """One record. An error gives the path of a bad value, starting from its field's name."""
+        line = codec.dump_tree(codec.pack_fields(fields, self._limit))
+        check_size("A record", len(line), "record_max_bytes", self._limit)
+        return line
+
+    def _prepared(self, id: Id | None, what: str, fields: dict[str, Any]) -> Prepared:
+        key = self._engine.runtime.token() if id is None else names.check_id(id, what)
+        return Prepared(key, id is None, self._encode(**fields))
+
+    def _delete(self, id: Id) -> None:
+        def change(draft: Draft) -> None:
+            draft.require()
+            draft.delete()
+
+        self._journal(id).commit(change)
+
+
+class Model(BaseModel):
+    """A record that users build and save."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @classmethod
+    def _checked(cls, fields: "Self | Mapping[str, Any]") -> Self:
+        """Validated again, because `model_copy` and `model_construct` validate nothing."""
+        try:
+            return cls.model_validate(vars(fields) if isinstance(fields, cls) else fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, (cls.__name__, *first["loc"])))
+            raise InvalidValueError(f"{where}: {first['msg']}.") from None
+
+
+IdField = Annotated[str, BeforeValidator(lambda id: names.check_id(id) if type(id) is int else id)]
+
+
+def moment(time: float) -> datetime:
+    return datetime.fromtimestamp(time, UTC)
+
+
+def check_size(what: str, size: int, setting: str, limit: int) -> None:
+    if size > limit:
+        raise TooLargeError(
+            f"{what} of {size:,} bytes is over the limit of {limit:,} ({setting}). "
+            "Nothing was written.",
+            limit,
+        )
+
+
+def check_count(name: str, number: int | None, least: int = 0) -> None:
+    if number is not None and (type(number) is not int or number < least):
+        raise InvalidValueError(f"{name} must be a whole number from {least}, not {number!r:.40}.")
+
+
+def check_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    if metadata is None:
+        return {}
+    if not isinstance(metadata, Mapping) or any(type(key) is not str for key in metadata):
+        raise InvalidValueError("metadata must be a mapping with strings for keys.")
+    return dict(metadata)
+
+
+def check_version(what: object, version: int, expected: int | None) -> None:
+    """Optimistic locking. Version 0 stands for something that does not exist."""
+    if expected is not None and version != expected:
+        found = f"is at version {version}" if version else "does not exist"
+        wanted = f"version {expected}" if expected else "it to be new"
+        raise ConflictError(
+            f"The {what} {found}, and this write expected {wanted}. "
+            "Nothing was written; read it again and retry."
+        )

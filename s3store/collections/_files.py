@@ -1,0 +1,61 @@
+"""Streaming a user's file in and out."""
+
+import os
+import secrets
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from s3store.errors import InvalidValueError
+
+FilePath = str | os.PathLike[str]
+Progress = Callable[[int, int], object] | None
+"""Called with the bytes done and the bytes in all."""
+
+CHUNK = 2**20
+
+
+def size_of(path: FilePath) -> int:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):  # A pipe could not be read a second time.
+        raise InvalidValueError(f"{os.fspath(path)!r} is not a regular file.")
+    return status.st_size
+
+
+def read(path: FilePath, size: int, progress: Progress) -> Iterator[bytes]:
+    """The file's first `size` bytes, so that one that grows stays within the checked limit."""
+    with open(path, "rb") as file:
+        done = 0
+        while chunk := file.read(min(CHUNK, size - done)):
+            done += len(chunk)
+            yield chunk
+            if progress:
+                progress(done, size)
+        if done < size or (not size and file.read(1)):
+            raise InvalidValueError(f"{os.fspath(path)!r} changed its size while it was read.")
+
+
+def write(path: FilePath, chunks: Iterable[bytes], size: int, progress: Progress) -> None:
+    """The file appears whole or not at all."""
+    target = Path(path).resolve()
+    exists = target.exists()
+    if exists:
+        size_of(target)
+    partial = target.with_name(f".s3store-{secrets.token_hex(8)}")
+    try:
+        with partial.open("xb") as file:
+            if exists:
+                partial.chmod(stat.S_IMODE(target.stat().st_mode))
+            for chunk in chunks:
+                file.write(chunk)
+                if progress:
+                    progress(file.tell(), size)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        if error.filename == str(partial):
+            error.filename = os.fspath(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,81 @@
+"""Listings as users get them: a page at a time, or all of it."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, TypeVar
+
+from s3store.collections._base import Collection, check_count
+from s3store.errors import CorruptError
+from s3store.journal import listing
+from s3store.journal.listing import Found
+from s3store.journal.view import View
+
+T = TypeVar("T")
+OnDamage = Callable[[CorruptError], object] | None
+
+BATCH = 100
+log = logging.getLogger("s3store")
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    """Part of a listing. Iterating gives its items."""
+
+    items: list[T]
+    cursor: str | None = None
+    """Pass this as `cursor=` for the next page; None on the last."""
+    damaged: tuple[CorruptError, ...] = ()
+    """The records that belong on this page and could not be read."""
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: int) -> T:
+        return self.items[index]
+
+
+def page(found: Iterator[Found[T]], limit: int) -> Page[T]:
+    check_count("limit", limit, 1)
+    taken = list(islice(found, limit))
+    items = [item for item, _ in taken if not isinstance(item, CorruptError)]
+    damaged = tuple(item for item, _ in taken if isinstance(item, CorruptError))
+    if damaged:
+        log.warning("A listing met %d damaged records; `s3store check` names them.", len(damaged))
+    return Page(items, taken[-1].cursor if len(taken) == limit else None, damaged)
+
+
+def every(found: Iterator[Found[T]], on_damage: OnDamage) -> Iterator[T]:
+    """All sound items. Unless `on_damage` takes it, damage is raised after the last of them."""
+    damaged: list[CorruptError] = []
+    for item, _ in found:
+        if isinstance(item, CorruptError):
+            (on_damage or damaged.append)(item)
+        else:
+            yield item
+    if damaged:
+        raise damaged[0]
+
+
+class ByRecency(Collection, Generic[T]):
+    """A collection that lists its records by their last write."""
+
+    def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[T]:
+        """One page, most recently written first."""
+        return page(self._recent(limit, cursor), limit)
+
+    def iter(self, *, on_damage: OnDamage = None) -> Iterator[T]:
+        """Every page. Damage goes to `on_damage`, or else is raised after the last item."""
+        return every(self._recent(BATCH, None), on_damage)
+
+    def _load(self, view: View) -> T:
+        raise NotImplementedError
+
+    def _recent(self, batch: int, cursor: str | None) -> Iterator[Found[T]]:
+        return listing.recent(
+            self._engine, self._scope, self.kind, self._load, batch=batch, cursor=cursor
+        )

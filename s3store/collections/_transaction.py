@@ -1,0 +1,139 @@
+"""A store's transactions.
+
+A transaction runs its operations on a private draft, and logs each with its result. Its commit
+runs them again on the real head: if any result differs, something that it read has changed.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+from s3store.buckets.base import Missing
+from s3store.errors import ConflictError
+from s3store.journal.draft import Draft
+from s3store.journal.journal import Journal
+from s3store.journal.lease import Block, LeaseBlock
+from s3store.journal.section import SectionDraft
+from s3store.journal.tenure import LeasedError
+from s3store.journal.view import View
+
+T = TypeVar("T")
+
+ITEMS = "items"
+
+_open: ContextVar[Mapping[Hashable, "Transaction"]] = ContextVar(
+    "transactions", default=MappingProxyType({})
+)
+
+
+class StaleReadError(ConflictError):
+    """Something that a transaction read has changed, so running it again may succeed."""
+
+
+def current(journal: Journal) -> "Transaction | None":
+    """The caller's open transaction. A forked child has none, nor has a task that outlives it."""
+    transaction = _open.get().get(journal.identity)
+    return transaction if transaction and transaction.active_in == os.getpid() else None
+
+
+def on_items(draft: Draft, operation: Callable[[SectionDraft], T]) -> T:
+    result = operation(draft[ITEMS])
+    if draft[ITEMS].changed:
+        draft.facts.setdefault("created", draft.now())
+    return result
+
+
+def when_unlocked(journal: Journal, change: Callable[[Draft], T], wait: float | None = None) -> T:
+    """Commit, waiting for as long as a transaction holds the lock."""
+    wait = journal.engine.settings.lease_wait if wait is None else wait
+    for _ in journal.engine.runtime.attempts(wait, most=0.25):
+        try:
+            return journal.commit(change)
+        except LeasedError as error:
+            refusal = error
+    raise ConflictError(f"Gave up waiting after {wait:g} s. {refusal}")
+
+
+class Transaction(Block[None]):
+    def __init__(self, journal: Journal, lock: bool, wait: float | None) -> None:
+        self._journal, self._wait = journal, wait
+        self._lease = LeaseBlock(journal, wait) if lock else None
+        self._mutex = threading.Lock()  # Tasks that one task starts share its transaction.
+        self.active_in: int | None = None
+
+    def open(self) -> None:
+        if current(self._journal):
+            raise RuntimeError(f"A transaction on the {self._journal.address} is already open.")
+        self._log: list[tuple[Callable[[SectionDraft], Any], Any]] = []
+        self._wrote = False
+        if self._lease:
+            self._lease.open()
+            self._items = self._replayed(self._lease.view)
+        else:
+            self._items = self._journal.read(self._replayed)
+        self.active_in = os.getpid()
+
+    def interrupt(self) -> None:
+        if self._lease:
+            self._lease.interrupt()
+
+    def bind(self) -> None:
+        self._binding = _open.set({**_open.get(), self._journal.identity: self})
+
+    def unbind(self) -> None:
+        _open.reset(self._binding)
+
+    def run(self, operation: Callable[[SectionDraft], T], *, writes: bool) -> T:
+        def on_fresh(view: View) -> T:
+            self._items = self._replayed(view)
+            return operation(self._items)
+
+        with self._mutex:
+            try:
+                result = operation(self._items)
+            except Missing:  # The snapshot's segments were merged away since.
+                result = self._journal.read(on_fresh)
+            self._log.append((operation, result))
+            self._wrote |= writes
+            return result
+
+    def close(self, failed: bool) -> None:
+        with self._mutex:
+            mine, self.active_in = self.active_in == os.getpid(), None
+        try:
+            if mine and not failed:
+                self._commit()
+        finally:
+            if self._lease:
+                self._lease.close(failed=True)
+
+    def _commit(self) -> None:
+        if lease := self._lease:
+
+            def change(draft: Draft) -> None:
+                lease.check(draft)
+                on_items(draft, self._replay)
+                draft.lease = None
+
+            self._journal.maintain(change)
+            lease.end()
+        elif self._wrote:
+            when_unlocked(self._journal, lambda draft: on_items(draft, self._replay), self._wait)
+        elif self._log:
+            self._journal.read(self._replayed)
+
+    def _replayed(self, view: View) -> SectionDraft:
+        items = Draft(view.head, view.store, view.head.epoch, {})[ITEMS]
+        self._replay(items)
+        return items
+
+    def _replay(self, items: SectionDraft) -> None:
+        for operation, result in self._log:
+            if operation(items) != result:
+                raise StaleReadError(
+                    f"Something that the transaction read from the {self._journal.address} has "
+                    "changed. Nothing was written; run it again, or use `transact`."
+                )

@@ -1,0 +1,282 @@
+"""Named files that belong to a conversation."""
+
+import builtins
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Protocol, runtime_checkable
+
+from s3store import codec, names
+from s3store.buckets.base import BINARY
+from s3store.collections import _files
+from s3store.collections._base import (
+    Collection,
+    check_count,
+    check_metadata,
+    check_size,
+    check_version,
+    moment,
+)
+from s3store.collections._files import FilePath, Progress
+from s3store.errors import InvalidValueError, NotFoundError, TooManyError
+from s3store.journal import blobs
+from s3store.journal.blobs import Blob, NewBlob
+from s3store.journal.draft import Draft
+from s3store.journal.layer import Row
+from s3store.journal.view import View
+from s3store.names import Id
+
+_CURRENT, _PREVIOUS = "artifacts", "previous"
+_CONTENT_TYPE = re.compile(r"[ -~]{1,255}")
+_URL_MAX_SECONDS = 7 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class ArtifactInfo:
+    name: str
+    size: int
+    content_type: str
+    sha256: str
+    version: int
+    updated_at: datetime
+    metadata: dict[str, Any]
+    previous_versions: tuple[int, ...] = ()
+    """The earlier versions that were kept, oldest first."""
+
+
+@dataclass(frozen=True)
+class Artifact(ArtifactInfo):
+    data: bytes = field(default=b"", repr=False)
+
+
+@runtime_checkable
+class ArtifactStore(Protocol):
+    """What a host needs of its `artifact_store`."""
+
+    def put(
+        self, conversation_id: str, name: str, data: bytes, content_type: str = BINARY
+    ) -> ArtifactInfo: ...
+    def get(self, conversation_id: str, name: str) -> Artifact: ...
+    def list(self, conversation_id: str) -> builtins.list[ArtifactInfo]: ...
+    def delete(self, conversation_id: str, name: str) -> None: ...
+
+
+class Artifacts(Collection):
+    kind = names.Kind.CONVERSATION
+
+    def put(
+        self,
+        conversation_id: Id,
+        name: str,
+        data: bytes | bytearray | memoryview | str,
+        content_type: str = BINARY,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        if_version: int | None = None,
+        keep_previous: bool = False,
+    ) -> ArtifactInfo:
+        """Store or replace an artifact. A str is stored as UTF-8."""
+        body = _as_bytes(data)
+
+        def chunks() -> Iterable[bytes]:  # In pieces, so that hashing and sending overlap.
+            return (body[at : at + _files.CHUNK] for at in range(0, len(body), _files.CHUNK))
+
+        options = (content_type, metadata, if_version, keep_previous)
+        return self._put(conversation_id, name, len(body), chunks, *options)
+
+    def put_file(
+        self,
+        conversation_id: Id,
+        name: str,
+        path: FilePath,
+        content_type: str = BINARY,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        if_version: int | None = None,
+        keep_previous: bool = False,
+        progress: Progress = None,
+    ) -> ArtifactInfo:
+        """Like `put`, streaming from a file."""
+        size = _files.size_of(path)
+        options = (content_type, metadata, if_version, keep_previous)
+        return self._put(
+            conversation_id, name, size, lambda: _files.read(path, size, progress), *options
+        )
+
+    def get(self, conversation_id: Id, name: str, *, version: int | None = None) -> Artifact:
+        name = names.check_name(name)
+
+        def reader(view: View) -> tuple[Row, bytes]:
+            row = _find(view, name, version)
+            return row, b"".join(Blob(view, row).chunks())
+
+        row, data = self._journal(conversation_id).read_ahead(
+            reader, valid=lambda view, guess: _find(view, name, version) == guess[0]
+        )
+        return Artifact(**vars(_info(row)), data=data)
+
+    def get_file(
+        self,
+        conversation_id: Id,
+        name: str,
+        path: FilePath,
+        *,
+        version: int | None = None,
+        progress: Progress = None,
+    ) -> ArtifactInfo:
+        """Stream an artifact into a file, which appears whole or not at all."""
+        name = names.check_name(name)
+
+        def reader(view: View) -> ArtifactInfo:
+            blob = Blob(view, row := _find(view, name, version))
+            _files.write(path, blob.chunks(), blob.size, progress)
+            return _info(row)
+
+        return self._journal(conversation_id).read(reader)
+
+    def info(self, conversation_id: Id, name: str, *, version: int | None = None) -> ArtifactInfo:
+        """All but the bytes."""
+        name = names.check_name(name)
+        return self._journal(conversation_id).read(lambda view: _info(_find(view, name, version)))
+
+    def list(self, conversation_id: Id) -> builtins.list[ArtifactInfo]:
+        """Sorted by name; empty if there is no such conversation."""
+        rows = self._journal(conversation_id).read(lambda view: view[_CURRENT].rows())
+        return [_info(row) for row in sorted(rows, key=lambda row: row.key)]
+
+    def versions(self, conversation_id: Id, name: str) -> builtins.list[ArtifactInfo]:
+        """The kept versions and then the present one."""
+        name = names.check_name(name)
+
+        def reader(view: View) -> builtins.list[ArtifactInfo]:
+            current = _info(_find(view, name, None))
+            return [*(_info(_find(view, name, n)) for n in current.previous_versions), current]
+
+        return self._journal(conversation_id).read(reader)
+
+    def delete(self, conversation_id: Id, name: str, *, if_version: int | None = None) -> None:
+        """Delete the artifact with all its versions."""
+        name = names.check_name(name)
+
+        def change(draft: Draft) -> None:
+            info = _info(_find(draft, name, None))
+            check_version(f"artifact {name!r}", info.version, if_version)
+            draft.check_not_held()
+            for version in info.previous_versions:
+                draft[_PREVIOUS].delete(f"{name}@{version}")
+            draft[_CURRENT].delete(name)
+            draft.retire(info.version)
+
+        self._journal(conversation_id).commit(change)
+
+    def url(
+        self, conversation_id: Id, name: str, *, expires: int = 3600, version: int | None = None
+    ) -> str:
+        """A link that downloads this version for `expires` seconds, or until it is replaced."""
+        name = names.check_name(name)
+        if type(expires) is not int or not 1 <= expires <= _URL_MAX_SECONDS:
+            raise InvalidValueError(f"expires must be 1 to {_URL_MAX_SECONDS} seconds (7 days).")
+        blob = self._journal(conversation_id).read(lambda v: Blob(v, _find(v, name, version)))
+        return self._engine.client.url(blob.key, expires, name.rpartition("/")[2])
+
+    def _put(
+        self,
+        conversation_id: Id,
+        name: str,
+        size: int,
+        chunks: Callable[[], Iterable[bytes]],
+        content_type: str,
+        metadata: Mapping[str, Any] | None,
+        if_version: int | None,
+        keep_previous: bool,
+    ) -> ArtifactInfo:
+        settings, name = self._engine.settings, names.check_name(name)
+        check_size(
+            f"The artifact {name!r}", size, "artifact_max_bytes", settings.artifact_max_bytes
+        )
+        check_count("if_version", if_version)
+        given = codec.load_tree(self._encode(metadata=check_metadata(metadata)))
+        blob = NewBlob(self._engine.client, chunks, _check_content_type(content_type))
+
+        def change(draft: Draft) -> Row:
+            section = draft[_CURRENT]
+            old = section.get(name)
+            before: Any = codec.load_tree(old.value) if old else {"version": 0, "kept": []}
+            check_version(f"artifact {name!r}", before["version"], if_version)
+            if old is None and len(section) >= settings.artifact_max_count:
+                raise TooManyError(
+                    f"The {draft.address} has {len(section)} artifacts, and the limit is "
+                    f"{settings.artifact_max_count} (artifact_max_count). Delete one first.",
+                    settings.artifact_max_count,
+                )
+            objects = blob.attach(draft, f"artifact.{name}")
+            kept = before["kept"]
+            if old and keep_previous:
+                archived = codec.dump_tree({**before, "kept": []})
+                draft[_PREVIOUS].append(f"{name}@{before['version']}", archived, old.objects)
+                kept = [*kept, before["version"]]
+            draft.facts.setdefault("created", now := draft.now())
+            version = draft.next_version(before["version"])
+            fields = {**blob.fields, "version": version, "updated": now, "kept": kept, **given}
+            return section.put(name, codec.dump_tree(fields), objects)
+
+        return _info(self._journal(conversation_id).commit(change))
+
+
+def copy_artifacts(source: View, draft: Draft) -> None:
+    """Give a new conversation the artifacts of another, with versions above any it once had."""
+    shift = draft.head.floor
+    for section in (_CURRENT, _PREVIOUS):
+        for row in blobs.adopt(draft, source, source[section].rows()):
+            fields = codec.load_tree(row.value)
+            fields["version"] = draft.next_version(fields["version"] + shift - 1)
+            fields["kept"] = [version + shift for version in fields["kept"]]
+            name = row.key.partition("@")[0]
+            key = name if section == _CURRENT else f"{name}@{fields['version']}"
+            draft[section].append(key, codec.dump_tree(fields), row.objects)
+
+
+def _find(view: View, name: str, version: int | None) -> Row:
+    row = view[_CURRENT].get(name)
+    if row and version is not None and version != _info(row).version:
+        row = view[_PREVIOUS].get(f"{name}@{version}")
+    if row is None:
+        which = "" if version is None else f"version {version} of an "
+        raise NotFoundError(f"The {view.address} has no {which}artifact {name!r}.")
+    return row
+
+
+def _info(row: Row) -> ArtifactInfo:
+    fields = codec.loads(row.value)
+    return ArtifactInfo(
+        name=row.key.partition("@")[0],
+        size=fields["size"],
+        content_type=fields["content_type"],
+        sha256=fields["sha256"],
+        version=fields["version"],
+        updated_at=moment(fields["updated"]),
+        metadata=fields["metadata"],
+        previous_versions=tuple(fields["kept"]),
+    )
+
+
+def _as_bytes(data: object) -> bytes:
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    if not isinstance(data, str):
+        raise InvalidValueError(f"An artifact is bytes or a str, not {type(data).__name__}.")
+    try:
+        return data.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidValueError(
+            f"The text has half a surrogate pair at index {error.start}, which UTF-8 cannot "
+            "hold. Pass bytes instead."
+        ) from None
+
+
+def _check_content_type(content_type: object) -> str:
+    """It goes into a header, so it must be one line of ASCII."""
+    if not isinstance(content_type, str) or not _CONTENT_TYPE.fullmatch(content_type.strip()):
+        raise InvalidValueError(f"{content_type!r:.80} is not a content type, such as text/plain.")
+    return content_type.strip()

@@ -1,0 +1,372 @@
+"""Conversations: messages in the order of their commits, with parts and metadata."""
+
+import builtins
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from s3store import codec, names
+from s3store.collections._base import Prepared, check_count, check_metadata, check_version, moment
+from s3store.collections._pages import ByRecency
+from s3store.collections.artifacts import copy_artifacts
+from s3store.collections.outputs import copy_outputs
+from s3store.errors import ConflictError, InvalidValueError, NotFoundError
+from s3store.journal.draft import Draft
+from s3store.journal.layer import Row
+from s3store.journal.lease import LeaseBlock
+from s3store.journal.section import Section
+from s3store.journal.view import View
+from s3store.names import Id
+
+_MESSAGES, _METADATA = "messages", "metadata"
+
+Parts = Sequence[Any] | Mapping[str, Any]
+"""A list, whose parts get the ids "0", "1"..., or a mapping from ids to parts."""
+
+MetadataChange = Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]]
+"""Keys to set, or a function from the present metadata to all of the new.
+
+The function runs inside the commit, again after a lost race, and must not use the archive.
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class NewMessage:
+    data: Any
+    parts: Parts = ()
+    id: Id | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    id: str
+    data: Any
+    parts: list[Any]
+    part_ids: list[str]
+    created_at: datetime
+    conversation_version: int
+    """The version that the last write of this message gave the conversation."""
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    id: str
+    metadata: dict[str, Any]
+    message_count: int
+    version: int
+    """0 while it holds only artifacts or outputs."""
+    created_at: datetime
+    updated_at: datetime
+
+
+class Transcript(NamedTuple):
+    """A conversation and its messages, as of one commit."""
+
+    conversation: Conversation
+    messages: list[Message]
+
+
+class Conversations(ByRecency[Conversation]):
+    """Every write takes `if_version=`, and raises `ConflictError` on any other version."""
+
+    kind = names.Kind.CONVERSATION
+
+    def append(
+        self,
+        conversation_id: Id,
+        data: Any,
+        parts: Parts = (),
+        *,
+        id: Id | None = None,
+        metadata: MetadataChange | None = None,
+        if_version: int | None = None,
+    ) -> Message:
+        """Add a message, creating the conversation if need be. A known `id` replaces in place."""
+        messages = [NewMessage(data, parts, id)]
+        return self.extend(conversation_id, messages, metadata=metadata, if_version=if_version)[0]
+
+    def extend(
+        self,
+        conversation_id: Id,
+        messages: Iterable[Any],
+        *,
+        metadata: MetadataChange | None = None,
+        if_version: int | None = None,
+    ) -> builtins.list[Message]:
+        """Add messages, each a `NewMessage` or just its data, in one commit."""
+        return self._write(conversation_id, messages, metadata, if_version, replace=False)
+
+    def replace(
+        self,
+        conversation_id: Id,
+        messages: Iterable[Any],
+        *,
+        metadata: MetadataChange | None = None,
+        if_version: int | None = None,
+    ) -> builtins.list[Message]:
+        """Put these messages in place of all others. Artifacts and outputs stay."""
+        return self._write(conversation_id, messages, metadata, if_version, replace=True)
+
+    def messages(
+        self,
+        conversation_id: Id,
+        *,
+        last: int | None = None,
+        first: int | None = None,
+        before: Id | None = None,
+        after: Id | None = None,
+    ) -> builtins.list[Message]:
+        """Oldest first: the `last` or `first` few of those between two message ids, or all."""
+        window = _window(last, first, before, after)
+        return [_message(row) for row in self._journal(conversation_id).read(window)]
+
+    def read(self, conversation_id: Id, *, last: int | None = None) -> Transcript:
+        """`get` and `messages` in one consistent read."""
+        window = _window(last, None, None, None)
+
+        def reader(view: View) -> Transcript:
+            return Transcript(self._load(view), [_message(row) for row in window(view)])
+
+        return self._journal(conversation_id).read(reader)
+
+    def message(self, conversation_id: Id, id: Id) -> Message:
+        key = names.check_id(id, "message id")
+        return _message(self._journal(conversation_id).read(lambda v: _find(v, key, Section.get)))
+
+    def set_part(
+        self,
+        conversation_id: Id,
+        message_id: Id,
+        part_id: Id,
+        part: Any,
+        *,
+        if_version: int | None = None,
+    ) -> Message:
+        """Replace the message's part of that id, or else add it after the others."""
+        key = names.check_id(message_id, "message id")
+        part_id = names.check_id(part_id, "part id")
+        encoded = self._encode(part=part)
+
+        def change(draft: Draft) -> Row:
+            old = _message(_find(draft, key, Section.get))
+            parts = dict(zip(old.part_ids, old.parts, strict=True))
+            parts[part_id] = codec.loads(encoded)["part"]
+            message = self._prepare(NewMessage(old.data, parts, key))
+            return _store(draft, message, _advance(draft, if_version))
+
+        return _message(self._journal(conversation_id).commit(change))
+
+    def pop(
+        self, conversation_id: Id, id: Id | None = None, *, if_version: int | None = None
+    ) -> Message | None:
+        """Remove and return the message of that id, or the last; None if there are none."""
+        key = None if id is None else names.check_id(id, "message id")
+
+        def change(draft: Draft) -> Row | None:
+            draft.require()
+            check_version(draft.address, draft.facts.get("version", 0), if_version)
+            for row in [_find(draft, key, Section.get)] if key else draft[_MESSAGES].last(1):
+                draft[_MESSAGES].delete(row.key)
+                return row._replace(value=_restamp(row.value, _advance(draft, None)))
+            return None
+
+        row = self._journal(conversation_id).commit(change)
+        return _message(row) if row else None
+
+    def create(
+        self, conversation_id: Id, *, metadata: Mapping[str, Any] | None = None
+    ) -> Conversation:
+        """Raises `ConflictError` if it exists. Artifacts and outputs alone do not count."""
+        return self.update(conversation_id, check_metadata(metadata), if_version=0)
+
+    def update(
+        self, conversation_id: Id, metadata: MetadataChange, *, if_version: int | None = None
+    ) -> Conversation:
+        """Change the metadata, merging by key."""
+        edit = self._metadata_edit(metadata)
+
+        def change(draft: Draft) -> Conversation:
+            if if_version != 0:
+                draft.require()
+            _advance(draft, if_version)
+            edit(draft)
+            return _conversation(draft, draft.now())
+
+        return self._journal(conversation_id).commit(change)
+
+    def get(self, conversation_id: Id) -> Conversation:
+        return self._journal(conversation_id).read(self._load)
+
+    def fork(self, conversation_id: Id, new_id: Id, *, at: Id | None = None) -> Conversation:
+        """Copy the conversation up to and including message `at`, with artifacts and outputs."""
+        target = self._journal(new_id)
+        key = None if at is None else names.check_id(at, "message id")
+
+        def reader(source: View) -> Conversation:
+            source.require()
+            stop = _find(source, key, Section.find).position + 1 if key else None
+            messages, metadata = source[_MESSAGES].rows(0, stop), source[_METADATA].rows()
+
+            def change(draft: Draft) -> Conversation:
+                if draft.facts:
+                    raise ConflictError(f"The {draft.address} exists. Fork under another id.")
+                copy_artifacts(source, draft)
+                copy_outputs(source, draft)
+                version = _advance(draft, None)
+                for row in messages:
+                    draft[_MESSAGES].append(row.key, _restamp(row.value, version))
+                for row in metadata:
+                    draft[_METADATA].append(row.key, row.value)
+                return _conversation(draft, draft.now())
+
+            return target.commit(change)
+
+        return self._journal(conversation_id).read(reader)
+
+    def delete(self, conversation_id: Id) -> None:
+        """Delete the conversation with its parts, artifacts and outputs, in one commit."""
+        self._delete(conversation_id)
+
+    def lease(self, conversation_id: Id, *, wait: float | None = None) -> LeaseBlock:
+        """A `with` block during which nobody else can write to the conversation."""
+        return LeaseBlock(self._journal(conversation_id), wait)
+
+    def _load(self, view: View) -> Conversation:
+        view.require()
+        return _conversation(view, view.head.written)
+
+    def _write(
+        self,
+        conversation_id: Id,
+        messages: Iterable[Any],
+        metadata: MetadataChange | None,
+        if_version: int | None,
+        *,
+        replace: bool,
+    ) -> builtins.list[Message]:
+        if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
+            raise InvalidValueError("messages must be a list of messages. Use append for one.")
+        prepared = [self._prepare(message) for message in messages]
+        edit = self._metadata_edit(metadata)
+
+        def change(draft: Draft) -> builtins.list[Row]:
+            version = _advance(draft, if_version)
+            edit(draft)
+            if replace:
+                draft[_MESSAGES].clear()
+            return [_store(draft, message, version) for message in prepared]
+
+        return [_message(row) for row in self._journal(conversation_id).commit(change)]
+
+    def _prepare(self, message: Any) -> Prepared:
+        if isinstance(message, Message):
+            parts = dict(zip(message.part_ids, message.parts, strict=True))
+            message = NewMessage(message.data, parts, message.id)
+        elif not isinstance(message, NewMessage):
+            message = NewMessage(message)
+        fields = {"data": message.data, "parts": message.parts}
+        if isinstance(message.parts, Mapping):
+            fields["parts"] = [*message.parts.values()]
+            fields["part_ids"] = [names.check_id(id, "part id") for id in message.parts]
+        elif isinstance(message.parts, builtins.list | tuple):
+            fields["parts"] = [*message.parts]
+        else:
+            raise InvalidValueError("parts must be a list, or a mapping from ids to parts.")
+        return self._prepared(message.id, "message id", fields)
+
+    def _metadata_edit(self, metadata: MetadataChange | None) -> Callable[[Draft], None]:
+        def encoded(values: Mapping[str, Any] | None) -> dict[str, bytes]:
+            return {
+                key: codec.dumps(value, f"metadata[{key!r}]", self._limit)
+                for key, value in check_metadata(values).items()
+            }
+
+        given = {} if callable(metadata) else encoded(metadata)
+
+        def edit(draft: Draft) -> None:
+            section, changes = draft[_METADATA], given
+            if callable(metadata):
+                old = {row.key: row.value for row in section.rows()}
+                result = metadata({key: codec.loads(value) for key, value in old.items()})
+                if result is None:
+                    raise InvalidValueError("The function must return the new metadata.")
+                new = encoded(result)
+                for key in old:
+                    if key not in new:
+                        section.delete(key)
+                changes = {key: value for key, value in new.items() if value != old.get(key)}
+            for key, value in changes.items():
+                section.put(key, value)
+
+        return edit
+
+
+def _advance(draft: Draft, if_version: int | None) -> int:
+    """Give the conversation its next version, creating it if need be."""
+    version = draft.facts.get("version", 0)
+    check_version(draft.address, version, if_version)
+    draft.facts.setdefault("created", draft.now())
+    draft.facts["version"] = version = draft.next_version(version)
+    return version
+
+
+def _store(draft: Draft, message: Prepared, version: int) -> Row:
+    """Splice what only the commit knows into the value, which was encoded once, beforehand."""
+    section = draft[_MESSAGES]
+    old = None if message.minted else section.get(message.id)
+    created = codec.load_tree(old.value)["created"] if old else draft.now()
+    value = b'{"version":%d,"created":%.6f,%b' % (version, created, message.value[1:])
+    return message._replace(value=value).write(section)
+
+
+def _restamp(value: bytes, version: int) -> bytes:
+    return b'{"version":%d,%b' % (version, value.partition(b",")[2])
+
+
+def _find(view: View, key: str, lookup: Callable[[Section, str], Row | None]) -> Row:
+    view.require()
+    if (row := lookup(view[_MESSAGES], key)) is None:
+        raise NotFoundError(f"The {view.address} has no message {key!r}.")
+    return row
+
+
+def _window(
+    last: int | None, first: int | None, before: Id | None, after: Id | None
+) -> Callable[[View], list[Row]]:
+    check_count("last", last)
+    check_count("first", first)
+    if last is not None and first is not None:
+        raise InvalidValueError("Give last or first, not both.")
+    low, high = (None if id is None else names.check_id(id, "message id") for id in (after, before))
+
+    def reader(view: View) -> list[Row]:
+        view.require()
+        section = view[_MESSAGES]
+        start = _find(view, low, Section.find).position + 1 if low else 0
+        stop = _find(view, high, Section.find).position if high else None
+        if last is not None:
+            return section.last(last, start, stop)
+        return section.rows(start, stop) if first is None else section.first(first, start, stop)
+
+    return reader
+
+
+def _message(row: Row) -> Message:
+    fields = codec.loads(row.value)
+    parts = fields["parts"]
+    ids = fields.get("part_ids") or [*map(str, range(len(parts)))]
+    return Message(
+        row.key, fields["data"], parts, ids, moment(fields["created"]), fields["version"]
+    )
+
+
+def _conversation(view: View, updated: float) -> Conversation:
+    return Conversation(
+        id=view.id,
+        metadata={row.key: codec.loads(row.value) for row in view[_METADATA].rows()},
+        message_count=len(view[_MESSAGES]),
+        version=view.facts.get("version", 0),
+        created_at=moment(view.facts["created"]),
+        updated_at=moment(updated),
+    )

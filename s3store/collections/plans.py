@@ -1,0 +1,75 @@
+"""Plans: what an agent meant to do, found by id or by the query that it answers."""
+
+import builtins
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field
+
+from s3store import codec, names
+from s3store.collections._base import IdField, Model, check_version, moment
+from s3store.collections._pages import BATCH, ByRecency, every
+from s3store.errors import CorruptError
+from s3store.journal import listing
+from s3store.journal.draft import Draft
+from s3store.journal.view import View
+from s3store.names import Id
+
+_PLAN = "plan"
+
+
+class Plan(Model):
+    id: IdField
+    query: str = ""
+    data: Any = Field(default_factory=dict)
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    version: int = 0
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+
+
+class Plans(ByRecency[Plan]):
+    kind = names.Kind.PLAN
+
+    def save(self, plan: Plan, *, if_version: int | None = None) -> Plan:
+        """Store the plan, in place of any other with its id."""
+        plan = Plan._checked(plan)
+        value = self._encode(query=plan.query, data=plan.data, metadata=plan.metadata)
+        began = self._engine.client.now()  # Fixed, so that a new plan's marker is written once.
+
+        def change(draft: Draft) -> Plan:
+            facts = draft.facts
+            check_version(draft.address, facts.get("version", 0), if_version)
+            facts["updated"] = draft.now()
+            created = facts.setdefault("created", began)
+            facts["version"] = draft.next_version(facts.get("version", 0))
+            draft.mark({names.digest(plan.query): names.rank(created)})
+            draft[_PLAN].clear()
+            draft[_PLAN].append(_PLAN, value)
+            return self._load(draft)
+
+        return self._journal(plan.id).commit(change)
+
+    def get(self, id: Id) -> Plan:
+        return self._journal(id).read(self._load)
+
+    def find(self, query: str) -> builtins.list[Plan]:
+        """The plans with exactly this query, the first saved first."""
+        index = names.digest(Plan._checked({"id": "", "query": query}).query)
+        found = listing.marked(self._engine, self._scope, self.kind, index, self._load, batch=BATCH)
+        return [*every(found, None)]
+
+    def delete(self, id: Id) -> None:
+        self._delete(id)
+
+    def _load(self, view: View) -> Plan:
+        view.require()
+        if (row := view[_PLAN].get(_PLAN)) is None:
+            raise CorruptError(view.address.head, "it holds no plan")
+        return Plan.model_construct(
+            id=view.id,
+            version=view.facts["version"],
+            created_at=moment(view.facts["created"]),
+            updated_at=moment(view.facts["updated"]),
+            **codec.loads(row.value),
+        )

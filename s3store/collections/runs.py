@@ -1,0 +1,301 @@
+"""Runs: every saved state of one execution, and its tool calls."""
+
+import builtins
+import re
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, timedelta
+from enum import StrEnum
+from functools import partial
+from typing import Annotated, Any, Self, TypedDict, Unpack
+
+from pydantic import BeforeValidator, Field
+
+from s3store import codec, names, units
+from s3store.codec import Tree
+from s3store.collections._base import (
+    Collection,
+    IdField,
+    Model,
+    Prepared,
+    check_count,
+    check_version,
+    moment,
+)
+from s3store.collections._pages import BATCH, OnDamage, Page, every, page
+from s3store.errors import InvalidValueError, NotFoundError
+from s3store.journal import documents, listing
+from s3store.journal.documents import Chains, Document, Ref
+from s3store.journal.draft import Draft
+from s3store.journal.lease import LeaseBlock
+from s3store.journal.view import View
+from s3store.names import Id
+
+_CALLS = "tool_calls"
+_ALL = "all"
+_LINKS = ("plan_id", "conversation_id", "parent_id")
+_HISTORY_BATCH = 1000
+
+
+class RunState(StrEnum):
+    NOT_STARTED = "NOT_STARTED"
+    IN_PROGRESS = "IN_PROGRESS"
+    NEED_CLARIFICATION = "NEED_CLARIFICATION"
+    READY_TO_RESUME = "READY_TO_RESUME"
+    COMPLETE = "COMPLETE"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+
+    @property
+    def finished(self) -> bool:
+        return self in (RunState.COMPLETE, RunState.FAILED, RunState.CANCELLED)
+
+    @classmethod
+    def parse(cls, typed: object) -> Self:
+        """Reads `in progress` and `In-Progress` too."""
+        try:
+            return cls(re.sub(r"[\s-]+", "_", str(typed).strip().upper()))
+        except ValueError:
+            states = ", ".join(cls)
+            raise InvalidValueError(f"{typed!r:.40} is not a state. Use one of {states}") from None
+
+
+def _seconds(value: Any) -> Any:
+    return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+class Run(Model):
+    id: IdField
+    state: Annotated[RunState | str, BeforeValidator(RunState.parse)] = RunState.NOT_STARTED
+    data: Any = Field(default_factory=dict)
+    version: int = Field(default=0, ge=0)
+    """0 when new. A save lands only on the version that it names."""
+    plan_id: IdField | None = None
+    conversation_id: IdField | None = None
+    parent_id: IdField | None = None
+    error: str | None = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+
+
+class RunFields(TypedDict, total=False):
+    """What a caller can set. Each replaces the field whole."""
+
+    state: RunState | str
+    data: Any
+    plan_id: str | None
+    conversation_id: str | None
+    parent_id: str | None
+    error: str | None
+    metadata: dict[str, Any]
+
+
+class ToolCall(Model):
+    tool_name: str
+    input: Any = None
+    output: Any = None
+    id: IdField | None = None
+    """Minted if absent. The same id again replaces the call in place."""
+    step: int | str | None = None
+    error: str | None = None
+    status: str = Field(default_factory=lambda call: "FAILED" if call.get("error") else "SUCCESS")
+    started_at: datetime | None = None
+    duration: Annotated[float | None, BeforeValidator(_seconds)] = None
+    """In seconds."""
+    metadata: dict[str, Any] = Field(default_factory=dict)
+
+
+class Runs(Collection):
+    kind = names.Kind.RUN
+
+    def save(self, run: Run, *, tool_calls: Iterable[ToolCall] = ()) -> Run:
+        """Store the run, with any tool calls in the same commit. Returns its new version.
+
+        Raises `ConflictError` unless `run.version` is the stored one, or 0 for a new run.
+        """
+        run = Run._checked(run)
+        fields = self._pack(run, RunFields.__annotations__)
+        return self._save(run.id, lambda _: fields, run.version, tool_calls)
+
+    def update(
+        self,
+        id: Id,
+        *,
+        if_version: int | None = None,
+        tool_calls: Iterable[ToolCall] = (),
+        **changes: Unpack[RunFields],
+    ) -> Run:
+        """Change some fields, and keep the rest as they are stored."""
+        if unknown := changes.keys() - RunFields.__annotations__:
+            settable = ", ".join(RunFields.__annotations__)
+            raise InvalidValueError(f"Cannot update {min(unknown)!r}. A run has {settable}.")
+        fields = self._pack(Run._checked({"id": "", **changes}), changes)
+        return self._save(id, lambda draft: _latest(draft) | fields, if_version, tool_calls)
+
+    def get(self, id: Id, *, version: int | None = None) -> Run:
+        """The run as it is, or as an earlier save left it."""
+        check_count("version", version)
+
+        def reader(view: View) -> Run:
+            view.require()
+            if version in (None, view.facts["version"]):
+                return _load(view)
+            position = version - view.facts["first"]
+            if not 0 <= position < documents.count(view):
+                raise NotFoundError(f"The {view.address} has no version {version}.")
+            return _run(view, Chains.reaching(view, position, position + 1).build(position))
+
+        return self._journal(id).read(reader)
+
+    def history(self, id: Id) -> Iterator[Run]:
+        """Every save, oldest first."""
+        journal, start, born = self._journal(id), 0, None
+
+        def reader(view: View) -> tuple[View, range, Chains]:
+            view.require()
+            if born not in (None, view.facts["first"]):
+                raise NotFoundError(f"The {view.address} was deleted while its history was read.")
+            positions = range(start, min(start + _HISTORY_BATCH, documents.count(view)))
+            return view, positions, Chains.reaching(view, positions.start, positions.stop)
+
+        while True:
+            view, positions, chains = journal.read(reader)
+            yield from (_run(view, tree) for tree in chains.build_each(positions))
+            start, born = positions.stop, view.facts["first"]
+            if start == documents.count(view):
+                return
+
+    def list(
+        self,
+        *,
+        state: RunState | str | None = None,
+        since: datetime | timedelta | str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[Run]:
+        """One page of the runs created at or after `since`, newest first."""
+        return page(self._found(state, since, limit, cursor), limit)
+
+    def iter(
+        self,
+        *,
+        state: RunState | str | None = None,
+        since: datetime | timedelta | str | None = None,
+        on_damage: OnDamage = None,
+    ) -> Iterator[Run]:
+        """Every page. Damage goes to `on_damage`, or else is raised after the last item."""
+        return every(self._found(state, since, BATCH, None), on_damage)
+
+    def add_tool_call(self, id: Id, call: ToolCall) -> ToolCall:
+        """Record a call. The run's version does not change."""
+        prepared = self._prepare(call)
+
+        def change(draft: Draft) -> None:
+            draft.require()
+            prepared.write(draft[_CALLS])
+
+        self._journal(id).commit(change)
+        return _tool_call(prepared.id, prepared.value)
+
+    def tool_calls(self, id: Id, *, last: int | None = None) -> builtins.list[ToolCall]:
+        """In the order in which they were first recorded."""
+        check_count("last", last)
+
+        def reader(view: View) -> builtins.list[ToolCall]:
+            view.require()
+            rows = view[_CALLS].rows() if last is None else view[_CALLS].last(last)
+            return [_tool_call(row.key, row.value) for row in rows]
+
+        return self._journal(id).read(reader)
+
+    def delete(self, id: Id) -> None:
+        """Delete the run with its history and tool calls."""
+        self._delete(id)
+
+    def lease(self, id: Id, *, wait: float | None = None) -> LeaseBlock:
+        """A `with` block during which nobody else can write to the run."""
+        return LeaseBlock(self._journal(id), wait)
+
+    def _save(
+        self,
+        id: Id,
+        fields: Callable[[Draft], dict[str, Tree]],
+        if_version: int | None,
+        tool_calls: Iterable[ToolCall],
+    ) -> Run:
+        calls = [self._prepare(call) for call in tool_calls]
+
+        def change(draft: Draft) -> Callable[[], Run]:
+            facts, now = draft.facts, draft.now()
+            check_version(draft.address, facts.get("version", 0), if_version)
+            parent = Ref(*facts["latest"]) if facts else None
+            tree = fields(draft) | {"version": draft.next_version(facts.get("version", 0))}
+            document = Document.of(tree := tree | {"updated": now}, self._limit)
+            created = facts.get("created", began)
+            rank = names.rank(created, newest_first=True)
+            warm = partial(documents.load, draft, parent) if parent else None
+            draft.mark({_ALL: rank, str(tree["state"]).lower(): rank}, meanwhile=warm)
+            # Retention reads these from the head, without building the document.
+            facts |= {name: codec.unpack(tree[name]) for name in ("state", "version", *_LINKS)}
+            facts |= {"created": created, "first": facts.get("first", tree["version"])}
+            facts["latest"] = [*documents.save(draft, document, parent)]
+            for call in calls:
+                call.write(draft[_CALLS])
+            return partial(_run, draft, tree)
+
+        journal = self._journal(id)
+        began = self._engine.client.now()  # Fixed, so that a new run's markers are written once.
+        return journal.commit(change)()
+
+    def _pack(self, run: Run, wanted: Iterable[str]) -> dict[str, Tree]:
+        fields = {name: getattr(run, name) for name in wanted}
+        for name in _LINKS:
+            if fields.get(name) is not None:
+                names.check_id(fields[name], name)
+        if "state" in fields:
+            fields["state"] = str(fields["state"])
+        return codec.pack_fields(fields, self._limit)
+
+    def _prepare(self, call: ToolCall) -> Prepared:
+        fields = dict(ToolCall._checked(call))
+        return self._prepared(fields.pop("id"), "tool call id", fields)
+
+    def _found(
+        self,
+        state: RunState | str | None,
+        since: datetime | timedelta | str | None,
+        batch: int,
+        cursor: str | None,
+    ) -> Iterator[listing.Found[Run]]:
+        index = _ALL if state is None else RunState.parse(state).lower()
+        until = None if since is None else names.rank(self._time(since), newest_first=True)
+        place = (self._engine, self._scope, self.kind, index)
+        return listing.marked(*place, _load, batch=batch, cursor=cursor, until=until)
+
+    def _time(self, since: datetime | timedelta | str) -> float:
+        if isinstance(since, timedelta):
+            return self._engine.client.now() - since.total_seconds()
+        return (
+            since if isinstance(since, datetime) else units.parse_moment(str(since))
+        ).timestamp()
+
+
+def _latest(view: View) -> dict[str, Tree]:
+    view.require()
+    tree: dict[str, Tree] = documents.load(view, Ref(*view.facts["latest"]))
+    return tree
+
+
+def _load(view: View) -> Run:
+    return _run(view, _latest(view))
+
+
+def _run(view: View, tree: Tree) -> Run:
+    fields = codec.unpack(tree)
+    fields["state"] = RunState(fields["state"])
+    created, updated = moment(view.facts["created"]), moment(fields.pop("updated"))
+    return Run.model_construct(id=view.id, created_at=created, updated_at=updated, **fields)
+
+
+def _tool_call(id: str, value: bytes) -> ToolCall:
+    return ToolCall.model_construct(id=id, **codec.loads(value))

@@ -1,0 +1,268 @@
+"""Stores: named dictionaries that outlive agents and can be shared between them."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, ItemsView, Iterator, KeysView, MutableMapping, ValuesView
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypeVar
+
+from s3store import codec, names
+from s3store.collections._base import check_size, moment
+from s3store.collections._pages import ByRecency
+from s3store.collections._transaction import (
+    ITEMS,
+    StaleReadError,
+    Transaction,
+    current,
+    on_items,
+    when_unlocked,
+)
+from s3store.errors import ConflictError, InvalidValueError
+from s3store.journal.draft import Draft
+from s3store.journal.journal import Journal
+from s3store.journal.section import Section, SectionDraft
+from s3store.journal.view import View
+from s3store.names import Id
+
+T = TypeVar("T")
+
+KEY_MAX_BYTES = 4096
+_REQUIRED: Any = object()
+
+
+@dataclass(frozen=True, slots=True)
+class StoreInfo:
+    name: str
+    count: int
+    created_at: datetime
+    updated_at: datetime
+
+
+class Store(MutableMapping[str, Any]):
+    """A dictionary of JSON values, in insertion order. Each method is atomic; reads are copies."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.name = str(journal.address.id)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    def __getitem__(self, key: str) -> Any:
+        _check_key(key)
+        if (value := self._read(lambda items: _value(items, key))) is None:
+            raise KeyError(key)
+        return codec.loads(value)
+
+    def __contains__(self, key: object) -> bool:
+        name = _check_key(key)
+        return self._read(lambda items: items.find(name) is not None)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.update([(key, value)])
+
+    def __delitem__(self, key: str) -> None:
+        _check_key(key)
+        if not self._write(lambda items: items.delete(key)):
+            raise KeyError(key)
+
+    def __len__(self) -> int:
+        return self._read(len)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def keys(self) -> KeysView[str]:
+        keys = self._read(lambda items: [row.key for row in items.rows(values=False)])
+        return dict.fromkeys(keys).keys()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self.scan()
+
+    def values(self) -> ValuesView[Any]:
+        return dict(self.scan()).values()
+
+    def scan(self, prefix: str = "") -> ItemsView[str, Any]:
+        """The items whose keys start with `prefix`, as of one commit."""
+        _check_key(prefix)
+        pairs = self._read(
+            lambda s: [(r.key, r.value) for r in s.rows() if r.key.startswith(prefix)]
+        )
+        return {key: codec.loads(value) for key, value in pairs}.items()
+
+    def update(self, other: Any = (), /, **more: Any) -> None:
+        given = dict(other.items() if isinstance(other, Store) else other, **more)
+        encoded = {_check_key(key): self._encode(key, value) for key, value in given.items()}
+
+        def operation(items: SectionDraft) -> None:
+            for key, value in encoded.items():
+                items.put(key, value)
+
+        self._write(operation)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        value = self._encode(_check_key(key), default)
+        return codec.loads(self._write(lambda s: _value(s, key) or s.append(key, value).value))
+
+    def pop(self, key: str, default: Any = _REQUIRED) -> Any:
+        _check_key(key)
+
+        def operation(items: SectionDraft) -> bytes | None:
+            value = _value(items, key)
+            items.delete(key)
+            return value
+
+        if value := self._write(operation):
+            return codec.loads(value)
+        if default is _REQUIRED:
+            raise KeyError(key)
+        return default
+
+    def popitem(self) -> tuple[str, Any]:
+        """Remove and return the newest item."""
+        popped = self._write(lambda s: [(r.key, r.value) for r in s.last(1) if s.delete(r.key)])
+        for key, value in popped:
+            return key, codec.loads(value)
+        raise KeyError(f"The store {self.name!r} is empty.")
+
+    def clear(self) -> None:
+        self._write(SectionDraft.clear)
+
+    def transaction(self, *, lock: bool = False, wait: float | None = None) -> Transaction:
+        """A `with` block whose writes all land or none do.
+
+        It raises `ConflictError` if something that it read has changed. With `lock`, it instead
+        keeps every other writer out, after waiting up to `wait` seconds for its turn.
+        """
+        return Transaction(self._journal, lock, wait)
+
+    def transact(self, function: Callable[["Store"], T]) -> T:
+        """Call `function(store)` in a transaction, again until it meets no conflict."""
+        for _ in self._attempts():
+            with suppress(StaleReadError), self.transaction():
+                return function(self)
+        raise self._contended()
+
+    def _attempts(self) -> Iterator[int]:
+        engine = self._journal.engine
+        return engine.runtime.attempts(engine.settings.conflict_timeout, most=0.5)
+
+    def _contended(self) -> ConflictError:
+        return ConflictError(
+            f"Other writers kept changing what the transaction read from the store {self.name!r}. "
+            "Nothing was written; use lock=True."
+        )
+
+    def _read(self, operation: Callable[[Section], T]) -> T:
+        if transaction := current(self._journal):
+            return transaction.run(operation, writes=False)
+        return self._journal.read(lambda view: operation(view[ITEMS]))
+
+    def _write(self, operation: Callable[[SectionDraft], T]) -> T:
+        if transaction := current(self._journal):
+            return transaction.run(operation, writes=True)
+        return when_unlocked(self._journal, lambda draft: on_items(draft, operation))
+
+    def _encode(self, key: str, value: Any) -> bytes:
+        check_size("A key", len(key.encode(errors="surrogatepass")), "fixed", KEY_MAX_BYTES)
+        path, limit = f"store[{key!r:.60}]", self._journal.engine.settings.record_max_bytes
+        if self._journal.address.kind is names.Kind.RESERVED:
+            return codec.dumps(value, path, limit)
+        with suppress(InvalidValueError):
+            if codec.is_plain(line := codec.dumps(value, path, limit)):
+                return line
+        return codec.dumps(_as_json(value, path), path, limit)
+
+
+class Stores(ByRecency[StoreInfo]):
+    kind = names.Kind.STORE
+
+    def open(self, name: Id) -> Store:
+        """Makes no request. A store exists from its first write."""
+        return Store(self._journal(name))
+
+    def reserved(self, name: Id) -> Store:
+        """A store for an integration's own records: not listed, and its values keep their types."""
+        return Store(Journal(self._engine, self._scope.address(names.Kind.RESERVED, name)))
+
+    def create(self, name: Id) -> Store:
+        """Make an empty store. Raises `ConflictError` if it exists."""
+
+        def change(draft: Draft) -> None:
+            if draft.facts:
+                raise ConflictError(f"The {draft.address} exists already.")
+            draft.facts["created"] = draft.now()
+
+        when_unlocked(self._journal(name), change)
+        return self.open(name)
+
+    def info(self, name: Id) -> StoreInfo:
+        return self._journal(name).read(self._load)
+
+    def attach(self, name: Id) -> Callable[[Callable[..., T]], Callable[..., T]]:
+        """A decorator that passes the store as a function's last parameter."""
+        return functools.partial(attach, self.open(name))
+
+    def delete(self, name: Id) -> None:
+        self._delete(name)
+
+    def _load(self, view: View) -> StoreInfo:
+        view.require()
+        times = moment(view.facts["created"]), moment(view.head.written)
+        return StoreInfo(view.id, len(view[ITEMS]), *times)
+
+
+def attach(store: object, function: Callable[..., T]) -> Callable[..., T]:
+    """The function with `store` bound to its parameter of that name, or else to its last."""
+    signature = inspect.signature(function)
+    if not signature.parameters:
+        raise TypeError(f"{function.__name__} needs a parameter for the store.")
+    name = "store" if "store" in signature.parameters else [*signature.parameters][-1]
+    visible = signature.replace(
+        parameters=[p for p in signature.parameters.values() if p.name != name]
+    )
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind_partial()
+        bound.arguments.update(visible.bind(*args, **kwargs).arguments, **{name: store})
+        bound.apply_defaults()
+        return function(*bound.args, **bound.kwargs)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await call(*args, **kwargs)
+
+    wrapper: Any = functools.wraps(function)(
+        call_async if inspect.iscoroutinefunction(function) else call
+    )
+    wrapper.__signature__ = visible  # Frameworks that inspect a handler must not see the store.
+    return wrapper  # type: ignore[no-any-return]
+
+
+def _value(items: Section, key: str) -> bytes | None:
+    row = items.get(key)
+    return row.value if row else None
+
+
+def _check_key(key: object) -> str:
+    if not isinstance(key, str):
+        raise TypeError(f"A store's keys are strings, not {type(key).__name__}.")
+    return str.__str__(key)
+
+
+def _as_json(value: Any, path: str) -> Any:
+    """The value as it would come back from `json.dumps`, unless that would lose an item."""
+
+    def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(result := dict(pairs)) < len(pairs):
+            raise ValueError("two keys of one dict are the same as strings")
+        return result
+
+    try:
+        return json.loads(json.dumps(value, ensure_ascii=False), object_pairs_hook=distinct)
+    except (ValueError, RecursionError) as error:
+        raise InvalidValueError(f"{path} cannot be stored as JSON: {error}.") from None
+    except TypeError as error:
+        raise TypeError(f"{path} cannot be stored: {error}.") from None
