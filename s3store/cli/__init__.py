@@ -1,0 +1,130 @@
+"""The `s3store` command.
+
+Each name in `COMMANDS` is a module here with an `app = new_app()`, imported only when it is
+called. A command gets its archive from `_common.open_archive`, prints through `_output`, and
+leaves errors to `main`.
+"""
+
+import difflib
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from s3store.cli._common import Place, new_app
+from s3store.cli._output import complain
+from s3store.errors import InvalidNameError, InvalidValueError, S3StoreError
+from s3store.extras import MissingExtraError
+
+COMMANDS = {
+    "demo": "Archive a small agent's work, kill it, resume it.",
+    "runs": "Runs, with their tool calls and history.",
+    "plans": "Plans.",
+    "checkpoints": "Threads of checkpoints.",
+    "conversations": "Conversations and their messages.",
+    "outputs": "Long tool outputs.",
+    "artifacts": "The files of a conversation.",
+    "stores": "Key-value stores.",
+    "scopes": "List the scopes.",
+    "retention": "Set or show how long records are kept.",
+    "hold": "Keep a record from being deleted.",
+    "release": "Lift a hold.",
+    "gc": "Apply the retention policy and sweep.",
+    "erase": "Delete everything in a scope.",
+    "check": "Verify the stored data.",
+    "doctor": "Verify the server.",
+    "du": "Show sizes.",
+    "copy": "Copy the archive to another place.",
+    "export": "Write JSON Lines for query engines.",
+    "mcp": "Serve the artifact tools over MCP.",
+    "ui": "Serve the dashboard.",
+}
+_PLACE_OPTIONS = ("--url", "--scope", "--endpoint-url")
+
+app = new_app()
+
+
+@app.command(
+    context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]},
+    # \b keeps the lines as they are.
+    epilog="\b\nCommands:\n" + "\n".join(f"  {name:15}{job}" for name, job in COMMANDS.items()),
+)
+def s3store(
+    ctx: typer.Context,
+    words: Annotated[list[str] | None, typer.Argument(metavar="COMMAND", hidden=True)] = None,
+    url: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", help="s3://bucket/prefix or a folder. [S3STORE_URL]"),
+    ] = None,
+    scope: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Work in a scope. Repeat it to nest.")
+    ] = None,
+    endpoint_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The S3 server, if it is not AWS.")
+    ] = None,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> object:
+    """Browse and look after an archive of what AI agents did."""
+    if version:
+        from importlib import metadata
+
+        return print(f"s3store {metadata.version('s3store')}")
+    if not words:
+        typer.echo(ctx.get_help(), err=True)
+        raise typer.Exit(2)
+    name = words[0].lower()
+    if name not in COMMANDS:
+        near = difflib.get_close_matches(name, COMMANDS, n=1)
+        ctx.fail(f"No such command {words[0]!r}." + (f" Did you mean {near[0]}?" if near else ""))
+    command = importlib.import_module(f"{__name__}.{name}").app
+    place = Place(url, endpoint_url, tuple(scope or ()))
+    return _run(command, f"s3store {name}", words[1:], place)
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 done, 1 failed or partly failed, 2 a wrong call."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run(app, "s3store", args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
+        return 1
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except typer.TyperException as error:
+        return _explain(error)
+    except (InvalidNameError, InvalidValueError) as error:
+        complain(error)
+        return 2
+    except (S3StoreError, MissingExtraError) as error:
+        complain(error)
+        return 1
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        complain(f"{where}{error.strerror or error}.")
+        return 1
+
+
+def _run(
+    command: typer.Typer, name: str, args: Sequence[str] | None, place: Place | None = None
+) -> int:
+    status = typer.main.get_command(command).main(args, name, standalone_mode=False, obj=place)
+    return status if isinstance(status, int) else 0
+
+
+def _explain(error: typer.TyperException) -> int:
+    """Two lines for a wrong call, where Typer would print its usage too."""
+    message = error.format_message()
+    if (option := getattr(error, "option_name", None)) in _PLACE_OPTIONS:
+        message = f"{option} takes a value and goes first: s3store {option} VALUE COMMAND"
+    complain(message)
+    if ctx := getattr(error, "ctx", None):
+        print(f"See `{ctx.command_path} --help`.", file=sys.stderr)
+    return error.exit_code

@@ -1,0 +1,156 @@
+"""Everything that commands print. Stored text passes through `safe`, so it stays text.
+
+Tables are laid out here, not by Rich, which takes longer to import than a listing takes to run.
+"""
+
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from os import environ
+from typing import Any
+
+import orjson
+import typer
+
+from s3store import codec
+
+# C0 and C1 controls, bidi controls, line separators and lone surrogates; not tab and newline.
+_CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
+_IN_TEXT, _IN_LINE = re.compile(f"[{_CONTROLS}]"), re.compile(rf"[\t\n{_CONTROLS}]")
+_WIDEST_PADDING = 60
+
+
+def safe(text: object, *, lines: bool = False) -> str:
+    """The text with its control codes spelt out. With `lines`, it keeps tabs and newlines."""
+    pattern = _IN_TEXT if lines else _IN_LINE
+    return pattern.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def say(text: object = "") -> None:
+    print(safe(text))
+
+
+def note(text: object) -> None:
+    """A remark that is no part of the result, so it goes to stderr."""
+    sys.stdout.flush()
+    print(safe(text), file=sys.stderr)
+
+
+def complain(error: object) -> None:
+    note(f"Error: {error}")
+
+
+def heading(text: object) -> None:
+    print(_bold(safe(text)))
+
+
+def to_json(value: Any, *, indent: bool = False) -> str:
+    """Strict JSON of any value, model or dataclass, with no raw control code in it."""
+    text = orjson.dumps(codec.to_jsonable(value), option=orjson.OPT_INDENT_2 * indent).decode()
+    return _IN_TEXT.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def print_json(value: Any) -> None:
+    write(f"{to_json(value, indent=True)}\n".encode())
+
+
+def write(data: bytes) -> None:
+    """Bytes as they are. Stored ones may come here only if stdout is not a terminal."""
+    sys.stdout.flush()
+    rest = memoryview(data)
+    while rest:  # An unbuffered stdout may take only a part.
+        rest = rest[sys.stdout.buffer.write(rest) :]
+
+
+def cell(value: Any) -> str:
+    """One line for any value."""
+    if value is None:
+        return "-"
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    return safe(value) if isinstance(value, str) else to_json(value)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], *, cut: bool = False) -> None:
+    """Aligned columns. With `cut`, the last is a summary, which ends where the screen does."""
+    lines = [[header.upper() for header in headers], *([*map(cell, row)] for row in rows)]
+    widths = [
+        max(width for width in map(_width, column) if width <= _WIDEST_PADDING)
+        for column in zip(*lines, strict=True)
+    ]
+    screen = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
+    for line in lines:
+        start = "".join(
+            text + " " * max(width - _width(text), 0) + "  "
+            for text, width in zip(line[:-1], widths, strict=False)
+        )
+        last = _cut(line[-1], max(screen - _width(start), 20)) if cut else line[-1]
+        print(_bold(start + last) if line is lines[0] else (start + last).rstrip())
+
+
+def fields(values: Mapping[str, Any], *, indent: int = 0) -> None:
+    """Names beside their whole values. Those that are None or {} are left out."""
+    shown = {safe(name): value for name, value in values.items() if value not in (None, {})}
+    width = max(map(_width, shown), default=0) + 2
+    room = shutil.get_terminal_size().columns - indent - width
+    for name, value in shown.items():
+        if isinstance(value, str):
+            text = safe(value.replace("\r\n", "\n").rstrip("\n"), lines=True)
+        elif len(text := cell(value)) > room and not isinstance(value, datetime):
+            text = to_json(value, indent=True)
+        label = " " * indent + name + " " * (width - _width(name))
+        print(label + text.replace("\n", "\n" + " " * (indent + width)))
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a `progress=` callback of bytes done and in all. The bar shows only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.DownloadColumn(binary_units=True),
+        bars.TransferSpeedColumn(),
+        bars.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(_cut(safe(label), 30), visible=False)
+
+        def advance(done: int, total: int) -> None:
+            if done < total:  # What moves in one piece needs no bar.
+                bar.update(task, visible=True)
+            bar.update(task, completed=done, total=total)
+
+        yield advance
+
+
+def _bold(text: str) -> str:
+    plain = not sys.stdout.isatty() or environ.get("NO_COLOR") or environ.get("TERM") == "dumb"
+    return text if plain else typer.style(text, bold=True)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _cut(text: str, width: int) -> str:
+    if _width(text := text[: 4 * width]) <= width:
+        return text
+    text = text[: width - 3]
+    while _width(text) > width - 3:
+        text = text[:-1]
+    return text + "..."

@@ -1,0 +1,118 @@
+"""`s3store runs`."""
+
+from typing import Annotated
+
+import typer
+
+from s3store import ToolCall
+from s3store.cli._common import Json, delete_each, new_app, open_archive
+from s3store.cli._listing import All, Cursor, Limit, paged, print_list
+from s3store.cli._output import fields, heading, print_json, say
+
+app = new_app("Runs, with their tool calls and history.")
+
+
+@app.command()
+def ls(
+    ctx: typer.Context,
+    state: Annotated[str | None, typer.Option(help="Such as failed or in-progress.")] = None,
+    since: Annotated[
+        str | None, typer.Option(help="Created since 12h, yesterday, 2026-01-31...")
+    ] = None,
+    limit: Limit = None,
+    cursor: Cursor = None,
+    all: All = False,
+    json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    archive = open_archive(ctx)
+    print_list(
+        archive,
+        "such runs" if state or since else "runs",
+        paged(archive.runs, limit, cursor, all, state=state, since=since),
+        {
+            "id": lambda run: run.id,
+            "state": lambda run: run.state,
+            "created": lambda run: run.created_at,
+            "plan": lambda run: run.plan_id,
+            "error": lambda run: run.error,
+        },
+        json,
+        cut=True,
+    )
+
+
+@app.command()
+def show(
+    ctx: typer.Context,
+    id: str,
+    version: Annotated[int | None, typer.Option(min=1, help="As an earlier save left it.")] = None,
+    last: Annotated[int | None, typer.Option(min=0, help="Only the last tool calls.")] = None,
+    json: Json = False,
+) -> None:
+    """Show a run and its tool calls."""
+    runs = open_archive(ctx).runs
+    run, calls = runs.get(id, version=version), runs.tool_calls(id, last=last)
+    if json:
+        return print_json({**dict(run), "tool_calls": calls})
+    heading(f"Run {run.id}")
+    fields(
+        {
+            "state": run.state,
+            "error": run.error,
+            "version": run.version,
+            "plan": run.plan_id,
+            "conversation": run.conversation_id,
+            "parent": run.parent_id,
+            "created": run.created_at,
+            "updated": run.updated_at,
+            "metadata": run.metadata,
+            "data": run.data,
+        },
+        indent=2,
+    )
+    for call in calls:
+        _show_call(call)
+    return None
+
+
+@app.command()
+def history(ctx: typer.Context, id: str, json: Json = False) -> None:
+    """List every save of a run, oldest first."""
+    archive = open_archive(ctx)
+    print_list(
+        archive,
+        "saves",
+        archive.runs.history(id),
+        {
+            "version": lambda run: run.version,
+            "state": lambda run: run.state,
+            "saved": lambda run: run.updated_at,
+            "error": lambda run: run.error,
+        },
+        json,
+        cut=True,
+    )
+
+
+@app.command()
+def rm(ctx: typer.Context, ids: list[str], json: Json = False) -> None:
+    """Delete runs with their history and tool calls."""
+    delete_each("run", ids, open_archive(ctx).runs.delete, json)
+
+
+def _show_call(call: ToolCall) -> None:
+    say()
+    heading(f"Tool call {call.tool_name}: {call.status}")
+    own = {
+        "id": call.id,
+        "step": call.step,
+        "started": call.started_at,
+        "duration": None if call.duration is None else f"{call.duration:.3f} s",
+        "input": call.input,
+        "output": call.output,
+        "error": call.error,
+    }
+    # Each on its own line, so that source code reads as code.
+    extra = {f"metadata.{k}" if k in own else k: value for k, value in call.metadata.items()}
+    fields(own | extra, indent=2)
