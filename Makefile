@@ -5,13 +5,22 @@ PYTEST_ARGS ?= -n 2
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip --disable-pip-version-check install
 
-.PHONY: demo test lint
+.PHONY: demo test test-localstack simulate bench lint
 
 demo: $(VENV)/.has-core
 	$(BIN)/s3store demo
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-localstack: $(VENV)/.has-test
+	localstack/run $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+simulate: $(VENV)/.has-test
+	$(BIN)/python -m tests.simulation --seeds 20000
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks
 
 # mypy reads the frameworks' own types, so it needs them installed.
 lint: $(VENV)/.has-all
@@ -25,6 +34,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 EXTRAS_test = [test]
+EXTRAS_bench = [bench]
 EXTRAS_all = [test,dev,ui,mcp,adk,burr,harness-utils,langgraph,openai-agents,strands]
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
