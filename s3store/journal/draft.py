@@ -99,7 +99,7 @@ class Draft(View):
     def delete(self) -> None:
         """Empty the journal. Once no lease is left, its head is a tombstone."""
         self.check_not_held()
-        for name in {*self._next.sections, *self._sections}:
+        for name in [*self._next.sections, *self._sections]:
             self[name].clear()
         self._set_marks({})
         self.facts.clear()

@@ -1,8 +1,7 @@
 """Reading a journal, and committing changes to it."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -43,8 +42,8 @@ class Request(Ticket):
         self.uploaded: Uploaded = {}
         self.result: object = None
         self.error: Exception | None = None
-        self.counts: Counter[str] = Counter()
-        self.wrote = False
+        self.draft: Draft | None = None
+        """What it adds to the commit, if anything."""
 
 
 class Journal:
@@ -119,7 +118,8 @@ class Journal:
         if not isinstance(request.error, OutcomeUnknownError):
             # No commit has these, and none is under way that could.
             uploaded = map(self.address.relative, request.uploaded.values())
-            self._discard(name for name in uploaded if request.counts[name] <= 0)
+            used = +request.draft.counts if request.draft else ()
+            self._discard(name for name in uploaded if name not in used)
         if request.error:
             raise request.error
         return cast(T, request.result)
@@ -129,57 +129,51 @@ class Journal:
         try:
             self._commit(batch)
         except BaseException as error:
-            known = isinstance(error, S3StoreError)
             for request in batch:
-                request.counts.clear()
-                request.error = self._verdict(request, error)
-            if not known:
+                request.error, request.draft = self._verdict(request, error), None
+            if not isinstance(error, S3StoreError):
                 raise
 
     def _verdict(self, request: Request, error: BaseException) -> Exception:
         if isinstance(error, S3StoreError) and not isinstance(error, OutcomeUnknownError):
             return error
-        if not request.wrote:
+        if not request.draft:
             return UnavailableError(f"Could not confirm the {self.address}. Nothing was written.")
         if isinstance(error, OutcomeUnknownError):
             return error
         return OutcomeUnknownError(f"A write to the {self.address} was interrupted; it may land.")
 
     def _commit(self, batch: Sequence[Request]) -> None:
-        """The commit loop."""
+        """The commit loop: run the changes on a head, then try to replace that very head."""
         absences = Absences()
-        base = self._cached()
-        timeout = self.engine.settings.conflict_timeout
-        for _ in self._runtime.attempts(timeout, first=0.005, most=0.5):
+        for base, fresh in self._bases():
             with suppress(Stale):
-                guessed = base is not None
-                base = base or self._reload()
-                head, purge = self._apply(batch, base.head, absences)
-                if head is None and guessed and self._needs_confirming(batch):
-                    # A refusal, or "nothing changed", must not rest on the cache (invariant 5).
-                    current = self._reload()
-                    if current.etag != base.etag:
-                        base = current
-                        head, purge = self._apply(batch, base.head, absences)
-                if head is None or self._land(batch, base, head, purge, absences):
+                if head := self._apply(batch, base.head, absences):
+                    if self._land(batch, base, head, absences):
+                        return
+                # A refusal, or "nothing changed", must not rest on the cache (invariant 5).
+                elif fresh or all(isinstance(request.error, NotUploaded) for request in batch):
                     return
-            base = None
         raise ConflictError(
-            f"Other writers kept changing the {self.address} for {timeout:g} s. "
-            "Nothing was written; try again."
+            f"Other writers kept changing the {self.address} for "
+            f"{self.engine.settings.conflict_timeout:g} s. Nothing was written; try again."
         )
 
-    def _apply(
-        self, batch: Sequence[Request], base: Head, absences: Absences
-    ) -> tuple[Head | None, bool]:
+    def _bases(self) -> Iterator[tuple[Stored, bool]]:
+        """The heads to try: the cached one, which is a guess, then fresh ones until time is up."""
+        if cached := self._cached():
+            yield cached, False
+        for _ in self._runtime.attempts(self.engine.settings.conflict_timeout, 0.005, most=0.5):
+            yield self._reload(), True
+
+    def _apply(self, batch: Sequence[Request], base: Head, absences: Absences) -> Head | None:
         """Run the changes in turn. One caller's refusal leaves the others' changes standing."""
         head = start = replace(base, by_user=False)
-        purge = False
         for request in batch:
-            request.error, request.counts, request.wrote = None, Counter(), False
+            request.error = request.draft = None
             draft = Draft(head, self._store, base.epoch, request.uploaded)
             try:
-                with absences.judged():
+                with absences.judged(only=draft):  # A fork's change also reads its source.
                     request.result = request.change(draft)
             except Stale:
                 raise
@@ -187,22 +181,16 @@ class Journal:
                 request.error = error
             else:
                 if changed := draft.finish():
-                    head, purge = changed, purge or draft.wants_purge
-                    request.counts, request.wrote = draft.counts, True
-        return (None if head is start else head), purge
+                    head, request.draft = changed, draft
+        return None if head is start else head
 
-    @staticmethod
-    def _needs_confirming(batch: Sequence[Request]) -> bool:
-        return not all(isinstance(request.error, NotUploaded) for request in batch)
-
-    def _land(
-        self, batch: Sequence[Request], base: Stored, head: Head, purge: bool, absences: Absences
-    ) -> bool:
+    def _land(self, batch: Sequence[Request], base: Stored, head: Head, absences: Absences) -> bool:
         """Try to make `head` the successor of `base`, then delete whatever that leaves unused."""
         self.engine.prepare_to_write()
+        drafts = [request.draft for request in batch if request.draft]
         compaction = Compaction(self._store, base.head.epoch, absences)
         head = replace(
-            compaction.settle(head, purge=purge),
+            compaction.settle(head, purge=any(draft.wants_purge for draft in drafts)),
             seq=base.head.seq + 1,
             commits=base.head.commits_with(self._runtime.token()),  # Unique bytes (invariant 3).
         )
@@ -213,8 +201,7 @@ class Journal:
             self._discard(compaction.written)
             return False
         self._remember(stored, base)
-        dropped = [name for request in batch for name, n in request.counts.items() if n < 0]
-        self._discard([*dropped, *compaction.dropped])
+        self._discard([*(name for draft in drafts for name in -draft.counts), *compaction.dropped])
         return True
 
     def _upload(self, wanted: NotUploaded, uploaded: Uploaded) -> None:

@@ -36,6 +36,10 @@ class View:
         if not self.facts:
             raise NotFoundError(f"There is no {self.address}.")
 
+    def has_segment(self, key: str) -> bool:
+        name = self.address.relative(key)
+        return any(s.name == name for c in self.head.sections.values() for s in c.segments)
+
     def references(self) -> set[str]:
         """The key of every object that this head keeps alive."""
         names = [name for section in self.head.sections for name in self[section].objects()]
@@ -58,10 +62,13 @@ class Absences:
         self._missed: set[str] = set()
 
     @contextmanager
-    def judged(self) -> Iterator[None]:
+    def judged(self, only: View | None = None) -> Iterator[None]:
+        """With `only`, any key but that head's segments is left for its own reader to judge."""
         try:
             yield
         except Missing as missing:
+            if only and not only.has_segment(missing.key):
+                raise
             if missing.key in self._missed:
                 raise CorruptError(missing.key, "it is missing") from None
             self._missed.add(missing.key)
