@@ -24,6 +24,7 @@ from s3store.collections.stores import Store, Stores
 from s3store.journal.lease import Block
 from s3store.names import Id
 from s3store.runtime import reset_after_fork
+from s3store.upkeep.retention import Retention
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -215,6 +216,15 @@ class AsyncPlans(_Twin[Plans]):
     iter = _iterated(Plans.iter)
 
 
+class AsyncRetention(_Twin[Retention]):
+    get = _awaited(Retention.get)
+    set = _awaited(Retention.set)
+    clear = _awaited(Retention.clear)
+    hold = _awaited(Retention.hold)
+    release = _awaited(Retention.release)
+    holds = _awaited(Retention.holds)
+
+
 class AsyncRuns(_Twin[Runs]):
     save = _awaited(Runs.save)
     update = _awaited(Runs.update)
@@ -285,10 +295,18 @@ class AsyncArchive(_Twin[Archive]):
         self.conversations = AsyncConversations(sync.conversations)
         self.outputs = AsyncOutputs(sync.outputs)
         self.plans = AsyncPlans(sync.plans)
+        self.retention = AsyncRetention(sync.retention)
         self.runs = AsyncRuns(sync.runs)
         self.stores = AsyncStores(sync.stores)
 
     scopes = _awaited(Archive.scopes)
+    gc = _awaited(Archive.gc)
+    erase = _awaited(Archive.erase)
+    check = _awaited(Archive.check)
+    doctor = _awaited(Archive.doctor)
+    du = _awaited(Archive.du)
+    copy = _awaited(Archive.copy)
+    export = _awaited(Archive.export)
     close = _awaited(Archive.close)
 
     def scope(self, *names: Id) -> "AsyncArchive":

@@ -1,6 +1,7 @@
 """The archive that users open."""
 
 import os
+from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -8,6 +9,7 @@ from s3store import names
 from s3store import settings as settings_module
 from s3store.buckets.counters import Stats
 from s3store.collections import _scopes
+from s3store.collections._files import FilePath, Progress
 from s3store.collections.artifacts import Artifacts
 from s3store.collections.checkpoints import Checkpoints
 from s3store.collections.conversations import Conversations
@@ -18,9 +20,12 @@ from s3store.collections.stores import Stores
 from s3store.journal.engine import Engine
 from s3store.names import Id
 from s3store.settings import Settings
+from s3store.upkeep.reports import CopyReport, EraseReport, GcReport, Report, Usage
 
 if TYPE_CHECKING:
     from s3store.aio import AsyncArchive
+    from s3store.upkeep.doctor import DoctorReport
+    from s3store.upkeep.retention import Retention
 
 
 def open(
@@ -94,6 +99,71 @@ class Archive:
         """The names of the scopes directly inside this one that hold anything, sorted."""
         return _scopes.children(self._engine, self._scope)
 
+    # Upkeep is imported on first use: most processes never need it, and start-up time counts.
+
+    @cached_property
+    def retention(self) -> "Retention":
+        """The stored policy, and holds."""
+        from s3store.upkeep.retention import Retention
+
+        return Retention(self._engine, self._scope)
+
+    def gc(
+        self,
+        dry_run: bool = False,
+        shard: tuple[int, int] | str | None = None,
+        min_age: timedelta | str = timedelta(hours=1),
+        progress: Progress = None,
+    ) -> GcReport:
+        """Apply the stored policy and sweep up garbage, here and in every scope inside.
+
+        `shard=(3, 16)` does the fourth of 16 shares. Unused objects and unfinished uploads younger
+        than `min_age` are left to their writers. `progress` gets the records done and in all.
+        """
+        from s3store.upkeep.gc import gc
+
+        return gc(self._engine, self._scope, dry_run, shard, min_age, progress)
+
+    def erase(self, *, dry_run: bool = False, progress: Progress = None) -> EraseReport:
+        """Delete everything here and in every scope inside, but for what is on hold."""
+        from s3store.upkeep.erase import erase
+
+        return erase(self._engine, self._scope, dry_run=dry_run, progress=progress)
+
+    def check(self, read_data: bool = False, *, progress: Progress = None) -> Report:
+        """Verify every head and reference; with `read_data`, every stored byte."""
+        from s3store.upkeep.check import check
+
+        return check(self._engine, self._scope, read_data=read_data, progress=progress)
+
+    def doctor(self) -> "DoctorReport":
+        """Test the server, in a scratch prefix."""
+        from s3store.upkeep.doctor import doctor
+
+        return doctor(self._engine)
+
+    def du(self) -> list[Usage]:
+        """What is stored, by scope and collection."""
+        from s3store.upkeep.du import du
+
+        return du(self._engine, self._scope)
+
+    def copy(self, destination: "Archive | FilePath", *, progress: Progress = None) -> CopyReport:
+        """Copy everything here into another archive. Run again, it copies what has changed."""
+        from s3store.upkeep.copy import copy
+
+        target = destination if isinstance(destination, Archive) else self._open_beside(destination)
+        try:
+            return copy(self._engine, self._scope, target._engine, target._scope, progress)
+        finally:
+            target.close()
+
+    def export(self, folder: FilePath, *, progress: Progress = None) -> Report:
+        """Write JSON Lines into a new or empty folder, with a subfolder for each table."""
+        from s3store.upkeep.export import export
+
+        return export(self._engine, self._scope, folder, progress)
+
     def stats(self) -> Stats:
         """Requests, bytes, retries and conflicts since `open`, over all scopes."""
         return self._engine.client.counters.snapshot()
@@ -102,3 +172,7 @@ class Archive:
         """Finish deleting replaced objects, and drop idle connections. No write waits on this."""
         self._engine.runtime.drain()
         self._engine.client.close()
+
+    def _open_beside(self, url: FilePath) -> "Archive":
+        """Another archive, with these settings. Only this one need be read-only."""
+        return open(url, **self.settings.model_dump(exclude={"url", "read_only"}))

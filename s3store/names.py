@@ -5,6 +5,7 @@ heads/KIND/SLUG                              a journal's head
 objects/KIND/SLUG/LABEL~EPOCH-TOKEN          its segments and blobs
 marks/KIND/INDEX/RANK~SLUG~EPOCH-TOKEN       its markers
 outputs/SLUG~TOKEN                           an output that no conversation owns
+notes/gc-I-of-N                              what one worker's last gc saw; only a hint
 scopes/SLUG/...                              the same again, for a scope
 """
 
@@ -35,6 +36,7 @@ class Kind(StrEnum):
 
     CONVERSATION = "conversations"
     PLAN = "plans"
+    POLICY = "retention"
     RESERVED = "reserved"
     RUN = "runs"
     STORE = "stores"
@@ -53,6 +55,7 @@ _OWNED_KEYS = (
     re.compile(rf"{_SCOPES}marks/{_KIND}/{_SLUG}/\d+~(?P<slug>{_SLUG}){_STAMP}"),
 )
 _OUTPUT_KEY = re.compile(rf"{_SCOPES}outputs/(?P<slug>{_SLUG})~(?P<micros>\d{{17}})-[0-9a-f]{{16}}")
+_NOTES_KEY = re.compile(rf"{_SCOPES}notes/gc-\d+-of-(?P<workers>\d+)")
 
 
 def check_id(id: object, what: str = "id") -> str:
@@ -144,6 +147,19 @@ class Scope:
     def outputs(self) -> str:
         return f"{self.prefix}outputs/"
 
+    @property
+    def slugs(self) -> list[str]:
+        return self.prefix.split("/")[1::2]
+
+    @property
+    def parent(self) -> "Scope | None":
+        if not self.prefix:
+            return None
+        return Scope(self.prefix.removesuffix(f"scopes/{self.slugs[-1]}/"), self.names[:-1])
+
+    def notes(self, worker: int, workers: int) -> str:
+        return f"{self.prefix}notes/gc-{worker}-of-{workers}"
+
     def output_copies(self, id: str) -> str:
         """The prefix of every save of one output."""
         return f"{self.outputs}{slug(id)}~"
@@ -208,3 +224,9 @@ def output_key(scope: Scope, id: str, saved: float, token: str) -> str:
 def parse_output_key(key: str) -> OutputKey | None:
     match = _OUTPUT_KEY.fullmatch(key)
     return match and OutputKey(Scope(match["scope"]), match["slug"], int(match["micros"]) / 1e6)
+
+
+def notes_workers(key: str) -> int | None:
+    """How many workers shared the gc that left these notes; None for any other key."""
+    match = _NOTES_KEY.fullmatch(key)
+    return int(match["workers"]) if match else None

@@ -1,0 +1,58 @@
+"""Deleting all that a scope holds, whatever its age."""
+
+from functools import partial
+
+from s3store import names
+from s3store.collections._files import Progress
+from s3store.journal import sweep
+from s3store.journal.engine import Engine
+from s3store.journal.view import View
+from s3store.upkeep import inventory, retention
+from s3store.upkeep.inventory import Stock
+from s3store.upkeep.removal import Remover
+from s3store.upkeep.reports import EraseReport, Hold
+from s3store.upkeep.work import Work, log
+
+_REASON = "erased"
+
+
+def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progress) -> EraseReport:
+    work = Work(engine, scope, progress)
+    remover = Remover(work, dry_run)
+    held: dict[names.Address, Hold] = {}
+
+    def why(view: View) -> str | None:
+        if view.head.hold:
+            slugs = tuple(view.address.scope.slugs)
+            held[view.address] = retention.describe_hold(view, view.head.hold, slugs)
+            return None
+        held.pop(view.address, None)
+        return _REASON
+
+    def remove(stock: Stock) -> None:
+        if not (stock.live and remover.record(stock, why)) and stock.objects:
+            planned = work.read(stock.address, partial(sweep.plan, listed=stock.objects, min_age=0))
+            remover.garbage(stock, stock.address.slug, planned)
+        work.forget(stock.address)
+
+    inventory.require_archive(engine)
+    if not dry_run:
+        engine.prepare_to_write()
+    engine.runtime.drain()
+    # A scope's policy records the scope's name, so it goes too. The root's names nobody.
+    root_policy = retention.policy_address(names.ROOT)
+    found = work.take(lambda key, owner: owner != root_policy)
+    for _ in work.each(remove, found.journals):
+        work.advance()
+    remover.discard(entry.key for entry in found.notes)
+    remover.flush()
+    remover.outputs(found.outputs, lambda _: _REASON)
+    work.advance(len(found.outputs))
+    work.attempt(
+        scope.prefix + "uploads",
+        lambda: remover.uploads(inventory.abandoned_uploads(engine, scope, min_age=0)),
+    )
+    engine.runtime.drain()
+    report = EraseReport(**remover.totals(), held=work.named(held.values()))
+    log.info("erase: %s; %d held, %d failures", report.counts, len(held), len(report.failures))
+    return report

@@ -1,0 +1,79 @@
+"""What upkeep tells its caller. A `scope` is the names from the archive's root down."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Failure:
+    """Something that was damaged, or could not be done. The rest of the job went on."""
+
+    scope: tuple[str, ...]
+    kind: str
+    id: str
+    key: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Removal:
+    """One thing that went, or would go."""
+
+    scope: tuple[str, ...]
+    kind: str
+    """A kind of record, or `checkpoints` (a thread's older ones), `garbage` or `upload`."""
+    id: str
+    reason: str
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Hold:
+    scope: tuple[str, ...]
+    kind: str
+    id: str
+    since: datetime
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    counts: dict[str, int]
+    """By kind."""
+    bytes: int
+    failures: list[Failure]
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures
+
+
+@dataclass(frozen=True, kw_only=True)
+class GcReport(Report):
+    dry_run: bool
+    items: list[Removal]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EraseReport(GcReport):
+    held: list[Hold]
+    """What holds kept."""
+
+    @property
+    def ok(self) -> bool:
+        return not (self.failures or self.held)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopyReport(Report):
+    unchanged: int
+    """Records that the destination had already."""
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Usage:
+    scope: tuple[str, ...]
+    collection: str
+    records: int
+    objects: int
+    bytes: int

@@ -1,0 +1,197 @@
+"""The retention policy, which is stored in the archive, and holds."""
+
+import re
+from dataclasses import asdict, dataclass, fields, replace
+from datetime import timedelta
+from typing import Any, Self, TypedDict, Unpack
+
+from s3store import names, units
+from s3store.collections._base import moment
+from s3store.errors import InvalidValueError
+from s3store.journal import frames, head
+from s3store.journal.draft import Draft
+from s3store.journal.engine import Engine
+from s3store.journal.journal import Journal
+from s3store.journal.view import View
+from s3store.names import Id, Kind
+from s3store.upkeep import inventory
+from s3store.upkeep.inventory import Stock
+from s3store.upkeep.reports import Hold
+from s3store.upkeep.work import NOUNS
+
+REASON_MAX_LENGTH = 1000
+
+_HOLDABLE = {
+    "conversation": Kind.CONVERSATION,
+    "plan": Kind.PLAN,
+    "run": Kind.RUN,
+    "store": Kind.STORE,
+    "thread": Kind.THREAD,
+}
+
+Age = timedelta | str | None
+
+
+class PolicyChanges(TypedDict, total=False):
+    runs: Age
+    unfinished_runs: Age
+    plans: Age
+    checkpoints: Age
+    conversations: Age
+    outputs: Age
+    keep_checkpoints: int | str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """How long each kind of record is kept after its last write. None is for ever."""
+
+    runs: timedelta | None = None
+    """Finished ones only."""
+    unfinished_runs: timedelta | None = None
+    plans: timedelta | None = None
+    checkpoints: timedelta | None = None
+    """Whole threads."""
+    conversations: timedelta | None = None
+    outputs: timedelta | None = None
+    """Those that no conversation owns."""
+    keep_checkpoints: int | None = None
+    """How many of its last checkpoints each namespace of a thread keeps. None is all."""
+
+    def _facts(self) -> dict[str, Any]:
+        return {
+            name: value.total_seconds() if isinstance(value, timedelta) else value
+            for name, value in asdict(self).items()
+        }
+
+    @classmethod
+    def _of(cls, view: View) -> Self | None:
+        if not view.facts:
+            return None
+        with frames.parsing(view.address.head):
+            stored = {field.name: view.facts[field.name] for field in fields(cls)}
+            keep = stored.pop("keep_checkpoints")
+            ages = {name: age and timedelta(seconds=age) for name, age in stored.items()}
+            return cls(**_checked(ages | {"keep_checkpoints": keep}))
+
+
+class Retention:
+    def __init__(self, engine: Engine, scope: names.Scope) -> None:
+        self._engine, self._scope = engine, scope
+
+    def get(self) -> Policy:
+        """The policy that `gc` applies here: this scope's own, or else the nearest above it."""
+        return nearest_policy(self._engine, self._scope) or Policy()
+
+    def set(self, **changes: Unpack[PolicyChanges]) -> Policy:
+        """Change some rules, and keep the rest as `get` shows them. None or "never" clears one.
+
+        From then on a scope has a policy of its own, and no longer follows the one above it.
+        """
+        checked = _checked(dict(changes))
+        if not checked:
+            return self.get()
+        inherited = nearest_policy(self._engine, self._scope.parent) or Policy()
+
+        def change(draft: Draft) -> Policy:
+            policy = replace(Policy._of(draft) or inherited, **checked)
+            draft.facts.update(policy._facts())
+            return policy
+
+        return _policy_journal(self._engine, self._scope).commit(change)
+
+    def clear(self) -> None:
+        """Remove this scope's own policy, so that it follows the one above it again."""
+        _policy_journal(self._engine, self._scope).commit(Draft.delete)
+
+    def hold(self, kind: str, id: Id, reason: str = "") -> Hold:
+        """Keep a record from `gc`, `delete` and `erase`. It can still be written to."""
+        if not isinstance(reason, str) or len(reason) > REASON_MAX_LENGTH:
+            raise InvalidValueError(f"A reason is text of at most {REASON_MAX_LENGTH} characters.")
+
+        def change(draft: Draft) -> Hold:
+            draft.require()
+            old = draft.hold or head.Hold(draft.now(), "")
+            draft.hold = head.Hold(old.since, reason or old.reason)
+            return describe_hold(draft, draft.hold, self._scope.names)
+
+        return self._journal(kind, id).maintain(change)
+
+    def release(self, kind: str, id: Id) -> bool:
+        """Whether the record was on hold. Its age has kept running meanwhile."""
+
+        def change(draft: Draft) -> bool:
+            draft.require()
+            held, draft.hold = draft.hold, None
+            return held is not None
+
+        return self._journal(kind, id).maintain(change)
+
+    def holds(self) -> list[Hold]:
+        """The holds in this scope, not counting scopes inside it. Reads every record's head."""
+
+        def held(stock: Stock) -> Hold | None:
+            return Journal(self._engine, stock.address).read(
+                lambda v: v.head.hold and describe_hold(v, v.head.hold, self._scope.names),
+                listed_etag=stock.head.etag if stock.head else "",
+            )
+
+        stocks = (
+            stock
+            for kind in _HOLDABLE.values()
+            for stock in inventory.records(self._engine, self._scope, kind)
+        )
+        return sorted(filter(None, self._engine.runtime.stream(held, stocks)))
+
+    def _journal(self, kind: str, id: Id) -> Journal:
+        noun = str(kind).strip().lower().removesuffix("s")
+        noun = re.sub(r"^checkpoint([ _-]thread)?$", "thread", noun)
+        if noun not in _HOLDABLE:
+            raise InvalidValueError(
+                f"{kind!r:.40} is not a kind that can be held: use {', '.join(_HOLDABLE)}. "
+                "A conversation's hold covers its artifacts and outputs."
+            )
+        return Journal(self._engine, self._scope.address(_HOLDABLE[noun], id))
+
+
+def describe_hold(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:
+    return Hold(scope, NOUNS[view.address.kind], view.id, moment(hold.since), hold.reason)
+
+
+def own_policy(engine: Engine, scope: names.Scope) -> Policy | None:
+    return _policy_journal(engine, scope).read(Policy._of)
+
+
+def nearest_policy(engine: Engine, scope: names.Scope | None) -> Policy | None:
+    return scope and (own_policy(engine, scope) or nearest_policy(engine, scope.parent))
+
+
+def policy_address(scope: names.Scope) -> names.Address:
+    return scope.address(Kind.POLICY, "policy")
+
+
+def _policy_journal(engine: Engine, scope: names.Scope) -> Journal:
+    return Journal(engine, policy_address(scope))
+
+
+def _checked(changes: dict[str, Any]) -> dict[str, Any]:
+    rules = [field.name for field in fields(Policy)]
+    checked: dict[str, Any] = {}
+    for name, value in changes.items():
+        if name not in rules:
+            raise InvalidValueError(f"A policy has no {name!r}. It has {', '.join(rules)}.")
+        try:
+            parse = _parse_count if name == "keep_checkpoints" else units.parse_duration
+            checked[name] = None if value is None else parse(value)
+        except InvalidValueError as error:
+            raise InvalidValueError(f"{name}: {error}") from None
+    return checked
+
+
+def _parse_count(value: object) -> int | None:
+    text = str(value).strip().lower()
+    if text in ("all", "never"):
+        return None
+    if not re.fullmatch(r"[0-9]{1,15}", text) or int(text) < 1:
+        raise InvalidValueError(f"Give a whole number from 1, or 'all', not {value!r:.40}.")
+    return int(text)
