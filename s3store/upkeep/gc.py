@@ -36,9 +36,9 @@ from s3store.runtime import WORKERS
 from s3store.upkeep import inventory, retention
 from s3store.upkeep.inventory import Stock
 from s3store.upkeep.notes import Note, Notes, Standing, tag, version_of
+from s3store.upkeep.policy import Policy
 from s3store.upkeep.removal import Remover, counted, sealed_bytes
 from s3store.upkeep.reports import GcReport
-from s3store.upkeep.retention import Policy
 from s3store.upkeep.work import Work, log
 
 BATCH = 500

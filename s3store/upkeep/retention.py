@@ -1,11 +1,10 @@
 """The retention policy, which is stored in the archive, and holds."""
 
 import re
-from dataclasses import asdict, dataclass, fields, replace
-from datetime import timedelta
-from typing import Any, Self, TypedDict, Unpack
+from dataclasses import replace
+from typing import Unpack
 
-from s3store import names, units
+from s3store import names
 from s3store.collections._base import moment
 from s3store.errors import InvalidValueError
 from s3store.journal import frames, head
@@ -16,6 +15,7 @@ from s3store.journal.view import View
 from s3store.names import Id, Kind
 from s3store.upkeep import inventory
 from s3store.upkeep.inventory import Stock
+from s3store.upkeep.policy import Policy, PolicyChanges, checked, from_facts, to_facts
 from s3store.upkeep.reports import Hold
 from s3store.upkeep.work import NOUNS
 
@@ -28,51 +28,6 @@ _HOLDABLE = {
     "store": Kind.STORE,
     "thread": Kind.THREAD,
 }
-
-Age = timedelta | str | None
-
-
-class PolicyChanges(TypedDict, total=False):
-    runs: Age
-    unfinished_runs: Age
-    plans: Age
-    checkpoints: Age
-    conversations: Age
-    outputs: Age
-    keep_checkpoints: int | str | None
-
-
-@dataclass(frozen=True, slots=True)
-class Policy:
-    """How long each kind of record is kept after its last write. None is for ever."""
-
-    runs: timedelta | None = None
-    """Finished ones only."""
-    unfinished_runs: timedelta | None = None
-    plans: timedelta | None = None
-    checkpoints: timedelta | None = None
-    """Whole threads."""
-    conversations: timedelta | None = None
-    outputs: timedelta | None = None
-    """Those that no conversation owns."""
-    keep_checkpoints: int | None = None
-    """How many of its last checkpoints each namespace of a thread keeps. None is all."""
-
-    def _facts(self) -> dict[str, Any]:
-        return {
-            name: value.total_seconds() if isinstance(value, timedelta) else value
-            for name, value in asdict(self).items()
-        }
-
-    @classmethod
-    def _of(cls, view: View) -> Self | None:
-        if not view.facts:
-            return None
-        with frames.parsing(view.address.head):
-            stored = {field.name: view.facts[field.name] for field in fields(cls)}
-            keep = stored.pop("keep_checkpoints")
-            ages = {name: age and timedelta(seconds=age) for name, age in stored.items()}
-            return cls(**_checked(ages | {"keep_checkpoints": keep}))
 
 
 class Retention:
@@ -88,14 +43,14 @@ class Retention:
 
         From then on a scope has a policy of its own, and no longer follows the one above it.
         """
-        checked = _checked(dict(changes))
-        if not checked:
+        rules = checked(changes)
+        if not rules:
             return self.get()
         inherited = nearest_policy(self._engine, self._scope.parent) or Policy()
 
         def change(draft: Draft) -> Policy:
-            policy = replace(Policy._of(draft) or inherited, **checked)
-            draft.facts.update(policy._facts())
+            policy = replace(_stored(draft) or inherited, **rules)
+            draft.facts.update(to_facts(policy))
             return policy
 
         return _policy_journal(self._engine, self._scope).commit(change)
@@ -159,7 +114,7 @@ def describe_hold(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:
 
 
 def own_policy(engine: Engine, scope: names.Scope) -> Policy | None:
-    return _policy_journal(engine, scope).read(Policy._of)
+    return _policy_journal(engine, scope).read(_stored)
 
 
 def nearest_policy(engine: Engine, scope: names.Scope | None) -> Policy | None:
@@ -174,24 +129,6 @@ def _policy_journal(engine: Engine, scope: names.Scope) -> Journal:
     return Journal(engine, policy_address(scope))
 
 
-def _checked(changes: dict[str, Any]) -> dict[str, Any]:
-    rules = [field.name for field in fields(Policy)]
-    checked: dict[str, Any] = {}
-    for name, value in changes.items():
-        if name not in rules:
-            raise InvalidValueError(f"A policy has no {name!r}. It has {', '.join(rules)}.")
-        try:
-            parse = _parse_count if name == "keep_checkpoints" else units.parse_duration
-            checked[name] = None if value is None else parse(value)
-        except InvalidValueError as error:
-            raise InvalidValueError(f"{name}: {error}") from None
-    return checked
-
-
-def _parse_count(value: object) -> int | None:
-    text = str(value).strip().lower()
-    if text in ("all", "never"):
-        return None
-    if not re.fullmatch(r"[0-9]{1,15}", text) or int(text) < 1:
-        raise InvalidValueError(f"Give a whole number from 1, or 'all', not {value!r:.40}.")
-    return int(text)
+def _stored(view: View) -> Policy | None:
+    with frames.parsing(view.address.head):
+        return from_facts(view.facts) if view.facts else None

@@ -1,0 +1,76 @@
+"""The rules of a retention policy, as people give them and as they are stored."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from s3store import units
+from s3store.errors import InvalidValueError
+
+Age = timedelta | str | None
+
+
+class PolicyChanges(TypedDict, total=False):
+    runs: Age
+    unfinished_runs: Age
+    plans: Age
+    checkpoints: Age
+    conversations: Age
+    outputs: Age
+    keep_checkpoints: int | str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """How long each kind of record is kept after its last write. None is for ever."""
+
+    runs: timedelta | None = None
+    """Finished ones only."""
+    unfinished_runs: timedelta | None = None
+    plans: timedelta | None = None
+    checkpoints: timedelta | None = None
+    """Whole threads."""
+    conversations: timedelta | None = None
+    outputs: timedelta | None = None
+    """Those that no conversation owns."""
+    keep_checkpoints: int | None = None
+    """How many of its last checkpoints each namespace of a thread keeps. None is all."""
+
+
+def to_facts(policy: Policy) -> dict[str, Any]:
+    return {
+        name: value.total_seconds() if isinstance(value, timedelta) else value
+        for name, value in asdict(policy).items()
+    }
+
+
+def from_facts(facts: Mapping[str, Any]) -> Policy:
+    stored = {field.name: facts[field.name] for field in fields(Policy)}
+    keep = stored.pop("keep_checkpoints")
+    ages = {name: age and timedelta(seconds=age) for name, age in stored.items()}
+    return Policy(**checked(ages | {"keep_checkpoints": keep}))
+
+
+def checked(changes: Mapping[str, Any]) -> dict[str, Any]:
+    rules = [field.name for field in fields(Policy)]
+    parsed: dict[str, Any] = {}
+    for name, value in changes.items():
+        if name not in rules:
+            raise InvalidValueError(f"A policy has no {name!r}. It has {', '.join(rules)}.")
+        try:
+            parse = _parse_count if name == "keep_checkpoints" else units.parse_duration
+            parsed[name] = None if value is None else parse(value)
+        except InvalidValueError as error:
+            raise InvalidValueError(f"{name}: {error}") from None
+    return parsed
+
+
+def _parse_count(value: object) -> int | None:
+    text = str(value).strip().lower()
+    if text in ("all", "never"):
+        return None
+    if not re.fullmatch(r"[0-9]{1,15}", text) or int(text) < 1:
+        raise InvalidValueError(f"Give a whole number from 1, or 'all', not {value!r:.40}.")
+    return int(text)
