@@ -3,6 +3,7 @@
 Tables are laid out here, not by Rich, which takes longer to import than a listing takes to run.
 """
 
+import dataclasses
 import re
 import shutil
 import sys
@@ -49,12 +50,38 @@ def heading(text: object) -> None:
 
 def to_json(value: Any, *, indent: bool = False) -> str:
     """Strict JSON of any value, model or dataclass, with no raw control code in it."""
-    text = orjson.dumps(codec.to_jsonable(value), option=orjson.OPT_INDENT_2 * indent).decode()
+    text = orjson.dumps(codec.to_jsonable(value), option=orjson.OPT_INDENT_2 * indent)
+    return safe_json(text.decode())
+
+
+def safe_json(text: str) -> str:
     return _IN_TEXT.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def print_json(value: Any) -> None:
     write(f"{to_json(value, indent=True)}\n".encode())
+
+
+def members(record: Any) -> dict[str, Any]:
+    """A dataclass's public fields, to add to."""
+    names = (field.name for field in dataclasses.fields(record))
+    return {name: getattr(record, name) for name in names if not name.startswith("_")}
+
+
+def report(json: bool, value: Any, sentence: str) -> None:
+    """The value for a script, or the sentence for a person."""
+    if json:
+        print_json(value)
+    else:
+        say(sentence)
+
+
+def print_text(text: str) -> None:
+    """Stored text: exact for a pipe or a file, made safe for a terminal."""
+    if not sys.stdout.isatty():
+        write(text.encode(errors="surrogatepass"))
+    elif text:
+        print(safe(text.replace("\r\n", "\n").removesuffix("\n"), lines=True))
 
 
 def write(data: bytes) -> None:

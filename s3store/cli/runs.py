@@ -54,7 +54,8 @@ def show(
     runs = open_archive(ctx).runs
     run, calls = runs.get(id, version=version), runs.tool_calls(id, last=last)
     if json:
-        return print_json({**dict(run), "tool_calls": calls})
+        print_json(dict(run) | {"tool_calls": calls})
+        return
     heading(f"Run {run.id}")
     fields(
         {
@@ -73,7 +74,6 @@ def show(
     )
     for call in calls:
         _show_call(call)
-    return None
 
 
 @app.command()

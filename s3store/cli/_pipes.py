@@ -1,0 +1,60 @@
+"""Stored files through stdin and stdout. A temporary file keeps large ones out of memory."""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from s3store import InvalidValueError, TooLargeError
+from s3store.cli._output import print_text, progress, write
+from s3store.units import format_size
+
+_CHUNK = 2**20
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="s3store-") as folder:
+        yield Path(folder, "data")
+
+
+@contextmanager
+def uploadable(file: str, limit: int, setting: str) -> Iterator[Path]:
+    """The file, or a copy of it if it is `-` or a pipe, which could not be sent a second time."""
+    if file != "-" and Path(file).is_file():
+        yield Path(file)
+        return
+    with _scratch() as path:
+        with (
+            nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as source,
+            path.open("wb") as copy,
+        ):
+            while chunk := source.read(_CHUNK):
+                if copy.tell() + len(chunk) > limit:
+                    raise TooLargeError(
+                        f"The input is over the limit of {format_size(limit)} ({setting}). "
+                        "Nothing was written.",
+                        limit,
+                    )
+                copy.write(chunk)
+        yield path
+
+
+def download(label: str, get_file: Callable[..., object]) -> None:
+    """To stdout, once all of it has passed its check. A terminal gets only text, made safe."""
+    with _scratch() as path:
+        with progress(label) as advance:
+            get_file(path, progress=advance)
+        if not sys.stdout.isatty():
+            with path.open("rb") as file:
+                while chunk := file.read(_CHUNK):
+                    write(chunk)
+            return
+        try:
+            text = path.read_bytes().decode()
+        except UnicodeDecodeError:
+            raise InvalidValueError(
+                f"{label} is not UTF-8 text. Name a file to write, or redirect the output."
+            ) from None
+        print_text(text)

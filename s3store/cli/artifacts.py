@@ -1,0 +1,129 @@
+"""`s3store artifacts`."""
+
+import mimetypes
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from s3store import names
+from s3store.cli._common import Json, delete_each, new_app, open_archive
+from s3store.cli._listing import print_list
+from s3store.cli._output import progress, report
+from s3store.cli._pipes import download, uploadable
+from s3store.units import format_size, parse_duration
+
+app = new_app("The files of a conversation.")
+
+Version = Annotated[int | None, typer.Option(min=1, help="An earlier version that was kept.")]
+
+
+@app.command()
+def ls(
+    ctx: typer.Context,
+    conversation: str,
+    name: Annotated[str | None, typer.Argument(help="List this artifact's versions.")] = None,
+    json: Json = False,
+) -> None:
+    """List a conversation's artifacts by name, or the versions of one."""
+    archive = open_archive(ctx)
+    artifacts = archive.artifacts
+    print_list(
+        archive,
+        f"artifacts of the conversation {conversation}",
+        artifacts.list(conversation) if name is None else artifacts.versions(conversation, name),
+        {
+            "name": lambda info: info.name,
+            "size": lambda info: format_size(info.size),
+            "version": lambda info: info.version,
+            "updated": lambda info: info.updated_at,
+            "type": lambda info: info.content_type,
+        },
+        json,
+    )
+
+
+@app.command()
+def put(
+    ctx: typer.Context,
+    conversation: str,
+    name: str,
+    file: Annotated[str, typer.Argument(help="A path, or - for stdin.")],
+    content_type: Annotated[
+        str | None, typer.Option(help="By default, it follows from the name's ending.")
+    ] = None,
+    if_version: Annotated[
+        int | None, typer.Option(min=0, help="Only replace this version; 0 if it must be new.")
+    ] = None,
+    keep_previous: Annotated[
+        bool, typer.Option("--keep-previous", help="Keep the version that this replaces.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Store a file, in place of any artifact with this name."""
+    names.check_name(name)  # Before stdin is used up.
+    archive = open_archive(ctx, create=True)
+    limit = archive.settings.artifact_max_bytes
+    with uploadable(file, limit, "artifact_max_bytes") as path, progress(name) as advance:
+        info = archive.artifacts.put_file(
+            conversation,
+            name,
+            path,
+            content_type or _content_type(name),
+            if_version=if_version,
+            keep_previous=keep_previous,
+            progress=advance,
+        )
+    report(json, info, f"Stored {name}: {format_size(info.size)}, version {info.version}.")
+
+
+@app.command()
+def get(
+    ctx: typer.Context,
+    conversation: str,
+    name: str,
+    file: Annotated[str, typer.Argument(help="A path, a folder, or - for stdout.")] = "-",
+    version: Version = None,
+    json: Json = False,
+) -> None:
+    """Fetch an artifact. The file appears whole or not at all."""
+    if file == "-" and json:
+        ctx.fail("--json needs a file to write: the artifact itself would go to stdout.")
+    get_file = partial(open_archive(ctx).artifacts.get_file, conversation, name, version=version)
+    if file == "-":
+        download(name, get_file)
+        return
+    path = Path(file)
+    if file.endswith("/") or path.is_dir():
+        path /= name.rpartition("/")[2]
+    with progress(name) as advance:
+        info = get_file(path, progress=advance)
+    report(json, vars(info) | {"path": str(path)}, f"Wrote {path}: {format_size(info.size)}.")
+
+
+@app.command()
+def url(
+    ctx: typer.Context,
+    conversation: str,
+    name: str,
+    expires: Annotated[str, typer.Option(help="How long the link works; at most 7d.")] = "1h",
+    version: Version = None,
+    json: Json = False,
+) -> None:
+    """Print a link that downloads an artifact without credentials."""
+    duration = parse_duration(f"{expires}s" if expires.strip().isdecimal() else expires)
+    seconds = int(duration.total_seconds()) if duration else 0
+    link = open_archive(ctx).artifacts.url(conversation, name, expires=seconds, version=version)
+    report(json, {"url": link, "expires": seconds}, link)
+
+
+@app.command()
+def rm(ctx: typer.Context, conversation: str, names: list[str], json: Json = False) -> None:
+    """Delete artifacts with all their versions."""
+    delete_each("artifact", names, partial(open_archive(ctx).artifacts.delete, conversation), json)
+
+
+def _content_type(name: str) -> str:
+    guess, compression = mimetypes.guess_type(name)
+    return guess if guess and not compression else "application/octet-stream"

@@ -1,0 +1,140 @@
+"""`s3store checkpoints`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from s3store import Checkpoint, Page, names
+from s3store.cli._common import Json, delete_each, new_app, open_archive
+from s3store.cli._listing import All, Cursor, Limit, paged, print_list
+from s3store.cli._output import fields, heading, members, print_json, report
+
+app = new_app("Threads of checkpoints.")
+
+Namespace = Annotated[str, typer.Option(help="The checkpoint's namespace.", show_default=False)]
+
+
+@app.command()
+def ls(
+    ctx: typer.Context,
+    thread: Annotated[str | None, typer.Argument(help="List this thread's checkpoints.")] = None,
+    limit: Limit = None,
+    cursor: Cursor = None,
+    all: All = False,
+    json: Json = False,
+) -> None:
+    """List threads, or the checkpoints of one, newest first."""
+    archive = open_archive(ctx)
+    if thread is None:
+        print_list(
+            archive,
+            "checkpoints",
+            paged(archive.checkpoints, limit, cursor, all),
+            {
+                "thread": lambda thread: thread.id,
+                "checkpoints": lambda thread: thread.checkpoint_count,
+                "updated": lambda thread: thread.updated_at,
+            },
+            json,
+        )
+        return
+    print_list(
+        archive,
+        "checkpoints of this thread",
+        paged(_History(archive.checkpoints.history, thread), limit, cursor, all),
+        {
+            "id": lambda checkpoint: checkpoint.id,
+            "parent": lambda checkpoint: checkpoint.parent,
+            "namespace": lambda checkpoint: checkpoint.namespace or None,
+            "created": lambda checkpoint: checkpoint.created_at,
+            "metadata": lambda checkpoint: checkpoint.metadata or None,
+        },
+        json,
+        cut=True,
+        document=members,
+    )
+
+
+@app.command()
+def show(
+    ctx: typer.Context,
+    thread: str,
+    id: Annotated[str | None, typer.Argument(help="By default, the last saved.")] = None,
+    namespace: Namespace = "",
+    json: Json = False,
+) -> None:
+    """Show a checkpoint with its state and pending writes."""
+    checkpoint = open_archive(ctx).checkpoints.get(thread, id, namespace=namespace)
+    if json:
+        print_json(members(checkpoint) | {"state": checkpoint.state})
+        return
+    heading(f"Checkpoint {checkpoint.id}")
+    fields(
+        {
+            "thread": checkpoint.thread_id,
+            "namespace": checkpoint.namespace or None,
+            "parent": checkpoint.parent,
+            "created": checkpoint.created_at,
+            "metadata": checkpoint.metadata,
+            "writes": checkpoint.writes,
+            "state": checkpoint.state,
+        },
+        indent=2,
+    )
+
+
+@app.command()
+def fork(
+    ctx: typer.Context,
+    thread: str,
+    new_thread: str,
+    at: Annotated[str | None, typer.Option(help="Only this checkpoint and its ancestors.")] = None,
+    namespace: Namespace = "",
+    json: Json = False,
+) -> None:
+    """Copy a thread under a new id."""
+    new = open_archive(ctx).checkpoints.fork(thread, new_thread, at=at, namespace=namespace)
+    report(json, new, f"Made the thread {new.id}. Checkpoints: {new.checkpoint_count:,}.")
+
+
+@app.command()
+def prune(
+    ctx: typer.Context,
+    thread: str,
+    keep_last: Annotated[int, typer.Option(min=1, help="How many to keep in each namespace.")],
+    json: Json = False,
+) -> None:
+    """Delete all but a thread's last checkpoints."""
+    count = open_archive(ctx).checkpoints.prune(thread, keep_last=keep_last)
+    report(json, {"pruned": count}, f"Pruned {count:,} from the thread {thread}.")
+
+
+@app.command()
+def rm(ctx: typer.Context, threads: list[str], json: Json = False) -> None:
+    """Delete whole threads."""
+    delete_each("thread", threads, open_archive(ctx).checkpoints.delete, json)
+
+
+class _History:
+    """A thread's checkpoints, of all namespaces, with the `list` and `iter` of a collection."""
+
+    def __init__(self, history: Callable[..., Iterator[Checkpoint]], thread: str) -> None:
+        self._history = partial(history, thread, namespace=None)
+
+    def iter(self, on_damage: object = None) -> Iterator[Checkpoint]:
+        return self._history()
+
+    def list(self, limit: int, cursor: str | None) -> Page[Checkpoint]:
+        # An id alone does not name a checkpoint, so the cursor has its namespace too.
+        checkpoints = self._history()
+        if cursor and cursor not in map(_cursor, checkpoints):
+            raise typer.BadParameter("It is not a cursor of this thread.", param_hint="--cursor")
+        items = [*islice(checkpoints, limit)]
+        return Page(items, _cursor(items[-1]) if next(checkpoints, None) else None)
+
+
+def _cursor(checkpoint: Checkpoint) -> str:
+    return names.digest(repr((checkpoint.namespace, checkpoint.id)))[1:17]

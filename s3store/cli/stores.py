@@ -1,0 +1,148 @@
+"""`s3store stores`."""
+
+from json import dumps, loads
+from typing import Annotated, Any
+
+import typer
+
+from s3store import InvalidValueError, NotFoundError
+from s3store.cli._common import Json, delete_each, new_app, open_archive
+from s3store.cli._listing import All, Cursor, Limit, paged, print_list
+from s3store.cli._output import note, print_text, report, safe_json, table, write
+from s3store.cli._pipes import uploadable
+
+app = new_app("Key-value stores.")
+
+
+@app.command()
+def ls(
+    ctx: typer.Context,
+    limit: Limit = None,
+    cursor: Cursor = None,
+    all: All = False,
+    json: Json = False,
+) -> None:
+    """List stores, most recently written first."""
+    archive = open_archive(ctx)
+    print_list(
+        archive,
+        "stores",
+        paged(archive.stores, limit, cursor, all),
+        {
+            "name": lambda store: store.name,
+            "keys": lambda store: store.count,
+            "updated": lambda store: store.updated_at,
+        },
+        json,
+    )
+
+
+@app.command()
+def show(
+    ctx: typer.Context,
+    store: str,
+    prefix: Annotated[
+        str, typer.Option(help="Only the keys that start with this.", show_default=False)
+    ] = "",
+    json: Json = False,
+) -> None:
+    """Show a store's keys and values, in insertion order."""
+    stores = open_archive(ctx).stores
+    items = dict(stores.open(store).scan(prefix))
+    if not items:
+        stores.info(store)  # A mistyped name is not an empty store.
+    if json:
+        _print_value(items)
+    elif items:
+        table(["key", "value"], [(key, _dump(value)) for key, value in items.items()], cut=True)
+    else:
+        note(f"No {'such ' if prefix else ''}keys in the store {store}.")
+
+
+@app.command()
+def get(ctx: typer.Context, store: str, key: str, json: Json = False) -> None:
+    """Print a value: a string as it is, anything else as JSON."""
+    try:
+        value = open_archive(ctx).stores.open(store)[key]
+    except KeyError:
+        raise _no_key(store, key) from None
+    if isinstance(value, str) and not json:
+        print_text(value + "\n")
+    else:
+        _print_value(value)
+
+
+# A negative number is a value, not an option.
+@app.command(context_settings={"ignore_unknown_options": True})
+def set(
+    ctx: typer.Context,
+    store: str,
+    key: str,
+    value: Annotated[str, typer.Argument(help="JSON or plain text, or - for stdin.")],
+    string: Annotated[
+        bool, typer.Option("--string", help="Take the value as text, even if it is JSON.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Set a key. A value that is not JSON is stored as a string."""
+    for word in (store, key, value):
+        if word.startswith("--") and not string:
+            ctx.fail(f"No such option: {word}. If it is text, add --string.")
+    archive = open_archive(ctx, create=True)
+    text = _stdin(archive.settings.record_max_bytes) if value == "-" else value
+    archive.stores.open(store)[key] = text if string else _parse(text)
+    report(json, {"store": store, "key": key}, f"Set {key} in the store {store}.")
+
+
+@app.command()
+def rm(
+    ctx: typer.Context,
+    store: str,
+    keys: Annotated[list[str] | None, typer.Argument(help="Without any, the whole store.")] = None,
+    json: Json = False,
+) -> None:
+    """Delete keys, or a whole store."""
+    stores = open_archive(ctx).stores
+
+    def delete_key(key: str) -> None:
+        try:
+            del stores.open(store)[key]
+        except KeyError:
+            raise _no_key(store, key) from None
+
+    if keys:
+        delete_each("key", keys, delete_key, json)
+    else:
+        delete_each("store", [store], stores.delete, json)
+
+
+def _no_key(store: str, key: str) -> NotFoundError:
+    return NotFoundError(f"The store {store!r} has no key {key!r}.")
+
+
+def _dump(value: Any, indent: int | None = None) -> str:
+    """A store's values follow the json module, which keeps integers of any size exact."""
+    return safe_json(dumps(value, ensure_ascii=False, indent=indent))
+
+
+def _print_value(value: Any) -> None:
+    write(f"{_dump(value, indent=2)}\n".encode())
+
+
+def _stdin(limit: int) -> str:
+    with uploadable("-", limit, "record_max_bytes") as path:
+        try:
+            return path.read_bytes().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise InvalidValueError("The input is not UTF-8. Store it as an artifact.") from None
+
+
+def _parse(text: str) -> Any:
+    try:
+        return loads(text)
+    except (ValueError, RecursionError) as error:
+        if text.lstrip().startswith(("{", "[", '"')):  # Meant as JSON.
+            raise InvalidValueError(
+                f"The value is not JSON: {error}. To store it as text, add --string."
+            ) from None
+        return text
