@@ -249,6 +249,7 @@ class AsyncStore(_Twin[Store]):
     items = _awaited(Store.items)
     values = _awaited(Store.values)
     scan = _awaited(Store.scan)
+    page = _awaited(Store.page)
     update = _awaited(Store.update)
     setdefault = _awaited(Store.setdefault)
     pop = _awaited(Store.pop)
@@ -299,6 +300,7 @@ class AsyncArchive(_Twin[Archive]):
         self.runs = AsyncRuns(sync.runs)
         self.stores = AsyncStores(sync.stores)
 
+    exists = _awaited(Archive.exists)
     scopes = _awaited(Archive.scopes)
     gc = _awaited(Archive.gc)
     erase = _awaited(Archive.erase)

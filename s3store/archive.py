@@ -148,21 +148,32 @@ class Archive:
 
         return du(self._engine, self._scope)
 
-    def copy(self, destination: "Archive | FilePath", *, progress: Progress = None) -> CopyReport:
-        """Copy everything here into another archive. Run again, it copies what has changed."""
+    def copy(
+        self, destination: "Archive | FilePath", *, progress: Progress = None, **settings: Any
+    ) -> CopyReport:
+        """Copy everything here into another archive. Run again, it copies what has changed.
+
+        A URL is opened with this archive's settings, but for `read_only` and those given.
+        """
         from s3store.upkeep.copy import copy
 
-        target = destination if isinstance(destination, Archive) else self._open_beside(destination)
-        try:
-            return copy(self._engine, self._scope, target._engine, target._scope, progress)
-        finally:
-            target.close()
+        if not isinstance(destination, Archive):
+            mine = self.settings.model_dump(exclude={"url"}) | {"read_only": False}
+            with open(os.fspath(destination), **mine | settings) as opened:
+                return self.copy(opened, progress=progress)
+        return copy(self._engine, self._scope, destination._engine, destination._scope, progress)
 
     def export(self, folder: FilePath, *, progress: Progress = None) -> Report:
         """Write JSON Lines into a new or empty folder, with a subfolder for each table."""
         from s3store.upkeep.export import export
 
         return export(self._engine, self._scope, folder, progress)
+
+    def exists(self) -> bool:
+        """Whether anything was ever written at this URL, in any scope."""
+        # A scope's folder, opened by its own URL, has no root key.
+        places = (names.ROOT_KEY, "heads/", names.ROOT.outputs, names.ROOT.children)
+        return any(next(self._engine.client.objects(place, limit=1), None) for place in places)
 
     def stats(self) -> Stats:
         """Requests, bytes, retries and conflicts since `open`, over all scopes."""
@@ -172,7 +183,3 @@ class Archive:
         """Finish deleting replaced objects, and drop idle connections. No write waits on this."""
         self._engine.runtime.drain()
         self._engine.client.close()
-
-    def _open_beside(self, url: FilePath) -> "Archive":
-        """Another archive, with these settings. Only this one need be read-only."""
-        return open(url, **self.settings.model_dump(exclude={"url", "read_only"}))

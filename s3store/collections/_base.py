@@ -14,6 +14,7 @@ from s3store.journal.journal import Journal
 from s3store.journal.layer import Row
 from s3store.journal.section import SectionDraft
 from s3store.names import Id
+from s3store.settings import Settings
 
 
 class Prepared(NamedTuple):
@@ -34,6 +35,10 @@ class Collection:
     def __init__(self, engine: Engine, scope: names.Scope) -> None:
         self._engine, self._scope = engine, scope
         self._limit = engine.settings.record_max_bytes
+
+    @property
+    def settings(self) -> Settings:
+        return self._engine.settings
 
     def _journal(self, id: Id) -> Journal:
         return Journal(self._engine, self._scope.address(self.kind, id))

@@ -1,6 +1,7 @@
 """Listings as users get them: a page at a time, or all of it."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +17,7 @@ T = TypeVar("T")
 OnDamage = Callable[[CorruptError], object] | None
 
 BATCH = 100
+_POSITION = re.compile(r"\d{1,18}", re.ASCII)
 log = logging.getLogger("s3store")
 
 
@@ -37,6 +39,11 @@ class Page(Generic[T]):
 
     def __getitem__(self, index: int) -> T:
         return self.items[index]
+
+
+def position_of(cursor: str | None) -> int:
+    """Where a listing of one section's rows goes on."""
+    return int(listing.parse_cursor(_POSITION, cursor)[0]) if cursor else 0
 
 
 def page(found: Iterator[Found[T]], limit: int) -> Page[T]:

@@ -10,17 +10,16 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from s3store import codec, names, units
-from s3store.buckets.base import PAGE, Missing
+from s3store.buckets.base import PAGE
 from s3store.buckets.client import PutInDoubt
 from s3store.collections import _copies, _files
 from s3store.collections._base import Collection, check_count, check_size, moment
 from s3store.collections._copies import Copies
 from s3store.collections._files import FilePath, Progress
-from s3store.collections._pages import BATCH, OnDamage, Page, every, page
+from s3store.collections._pages import BATCH, OnDamage, Page, every, page, position_of
 from s3store.collections._preview import preview
 from s3store.collections._text import Encoder, Text
 from s3store.errors import (
-    CorruptError,
     InvalidValueError,
     NotFoundError,
     OutcomeUnknownError,
@@ -30,7 +29,7 @@ from s3store.journal import blobs
 from s3store.journal.blobs import Blob, NewBlob
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
-from s3store.journal.listing import Found, parse_cursor
+from s3store.journal.listing import Found, fetched, parse_cursor
 from s3store.journal.view import Absences, Stale, View
 from s3store.names import Id
 
@@ -38,7 +37,7 @@ T = TypeVar("T")
 
 _OUTPUTS = "outputs"
 _CONTENT_TYPE = "application/zstd"
-_SLUG, _POSITION = re.compile(r"[\w-]+", re.ASCII), re.compile(r"\d{1,18}", re.ASCII)
+_SLUG = re.compile(r"[\w-]+", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,13 +71,7 @@ class Outputs(Collection):
     def save(self, id: Id | None, text: str, *, conversation_id: Id | None = None) -> OutputInfo:
         """Store the text, in place of any with this id. None mints an id, and saves a request."""
         _check_text(text)
-
-        def chunks() -> Iterator[bytes]:
-            for at in range(0, len(text), _files.CHUNK):
-                yield text[at : at + _files.CHUNK].encode(errors="surrogatepass")
-
-        size = len(text) if text.isascii() else sum(map(len, chunks()))
-        return self._save(id, size, chunks, conversation_id)
+        return self._save(id, _size(text), partial(_chunks, text), conversation_id)
 
     def save_file(
         self,
@@ -103,11 +96,12 @@ class Outputs(Collection):
     ) -> Truncated:
         """A preview within the limits, which keeps the `head`, the `tail` or `both` ends."""
         _check_text(text)
-        id = _Minted(f"out-{self._engine.runtime.token()}")
+        id = self._mint()
         short = preview(text, id=id, max_lines=max_lines, max_bytes=max_bytes, keep=keep)
         if short is None:
             return Truncated(text, None)
-        return Truncated(short, self.save(id, text, conversation_id=conversation_id).id)
+        self._save(id, _size(text), partial(_chunks, text), conversation_id, minted=True)
+        return Truncated(short, id)
 
     def get(self, id: Id, *, conversation_id: Id | None = None) -> str:
         def reader(stored: _Stored) -> str:
@@ -192,11 +186,12 @@ class Outputs(Collection):
         size: int,
         chunks: Callable[[], Iterable[bytes]],
         conversation_id: Id | None,
+        *,
+        minted: bool = False,
     ) -> OutputInfo:
         client, runtime = self._engine.client, self._engine.runtime
         check_size("An output", size, "output_max_bytes", self._engine.settings.output_max_bytes)
-        minted = id is None or isinstance(id, _Minted)
-        name = names.check_id(f"out-{runtime.token()}" if id is None else id, "output id")
+        name = self._mint() if id is None else names.check_id(id, "output id")
         encoders = []
 
         def encode() -> Encoder:
@@ -216,7 +211,7 @@ class Outputs(Collection):
             return self._journal(conversation_id).commit(change)
 
         self._engine.prepare_to_write()
-        earlier = None if minted else self._copies(name)
+        earlier = None if minted or id is None else self._listed(self._scope.output_copies(name))
         saved = max(client.now(), earlier.key.saved + 2e-6 if earlier else 0)
         key = names.output_key(self._scope, name, saved, runtime.token())
         try:
@@ -250,11 +245,14 @@ class Outputs(Collection):
     def _text(self, stored: _Stored) -> Text:
         return Text(stored.key, stored.size, partial(self._engine.client.read, stored.key))
 
-    def _copies(self, id: str) -> Copies | None:
-        return next(_copies.group(self._engine.client.objects(self._scope.output_copies(id))), None)
+    def _listed(self, prefix: str) -> Copies | None:
+        return next(_copies.group(self._engine.client.objects(prefix)), None)
+
+    def _mint(self) -> str:
+        return f"out-{self._engine.runtime.token()}"
 
     def _require(self, id: str) -> Copies:
-        if (copies := self._copies(id)) is None:
+        if (copies := self._listed(self._scope.output_copies(id))) is None:
             raise NotFoundError(
                 f"There is no output {id!r}. If a conversation owns it, name the conversation."
             )
@@ -276,7 +274,7 @@ class Outputs(Collection):
         return self._owned(conversation_id, cursor)
 
     def _owned(self, conversation_id: Id, cursor: str | None) -> Iterator[Found[OutputInfo]]:
-        start = int(parse_cursor(_POSITION, cursor)[0]) if cursor else 0
+        start = position_of(cursor)
         view, rows = self._journal(conversation_id).read(lambda v: (v, v[_OUTPUTS].rows(start)))
         for row in rows:
             yield Found(_owned_info(view, row), None if row is rows[-1] else str(row.position + 1))
@@ -285,27 +283,18 @@ class Outputs(Collection):
         prefix = self._scope.outputs
         after = f"{prefix}{parse_cursor(_SLUG, cursor)[0]}~~" if cursor else ""
         listed = self._engine.client.objects(prefix, after=after, limit=min(batch + 2, PAGE))
-        outputs = _copies.group(listed)
+        outputs = ((copies.key.slug, copies) for copies in _copies.group(listed))
 
-        def describe(copies: Copies) -> OutputInfo | CorruptError | None:
-            try:
-                return self._stored(copies).info()
-            except Missing:
-                return None
-            except CorruptError as damage:
-                return damage
+        def describe(_: str, copies: Copies) -> OutputInfo | None:
+            while True:  # A copy vanishes only if it was superseded or deleted.
+                with suppress(Stale), absences.judged():
+                    return self._stored(copies).info()
+                if (newer := self._listed(f"{names.stem(copies.newest.key)}~")) is None:
+                    return None
+                copies = newer
 
-        ahead = [*islice(outputs, batch + 1)]
-        while ahead:
-            taken, ahead = ahead[:batch], ahead[batch:]
-            for copies, item in zip(taken, self._engine.runtime.map(describe, taken), strict=True):
-                if item:
-                    yield Found(item, copies.key.slug if ahead or copies is not taken[-1] else None)
-            ahead += islice(outputs, batch)
-
-
-class _Minted(str):
-    """An id that was just made up, so that no earlier save can have it."""
+        absences = Absences()
+        return fetched(self._engine, outputs, describe, batch)
 
 
 def copy_outputs(source: View, draft: Draft) -> None:
@@ -318,6 +307,15 @@ def _check_text(text: object) -> None:
         raise InvalidValueError(
             f"An output is a str, not {type(text).__name__}. Store bytes as an artifact."
         )
+
+
+def _chunks(text: str) -> Iterator[bytes]:
+    for at in range(0, len(text), _files.CHUNK):
+        yield text[at : at + _files.CHUNK].encode(errors="surrogatepass")
+
+
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else sum(map(len, _chunks(text)))
 
 
 def _find(view: View, id: str) -> Row:

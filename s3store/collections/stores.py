@@ -7,11 +7,12 @@ from collections.abc import Callable, ItemsView, Iterator, KeysView, MutableMapp
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Any, TypeVar
 
 from s3store import codec, names
-from s3store.collections._base import check_size, moment
-from s3store.collections._pages import ByRecency
+from s3store.collections._base import check_count, check_size, moment
+from s3store.collections._pages import ByRecency, Page, position_of
 from s3store.collections._transaction import (
     ITEMS,
     StaleReadError,
@@ -92,6 +93,23 @@ class Store(MutableMapping[str, Any]):
             lambda s: [(r.key, r.value) for r in s.rows() if r.key.startswith(prefix)]
         )
         return {key: codec.loads(value) for key, value in pairs}.items()
+
+    def page(
+        self, prefix: str = "", *, limit: int = 50, cursor: str | None = None
+    ) -> Page[tuple[str, Any]]:
+        """Part of `scan(prefix)`. Without a prefix, it reads only that part."""
+        _check_key(prefix)
+        check_count("limit", limit, 1)
+        start = position_of(cursor)
+
+        def operation(items: Section) -> list[tuple[int, str, bytes]]:
+            rows = items.rows(start) if prefix else items.first(limit + 1, start)
+            found = (row for row in rows if row.key.startswith(prefix))
+            return [(row.position, row.key, row.value) for row in islice(found, limit + 1)]
+
+        rows = self._read(operation)
+        pairs = [(key, codec.loads(value)) for _, key, value in rows[:limit]]
+        return Page(pairs, str(rows[limit][0]) if len(rows) > limit else None)
 
     def update(self, other: Any = (), /, **more: Any) -> None:
         given = dict(other.items() if isinstance(other, Store) else other, **more)
@@ -206,8 +224,15 @@ class Stores(ByRecency[StoreInfo]):
         """A decorator that passes the store as a function's last parameter."""
         return functools.partial(attach, self.open(name))
 
-    def delete(self, name: Id) -> None:
-        self._delete(name)
+    def delete(self, name: Id, *, if_updated_at: datetime | None = None) -> None:
+        """With `if_updated_at`, from `info`, a store that was written since is not deleted."""
+
+        def change(draft: Draft) -> None:
+            if if_updated_at not in (None, self._load(draft).updated_at):
+                raise ConflictError(f"The {draft.address} was written since. Nothing was deleted.")
+            draft.delete()
+
+        when_unlocked(self._journal(name), change)
 
     def _load(self, view: View) -> StoreInfo:
         view.require()

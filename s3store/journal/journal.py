@@ -30,7 +30,7 @@ from s3store.journal.view import Absences, Stale, View
 T = TypeVar("T")
 log = logging.getLogger("s3store")
 
-_UPLOAD_ROUNDS = 20
+_UPLOAD_ROUNDS, _UPLOADS_AT_ONCE = 20, 8
 _NEVER_WRITTEN = Stored(Head(), None)
 
 
@@ -208,7 +208,9 @@ class Journal:
         self.engine.prepare_to_write()
         keys = {u: names.stamp(u.stem, wanted.epoch, self._runtime.token()) for u in wanted.uploads}
         warmed = self._runtime.start(wanted.meanwhile) if wanted.meanwhile else None
-        self._runtime.map(lambda upload: upload.write(keys[upload]), keys)
+        for at in range(0, len(wanted.uploads), _UPLOADS_AT_ONCE):  # Each may hold tens of MB.
+            some = wanted.uploads[at : at + _UPLOADS_AT_ONCE]
+            self._runtime.map(lambda upload: upload.write(keys[upload]), some)
         uploaded.update({(upload, wanted.epoch): key for upload, key in keys.items()})
         if warmed:
             with suppress(S3StoreError, Missing):  # The change will meet it again, and judge it.

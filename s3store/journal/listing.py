@@ -14,6 +14,7 @@ from s3store.journal.head import TOMBSTONE_SIZE, written_by_user
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
 
+C = TypeVar("C")
 T = TypeVar("T")
 
 _Rank = tuple[float, float, str]
@@ -48,38 +49,47 @@ def marked(
     prefix = scope.marks(kind, index)
     after = f"{prefix}{parse_cursor(_MARKED_CURSOR, cursor)[0]}~~" if cursor else ""
 
-    def stems() -> Iterator[tuple[str, names.Address]]:
+    def candidates() -> Iterator[tuple[str, names.Address]]:
         previous = None
         for entry in engine.client.objects(prefix, after=after, limit=min(batch + 1, PAGE)):
-            stem, address = names.stem(entry.key), names.owner(entry.key)
-            if address and stem != previous:
-                if until and stem.removeprefix(prefix).partition("~")[0] > until:
+            place, address = names.stem(entry.key).removeprefix(prefix), names.owner(entry.key)
+            if address and place != previous:
+                if until and place.partition("~")[0] > until:
                     return
-                yield stem, address
-                previous = stem
+                yield place, address
+                previous = place
 
-    def fetch(candidate: tuple[str, names.Address]) -> list[T | CorruptError]:
-        stem, address = candidate
-
-        def agreed(view: View) -> list[T | CorruptError]:
+    def fetch(place: str, address: names.Address) -> T | None:
+        def agreed(view: View) -> T | None:
             mark = address.absolute(view.head.marks.get(index, ""))
-            return [load(view)] if names.stem(mark) == stem else []
+            return load(view) if names.stem(mark) == prefix + place else None
 
+        return Journal(engine, address).read(agreed)
+
+    return fetched(engine, candidates(), fetch, batch)
+
+
+def fetched(
+    engine: Engine,
+    candidates: Iterator[tuple[str, C]],
+    fetch: Callable[[str, C], T | None],
+    batch: int,
+) -> Iterator[Found[T]]:
+    """Fetch candidates, each given with its cursor, a batch to a trip. None leaves one out."""
+
+    def guarded(candidate: tuple[str, C]) -> T | CorruptError | None:
         try:
-            return Journal(engine, address).read(agreed)
+            return fetch(*candidate)
         except CorruptError as damage:
-            return [damage]
+            return damage
 
-    candidates = stems()
-    ahead = list(islice(candidates, batch + 1))
+    ahead = list(islice(candidates, batch + 1))  # One more, to know whether any follow.
     while ahead:
         taken, ahead = ahead[:batch], ahead[batch:]
-        for candidate, items in zip(taken, engine.runtime.map(fetch, taken), strict=True):
-            more = ahead or candidate is not taken[-1]
-            yield from (
-                Found(i, candidate[0].removeprefix(prefix) if more else None) for i in items
-            )
-        ahead += islice(candidates, batch) if ahead else ()
+        for candidate, item in zip(taken, engine.runtime.map(guarded, taken), strict=True):
+            if item is not None:
+                yield Found(item, candidate[0] if ahead or candidate is not taken[-1] else None)
+        ahead += islice(candidates, batch)
 
 
 def recent(

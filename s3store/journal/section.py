@@ -144,6 +144,14 @@ class SectionDraft(Section):
             self._write(row)
         self.end = end
 
+    def install(self, contents: Contents) -> None:
+        """Become `contents`, whose segments are freshly attached and whose rows have no blobs."""
+        self.clear()
+        self._count, self.end = contents.count, contents.end
+        self._segments, self._inline = list(contents.segments), contents.inline.copy()
+        self._references.update(segment.name for segment in contents.segments)
+        self.changed = True
+
     def contents(self) -> Contents:
         return Contents(self._count, self.end, tuple(self._segments), self._inline)
 

@@ -1,0 +1,125 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import s3store
+from s3store import ConflictError, InvalidValueError, NotFoundError, Run, ToolCall
+from tests.support.prose import prose
+from tests.support.stored import keys, zero
+
+
+def ids(runs):
+    return [run.id for run in runs]
+
+
+def test_save_update_and_history(archive, options):
+    runs = archive.runs
+    saves = [runs.save(Run(id="r", plan_id="p", state="IN_PROGRESS", data={"log": []}))]
+    for n in range(12):
+        log = [*saves[-1].data["log"], prose(n, 20_000)][-5:]
+        saves.append(runs.save(saves[-1].model_copy(update={"data": {"log": log}})))
+    saves.append(runs.update("r", state="failed", error="timed out"))
+    assert (saves[-1].state, saves[-1].plan_id, saves[-1].data) == ("FAILED", "p", saves[-2].data)
+    assert [run.version for run in saves] == [*range(1, 15)]
+    cold = s3store.open(**options).runs
+    assert cold.get("r") == saves[-1]
+    assert [cold.get("r", version=run.version) for run in saves] == saves
+    assert list(cold.history("r")) == saves
+    with pytest.raises(NotFoundError):
+        cold.get("r", version=15)
+
+
+def test_a_stale_save_is_refused(archive):
+    runs = archive.runs
+    run = runs.save(Run(id="r"))
+    runs.add_tool_call("r", ToolCall(tool_name="search"))
+    latest = runs.save(run)
+    for stale in run, Run(id="r"):
+        with pytest.raises(ConflictError):
+            runs.save(stale)
+    with pytest.raises(ConflictError):
+        runs.update("r", error="x", if_version=run.version)
+    runs.delete("r")
+    assert keys(archive, "marks/") == []
+    with pytest.raises(ConflictError):
+        runs.save(latest)
+    with pytest.raises(NotFoundError):
+        runs.update("r", error="x")
+    again = runs.save(Run(id="r"))
+    assert again.version > latest.version
+    assert (list(runs.history("r")), runs.tool_calls("r")) == ([again], [])
+
+
+def test_listing_by_state_and_time(archive):
+    runs = archive.runs
+    saved = [runs.save(Run(id=f"run{n}", state="IN_PROGRESS")) for n in range(11)]
+    for n in 1, 10, 4, 7:
+        runs.update(f"run{n}", state="FAILED")
+    runs.update("run7", state="IN_PROGRESS")
+    runs.update("run7", state="FAILED")
+    page = runs.list(state="Failed", limit=3)
+    rest = runs.list(state="FAILED", limit=3, cursor=page.cursor)
+    assert (ids(page), ids(rest), rest.cursor) == (["run10", "run7", "run4"], ["run1"], None)
+    assert ids(runs.list(since=saved[8].created_at)) == ["run10", "run9", "run8"]
+    assert len(runs.list(state="in progress", since="1 hour")) == 7
+    assert ids(runs.iter(since=timedelta(hours=1))) == ids(saved[::-1])
+    runs.delete("run1")
+    assert ids(runs.iter(state="FAILED")) == ["run10", "run7", "run4"]
+
+
+def test_a_marker_counts_only_while_its_head_agrees(archive):
+    archive.runs.save(Run(id="r", state="IN_PROGRESS"))
+    [marker] = keys(archive, "marks/runs/in_progress/")
+    archive.runs.update("r", state="COMPLETE")
+    archive.close()
+    for stray in marker, marker.replace("in_progress", "complete")[:-16] + "0" * 16:
+        archive._engine.client.put(stray, b"")
+    assert ids(archive.runs.list(state="IN_PROGRESS")) == []
+    assert ids(archive.runs.list(state="COMPLETE")) == ["r"]
+
+
+def test_one_damaged_run_hides_no_other(archive, options):
+    for id in "abc":
+        archive.runs.save(Run(id=id))
+    zero(archive, "heads/runs/b")
+    damaged = []
+    assert ids(s3store.open(**options).runs.iter(on_damage=damaged.append)) == ["c", "a"]
+    assert [damage.key for damage in damaged] == ["heads/runs/b"]
+
+
+def test_tool_calls(archive, options):
+    runs, started = archive.runs, datetime(2027, 1, 1, tzinfo=UTC)
+    with pytest.raises(NotFoundError):
+        runs.add_tool_call("r", ToolCall(tool_name="early"))
+    runs.save(Run(id="r"), tool_calls=[ToolCall(tool_name="a", id="1", status="RUNNING")])
+    failed = runs.add_tool_call("r", ToolCall(tool_name="b", input={"q": b"x"}, error="no"))
+    call = ToolCall(tool_name="a", id="1", started_at=started, duration=timedelta(seconds=2))
+    runs.add_tool_call("r", call)
+    assert s3store.open(**options).runs.tool_calls("r") == [call, failed]
+    assert (call.duration, call.status, failed.status) == (2.0, "SUCCESS", "FAILED")
+    assert runs.tool_calls("r", last=1) == [failed]
+
+
+def test_a_history_longer_than_one_read():
+    runs = s3store.open("memory://").runs
+    runs.save(Run(id="r", data={"n": 0, "text": prose(0, 9000)}))
+    for n in range(1, 1001):
+        runs.update("r", data={"n": n, "text": prose(0, 9000)})
+    assert [run.data["n"] for run in runs.history("r")] == [*range(1001)]
+
+
+def test_bad_input_is_refused_before_any_request():
+    archive = s3store.open("memory://")
+    runs = archive.runs
+    for call, cause in [
+        (lambda: runs.save(Run(id="r").model_copy(update={"state": "DONE"})), "COMPLETE"),
+        (lambda: runs.save({"id": "r", "colour": 1}), "colour"),
+        (lambda: runs.update("r", version=3), "version"),
+        (lambda: runs.update("r", data={"x": [object()]}), r"data\['x'\]\[0\]"),
+        (lambda: runs.list(state="done"), "COMPLETE"),
+        (lambda: runs.list(cursor="../x"), "cursor"),
+        (lambda: runs.list(limit=0), "limit"),
+    ]:
+        with pytest.raises(InvalidValueError, match=cause):
+            call()
+    assert archive.stats().requests == 0

@@ -1,0 +1,189 @@
+import inspect
+from collections.abc import MutableMapping
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import s3store
+from s3store import ConflictError, InvalidValueError, NotFoundError, TooLargeError
+from tests.support.prose import prose
+from tests.support.stored import keys
+
+locks = pytest.mark.parametrize("lock", [False, True], ids=["optimistic", "locked"])
+
+
+@pytest.fixture
+def store(archive):
+    return archive.stores.open("s")
+
+
+@pytest.fixture
+def other(options):
+    """The same store, as another process has it."""
+    with s3store.open(**options, lease_wait=0.05) as archive:
+        yield archive.stores.open("s")
+
+
+def test_it_is_a_dictionary(store, other):
+    assert isinstance(store, MutableMapping)
+    assert (len(store), store.get("a"), store.pop("a", 5)) == (0, None, 5)
+    store.update({"b": None, "a": (1, {2: 3})}, c=1)
+    store[""] = store["\ud83d"] = 2**70
+    store["b"] = None
+    del store["c"]
+    assert store.setdefault("c", [1]) == store.setdefault("c", [2]) == [1]
+    expected = {"b": None, "a": [1, {"2": 3}], "": 2**70, "\ud83d": 2**70, "c": [1]}
+    assert [*other.items()] == [*expected.items()]
+    assert ([*other], other == expected, "b" in other) == ([*expected], True, True)
+    other["c"].append("reads are copies")
+    assert (other.popitem(), other.pop("b"), dict(other.scan("a"))) == (
+        ("c", [1]),
+        None,
+        {"a": [1, {"2": 3}]},
+    )
+    store.clear()
+    for call in other.popitem, lambda: other["a"], lambda: other.pop("a"):
+        with pytest.raises(KeyError):
+            call()
+
+
+def test_bad_keys_and_values_are_refused_before_any_request():
+    archive = s3store.open("memory://")
+    store, loop = archive.stores.open("s"), []
+    loop.append(loop)
+    for call in store.get, store.pop, store.__contains__, store.__delitem__, store.setdefault:
+        with pytest.raises(TypeError):
+            call(1)
+    for value, error in [
+        (b"x", TypeError),
+        ({1}, TypeError),
+        (loop, InvalidValueError),
+        ({1: "a", "1": "b"}, InvalidValueError),
+    ]:
+        with pytest.raises(error, match=r"store\['bad'\]"):
+            store.update(good=1, bad=value)
+    with pytest.raises(TooLargeError):
+        store["k" * 4097] = 1
+    assert archive.stats().requests == 0
+
+
+@locks
+def test_a_transaction_is_all_or_nothing(store, other, lock):
+    store["a"] = 1
+    with pytest.raises(ZeroDivisionError), store.transaction(lock=lock):
+        store["a"] = 2
+        store["b"] = 1 / 0
+    with store.transaction(lock=lock):
+        store["b"] = store.pop("a") + 1
+        assert (dict(store), dict(other)) == ({"b": 2}, {"a": 1})
+        with pytest.raises(RuntimeError), store.transaction():
+            pass
+    other["c"] = 3
+    assert dict(other) == {"b": 2, "c": 3}
+
+
+@pytest.mark.parametrize(
+    ("read", "conflicts"),
+    [
+        (lambda store: store["a"], False),
+        (lambda store: store.scan("a"), False),
+        (lambda store: "b" in store, False),
+        (lambda store: store.update(b="blind"), False),
+        (lambda store: store["b"], True),
+        (lambda store: store.get("new"), True),
+        (len, True),
+        (list, True),
+    ],
+)
+def test_only_a_changed_read_is_a_conflict(archive, read, conflicts):
+    store = archive.stores.open("s")
+    store.update(a=1, b=1)
+    try:
+        with store.transaction(), ThreadPoolExecutor() as outsider:
+            read(store)
+            outsider.submit(store.update, b=2, new=1).result()
+            store["mine"] = 1
+    except ConflictError:
+        assert conflicts
+    assert ("mine" in store) is not conflicts
+
+
+def test_a_transaction_outlives_the_segments_of_its_snapshot(store, options):
+    with s3store.open(**options) as writer:
+        writer.stores.open("s").update({f"k{n}": prose(n) for n in range(200)})
+        writer.stores.open("s")["mine"] = "inline, so that replacing it reads no segment"
+    with store.transaction():
+        store["mine"] = 1
+        with s3store.open(**options) as writer:
+            writer.stores.open("s").clear()
+        assert store.get("k0") is None
+    assert dict(store) == {"mine": 1}
+
+
+def test_the_lock_keeps_writers_out_and_names_its_holder(store, other):
+    with store.transaction(lock=True):
+        with pytest.raises(ConflictError, match=r"process \d+"):
+            other["a"] = 1
+        with pytest.raises(ConflictError, match=r"process \d+"), other.transaction(lock=True):
+            pass
+    other["a"] = 1
+    assert store["a"] == 1
+
+
+def test_transact_and_pop_are_atomic_among_threads(store):
+    store.update({f"job{n}": n for n in range(8)})
+
+    def work(_):
+        store.transact(lambda store: store.update(n=store.get("n", 0) + 1))
+        return [store.pop(f"job{n}", None) for n in range(8)]
+
+    with ThreadPoolExecutor(4) as pool:
+        taken = [job for jobs in pool.map(work, range(4)) for job in jobs if job is not None]
+    assert (sorted(taken), store["n"]) == ([*range(8)], 4)
+
+
+def test_list_attach_and_delete(archive):
+    @archive.stores.attach("counters")
+    def main(request, store):
+        store[request] = True
+        return store.name
+
+    assert (main("hit"), [*inspect.signature(main).parameters]) == ("counters", ["request"])
+    archive.stores.create("empty")
+    archive.stores.reserved("hidden")["k"] = b"kept"
+    assert [(s.name, s.count) for s in archive.stores.list()] == [("empty", 0), ("counters", 1)]
+    assert archive.stores.reserved("hidden")["k"] == b"kept"
+    with pytest.raises(ConflictError):
+        archive.stores.create("empty")
+    archive.stores.delete("counters")
+    with pytest.raises(NotFoundError):
+        archive.stores.info("counters")
+
+
+def test_pages(store):
+    store.update({f"{'ab'[n % 2]}{n}": n for n in range(7)})
+    first = store.page("a", limit=3)
+    rest = store.page("a", limit=3, cursor=first.cursor)
+    assert ([*first, *rest], rest.cursor) == ([*store.scan("a")], None)
+    assert store.page(limit=2).items == [("a0", 0), ("b1", 1)]
+
+
+def test_a_delete_can_be_conditional(archive, store):
+    store["a"] = 1
+    seen = archive.stores.info("s").updated_at
+    store["b"] = 2
+    with pytest.raises(ConflictError):
+        archive.stores.delete("s", if_updated_at=seen)
+    archive.stores.delete("s", if_updated_at=archive.stores.info("s").updated_at)
+    assert dict(store) == {}
+
+
+def test_overwriting_does_not_grow_the_store():
+    archive = s3store.open("memory://")
+    store = archive.stores.open("s")
+    for n in range(1500):
+        store[f"k{n % 100}"] = prose(n, 20_000)
+    stored = sum(entry.size for entry in archive._engine.client.objects(""))
+    assert store["k99"] == prose(1499, 20_000)
+    assert stored < 100 * 20_000
+    assert len(keys(archive)) < 20

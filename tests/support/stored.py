@@ -1,0 +1,16 @@
+"""Looking at, and damaging, what an archive has stored."""
+
+
+def keys(archive, prefix=""):
+    """The keys under `prefix`, once the deletes that no write waits for are done."""
+    archive.close()
+    return [entry.key for entry in archive._engine.client.objects(prefix)]
+
+
+def zero(archive, key):
+    client = archive._engine.client
+    client.put(key, bytes(len(client.read(key, 0, 1 << 30))))
+
+
+def lose(archive, key):
+    assert archive._engine.client.delete([key]) == {}
