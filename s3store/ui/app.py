@@ -1,0 +1,65 @@
+"""From a request to its page, and from an error to a page that explains it."""
+
+import logging
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from s3store import errors, units
+from s3store.archive import Archive
+from s3store.ui.guard import Guard
+from s3store.ui.pages import ACTIONS, PAGES
+from s3store.ui.visit import Visit, explain, parse
+
+FORM_MAX_BYTES = 16 * 2**20
+
+log = logging.getLogger("s3store")
+
+
+def create_app(archive: Archive, token: str, *, read_only: bool) -> ASGIApp:
+    async def endpoint(request: Request) -> Response:
+        name, query = request.path_params["name"] or "runs", request.scope["query_string"]
+        form = await _form(request) if request.method == "POST" else None
+        visit = Visit(archive, f"/{token}/", name, read_only)
+        return await run_in_threadpool(_answer, visit, query, form)
+
+    routes = [
+        Mount(f"/{token}/static", StaticFiles(packages=[("s3store.ui", "static")])),
+        Route(f"/{token}/{{name:path}}", endpoint, methods=["GET", "POST"]),
+    ]
+    return Guard(Starlette(routes=routes), token)
+
+
+async def _form(request: Request) -> bytes:
+    """The body, of which only enough is kept to tell that it is too long."""
+    body = bytearray()
+    async for chunk in request.stream():
+        if len(body) <= FORM_MAX_BYTES:
+            body += chunk
+    return bytes(body)
+
+
+def _answer(visit: Visit, query: bytes, form: bytes | None) -> Response:
+    try:
+        visit.enter(parse(query))
+        if form is not None:
+            if visit.read_only:
+                raise errors.AccessDeniedError("The dashboard is read-only. Nothing was written.")
+            if len(form) > FORM_MAX_BYTES:
+                limit = units.format_size(FORM_MAX_BYTES)
+                raise errors.TooLargeError(f"A form can send at most {limit}.", FORM_MAX_BYTES)
+            visit.form = parse(form)
+        handler = (PAGES if form is None else ACTIONS).get(visit.name)
+        if handler is None:
+            raise errors.NotFoundError("The dashboard has no such page.")
+        return handler(visit)
+    except Exception as error:
+        if not isinstance(error, errors.S3StoreError):
+            log.exception("The dashboard could not show the page %r.", visit.name)
+        problem = explain(error)
+        return visit.render("error", status=problem.status, problem=problem)

@@ -1,0 +1,53 @@
+"""What several pages do alike."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from starlette.background import BackgroundTask
+from starlette.responses import FileResponse, Response
+
+from s3store import InvalidValueError, Page, units
+from s3store.ui.visit import PAGE_SIZE, Visit, attachment, explain
+
+
+def listing(visit: Visit, record: str, fetch: Callable[..., Page[Any]], **context: Any) -> Response:
+    """A page of a collection, or the `record` page of the id that was typed."""
+    if id := visit.query.get("id", "").strip():
+        return visit.redirect(record, id=id)
+    page, problem, typed = Page[Any]([]), None, visit.query.get("since", "").strip()
+    try:
+        since = units.parse_moment(typed) if typed else None
+        page = fetch(since=since, limit=PAGE_SIZE, cursor=visit.query.get("cursor"))
+    except InvalidValueError as error:
+        problem = explain(error)
+    status = problem.status if problem else 200
+    return visit.render(visit.name, status=status, page=page, problem=problem, **context)
+
+
+def by_recency(fetch: Callable[..., Page[Any]]) -> Callable[..., Page[Any]]:
+    """Gives `since` to a listing that is in the order of last writes."""
+
+    def fetch_since(since: Any, **paging: Any) -> Page[Any]:
+        page = fetch(**paging)
+        items = [item for item in page if since is None or item.updated_at >= since]
+        return page if len(items) == len(page) else replace(page, items=items, cursor=None)
+
+    return fetch_since
+
+
+def spooled(name: str, fetch: Callable[[Path], str]) -> Response:
+    """Send the file that `fetch` writes, as the type that it returns.
+
+    Going through the disk keeps memory small, and finds damage before the first byte is sent.
+    """
+    folder = TemporaryDirectory(prefix="s3store-ui-")
+    try:
+        media_type = fetch(path := Path(folder.name, "content"))
+    except BaseException:
+        folder.cleanup()
+        raise
+    done = BackgroundTask(folder.cleanup)
+    return FileResponse(path, headers=attachment(name), media_type=media_type, background=done)

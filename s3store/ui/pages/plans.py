@@ -1,0 +1,17 @@
+"""Plans."""
+
+from starlette.responses import Response
+
+from s3store.ui.pages._shared import by_recency, listing
+from s3store.ui.visit import Visit
+
+
+def index(visit: Visit) -> Response:
+    return listing(visit, "plan", by_recency(visit.archive.plans.list))
+
+
+def show(visit: Visit) -> Response:
+    plan = visit.archive.plans.get(visit["id"])
+    if visit.wants_json:
+        return visit.download(plan.id, dict(plan))
+    return visit.render("plan", plan=plan)

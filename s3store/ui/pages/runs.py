@@ -1,0 +1,80 @@
+"""Runs, their tool calls, and what each save changed."""
+
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+from starlette.responses import Response
+
+from s3store import NotFoundError, Page, Run, RunState, S3StoreError
+from s3store.ui import changes, timeline
+from s3store.ui.pages._shared import listing
+from s3store.ui.visit import Visit, explain
+
+SAVES = 10
+
+
+def index(visit: Visit) -> Response:
+    def fetch(**more: Any) -> Page[Run]:
+        return visit.archive.runs.list(state=visit.query.get("state") or None, **more)
+
+    return listing(visit, "run", fetch, states=[*RunState])
+
+
+def show(visit: Visit) -> Response:
+    run = visit.archive.runs.get(visit["id"], version=visit.number("version") or None)
+    calls = visit.archive.runs.tool_calls(run.id)
+    if visit.wants_json:
+        return visit.download(run.id, {**dict(run), "tool_calls": [*map(dict, calls)]})
+    plan = plan_problem = None
+    try:
+        plan = visit.archive.plans.get(run.plan_id) if run.plan_id else None
+    except S3StoreError as error:  # The run is worth seeing without it.
+        plan_problem = explain(error)
+    bars = timeline.bars(calls)
+    failed = [bar for bar in bars if bar.failed]
+    page = visit.part_of(failed if "failed" in visit.query else bars)
+    return visit.render(
+        "run",
+        run=run,
+        plan=plan,
+        plan_problem=plan_problem,
+        page=page,
+        total=len(bars),
+        failed=len(failed),
+        start=min((bar.start for bar in page), default=0),
+        end=max((bar.start + bar.length for bar in page), default=0),
+    )
+
+
+def call(visit: Visit) -> Response:
+    run = visit.archive.runs.get(visit["run"])
+    for bar in timeline.bars(visit.archive.runs.tool_calls(run.id)):
+        if bar.call.id == visit["id"]:
+            if visit.wants_json:
+                return visit.download(visit["id"], dict(bar.call))
+            return visit.render("call", run=run, bar=bar)
+    raise NotFoundError(f"The run {run.id!r} has no tool call {visit['id']!r}.")
+
+
+def saves(visit: Visit) -> Response:
+    runs = visit.archive.runs
+    run = runs.get(visit["id"])
+    newest = visit.number("cursor")
+    found = [runs.get(run.id, version=newest) if newest else run]
+    with suppress(NotFoundError):  # A run that was deleted and saved again starts above 1.
+        while len(found) <= SAVES:
+            found.append(runs.get(run.id, version=found[-1].version - 1))
+    steps: list[tuple[Run, changes.Changes | None]] = [
+        (new, changes.between(_saved(old), _saved(new))) for new, old in pairwise(found)
+    ]
+    if len(found) > SAVES:
+        page = Page(steps, str(found[-1].version))
+    else:
+        page = Page([*steps, (found[-1], None)])
+    return visit.render("saves", run=run, page=page)
+
+
+def _saved(run: Run) -> dict[str, Any]:
+    fields = {name: value for name, value in run if name not in ("version", "updated_at")}
+    return fields | {"state": str(run.state)}

@@ -1,0 +1,58 @@
+"""The templates, and how they write times, sizes and counts. Everything is escaped."""
+
+import math
+from contextlib import suppress
+from datetime import datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from s3store import units
+from s3store.ui import values
+
+
+def local(moment: datetime) -> str:
+    """The browser is on this machine, so its time zone is ours."""
+    with suppress(OverflowError, ValueError, OSError):  # A tool call may give any year.
+        moment = moment.astimezone()
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+def zone() -> str:
+    return str(datetime.now().astimezone().tzname())
+
+
+def seconds(amount: float | None) -> str:
+    if amount is None or not math.isfinite(amount):
+        return ""
+    if abs(amount) < 0.9995:
+        return f"{amount * 1000:.{1 if abs(amount) < 0.01 else 0}f} ms"
+    for most, unit, name in (120, 1, "s"), (7200, 60, "min"), (172_800, 3600, "h"):
+        if abs(amount) < most:
+            return f"{amount / unit:.3g} {name}"
+    return f"{amount / 86_400:,.4g} days"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+templates = Environment(
+    loader=PackageLoader("s3store.ui"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.filters |= {
+    "clip": values.clip,
+    "count": count,
+    "digits": "{:,}".format,
+    "duration": units.format_duration,
+    "line": values.line,
+    "local": local,
+    "seconds": seconds,
+    "size": units.format_size,
+    "tree": values.tree,
+}
+templates.globals |= {"ITEM": values.ITEM, "PAGE": values.PAGE, "zone": zone}

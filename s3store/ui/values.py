@@ -1,0 +1,101 @@
+"""Any stored value as a tree that a page can afford to show."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from s3store import units
+
+# Room is counted in characters. Every node costs some for its markup.
+ITEM, PAGE = 20_000, 300_000
+_NODE, _DEPTH, _OUTPUTS = 50, 16, 5
+
+# What `outputs.truncate`, and harness-utils, put in place of the lines that they leave out.
+_NOTICES = (
+    re.compile(r"Read output '([^'\n]{1,512})' from offset ([0-9]{1,18})\.\]"),
+    re.compile(r"Full output saved to: ([^\n]{1,512})()"),
+)
+
+
+@dataclass
+class Node:
+    kind: str
+    """`map`, `list`, `text` or `literal`."""
+    text: str = ""
+    children: list[tuple[str, "Node"]] = field(default_factory=list)
+    omitted: int = 0
+    """How many characters or children there was no room for."""
+    outputs: list[tuple[str, int]] = field(default_factory=list)
+    """The truncated outputs that the text names, each with its first missing line."""
+    cost: int = _NODE
+
+    @property
+    def short(self) -> bool:
+        return not (self.children or self.omitted or "\n" in self.text or len(self.text) > 80)
+
+
+def tree(value: Any, room: int = ITEM, depth: int = 0) -> Node:
+    if isinstance(value, str) and value:
+        shown = value[: max(room, _NODE)]
+        omitted, cost = len(value) - len(shown), _NODE + len(shown)
+        return Node("text", shown, omitted=omitted, outputs=_outputs(value), cost=cost)
+    if not (entries := _entries(value)):
+        text = line(value)
+        return Node("literal", text, cost=_NODE + len(text))
+    node = Node("map" if isinstance(value, dict) else "list", omitted=len(value))
+    for key, item in entries:
+        left = room - node.cost
+        if left < _NODE or depth == _DEPTH:
+            break
+        node.omitted -= 1
+        # Half at most, so that one huge item cannot crowd out those after it.
+        child = tree(item, left // 2 if node.omitted else left, depth + 1)
+        node.children.append((label := name(key), child))
+        node.cost += child.cost + len(label)
+    return node
+
+
+def name(key: Any) -> str:
+    return clip(key) if isinstance(key, str) and key else line(key)
+
+
+def line(value: Any, room: int = 200) -> str:
+    """The start of the value on one line, much as JSON has it."""
+    if isinstance(value, str):
+        return f'"{clip(value, room)}"'
+    if isinstance(value, bytes | bytearray):
+        more = f"… ({units.format_size(len(value))})" if len(value) > 32 else ""
+        return repr(bytes(value[:32])) + more
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if isinstance(value, int) and value.bit_length() > 2000:  # `str` refuses the longest.
+        return f"an integer of {value.bit_length():,} bits"
+    if not isinstance(value, dict | list | tuple | set | frozenset):
+        return clip(str(value), room)
+    shown, keyed = [], isinstance(value, dict)
+    for key, item in _entries(value):
+        if room <= 0:
+            shown.append("…")
+            break
+        shown.append((f"{name(key)}: " if keyed else "") + line(item, room - 4))
+        room -= len(shown[-1]) + 2
+    return ("{%s}" if keyed else "[%s]") % ", ".join(shown)
+
+
+def clip(text: str, room: int = 200) -> str:
+    room = max(room, 20)
+    return text if len(text) <= room else f"{text[:room]}…"
+
+
+def _entries(value: Any) -> Iterable[tuple[Any, Any]]:
+    """Falsy for a scalar or an empty container."""
+    if isinstance(value, dict):
+        return value.items()
+    return enumerate(value) if isinstance(value, list | tuple | set | frozenset) and value else ()
+
+
+def _outputs(text: str) -> list[tuple[str, int]]:
+    found = (match for notice in _NOTICES for match in notice.finditer(text))
+    return [(match[1], int(match[2] or 0)) for match in islice(found, _OUTPUTS)]

@@ -1,0 +1,135 @@
+"""One request: what it asks for, and the ways to answer it.
+
+Ids are any text, so they travel in the query and never in the path.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl, urlencode
+
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from s3store import Page, codec, errors
+from s3store.archive import Archive
+from s3store.ui.rendering import templates
+
+T = TypeVar("T")
+Fields = list[tuple[str, str]]
+
+PAGE_SIZE = 50
+
+
+class Problem(NamedTuple):
+    status: int
+    title: str
+    text: str
+
+
+_PROBLEMS: list[tuple[type[Exception], int, str]] = [
+    (errors.NotFoundError, 404, "Not found"),
+    (errors.ConflictError, 409, "Someone else wrote first"),
+    (errors.HeldError, 409, "On hold"),
+    (errors.InvalidNameError, 400, "That name will not do"),
+    (errors.InvalidValueError, 400, "That value will not do"),
+    (errors.LimitError, 413, "Over the limit"),
+    (errors.AccessDeniedError, 403, "Not allowed"),
+    (errors.CorruptError, 500, "Damaged"),
+    (errors.OutcomeUnknownError, 503, "The write may have landed"),
+    (errors.S3StoreError, 503, "The archive is not available"),
+]
+
+
+def explain(error: Exception) -> Problem:
+    for kind, status, title in _PROBLEMS:
+        if isinstance(error, kind):
+            return Problem(status, title, str(error))
+    return Problem(500, "The dashboard failed", f"{type(error).__name__}: {error}")
+
+
+def parse(encoded: bytes) -> Fields:
+    """A query or a form. A GET form cannot carry all text, so it sends ids encoded, as `keep`."""
+
+    def fields(text: str) -> Fields:
+        return parse_qsl(text, keep_blank_values=True, errors="surrogatepass", max_num_fields=50)
+
+    try:
+        given = fields(encoded.decode())
+        return given + fields(dict(given).get("keep", ""))
+    except ValueError:
+        raise errors.InvalidValueError("The address or the form is garbled.") from None
+
+
+def attachment(name: str) -> dict[str, str]:
+    """Headers for stored content. Even if a browser opens it, it runs nothing and has no origin."""
+    safe = re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII)[-200:]
+    return {
+        "content-disposition": f'attachment; filename="{safe}"',
+        "content-security-policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'",
+    }
+
+
+class Visit:
+    def __init__(self, root: Archive, base: str, name: str, read_only: bool) -> None:
+        self.root = self.archive = root
+        self.base, self.name, self.read_only = base, name, read_only
+        self.scope: list[str] = []
+        self.query: dict[str, str] = {}
+        self.form: Fields = []
+
+    def enter(self, query: Fields) -> None:
+        scope = [value for name, value in query if name == "scope"]
+        self.archive, self.scope = self.root.scope(*scope), scope
+        self.query = {name: value for name, value in query if name not in ("scope", "keep")}
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self.query:
+            raise errors.InvalidValueError(f"The address lacks its {name}.")
+        return self.query[name]
+
+    def typed(self, name: str) -> str:
+        """A field of the form."""
+        return dict(self.form).get(name, "")
+
+    def number(self, name: str) -> int:
+        text = self.query.get(name, "").strip() or "0"
+        if not re.fullmatch(r"[0-9]{1,18}", text):
+            raise errors.InvalidValueError(f"{name} must be a whole number, not {text!r:.40}.")
+        return int(text)
+
+    def part_of(self, items: Sequence[T]) -> Page[T]:
+        """The page of a whole list that the cursor names."""
+        start = self.number("cursor")
+        stop = start + PAGE_SIZE
+        return Page(list(items[start:stop]), str(stop) if stop < len(items) else None)
+
+    def encode(self, **fields: object) -> str:
+        """A query in the present scope, unless it names another."""
+        given = {k: v for k, v in {"scope": self.scope, **fields}.items() if v is not None}
+        return urlencode(given, doseq=True, errors="surrogatepass")
+
+    def link(self, page: str, /, **fields: object) -> str:
+        return f"{self.base}{page}?{self.encode(**fields)}".removesuffix("?")
+
+    def here(self, **changes: object) -> str:
+        """This page again, with some fields changed."""
+        return self.link(self.name, **{**self.query, "done": None, **changes})
+
+    def redirect(self, page: str, /, **fields: object) -> Response:
+        return RedirectResponse(self.link(page, **fields), 303)
+
+    def render(self, template: str, /, *, status: int = 200, **context: Any) -> Response:
+        html = templates.get_template(f"{template}.html").render(visit=self, **context)
+        # Browsers drop a NUL, and UTF-8 has no lone surrogates: both are spelt out.
+        body = html.replace("\0", "\\x00").encode(errors="backslashreplace")
+        return HTMLResponse(body, status)
+
+    @property
+    def wants_json(self) -> bool:
+        return self.query.get("format") == "json"
+
+    def download(self, name: str, value: Any) -> Response:
+        """All of a value that a page shows only in part."""
+        text = json.dumps(codec.to_jsonable(value), indent=2, ensure_ascii=False)
+        return Response(text, headers=attachment(f"{name}.json"), media_type="application/json")
