@@ -49,7 +49,7 @@ class Retention:
         inherited = nearest_policy(self._engine, self._scope.parent) or Policy()
 
         def change(draft: Draft) -> Policy:
-            policy = replace(_stored(draft) or inherited, **rules)
+            policy = replace(stored_policy(draft) or inherited, **rules)
             draft.facts.update(to_facts(policy))
             return policy
 
@@ -114,7 +114,7 @@ def describe_hold(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:
 
 
 def own_policy(engine: Engine, scope: names.Scope) -> Policy | None:
-    return _policy_journal(engine, scope).read(_stored)
+    return _policy_journal(engine, scope).read(stored_policy)
 
 
 def nearest_policy(engine: Engine, scope: names.Scope | None) -> Policy | None:
@@ -129,6 +129,6 @@ def _policy_journal(engine: Engine, scope: names.Scope) -> Journal:
     return Journal(engine, policy_address(scope))
 
 
-def _stored(view: View) -> Policy | None:
+def stored_policy(view: View) -> Policy | None:
     with frames.parsing(view.address.head):
         return from_facts(view.facts) if view.facts else None

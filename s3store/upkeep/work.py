@@ -1,9 +1,10 @@
 """Going through many records: in parallel, showing progress, and going on after a failure."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import TypeVar
 
 from s3store import names
@@ -36,6 +37,7 @@ NOUNS = {
     Kind.STORE: "store",
     Kind.THREAD: "thread",
 }
+LARGE = 2**20
 PATIENCE = 2 * WORKERS
 """After this many failures in a row it is the server that fails, and not the records."""
 
@@ -75,6 +77,17 @@ class Work:
             lambda record: self.attempt(_key(record), lambda: job(record)), records, ahead
         )
 
+    def through(
+        self, job: Callable[[Record], R | None], records: Sequence[Record], reads_data: bool = True
+    ) -> Iterator[R]:
+        """Like `each`, showing progress, with few large records at once, and without the Nones."""
+        small = [r for r in records if not reads_data or _bytes(r) < LARGE]
+        large = [r for r in records if reads_data and _bytes(r) >= LARGE]
+        for result in chain(self.each(job, small), self.each(job, large, ahead=2)):
+            self.advance()
+            if result is not None:
+                yield result
+
     def attempt(self, key: str, job: Callable[[], R]) -> R | None:
         if self._gave_up:
             return None
@@ -95,14 +108,14 @@ class Work:
             return result
         return None
 
-    def fail(self, key: str, reason: str) -> None:
+    def fail(self, key: str, reason: str, known_id: str = "") -> None:
         if address := names.owner(key):
             scope, kind, id = address.scope, NOUNS[address.kind], address.slug
         elif output := names.parse_output_key(key):
             scope, kind, id = output.scope, "output", output.slug
         else:
             scope, kind, id = self.scope, "archive", ""
-        self._failures[key] = Failure(tuple(scope.slugs), kind, id, key, reason)
+        self._failures[key] = Failure(tuple(scope.slugs), kind, known_id or id, key, reason)
 
     def failures(self) -> list[Failure]:
         return self.named(self._failures.values())
@@ -140,6 +153,10 @@ class Work:
     def named(self, items: Iterable[Scoped]) -> list[Scoped]:
         """Sorted, with the names of their scopes in place of slugs as far as they are known."""
         return sorted(replace(i, scope=self.path(i.scope)) if i.scope else i for i in items)
+
+
+def _bytes(record: Stock | Copies) -> int:
+    return record.bytes if isinstance(record, Stock) else record.newest.size
 
 
 def _key(record: Stock | Copies) -> str:

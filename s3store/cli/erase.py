@@ -1,0 +1,37 @@
+"""`s3store erase`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from s3store.cli._common import Json, new_app, open_archive
+from s3store.cli._output import complain, safe
+from s3store.cli._upkeep import DryRun, finish_removal, path, records_done
+
+app = new_app()
+
+
+@app.command()
+def erase(
+    ctx: typer.Context,
+    dry_run: DryRun = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    all: Annotated[bool, typer.Option("--all", help="Erase the whole archive.")] = False,
+    json: Json = False,
+) -> None:
+    """Delete everything in a scope and the scopes inside it, but for what is on hold."""
+    archive = open_archive(ctx)
+    if not (archive.scope_names or all):
+        ctx.fail("Name a scope, as in s3store --scope NAME erase, or give --all.")
+    if not (dry_run or yes):
+        if not sys.stdin.isatty():
+            ctx.fail("Erasing cannot be undone. Give --yes, or --dry-run to see what would go.")
+        what = f"the scope {path(archive.scope_names)} of " if archive.scope_names else ""
+        typer.confirm(safe(f"Erase all of {what}{archive.url}?"), abort=True, err=True)
+    with records_done("erase") as progress:
+        done = archive.erase(dry_run=dry_run, progress=progress)
+    for hold in done.held:
+        where = f" in {path(hold.scope)}" if hold.scope else ""
+        complain(f"A hold keeps the {hold.kind} {hold.id}{where}. {hold.reason}".rstrip())
+    finish_removal(done, json)

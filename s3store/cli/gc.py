@@ -1,0 +1,28 @@
+"""`s3store gc`."""
+
+from typing import Annotated
+
+import typer
+
+from s3store.cli._common import Json, new_app, open_archive
+from s3store.cli._upkeep import DryRun, finish_removal, records_done
+
+app = new_app()
+
+
+@app.command()
+def gc(
+    ctx: typer.Context,
+    dry_run: DryRun = False,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Do one of N shares, counting from 0.")
+    ] = None,
+    min_age: Annotated[
+        str, typer.Option(metavar="AGE", help="Leave younger unused objects to their writers.")
+    ] = "1h",
+    json: Json = False,
+) -> None:
+    """Apply the stored retention policy and sweep up garbage, in every scope from here down."""
+    with records_done("gc") as progress:
+        done = open_archive(ctx).gc(dry_run, shard, min_age, progress)
+    finish_removal(done, json)

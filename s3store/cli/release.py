@@ -1,0 +1,17 @@
+"""`s3store release`."""
+
+import typer
+
+from s3store.cli._common import Json, new_app, open_archive
+from s3store.cli._output import report
+from s3store.cli._upkeep import Kind
+
+app = new_app()
+
+
+@app.command()
+def release(ctx: typer.Context, kind: Kind, id: str, json: Json = False) -> None:
+    """Lift a hold. If the record is past its age, the next gc deletes it."""
+    released = open_archive(ctx).retention.release(kind, id)
+    sentence = f"Released {id}." if released else f"{id} was not on hold."
+    report(json, {"id": id, "released": released}, sentence)

@@ -1,0 +1,202 @@
+"""Copying an archive into another, beside its writers.
+
+Each journal arrives in one commit, as one head of the source had it. A copy remembers its origin,
+so a later run can bring it up to date, and can tell when that would overwrite someone's write.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from zlib import crc32
+
+from s3store import names
+from s3store.buckets.base import Listed, Missing
+from s3store.collections import _copies
+from s3store.collections._copies import Copies
+from s3store.collections._files import Progress
+from s3store.collections._text import Text
+from s3store.errors import ConflictError, CorruptError, InvalidValueError
+from s3store.journal import blobs
+from s3store.journal.draft import Draft, Upload
+from s3store.journal.engine import Engine
+from s3store.journal.head import Contents, Head
+from s3store.journal.journal import Journal
+from s3store.journal.segments import Segment
+from s3store.journal.view import View
+from s3store.names import Kind, Scope
+from s3store.upkeep import inventory
+from s3store.upkeep.inventory import Stock
+from s3store.upkeep.reports import CopyReport
+from s3store.upkeep.work import NOUNS, Work, log
+
+_ORIGIN = "copied"
+"""The fact in which a copy keeps the `written` and the hold that it arrived with."""
+_UNCHANGED = ("", 0)
+
+
+def copy(
+    engine: Engine, scope: Scope, target: Engine, target_scope: Scope, progress: Progress
+) -> CopyReport:
+    if _place(engine, scope) == _place(target, target_scope):
+        raise InvalidValueError("The destination is the archive itself. Name another place.")
+    inventory.require_archive(engine)
+    target.prepare_to_write()
+    report = _Copy(Work(engine, scope, progress), target, target_scope).run()
+    log.info("copy: %s, %d bytes; %d failures", report.counts, report.bytes, len(report.failures))
+    return report
+
+
+class _Copy:
+    def __init__(self, work: Work, target: Engine, target_scope: Scope) -> None:
+        self._work, self._target, self._target_scope = work, target, target_scope
+
+    def run(self) -> CopyReport:
+        work = self._work
+        found, there = work.take(), inventory.take(self._target, self._target_scope)
+        live = [stock for stock in found.journals if stock.live]
+        self._outputs = {names.stem(c.newest.key): c.newest.key for c in there.outputs}
+        held = {stock.address.head for stock in there.journals if stock.live} | {*self._outputs}
+        held -= {self._moved(stock.address.head) for stock in live}
+        self._strangers = held - {self._moved(names.stem(c.newest.key)) for c in found.outputs}
+        del there, held
+
+        work.expect(len(live) + len(found.outputs))
+        # Until a plan's runs are there, a gc of the destination would not know to keep it.
+        live.sort(key=lambda stock: stock.address.kind is not Kind.RUN)
+        done = [*work.through(self._journal, live), *work.through(self._output, found.outputs)]
+        counts = Counter(noun for noun, _ in done)
+        unchanged = counts.pop("", 0)
+        return CopyReport(
+            counts=dict(sorted(counts.items())),
+            bytes=sum(size for _, size in done),
+            unchanged=unchanged,
+            failures=work.failures(),
+        )
+
+    def _moved(self, key: str) -> str:
+        return self._target_scope.prefix + key.removeprefix(self._work.scope.prefix)
+
+    def _journal(self, stock: Stock) -> tuple[str, int] | None:
+        def transfer(source: View) -> tuple[str, int] | None:
+            if not source.facts:
+                return None
+            scope = Scope(self._moved(source.address.scope.prefix))
+            journal = Journal(self._target, scope.address(source.address.kind, source.id))
+            changed = journal.commit(partial(self._restore, source))
+            self._target.cache.discard(journal.address.head)
+            return (NOUNS[source.address.kind], stock.bytes) if changed else _UNCHANGED
+
+        try:
+            return self._work.read(stock.address, transfer)
+        finally:
+            self._work.forget(stock.address)
+
+    def _restore(self, source: View, draft: Draft) -> bool:
+        """Make the draft what the source is. Returns whether it was anything else."""
+        original, present = source.head, draft.head
+        origin = present.facts.get(_ORIGIN, {})
+        own_hold = present.hold and present.hold.since != origin.get("held")
+        stamp = {"written": original.written, "held": original.hold and original.hold.since}
+        if present.facts and _fingerprint(present) == _fingerprint(original):
+            if own_hold or present.hold == original.hold:
+                return False
+            draft.restore(replace(present, hold=original.hold))
+            draft.facts[_ORIGIN] = stamp
+            return True
+
+        if present.facts and origin.get("written") != present.written:
+            raise ConflictError(
+                f"The destination has a {draft.address} of its own, which was left as it is. "
+                "Delete it there to have it copied."
+            )
+        if draft.address.kind is Kind.POLICY:
+            self._check_policy_fits(draft.address.scope)
+        if own_hold:
+            draft.check_not_held()
+        inner = self._work.path(source.address.scope.slugs[len(self._work.scope.slugs) :])
+        draft.restore(replace(original, scope=(*self._target_scope.names, *inner)))
+        draft.facts[_ORIGIN] = stamp
+        for name in present.sections:
+            draft[name].clear()
+        _fill(draft, source)
+        draft.wants_purge = True  # What was deleted from a segment stays behind.
+        return True
+
+    def _check_policy_fits(self, scope: Scope) -> None:
+        if any(key.startswith(scope.prefix) for key in self._strangers):
+            raise ConflictError(
+                "The retention policy was not copied: the destination has records of its own, "
+                "which it would expire too. Set the policy there if that is wanted."
+            )
+
+    def _output(self, copies: Copies) -> tuple[str, int] | None:
+        """The key goes along, for it tells the output's age and which save is the newest."""
+        client, stem = self._work.engine.client, names.stem(copies.newest.key)
+        key = self._moved(copies.newest.key)
+        there = self._outputs.get(self._moved(stem), "")
+        if there >= key:
+            return _UNCHANGED
+        with suppress(Missing):
+            self._target.client.upload(key, self._verified(copies.newest), "application/zstd")
+            return "output", copies.newest.size
+        again = next(_copies.group(client.objects(f"{stem}~")), None)
+        return self._output(again) if again and again.newest.key != copies.newest.key else None
+
+    def _verified(self, entry: Listed) -> Iterator[bytes]:
+        """The object's bytes. Damage is raised before their end, so it is never stored."""
+        passed: list[bytes] = []
+
+        def tapped() -> Iterator[bytes]:
+            for chunk in self._work.engine.client.download(entry.key, entry.size):
+                passed.append(chunk)
+                yield chunk
+
+        for _ in Text.decode(entry.key, tapped()):
+            yield from passed
+            passed.clear()
+        yield from passed
+
+
+def _fill(draft: Draft, source: View) -> None:
+    """Segments go over as they are, unless their rows name blobs, which get new names."""
+
+    def upload(segment: Segment) -> Upload:
+        old = source.address.absolute(segment.name)
+
+        def write(key: str) -> None:
+            body = source.store.client.read(old, 0, segment.size)
+            frames = body[: segment.index_size], body[segment.index_size :]
+            if [*map(crc32, frames)] != [segment.index_crc, segment.values_crc]:
+                raise CorruptError(old, "it fails its checksum")
+            draft.store.client.put(key, body)
+
+        label = names.stem(segment.name).rpartition("/")[2]
+        return Upload(draft.address.object_stem(label), write, origin=old)
+
+    for name, contents in source.head.sections.items():
+        if _has_blobs(contents):
+            draft[name].restore(blobs.adopt(draft, source, source[name].rows()), contents.end)
+        else:
+            copies = draft.attach([*map(upload, contents.segments)])
+            renamed = zip(contents.segments, copies, strict=True)
+            segments = tuple(replace(segment, name=new) for segment, new in renamed)
+            draft[name].install(replace(contents, segments=segments))
+
+
+def _has_blobs(contents: Contents) -> bool:
+    return bool(contents.inline.objects()) or any(s.objects for s in contents.segments)
+
+
+def _fingerprint(head: Head) -> object:
+    """Changes with every user's write, and when gc prunes."""
+    return head.written, {name: c.count for name, c in head.sections.items() if c.count}
+
+
+def _place(engine: Engine, scope: Scope) -> object:
+    url = str(engine.settings.url)
+    if url.startswith("memory://"):
+        return id(engine.client.bucket), scope.prefix
+    server = engine.settings.endpoint_url if url.startswith("s3://") else None
+    return server, f"{url}/{scope.prefix}"
