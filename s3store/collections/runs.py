@@ -30,7 +30,7 @@ from s3store.journal.lease import LeaseBlock
 from s3store.journal.view import View
 from s3store.names import Id
 
-_CALLS = "tool_calls"
+_CALLS, _VALUES = "tool_calls", "values"
 _ALL = "all"
 _LINKS = ("plan_id", "conversation_id", "parent_id")
 _HISTORY_BATCH = 1000
@@ -205,6 +205,29 @@ class Runs(Collection):
             view.require()
             rows = view[_CALLS].rows() if last is None else view[_CALLS].last(last)
             return [_tool_call(row.key, row.value) for row in rows]
+
+        return self._journal(id).read(reader)
+
+    def set_value(self, id: Id, name: Id, value: Any, *, if_version: int | None = None) -> None:
+        """Keep a large value beside the run, and delete it with it. The version does not change."""
+        prepared = self._prepared(names.check_id(name, "name"), "name", {"value": value})
+
+        def change(draft: Draft) -> None:
+            draft.require()
+            check_version(draft.address, draft.facts["version"], if_version)
+            prepared.write(draft[_VALUES])
+
+        self._journal(id).commit(change)
+
+    def value(self, id: Id, name: Id) -> Any:
+        """What `set_value` last kept under that name."""
+        key = names.check_id(name, "name")
+
+        def reader(view: View) -> Any:
+            view.require()
+            if (row := view[_VALUES].get(key)) is None:
+                raise NotFoundError(f"The {view.address} has no value {key!r}.")
+            return codec.loads(row.value)["value"]
 
         return self._journal(id).read(reader)
 

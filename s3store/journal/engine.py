@@ -5,7 +5,7 @@ from typing import Any, Self
 from s3store import buckets, names
 from s3store.buckets.base import Bucket
 from s3store.buckets.client import Client
-from s3store.journal.cache import Cache
+from s3store.cache import Cache
 from s3store.journal.group import Groups
 from s3store.runtime import Runtime
 from s3store.settings import Settings

@@ -76,6 +76,20 @@ def test_a_save_that_races_cleanup_is_kept(wire, s3_options):
     assert outputs.get("o") == "new"
 
 
+def test_an_output_that_is_replaced_while_it_is_listed_stays_listed(wire, s3_options):
+    other = s3store.open(**s3_options).outputs
+    other.save("o", "old")
+    once_only = iter([True])
+
+    def replace_before_the_read(request):
+        if not request.is_list and next(once_only, False):
+            other.save("o", "newer")
+            other.cleanup("1 day")
+
+    with wire.faults(rule=replace_before_the_read):
+        assert [(o.id, o.size) for o in s3store.open(**wire.options).outputs.list()] == [("o", 5)]
+
+
 def test_a_failed_delete_is_reported_and_brings_no_old_text_back(wire):
     archive = s3store.open(**wire.options)
     archive.outputs.save("o", "old")
