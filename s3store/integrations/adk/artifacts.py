@@ -1,0 +1,247 @@
+"""ADK artifacts as artifacts of the session's conversation.
+
+The body is a part's bytes or text as they are, and the metadata has the rest of the part. ADK's
+version of an artifact is the number of versions before it.
+"""
+
+import asyncio
+import hashlib
+import os
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from google.adk.artifacts import BaseArtifactService, artifact_util
+from google.adk.artifacts.base_artifact_service import ArtifactVersion, ensure_part
+from google.adk.errors.input_validation_error import InputValidationError
+from google.genai.types import Part
+
+from s3store import codec
+from s3store.aio import AsyncArtifacts
+from s3store.archive import Archive, as_archive
+from s3store.collections.artifacts import Artifact, ArtifactInfo
+from s3store.errors import NotFoundError
+from s3store.names import valid_name
+
+_USER = "user:"
+_HASHED = "_/"
+_BINARY = "application/octet-stream"
+_HEADER_VALUE = re.compile(r"[!-~][ -~]{0,254}")
+_MAX_REFERENCES = 5
+_REWOUND = Part.from_bytes(data=b"", mime_type=_BINARY)
+"""What a rewind saves over a file that did not exist yet. ADK's services load it as absent."""
+
+
+class _Shelf(NamedTuple):
+    """Where a session's files are, or else the user's."""
+
+    artifacts: AsyncArtifacts
+    conversation_id: str
+    app_name: str
+    user_id: str
+    session_id: str | None
+
+    def filename(self, info: ArtifactInfo) -> str:
+        name: str = info.metadata.get("filename", info.name)
+        return name if self.session_id else _USER + name
+
+    def version(self, info: ArtifactInfo, number: int) -> ArtifactVersion:
+        return ArtifactVersion(
+            version=number,
+            canonical_uri=artifact_util.get_artifact_uri(
+                self.app_name, self.user_id, self.filename(info), number, self.session_id
+            ),
+            custom_metadata=info.metadata.get("custom_metadata", {}),
+            create_time=info.updated_at.timestamp(),
+            mime_type=info.metadata.get("mime_type", info.content_type),
+        )
+
+
+class AdkArtifactService(BaseArtifactService):
+    """Every version is kept until the file is deleted. Racing saves get distinct versions."""
+
+    def __init__(self, archive: Archive | str | os.PathLike[str] | None) -> None:
+        self.archive = as_archive(archive)
+
+    async def save_artifact(
+        self,
+        *,
+        app_name: str,
+        user_id: str,
+        filename: str,
+        artifact: Part | dict[str, Any],
+        session_id: str | None = None,
+        custom_metadata: dict[str, Any] | None = None,
+    ) -> int:
+        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        part = ensure_part(artifact)
+        if part.inline_data is None and part.text is None:
+            if part.file_data is None:
+                raise InputValidationError("An artifact needs inline_data, text or file_data.")
+            _target(part, app_name, user_id, session_id, _MAX_REFERENCES)
+        body, metadata = _split(part)
+        metadata |= {"filename": filename.removeprefix(_USER)}
+        metadata |= {"custom_metadata": custom_metadata or {}}
+        content_type = metadata["mime_type"] or ""
+        info = await shelf.artifacts.put(
+            shelf.conversation_id,
+            name,
+            body,
+            content_type if _HEADER_VALUE.fullmatch(content_type) else _BINARY,
+            metadata=codec.lenient(metadata),
+            keep_previous=True,
+        )
+        return len(info.previous_versions)
+
+    async def load_artifact(
+        self,
+        *,
+        app_name: str,
+        user_id: str,
+        filename: str,
+        session_id: str | None = None,
+        version: int | None = None,
+    ) -> Part | None:
+        hops = _MAX_REFERENCES
+        while part := await self._load(app_name, user_id, session_id, filename, version):
+            if not (target := _target(part, app_name, user_id, session_id, hops)):
+                return None if part == _REWOUND else part
+            session_id, filename, version = target.session_id, target.filename, target.version
+            hops -= 1
+        return None
+
+    async def list_artifact_keys(
+        self, *, app_name: str, user_id: str, session_id: str | None = None
+    ) -> list[str]:
+        async def on(shelf: _Shelf) -> list[str]:
+            return [*map(shelf.filename, await shelf.artifacts.list(shelf.conversation_id))]
+
+        shelves = [self._shelf(app_name, user_id, id) for id in {None, session_id}]
+        return sorted(name for names in await asyncio.gather(*map(on, shelves)) for name in names)
+
+    async def delete_artifact(
+        self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
+    ) -> None:
+        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        with suppress(NotFoundError):
+            await shelf.artifacts.delete(shelf.conversation_id, name)
+
+    async def list_versions(
+        self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
+    ) -> list[int]:
+        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        with suppress(NotFoundError):
+            info = await shelf.artifacts.info(shelf.conversation_id, name)
+            return [*range(len(info.previous_versions) + 1)]
+        return []
+
+    async def list_artifact_versions(
+        self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
+    ) -> list[ArtifactVersion]:
+        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        with suppress(NotFoundError):
+            infos = await shelf.artifacts.versions(shelf.conversation_id, name)
+            return [shelf.version(info, number) for number, info in enumerate(infos)]
+        return []
+
+    async def get_artifact_version(
+        self,
+        *,
+        app_name: str,
+        user_id: str,
+        filename: str,
+        session_id: str | None = None,
+        version: int | None = None,
+    ) -> ArtifactVersion | None:
+        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        with suppress(NotFoundError):
+            stored = await _stored_version(shelf, name, version)
+            info = await shelf.artifacts.info(shelf.conversation_id, name, version=stored)
+            return shelf.version(info, len(info.previous_versions) if version is None else version)
+        return None
+
+    async def _load(
+        self, app_name: str, user_id: str, session_id: str | None, filename: str, number: int | None
+    ) -> Part | None:
+        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        with suppress(NotFoundError):
+            stored = await _stored_version(shelf, name, number)
+            return _join(await shelf.artifacts.get(shelf.conversation_id, name, version=stored))
+        return None
+
+    def _locate(
+        self, app_name: str, user_id: str, session_id: str | None, filename: str
+    ) -> tuple[_Shelf, str]:
+        shelf = self._shelf(app_name, user_id, None if filename.startswith(_USER) else session_id)
+        return shelf, _name(filename.removeprefix(_USER))
+
+    def _shelf(self, app_name: str, user_id: str, session_id: str | None) -> _Shelf:
+        # These would all be safe here, but ADK could not parse their `artifact://` URIs.
+        artifact_util.validate_path_segment(app_name, "app_name")
+        artifact_util.validate_path_segment(user_id, "user_id")
+        scope = self.archive.scope(app_name, user_id)
+        if session_id is None:  # In a scope below, where no session's id can name it.
+            return _Shelf(scope.scope("user").aio.artifacts, "files", app_name, user_id, None)
+        artifact_util.validate_path_segment(session_id, "session_id")
+        return _Shelf(scope.aio.artifacts, session_id, app_name, user_id, session_id)
+
+
+async def _stored_version(shelf: _Shelf, name: str, number: int | None) -> int | None:
+    """The archive's version for ADK's. Ours don't start again after a delete."""
+    if number is None:
+        return None
+    info = await shelf.artifacts.info(shelf.conversation_id, name)
+    versions = (*info.previous_versions, info.version)
+    if not 0 <= number < len(versions):
+        raise NotFoundError(f"The artifact {name!r} has no version {number}.")
+    return versions[number]
+
+
+def _name(filename: str) -> str:
+    """The file name if it is an artifact name, or else its hash and something like it."""
+    if valid_name(filename) and not filename.startswith(_HASHED):
+        return filename
+    digest = hashlib.sha256(filename.encode(errors="surrogatepass")).hexdigest()[:32]
+    return f"{_HASHED}{digest}/{re.sub(r'[^A-Za-z0-9.-]+', '_', filename)[-100:].strip('.') or '_'}"
+
+
+def _target(
+    part: Part, app_name: str, user_id: str, session_id: str | None, hops: int
+) -> artifact_util.ParsedArtifactUri | None:
+    """The artifact that the part refers to, if any. One in another scope is refused."""
+    if not (part.file_data and artifact_util.is_artifact_ref(part)):
+        return None
+    return artifact_util.resolve_artifact_reference(
+        file_uri=part.file_data.file_uri or "",
+        app_name=app_name,
+        user_id=user_id,
+        session_id=session_id,
+        remaining_depth=hops,
+    )
+
+
+def _split(part: Part) -> tuple[bytes, dict[str, Any]]:
+    """The body and the metadata. `body` there says which field of the part the body is."""
+    rest = part.model_dump(exclude_none=True)
+    body, field, mime_type = b"", None, None
+    if part.inline_data is not None:
+        mime_type = part.inline_data.mime_type
+        if part.inline_data.data is not None:
+            body, field = rest["inline_data"].pop("data"), "inline_data"
+    elif part.text is not None:
+        body, field = rest.pop("text").encode(errors="surrogatepass"), "text"
+        mime_type = "text/plain"
+    elif part.file_data and not artifact_util.is_artifact_ref(part):
+        mime_type = part.file_data.mime_type
+    return body, {"part": rest, "body": field, "mime_type": mime_type}
+
+
+def _join(artifact: Artifact) -> Part:
+    if not {"part", "body"} <= artifact.metadata.keys():  # Not put there by ADK.
+        return Part.from_bytes(data=artifact.data, mime_type=artifact.content_type)
+    fields, field = artifact.metadata["part"], artifact.metadata["body"]
+    if field == "inline_data":
+        fields["inline_data"]["data"] = artifact.data
+    elif field == "text":
+        fields["text"] = artifact.data.decode(errors="surrogatepass")
+    return Part.model_validate(fields)

@@ -1,0 +1,9 @@
+"""Strands Agents: sessions as conversations, and `Storage` on stores."""
+
+from s3store.extras import requires
+
+with requires("strands"):
+    from s3store.integrations.strands.session import StrandsSessionManager
+    from s3store.integrations.strands.storage import StrandsStorage
+
+__all__ = ["StrandsSessionManager", "StrandsStorage"]

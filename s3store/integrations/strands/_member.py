@@ -1,0 +1,145 @@
+"""One agent's or orchestrator's share of a session.
+
+Its messages have the ids `AGENT_ID/0`, `AGENT_ID/1`..., and stay when they leave its context.
+The conversation's metadata has, under the member's key,
+
+    revision    a random token, which tells whether anyone else has saved this member since
+    count       how many messages it has had
+    context     the numbers of those that it holds now, in its order, as [start, stop] ranges
+    fields      the names of the pieces of its state
+
+and under `KEY/FIELD` each of those pieces, so that one that did not change is not sent again.
+"""
+
+import copy
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from s3store import codec
+from s3store.collections.conversations import Conversations, NewMessage
+from s3store.errors import ConflictError, NotFoundError, OutcomeUnknownError
+
+
+class _Change(NamedTuple):
+    messages: dict[int, Any]
+    summary: dict[str, Any]
+    state: dict[str, Any]
+
+
+class Member:
+    """`note` looks at the live objects, on their own thread. `flush` writes, on any thread."""
+
+    def __init__(self, chats: Conversations, session_id: str, kind: str, id: str) -> None:
+        self._chats, self._session_id, self._id = chats, session_id, id
+        self._key, self._name = f"{kind}s/{id}", f"{kind} {id!r}"
+        self._noting, self._flushing = threading.Lock(), threading.Lock()
+        self._context: dict[int, Any] = {}
+        self._count = 0
+        self._state = b""  # Encoded, because `==` takes 1 for True.
+        self._unsaved: deque[_Change] = deque()
+        # The revision last read or written, and those of later writes that may have landed.
+        self._revisions: set[str | None] = {None}
+
+    def load(self) -> tuple[list[Any], dict[str, Any]] | None:
+        """The context, which the caller must copy, and the state. None if never saved."""
+        try:
+            conversation = self._chats.get(self._session_id)
+            summary = conversation.metadata.get(self._key)
+            if summary and summary["context"]:
+                # Message n has n others before it, so a sliding window needs only the end.
+                skipped = min(start for start, _ in summary["context"])
+                for last in (max(conversation.message_count - skipped, 0), None):
+                    conversation, messages = self._chats.read(self._session_id, last=last)
+                    summary = conversation.metadata.get(self._key)
+                    if summary is None or self._adopt(summary, {m.id: m.data for m in messages}):
+                        break
+        except NotFoundError:
+            return None
+        if summary is None:
+            return None
+        self._count, self._revisions = summary["count"], {summary["revision"]}
+        state = {field: conversation.metadata[self._field(field)] for field in summary["fields"]}
+        self._state = codec.dumps(state)
+        return [*self._context.values()], state
+
+    def note(self, messages: Iterable[Any], state: dict[str, Any]) -> None:
+        """Queue whatever differs from the last note. Makes no request."""
+        with self._noting:
+            state = codec.lenient(state)
+            encoded = codec.dumps(state)
+            # A prompt that is sent twice is in the context twice, under one tracking id.
+            numbers = defaultdict(list)
+            for number, known in reversed(self._context.items()):
+                numbers[known.get("tracking_id")].append(number)
+            context, changed, count = {}, {}, self._count
+            for message in messages:
+                if not message.get("tracking_id"):
+                    message["tracking_id"] = str(uuid4())  # As Strands will, before a model call.
+                if matches := numbers.get(message["tracking_id"]):
+                    number = matches.pop()
+                else:
+                    number, count = count, count + 1
+                context[number] = self._context.get(number)
+                if context[number] != message:
+                    context[number] = changed[number] = copy.deepcopy(message)
+            if changed or [*context] != [*self._context] or encoded != self._state:
+                self._context, self._count, self._state = context, count, encoded
+                summary = {"count": count, "context": _ranges(context), "fields": [*state]}
+                self._unsaved.append(_Change(changed, summary, state))
+
+    def flush(self) -> None:
+        """Write all that was noted, in one commit. What fails goes with the next flush."""
+        with self._flushing:
+            if not (changes := self._unsaved.copy()):
+                return
+            messages = {n: message for change in changes for n, message in change.messages.items()}
+            revision, latest = uuid4().hex, changes[-1]
+            entries = {self._field(field): value for field, value in latest.state.items()}
+            entries[self._key] = {"revision": revision, **latest.summary}
+
+            def metadata(present: dict[str, Any]) -> dict[str, Any]:
+                if present.get(self._key, {}).get("revision") not in self._revisions:
+                    raise ConflictError(
+                        f"The {self._name} of the session {self._session_id!r} was saved or "
+                        "deleted by someone else since it was restored. Nothing was written; "
+                        "build it again to go on from there, or give it an id of its own."
+                    )
+                return present | entries
+
+            rows = [
+                NewMessage(codec.lenient(message), id=self._message_id(number))
+                for number, message in messages.items()
+            ]
+            try:
+                self._chats.extend(self._session_id, rows, metadata=metadata)
+            except OutcomeUnknownError:
+                self._revisions.add(revision)
+                raise
+            self._revisions = {revision}
+            for _ in changes:
+                self._unsaved.popleft()
+
+    def _adopt(self, summary: dict[str, Any], stored: Mapping[str, Any]) -> bool:
+        """Take the context from these messages. Whether all of it was among them."""
+        ids = {n: self._message_id(n) for span in summary["context"] for n in range(*span)}
+        self._context = {number: stored[id] for number, id in ids.items() if id in stored}
+        return len(self._context) == len(ids)
+
+    def _message_id(self, number: int) -> str:
+        return f"{self._id}/{number}"
+
+    def _field(self, name: str) -> str:
+        return f"{self._key}/{name}"
+
+
+def _ranges(numbers: Iterable[int]) -> list[list[int]]:
+    ranges: list[list[int]] = []
+    for number in numbers:
+        if ranges and ranges[-1][1] == number:
+            ranges[-1][1] += 1
+        else:
+            ranges.append([number, number + 1])
+    return ranges

@@ -1,0 +1,137 @@
+"""A Strands session as a conversation."""
+
+import os
+from contextlib import suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from strands import Snapshot, hooks
+from strands.bidi.hooks import BidiAgentStopEvent, BidiBeforeConnectionRestartEvent
+from strands.multiagent.base import MultiAgentBase
+from strands.session import SessionManager
+from strands.types.agent import LocalAgent
+from strands.types.content import Message
+from strands.types.exceptions import SessionException
+
+from s3store import aio
+from s3store.archive import Archive, as_archive
+from s3store.errors import NotFoundError
+from s3store.integrations.strands._member import Member
+from s3store.integrations.strands.storage import forget_context
+from s3store.names import Id, check_id
+
+_AGENT_EVENTS: list[type[hooks.BaseHookEvent]] = [
+    hooks.MessageAddedEvent,
+    hooks.MessageUpdatedEvent,
+    hooks.AfterInvocationEvent,
+    BidiAgentStopEvent,
+    BidiBeforeConnectionRestartEvent,
+]
+_ORCHESTRATOR_EVENTS: list[type[hooks.BaseHookEvent]] = [
+    hooks.AfterNodeCallEvent,
+    hooks.AfterMultiAgentInvocationEvent,
+]
+
+
+class StrandsSessionManager(SessionManager[LocalAgent]):
+    """Saves each message with the agent's state in one commit, and restores both as they were.
+
+    Agents with different ids share a session freely. Of two copies of one agent, the one that
+    falls behind gets `ConflictError`.
+    """
+
+    def __init__(self, archive: Archive | str | os.PathLike[str] | None, session_id: Id) -> None:
+        self.archive = as_archive(archive)
+        self.session_id = check_id(session_id, "session id")
+        self._members: WeakKeyDictionary[LocalAgent | MultiAgentBase, Member] = WeakKeyDictionary()
+
+    def register_hooks(self, registry: hooks.HookRegistry, **kwargs: Any) -> None:
+        async def save_agent(event: Any) -> None:
+            await aio.call(self._note_agent(event.agent).flush)
+
+        async def save_orchestrator(event: Any) -> None:
+            await aio.call(self._note_orchestrator(event.source).flush)
+
+        # Strands raises these two in constructors, which cannot await.
+        registry.add_callback(hooks.AgentInitializedEvent, lambda e: self.initialize(e.agent))
+        registry.add_callback(
+            hooks.MultiAgentInitializedEvent, lambda e: self.initialize_multi_agent(e.source)
+        )
+        # Last, so that what other hooks change is part of the same save.
+        registry.add_callback(_AGENT_EVENTS, save_agent, order=hooks.HookOrder.SDK_LAST)
+        registry.add_callback(
+            _ORCHESTRATOR_EVENTS, save_orchestrator, order=hooks.HookOrder.SDK_LAST
+        )
+
+    def initialize(self, agent: LocalAgent, **kwargs: Any) -> None:
+        manager = agent.context_manager
+        if manager and (offloaded := manager.archive) and not offloaded.is_durable:
+            raise SessionException(
+                "The context manager keeps what it offloads in memory, so a restored agent could "
+                "not retrieve it. Give the agent storage=StrandsStorage(archive)."
+            )
+        if saved := self._member(agent).load():
+            messages, state = saved
+            # A stateful model's server has the history, and would get it twice.
+            data = {**state, "messages": [] if agent.model.stateful else messages}
+            agent.load_snapshot(Snapshot("agent", "1.0", data, app_data={}))
+        elif agent.messages:
+            self.sync_agent(agent)
+
+    def append_message(self, message: Message, agent: LocalAgent, **kwargs: Any) -> None:
+        if not _holding(agent, message):
+            agent.messages.append(message)
+        self.sync_agent(agent)
+
+    def redact_latest_message(
+        self, redact_message: Message, agent: LocalAgent, **kwargs: Any
+    ) -> None:
+        newest = [m for m in agent.messages[-1:] if m["role"] == redact_message["role"]]
+        if not (redacted := _holding(agent, redact_message) or newest):
+            raise SessionException("No message to redact.")
+        for message in redacted:
+            message["content"] = redact_message["content"]
+        self.sync_agent(agent)
+
+    def sync_agent(self, agent: LocalAgent, **kwargs: Any) -> None:
+        self._note_agent(agent).flush()
+
+    def initialize_multi_agent(self, source: MultiAgentBase, **kwargs: Any) -> None:
+        if saved := self._member(source).load():
+            source.deserialize_state(saved[1])
+
+    def sync_multi_agent(self, source: MultiAgentBase, **kwargs: Any) -> None:
+        self._note_orchestrator(source).flush()
+
+    async def delete_session(self) -> None:
+        """Delete the conversation, and what context managers offloaded to `StrandsStorage`."""
+        with suppress(NotFoundError):
+            await self.archive.aio.conversations.delete(self.session_id)
+        await forget_context(self.archive, self.session_id)
+
+    def _note_agent(self, agent: LocalAgent) -> Member:
+        member = self._member(agent)
+        member.note(
+            agent.messages, agent.take_snapshot(preset="session", exclude=["messages"]).data
+        )
+        return member
+
+    def _note_orchestrator(self, source: MultiAgentBase) -> Member:
+        member = self._member(source)
+        member.note([], source.serialize_state())
+        return member
+
+    def _member(self, owner: LocalAgent | MultiAgentBase) -> Member:
+        if owner not in self._members:
+            if isinstance(owner, MultiAgentBase):
+                kind, id = "orchestrator", owner.id
+            else:
+                kind, id = "agent", owner.agent_id
+            self._members[owner] = Member(self.archive.conversations, self.session_id, kind, id)
+        return self._members[owner]
+
+
+def _holding(agent: LocalAgent, message: Message) -> list[Message]:
+    """The agent's messages that are this one."""
+    id = message.get("tracking_id")
+    return [m for m in agent.messages if m is message or (id and m.get("tracking_id") == id)]

@@ -1,0 +1,255 @@
+import asyncio
+import random
+import runpy
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+pytest.importorskip("agents")
+
+from agents import Agent, RunConfig, Runner, RunState, SQLiteSession, function_tool
+from agents.memory import OpenAIResponsesCompactionSession, Session
+from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+
+import s3store
+from s3store.integrations.openai_agents import OpenAISession
+from tests.support.buckets import in_forks
+
+QUIET = RunConfig(tracing_disabled=True)
+
+
+@function_tool
+def add(a: int, b: int) -> int:
+    return a + b
+
+
+@function_tool(needs_approval=True)
+def pay() -> str:
+    return "paid"
+
+
+def agent_saying(*steps):
+    return Agent(name="clerk", model=ScriptedModel(steps), tools=[add, pay])
+
+
+async def turn(session, prompt):
+    agent = agent_saying([assistant_message(f"re: {prompt}")])
+    await Runner.run(agent, prompt, session=session, run_config=QUIET)
+
+
+def item(text):
+    return {"role": "user", "content": text}
+
+
+def texts(items):
+    return [c if isinstance(c := i["content"], str) else c[0]["text"] for i in items]
+
+
+@pytest.fixture
+def memory(tmp_path):
+    return s3store.open(f"memory://{tmp_path.name}")
+
+
+async def test_a_second_client_continues_the_session(options):
+    await turn(OpenAISession(s3store.open(**options), "Ann's/chat"), "one")
+    archive = s3store.open(**options)
+    session, agent = OpenAISession(archive, "Ann's/chat"), agent_saying([assistant_message("ok")])
+    assert isinstance(session, Session)
+    await Runner.run(agent, "two", session=session, run_config=QUIET)
+    assert texts(agent.model.last_call.input) == ["one", "re: one", "two"]
+    assert [
+        m.data for m in archive.conversations.messages("Ann's/chat")
+    ] == await session.get_items()
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_it_answers_as_the_sqlite_session(memory, seed):
+    rng = random.Random(seed)
+    settings = {"limit": rng.choice([None, None, 0, 3])}
+    pairs = [
+        (
+            OpenAISession(memory, id, session_settings=settings),
+            SQLiteSession(id, session_settings=settings),
+        )
+        for id in ("a", "A")
+    ]
+    values = [
+        "",
+        "é\ud83d\x00\r\n",
+        2**70,
+        1e300,
+        (1, [2]),
+        {1: None},
+        ["$bytes", "x"],
+        "x" * 40_000,
+    ]
+    for _ in range(200):
+        items = [item(value) for value in rng.choices(values, k=rng.randrange(4))]
+        name, *arguments = rng.choices(
+            [
+                ("add_items", items),
+                ("get_items", rng.choice([None, None, -1, 0, 1, 2, 5, 1000])),
+                ("pop_item",),
+                ("clear_session",),
+            ],
+            weights=[8, 8, 5, 1],
+        )[0]
+        ours, theirs = [await getattr(s, name)(*arguments) for s in rng.choice(pairs)]
+        assert ours == theirs, (name, arguments)
+    for _, sqlite in pairs:
+        sqlite.close()
+
+
+@pytest.mark.parametrize("limit", [None, 2, 5])
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_runner_sees_what_it_sees_on_sqlite(memory, streamed, limit):
+    async def story(session):
+        agent = agent_saying(
+            [function_call("add", {"a": 1, "b": 2}, call_id="c1")],
+            [assistant_message("3")],
+            [function_call("pay", {}, call_id="c2")],
+            [assistant_message("done")],
+            [assistant_message("bye")],
+        )
+
+        async def run(input):
+            if not streamed:
+                return await Runner.run(agent, input, session=session, run_config=QUIET)
+            result = Runner.run_streamed(agent, input, session=session, run_config=QUIET)
+            assert [event async for event in result.stream_events()]
+            return result
+
+        await run("add")
+        paused = await run("pay")
+        state = await RunState.from_json(agent, paused.to_state().to_json())
+        state.approve(state.get_interruptions()[0])
+        await run(state)
+        await run("thanks")
+        return [call.input for call in agent.model.calls], await session.get_items(100)
+
+    sqlite = SQLiteSession("s", session_settings={"limit": limit})
+    ours = await story(OpenAISession(memory, "s", session_settings={"limit": limit}))
+    assert ours == await story(sqlite)
+    assert len(ours[1]) == 10
+    sqlite.close()
+
+
+async def test_one_bad_item_stores_none(memory):
+    session = OpenAISession(memory, "s")
+    with pytest.raises(TypeError):
+        await session.add_items([item("fine"), item(object())])
+    await session.clear_session()
+    assert await session.pop_item() is None
+    assert memory.conversations.list().items == []
+
+
+async def test_clearing_keeps_the_conversations_artifacts(memory):
+    session = OpenAISession(memory, "s")
+    await session.add_items([item("a")])
+    memory.artifacts.put("s", "report.md", "text")
+    await session.clear_session()
+    assert await session.get_items() == []
+    assert memory.artifacts.get("s", "report.md").data == b"text"
+
+
+@pytest.mark.parametrize("raced", [False, True])
+async def test_compaction_is_atomic_and_keeps_a_racing_writers_item(memory, raced):
+    session, summary = OpenAISession(memory, "s"), {"type": "compaction", "encrypted_content": "x"}
+
+    async def compact(**request):
+        if raced:
+            await OpenAISession(memory, "s").add_items([item("meanwhile")])
+        return SimpleNamespace(output=[summary], usage=None)
+
+    compacting = OpenAIResponsesCompactionSession(
+        "s",
+        session,
+        client=SimpleNamespace(responses=SimpleNamespace(compact=compact)),
+        compaction_mode="input",
+        should_trigger_compaction=lambda context: True,
+    )
+    agent = agent_saying(ModelStep(output=[assistant_message("hello")], response_id="r1"))
+    await Runner.run(agent, "hi", session=compacting, run_config=QUIET)
+    items = await session.get_items()
+    assert texts(items) == ["hi", "hello", "meanwhile"] if raced else items == [summary]
+
+
+async def test_a_wrong_encryption_key_pops_nothing(memory):
+    encrypting = pytest.importorskip("agents.extensions.memory.encrypt_session")
+    session = OpenAISession(memory, "s")
+    right, wrong = (encrypting.EncryptedSession("s", session, key) for key in ("right", "wrong"))
+    await right.add_items([item("a"), item("b")])
+    with pytest.raises(encrypting.InvalidToken):
+        await wrong.pop_item()
+    assert [await right.pop_item() for _ in range(3)] == [item("b"), item("a"), None]
+
+
+async def test_each_call_is_one_request(wire):
+    session = OpenAISession(s3store.open(**wire.options), "s")
+    await session.add_items([item("warm up")])
+    with wire.measure(quiet=0) as cost:
+        await session.add_items([item(str(n)) for n in range(50)])
+        await session.add_items([])
+        assert await session.pop_item() == item("49")
+        assert await session.get_items(1) == [item("48")]
+    assert [request.method for request in cost.log] == ["PUT", "PUT", "GET"]
+
+
+async def test_a_cancelled_write_settles_first_and_the_loop_runs_meanwhile(wire):
+    session = OpenAISession(s3store.open(**wire.options), "s")
+    await session.add_items([item("a")])
+    loop, arrived, release = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
+
+    def hold(request):
+        loop.call_soon_threadsafe(arrived.set)
+        release.wait(20)
+
+    with wire.faults(rule=hold):
+        task = asyncio.create_task(session.add_items([item("b")]))
+        await arrived.wait()
+        task.cancel()
+        assert (await asyncio.wait([task], timeout=0.05))[1] == {task}
+        release.set()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+    assert await session.get_items() == [item("a"), item("b")]
+
+
+def test_two_processes_both_land(shared_options):
+    async def work(n):
+        session = OpenAISession(s3store.open(**shared_options), "s")
+        for number in range(12):
+            await turn(session, f"{n}.{number}")
+
+    assert in_forks(2, lambda n: asyncio.run(work(n))) == [0, 0]
+    found = texts(asyncio.run(OpenAISession(s3store.open(**shared_options), "s").get_items()))
+    for n in range(2):
+        expected = [text for k in range(12) for text in (f"{n}.{k}", f"re: {n}.{k}")]
+        assert [text for text in found if f"{n}." in text] == expected
+
+
+async def test_dropped_replies_lose_and_double_nothing(wire):
+    session = OpenAISession(s3store.open(**wire.options), "s")
+    with wire.faults(drop=0.1):
+        for n in range(25):
+            await turn(session, f"q{n}")
+            assert texts([await session.pop_item()]) == [f"re: q{n}"]
+    assert any(request.status == 0 for request in wire.log)
+    fresh = OpenAISession(s3store.open(**wire.options), "s")
+    assert texts(await fresh.get_items()) == [f"q{n}" for n in range(25)]
+
+
+async def test_an_outage_is_never_an_empty_session(wire):
+    session = OpenAISession(s3store.open(**wire.options, timeout=0.2), "s")
+    with wire.faults(errors={503: 1}):
+        for call in (session.get_items, session.pop_item, session.clear_session):
+            with pytest.raises(s3store.UnavailableError):
+                await call()
+
+
+def test_the_example_runs(capsys):
+    path = Path(__file__).parents[2] / "examples/openai_agents_session.py"
+    runpy.run_path(str(path), run_name="__main__")
+    assert "the model was sent 3 items" in capsys.readouterr().out

@@ -1,0 +1,512 @@
+import asyncio
+import json
+import random
+import runpy
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("strands")
+
+from strands import Agent, hooks, tool
+from strands.agent.conversation_manager import (
+    NullConversationManager,
+    SlidingWindowConversationManager,
+    SummarizingConversationManager,
+)
+from strands.models import Model
+from strands.multiagent import GraphBuilder, Status, Swarm
+from strands.session import SnapshotSessionManager
+from strands.storage import InMemoryStorage, Storage
+from strands.types.exceptions import (
+    ContextWindowOverflowException,
+    SessionException,
+    StorageError,
+)
+
+import s3store
+from s3store.integrations.strands import StrandsSessionManager, StrandsStorage
+from tests.support.buckets import in_forks
+from tests.support.prose import prose
+from tests.support.proxy import DROP_REPLY, Reply, once
+
+pytestmark = pytest.mark.filterwarnings("ignore:The conversation_manager", "ignore:context_window")
+
+
+class Echo(Model):
+    """Answers "re: PROMPT". "call TOOL", "secret" and "overflow" do what they say."""
+
+    overflowed = False
+
+    def update_config(self, **config): ...
+    def get_config(self):
+        return {}
+
+    def structured_output(self, *args, **kwargs):
+        raise NotImplementedError
+
+    async def stream(self, messages, *args, **kwargs):
+        text = messages[-1]["content"][0].get("text", "result")
+        if text == "overflow" and len(messages) > 6 and not self.overflowed:
+            self.overflowed = True
+            raise ContextWindowOverflowException("too long")
+        yield {"messageStart": {"role": "assistant"}}
+        if calls := text.startswith("call "):
+            use = {"toolUseId": f"use-{len(messages)}", "name": text.split()[1]}
+            yield {"contentBlockStart": {"start": {"toolUse": use}}}
+            yield {"contentBlockDelta": {"delta": {"toolUse": {"input": "{}"}}}}
+        elif "secret" in text:
+            yield {"redactContent": {"redactUserContentMessage": "[redacted]"}}
+            yield {"contentBlockDelta": {"delta": {"text": "blocked"}}}
+        else:
+            yield {"contentBlockDelta": {"delta": {"text": f"re: {text[:40]}"}}}
+        yield {"contentBlockStop": {}}
+        yield {"messageStop": {"stopReason": "tool_use" if calls else "end_turn"}}
+
+
+@tool
+def count(agent) -> int:
+    """Count up."""
+    agent.state.set("count", (agent.state.get("count") or 0) + 1)
+    return agent.state.get("count")
+
+
+@tool(context=True)
+def approve(tool_context) -> str:
+    """Ask a person."""
+    return tool_context.interrupt("approval", reason={"amount": 5})
+
+
+@tool
+def dump() -> str:
+    """Say a lot."""
+    return " ".join(f"word{n}" for n in range(8000))
+
+
+def bare(**options):
+    return Agent(
+        **{"model": Echo(), "tools": [count, approve, dump], "callback_handler": None} | options
+    )
+
+
+def agent_on(archive, session_id="s", **options):
+    return bare(session_manager=StrandsSessionManager(archive, session_id), **options)
+
+
+def unlimited(archive, **options):
+    return agent_on(archive, conversation_manager=NullConversationManager(), **options)
+
+
+def session_of(agent):
+    return agent.take_snapshot(preset="session").data
+
+
+def texts(messages):
+    return [getattr(m, "data", m)["content"][0].get("text") for m in messages]
+
+
+def history(count):
+    roles = ("user", "assistant")
+    return [{"role": roles[n % 2], "content": [{"text": prose(n)}]} for n in range(count)]
+
+
+@pytest.fixture
+def memory(tmp_path):
+    return s3store.open(f"memory://{tmp_path.name}")
+
+
+def test_an_agent_resumes_with_its_messages_and_state(options):
+    first = agent_on(s3store.open(**options), "Ann's/session")
+    image = {"image": {"format": "png", "source": {"bytes": b"\x89PNG\xff"}}}
+    first([{"text": "look \ud83d\x00\r\n"}, image])
+    first("call count")
+
+    archive = s3store.open(**options)
+    second = agent_on(archive, "Ann's/session")
+    assert session_of(second) == session_of(first)
+    second("call count")
+    assert second.state.get("count") == 2
+    stored = archive.conversations.messages("Ann's/session")
+    assert [message.data for message in stored] == second.messages
+    assert stored[0].data["content"][1] == image
+
+
+MANAGERS = {
+    "null": NullConversationManager,
+    "window": lambda: SlidingWindowConversationManager(window_size=6),
+    "pinned": lambda: SlidingWindowConversationManager(window_size=6, pin_first=2),
+    "summary": lambda: SummarizingConversationManager(0.5, preserve_recent_messages=2),
+}
+
+
+def without_ids(value):
+    if isinstance(value, dict):
+        return {k: without_ids(v) for k, v in value.items() if k not in ("tracking_id", "metrics")}
+    return [*map(without_ids, value)] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("manager", MANAGERS)
+def test_it_restores_what_strands_own_snapshots_restore(memory, manager, seed):
+    rng, storage = random.Random(seed), InMemoryStorage()
+
+    def restart():
+        theirs = SnapshotSessionManager("s", storage=storage)
+        ours = StrandsSessionManager(memory, "s")
+        return [
+            bare(session_manager=sessions, conversation_manager=MANAGERS[manager]())
+            for sessions in (ours, theirs)
+        ]
+
+    agents = restart()
+    prompts = ["hello", "call count", "a secret", "bye"] + ["overflow"] * (manager != "null")
+    for step in range(14):
+        prompt, edit = rng.choice(prompts), rng.random()
+        for agent in agents:
+            if edit < 0.15:
+                del agent.messages[:]
+            elif edit < 0.3 and agent.messages:
+                agent.messages[0]["content"].append({"text": f"edit {step}"})
+            agent(prompt)
+        ours, theirs = restored = restart()
+        assert without_ids(session_of(ours)) == without_ids(session_of(theirs))
+        assert ours.messages == agents[0].messages
+        if rng.random() < 0.5:
+            agents = restored
+
+
+def test_messages_that_leave_the_window_stay_in_the_conversation(memory):
+    agent = agent_on(memory, conversation_manager=MANAGERS["window"]())
+    for n in range(10):
+        agent(f"q{n}")
+    assert len(agent.messages) == 6
+    everything = [text for n in range(10) for text in (f"q{n}", f"re: q{n}")]
+    assert texts(memory.conversations.messages("s")) == everything
+
+
+def test_a_redaction_replaces_the_message_in_the_archive(memory):
+    agent_on(memory)("my secret is 1234")
+    assert texts(memory.conversations.messages("s")) == ["[redacted]", "blocked"]
+    assert texts(agent_on(memory).messages) == ["[redacted]", "blocked"]
+
+
+def test_the_managers_methods_work_when_called_directly(memory):
+    sessions = StrandsSessionManager(memory, "s")
+    agent = bare(session_manager=sessions)
+    hidden = {"role": "user", "content": [{"text": "hidden"}]}
+    with pytest.raises(SessionException, match="No message to redact"):
+        sessions.redact_latest_message(hidden, agent)
+    sessions.append_message({"role": "user", "content": [{"text": "plain"}]}, agent)
+    assert texts(agent_on(memory).messages) == ["plain"]
+    sessions.redact_latest_message(hidden, agent)
+    for value in (1, True):
+        agent.state.set("k", value)
+        sessions.sync_agent(agent)
+    assert texts(memory.conversations.messages("s")) == ["hidden"]
+    assert agent_on(memory).state.get("k") is True
+
+
+def test_one_prompt_sent_twice_is_stored_twice(memory):
+    agent, prompt = agent_on(memory), [{"role": "user", "content": [{"text": "again"}]}]
+    agent(prompt)
+    agent(prompt)
+    assert texts(agent_on(memory).messages) == ["again", "re: again"] * 2
+
+
+def test_what_a_hook_changes_is_in_the_same_save(memory):
+    def mask(event: hooks.MessageAddedEvent):
+        seen.append(texts(memory.conversations.messages("s")) if seen else [])
+        event.message["content"] = [{"text": "***"}]
+
+    seen = []
+    agent_on(memory, hooks=[mask])("4111")
+    assert seen == [[], ["***"]]
+
+
+def test_an_interrupt_is_answered_after_a_restart(memory):
+    [interrupt] = agent_on(memory)("call approve").interrupts
+    agent = agent_on(memory)
+    agent([{"interruptResponse": {"interruptId": interrupt.id, "response": "yes"}}])
+    assert agent.messages[2]["content"][0]["toolResult"]["content"] == [{"text": "yes"}]
+    assert session_of(agent_on(memory)) == session_of(agent)
+
+
+def test_a_stateful_model_gets_its_state_and_no_history(memory):
+    class Stateful(Echo):
+        stateful = True
+
+        async def stream(self, messages, *args, model_state, **kwargs):
+            model_state["turns"] = model_state.get("turns", 0) + 1
+            async for event in super().stream(messages):
+                yield event
+
+    agent_on(memory, model=Stateful())("hi")
+    restored = session_of(agent_on(memory, model=Stateful()))
+    assert (restored["messages"], restored["model_state"]) == ([], {"turns": 1})
+    assert texts(memory.conversations.messages("s")) == ["hi", "re: hi"]
+
+
+async def test_what_a_context_manager_offloads_survives_and_dies_with_the_session(memory):
+    with pytest.raises(SessionException, match="storage=StrandsStorage"):
+        agent_on(memory, context_manager="auto")
+    storage = StrandsStorage(memory)
+    first = agent_on(memory, context_manager="auto", storage=storage)
+    await first.invoke_async("call dump")
+    second = agent_on(memory, context_manager="auto", storage=StrandsStorage(memory))
+    assert second.messages == first.messages
+    assert "word4000 " not in json.dumps(second.messages)
+    offloaded = second.context_manager.archive
+    kept = [await offloaded.retrieve(key) for key in await offloaded.list()]
+    assert "word4000 " in json.dumps(kept)
+
+    await storage.write("context/s2/other", b"stays")
+    for _ in range(2):
+        await StrandsSessionManager(memory, "s").delete_session()
+    assert await storage.list("") == ["context/s2/other"]
+    assert agent_on(memory).messages == []
+    with pytest.raises(s3store.ConflictError, match="saved or deleted"):
+        await second.invoke_async("hello")
+
+
+def test_messages_removed_from_the_conversation_are_left_out(memory):
+    agent = agent_on(memory, conversation_manager=MANAGERS["window"]())
+    for n in range(8):
+        agent(f"q{n}")
+    for number in (*range(8), 14, 15):
+        memory.conversations.pop("s", f"default/{number}")
+    restored = agent_on(memory, conversation_manager=MANAGERS["window"]())
+    assert restored.messages == agent.messages[:4]
+
+
+def test_agents_with_their_own_ids_share_a_session(memory):
+    sessions = StrandsSessionManager(memory, "s")
+    agents = [bare(agent_id=id, session_manager=sessions) for id in "ab"]
+    agents.append(agent_on(memory, agent_id="c"))
+    for _ in range(3):
+        for agent in agents:
+            agent(f"call count {agent.agent_id}")
+    for agent in agents:
+        assert session_of(agent_on(memory, agent_id=agent.agent_id)) == session_of(agent)
+    assert memory.conversations.get("s").message_count == 36
+
+
+def graph_on(archive, ran, fail=None):
+    def before(event: hooks.BeforeNodeCallEvent):
+        if event.node_id == fail:
+            event.interrupt("go on?")
+        ran.append(event.node_id)
+
+    class Watch(hooks.HookProvider):
+        def register_hooks(self, registry, **kwargs):
+            registry.add_callback(hooks.BeforeNodeCallEvent, before)
+
+    builder = GraphBuilder()
+    for name in "abcd":
+        builder.add_node(bare(name=name), name)
+    for edge in ("ab", "ac", "bd", "cd"):
+        builder.add_edge(*edge)
+    builder.set_max_node_executions(10).set_hook_providers([Watch()])
+    return builder.set_session_manager(StrandsSessionManager(archive, "s")).build()
+
+
+def test_a_graph_resumes_at_the_node_where_it_stopped(memory):
+    ran = []
+    [interrupt] = graph_on(memory, ran, fail="d")("task").interrupts
+    assert sorted(ran) == ["a", "b", "c"]
+    behind, graph = graph_on(memory, []), graph_on(memory, ran, fail="d")
+    answer = [{"interruptResponse": {"interruptId": interrupt.id, "response": "yes"}}]
+    result = graph(answer)
+    assert (result.status, sorted(result.results)) == (Status.COMPLETED, [*"abcd"])
+    assert sorted(ran) == [*"abcd"]
+    with pytest.raises(s3store.ConflictError, match="orchestrator"):
+        behind(answer)
+
+
+def test_a_swarm_resumes_inside_its_agent(memory):
+    class Asks(Echo):
+        def stream(self, messages, *args, **kwargs):
+            asking = [{"content": [{"text": "call approve"}]}]
+            return super().stream(asking if len(messages) == 1 else messages)
+
+    def swarm():
+        nodes = [bare(name="clerk", model=Asks())]
+        return Swarm(nodes, session_manager=StrandsSessionManager(memory, "s"))
+
+    [interrupt] = swarm()("task").interrupts
+    result = swarm()([{"interruptResponse": {"interruptId": interrupt.id, "response": "yes"}}])
+    assert result.status == Status.COMPLETED
+    assert texts([result.results["clerk"].result.message]) == ["re: result"]
+
+
+def test_a_message_with_its_state_is_one_request(wire):
+    agent = unlimited(s3store.open(**wire.options))
+    agent("warm up")
+    with wire.measure(quiet=0) as cost:
+        agent("call count")
+    assert [request.method for request in cost.log] == ["PUT"] * 4
+    assert unlimited(s3store.open(**wire.options)).state.get() == {"count": 1}
+
+
+def test_resuming_1000_messages_takes_at_most_15_requests(wire):
+    sessions = StrandsSessionManager(s3store.open(**wire.options), "s")
+    agent = bare(session_manager=sessions, conversation_manager=NullConversationManager())
+    messages = history(1000)
+    for start in range(0, 1000, 4):
+        agent.messages += messages[start : start + 4]
+        sessions.sync_agent(agent)
+    with wire.measure() as whole:
+        assert unlimited(s3store.open(**wire.options)).messages == messages
+    assert whole.requests <= 15
+    assert whole.trips == 3
+
+    del agent.messages[:-40]
+    sessions.sync_agent(agent)
+    with wire.measure(quiet=0) as window:
+        assert unlimited(s3store.open(**wire.options)).messages == messages[-40:]
+    assert window.requests <= 3
+
+
+def test_the_copy_that_falls_behind_is_refused_before_its_model_is_called(memory):
+    ahead, behind = agent_on(memory), agent_on(memory)
+    ahead("first")
+    with pytest.raises(s3store.ConflictError, match="agent 'default' of the session 's'"):
+        behind("second")
+    assert texts(behind.messages) == ["second"]
+    assert texts(memory.conversations.messages("s")) == ["first", "re: first"]
+
+
+@pytest.mark.parametrize("ids", ["aa", "ab"])
+def test_two_processes_lose_no_acknowledged_turn(shared_options, ids):
+    def work(n):
+        archive = s3store.open(**shared_options)
+        for turn in range(8):
+            for attempt in range(200):
+                try:
+                    unlimited(archive, agent_id=ids[n])(f"{n}.{turn}.{attempt}")
+                except Exception as error:  # The event loop wraps what is raised inside it.
+                    cause = getattr(error, "original_exception", error)
+                    assert ids == "aa" and isinstance(cause, s3store.ConflictError)
+                else:
+                    archive.stores.open(f"acknowledged-{n}")[f"{n}.{turn}.{attempt}"] = True
+                    break
+
+    assert in_forks(2, work) == [0, 0]
+    archive = s3store.open(**shared_options)
+    for n in range(2):
+        found = texts(unlimited(archive, agent_id=ids[n]).messages)
+        acknowledged = [*archive.stores.open(f"acknowledged-{n}")]
+        assert len(set(found)) == len(found)
+        assert [found[found.index(q) + 1] for q in acknowledged] == [
+            f"re: {q}" for q in acknowledged
+        ]
+        assert len(acknowledged) == 8
+
+
+def test_dropped_replies_lose_and_double_nothing(wire):
+    agent = unlimited(s3store.open(**wire.options))
+    with wire.faults(drop=0.1):
+        for n in range(30):
+            agent(f"q{n}")
+    assert any(request.status == 0 for request in wire.log)
+    expected = [text for n in range(30) for text in (f"q{n}", f"re: q{n}")]
+    archive = s3store.open(**wire.options)
+    assert texts(archive.conversations.messages("s")) == expected
+    assert texts(unlimited(archive).messages) == expected
+
+
+@pytest.mark.parametrize("landed", [True, False])
+def test_a_save_of_unknown_outcome_is_settled_by_the_next(wire, landed):
+    sessions = StrandsSessionManager(s3store.open(**wire.options, timeout=0.3), "s")
+    agent = bare(session_manager=sessions)
+    agent("first")
+    with (
+        wire.faults(rule=lambda request: Reply(500, "InternalError", forward=landed)),
+        pytest.raises(s3store.OutcomeUnknownError),
+    ):
+        sessions.append_message({"role": "user", "content": [{"text": "unsure"}]}, agent)
+    agent("third")
+    expected = ["first", "re: first", "unsure", "third", "re: third"]
+    assert texts(s3store.open(**wire.options).conversations.messages("s")) == expected
+
+
+def test_an_outage_is_never_an_empty_session(wire):
+    archive = s3store.open(**wire.options, timeout=0.2)
+    with wire.faults(errors={503: 1}):
+        with pytest.raises(s3store.UnavailableError):
+            agent_on(archive)
+        storage = StrandsStorage(archive)
+        for call in (storage.read("a/b"), storage.list(""), storage.list("a/b/c")):
+            with pytest.raises(StorageError):
+                asyncio.run(call)
+
+
+async def test_the_event_loop_runs_during_every_save(wire):
+    archive, loop = s3store.open(**wire.options), asyncio.get_running_loop()
+    agent, graph, storage = agent_on(archive), graph_on(archive, []), StrandsStorage(archive)
+    with wire.faults(
+        rule=lambda _: asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result(9)
+    ):
+        await agent.invoke_async("call count")
+        await graph.invoke_async("task")
+        await storage.write("a", b"1")
+        assert (await storage.list(""), await storage.read("a")) == (["a"], b"1")
+    assert archive.stats().retries == 0
+
+
+async def outcome(call):
+    try:
+        return await call
+    except StorageError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_storage_answers_as_strands_in_memory_storage(memory, seed):
+    rng, roots = random.Random(seed), (StrandsStorage(memory), InMemoryStorage())
+    pieces = ["a", "a", "ab", "A", "/", "/", "/", "//", "..", "é ", "\\", "."]
+    values = [b"", b"red fox", b"\xff\x00", b'["$bytes", "red"]', b"\xed\xa0\xbd"]
+    for _ in range(300):
+        key = "".join(rng.choices(pieces, k=rng.randrange(8)))
+        short = key[: rng.randrange(4)]
+        name, *arguments = rng.choice(
+            [("write", key, rng.choice(values))] * 3
+            + [("read", key), ("delete", key), ("list", key), ("list", short), ("search", "red")]
+        )
+        folder = rng.choice([None, None, "a", "a/ab/", "a/a/a"])
+        views = [root.namespace(folder) if folder else root for root in roots]
+        ours, theirs = [await outcome(getattr(view, name)(*arguments)) for view in views]
+        assert ours == theirs, (folder, name, arguments)
+    keys = await roots[1].list("")
+    assert await roots[0].list("") == keys
+    assert [await roots[0].read(key) for key in keys] == [await roots[1].read(key) for key in keys]
+
+
+def test_storage_serves_strands_own_session_manager(options):
+    def agent():
+        storage = StrandsStorage(s3store.open(**options))
+        assert isinstance(storage, Storage)
+        return bare(storage=storage, session_manager=SnapshotSessionManager("s"))
+
+    first = agent()
+    first("call count")
+    assert session_of(agent()) == session_of(first)
+
+
+async def test_storage_takes_one_request_and_survives_a_dropped_reply(wire):
+    storage = StrandsStorage(s3store.open(**wire.options)).namespace("context/s")
+    await storage.write("a", b"1")
+    with wire.measure(quiet=0) as cost:
+        await storage.write("b", b"2")
+        assert await storage.list("") == ["a", "b"]
+        assert await storage.read("a") == b"1"
+    assert cost.requests == 3
+    with wire.faults(rule=once(DROP_REPLY)):
+        await storage.delete("a")
+    assert await storage.list("") == ["b"]
+
+
+def test_the_example_runs(capsys):
+    runpy.run_path(
+        str(Path(__file__).parents[2] / "examples/strands_session.py"), run_name="__main__"
+    )
+    assert "resumed with 2 messages and state {'name': 'Ann'}" in capsys.readouterr().out
