@@ -1,6 +1,7 @@
 """Archive what AI agents do in any S3-compatible bucket. Start with `s3store.open`."""
 
 import logging
+from typing import TYPE_CHECKING
 
 from s3store.archive import Archive, open
 from s3store.buckets.counters import Stats
@@ -31,6 +32,29 @@ from s3store.errors import (
 )
 from s3store.names import valid_name
 from s3store.settings import Settings
+from s3store.upkeep.policy import Policy
+from s3store.upkeep.reports import (
+    CopyReport,
+    EraseReport,
+    Failure,
+    GcReport,
+    Hold,
+    Removal,
+    Report,
+    Usage,
+)
+
+if TYPE_CHECKING:
+    from s3store.tools.artifacts import ArtifactTools, ToolResult
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("ArtifactTools", "ToolResult"):
+            raise AttributeError(f"module 's3store' has no attribute {name!r}")
+        from s3store.tools import artifacts  # Most programs have no use for it.
+
+        return getattr(artifacts, name)
+
 
 __all__ = [
     "AccessDeniedError",
@@ -38,12 +62,18 @@ __all__ = [
     "Artifact",
     "ArtifactInfo",
     "ArtifactStore",
+    "ArtifactTools",
     "Checkpoint",
     "ConfigError",
     "ConflictError",
     "Conversation",
+    "CopyReport",
     "CorruptError",
+    "EraseReport",
+    "Failure",
+    "GcReport",
     "HeldError",
+    "Hold",
     "InvalidNameError",
     "InvalidValueError",
     "LeaseLostError",
@@ -55,6 +85,9 @@ __all__ = [
     "OutputInfo",
     "Page",
     "Plan",
+    "Policy",
+    "Removal",
+    "Report",
     "Run",
     "RunState",
     "S3StoreError",
@@ -66,9 +99,11 @@ __all__ = [
     "TooLargeError",
     "TooManyError",
     "ToolCall",
+    "ToolResult",
     "Transcript",
     "Truncated",
     "UnavailableError",
+    "Usage",
     "open",
     "valid_name",
 ]

@@ -5,12 +5,14 @@ called. A command gets its archive from `_common.open_archive`, prints through `
 leaves errors to `main`.
 """
 
+import atexit
 import difflib
 import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
+from gc import freeze
 from typing import Annotated
 
 import typer
@@ -87,6 +89,7 @@ def s3store(
 
 def main(args: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 done, 1 failed or partly failed, 2 a wrong call."""
+    atexit.register(freeze)  # Collecting garbage on the way out is a sixth of a short command.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -37,7 +37,7 @@ def open_archive(
 ) -> "s3store.Archive":
     """The archive and scope that the call names, closed when the command ends.
 
-    Without `create`, a folder that is not there is an error: it would pass for an empty archive.
+    Without `create`, an absent or unrelated folder is an error: it would pass for an empty archive.
     """
     place: Place = ctx.obj
     url = place.url
@@ -49,8 +49,11 @@ def open_archive(
     archive = ctx.with_resource(s3store.open(url, endpoint_url=place.endpoint_url))
     if archive.url.startswith("memory://"):
         raise ConfigError("memory:// is gone when its process ends. Use a folder or s3://.")
-    if not create and os.path.isabs(archive.url) and not os.path.isdir(archive.url):
-        raise ConfigError(f"There is no archive at {archive.url}: no such folder.")
+    if not create and os.path.isabs(folder := archive.url):
+        if not os.path.isdir(folder):
+            raise ConfigError(f"There is no archive at {folder}: no such folder.")
+        if not archive.exists() and any(not name.startswith(".") for name in os.listdir(folder)):
+            raise ConfigError(f"There is no archive at {folder}: the folder holds other files.")
     return archive.scope(*place.scope)
 
 

@@ -1,5 +1,6 @@
 """`s3store stores`."""
 
+import math
 from json import dumps, loads
 from typing import Annotated, Any
 
@@ -72,8 +73,8 @@ def get(ctx: typer.Context, store: str, key: str, json: Json = False) -> None:
         _print_value(value)
 
 
-# A negative number is a value, not an option.
-@app.command(context_settings={"ignore_unknown_options": True})
+# A value may start with a hyphen, as a negative number does, so there is no -h.
+@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 def set(
     ctx: typer.Context,
     store: str,
@@ -139,10 +140,22 @@ def _stdin(limit: int) -> str:
 
 def _parse(text: str) -> Any:
     try:
-        return loads(text)
+        return loads(text, object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError) as error:
         if text.lstrip().startswith(("{", "[", '"')):  # Meant as JSON.
             raise InvalidValueError(
                 f"The value is not JSON: {error}. To store it as text, add --string."
             ) from None
         return text
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(result := dict(pairs)) < len(pairs):
+        raise ValueError("an object has one key twice")
+    return result
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number

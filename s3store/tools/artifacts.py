@@ -1,0 +1,154 @@
+"""`artifact_put`, `artifact_get` and `artifact_list`, bound to one conversation."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from s3store import names, settings
+from s3store.collections.artifacts import ArtifactInfo, Artifacts
+from s3store.errors import (
+    InvalidNameError,
+    InvalidValueError,
+    NotFoundError,
+    S3StoreError,
+    TooLargeError,
+    TooManyError,
+)
+from s3store.tools import backend
+from s3store.tools.specs import INLINE_MAX_BYTES, SPECS, specs
+from s3store.tools.workspace import SUPPORTED, Workspace
+
+log = logging.getLogger("s3store")
+
+Arguments = Mapping[str, Any] | str | None
+
+_STATUSES = {
+    InvalidNameError: "invalid_name",
+    InvalidValueError: "invalid_arguments",
+    NotFoundError: "not_found",
+    TooLargeError: "too_large",
+    TooManyError: "too_many",
+}
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    output: str
+    """The text for the model."""
+    structured_output: dict[str, Any]
+    is_error: bool = False
+
+    @property
+    def status(self) -> str | None:
+        """Why it failed, such as `not_found`; None if it did not."""
+        return self.structured_output.get("status")
+
+
+class ArtifactTools:
+    """Lets a model keep files beyond its workspace. Only the host chooses the conversation.
+
+    `artifact_store` is an `ArtifactStore`, an archive, a URL or `package.module:factory`; by
+    default, the setting of that name. Without a `workspace`, the tools take no paths.
+    """
+
+    def __init__(
+        self,
+        conversation_id: names.Id,
+        workspace: str | os.PathLike[str] | None = None,
+        artifact_store: backend.Backend = None,
+    ) -> None:
+        self.conversation_id = names.check_id(conversation_id, "conversation id")
+        self.artifact_store = store = backend.resolve(artifact_store)
+        config = store.settings if isinstance(store, Artifacts) else settings.load()
+        self._max_bytes = config.artifact_max_bytes
+        folder = config.url if config.url and "://" not in config.url else None
+        self._workspace = None if workspace is None else Workspace(workspace, archive=folder)
+
+    def names(self) -> list[str]:
+        return [*SPECS]
+
+    def specs(self, form: str = "plain") -> list[dict[str, Any]]:
+        """Each tool's JSON Schema: `plain`, `openai`, `openai-responses` or `anthropic`."""
+        return specs(form)
+
+    def call(self, name: str, arguments: Arguments = None) -> ToolResult:
+        """Run a tool. A failure is a result for the model to read, never an exception."""
+        if name not in self.names():
+            return _failure("unknown_tool", f"No tool {name!r:.80}. Use {', '.join(SPECS)}.")
+        try:
+            result: ToolResult = getattr(self, f"_{name}")(**SPECS[name].check(arguments))
+        except S3StoreError as error:
+            statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
+            return _failure(next(statuses, "failed"), str(error))
+        except Exception as error:  # Someone else's store may raise anything.
+            log.exception("The tool %s failed.", name)
+            return _failure("failed", f"The artifact store failed: {error!r:.200}")
+        return result
+
+    async def acall(self, name: str, arguments: Arguments = None) -> ToolResult:
+        """`call`, off the event loop."""
+        from s3store import aio  # asyncio is slow to import.
+
+        return await aio.call(self.call, name, arguments)
+
+    def _artifact_put(
+        self, name: str, content: str | None = None, path: str = "", content_type: str = ""
+    ) -> ToolResult:
+        names.check_name(name)
+        if content is not None:
+            try:
+                data = content.encode()
+            except UnicodeEncodeError:
+                raise InvalidValueError("content has half a surrogate pair.") from None
+        elif not path:
+            raise InvalidValueError("Give content or path.")
+        elif not (self._workspace and SUPPORTED):
+            return _failure("workspace_unsupported", "There is no workspace. Give content.")
+        else:
+            try:
+                data = self._workspace.read(path, self._max_bytes)
+            except (FileNotFoundError, NotADirectoryError):
+                return _failure("not_found", f"The workspace has no file {path!r}.")
+            except OSError as error:
+                return _failure("failed", f"Cannot read {path!r:.200}: {error.strerror}.")
+        self.artifact_store.put(self.conversation_id, name, data, content_type or "text/plain")
+        return ToolResult(f"Saved {name} ({len(data):,} bytes).", {"name": name, "size": len(data)})
+
+    def _artifact_get(self, name: str, to_path: str = "") -> ToolResult:
+        names.check_name(name)
+        if to_path and not (self._workspace and SUPPORTED):
+            return _failure("workspace_unsupported", "There is no workspace. Leave out to_path.")
+        try:
+            artifact = self.artifact_store.get(self.conversation_id, name)
+        except (KeyError, FileNotFoundError):
+            raise NotFoundError(f"There is no artifact {name!r}.") from None
+        if to_path and self._workspace:
+            try:
+                self._workspace.write(to_path, artifact.data)
+            except OSError as error:
+                return _failure("write_failed", f"Cannot write {to_path!r:.200}: {error.strerror}.")
+            return ToolResult(f"Wrote {name} to {to_path!r}.", {"name": name, "path": to_path})
+        try:
+            text = artifact.data.decode()
+        except UnicodeDecodeError:
+            return _failure("binary", f"{name} is not UTF-8 text. Give to_path.")
+        if (size := len(artifact.data)) > INLINE_MAX_BYTES:
+            reason = f"{name} has {size:,} bytes, and at most {INLINE_MAX_BYTES:,} are returned."
+            return _failure("too_large_to_return", f"{reason} Give to_path.")
+        return ToolResult(text, _describe(artifact))
+
+    def _artifact_list(self) -> ToolResult:
+        infos = sorted(self.artifact_store.list(self.conversation_id), key=lambda info: info.name)
+        lines = [f"{info.name} ({info.size:,} bytes, {info.content_type})" for info in infos]
+        output = "\n".join(lines) or "There are no artifacts."
+        return ToolResult(output, {"artifacts": [_describe(info) for info in infos]})
+
+
+def _describe(info: ArtifactInfo) -> dict[str, Any]:
+    return {"name": info.name, "size": info.size, "content_type": info.content_type}
+
+
+def _failure(status: str, message: str) -> ToolResult:
+    return ToolResult(message, {"status": status}, is_error=True)

@@ -1,0 +1,37 @@
+"""Finding the `ArtifactStore` that an argument or the `artifact_store` setting names."""
+
+import os
+import pkgutil
+import re
+
+from s3store import settings
+from s3store.archive import Archive, as_archive
+from s3store.collections.artifacts import ArtifactStore
+from s3store.errors import ConfigError
+
+Backend = ArtifactStore | Archive | str | os.PathLike[str] | None
+
+
+def is_factory(text: str) -> bool:
+    """Whether this is `package.module:factory`, and so not an archive's URL."""
+    return re.fullmatch(r"[^\W\d][\w.]*:[^\W\d][\w.]*", text) is not None
+
+
+def resolve(backend: Backend) -> ArtifactStore:
+    if backend is None:
+        backend = settings.load().artifact_store
+    if isinstance(backend, str) and is_factory(backend):
+        try:
+            backend = pkgutil.resolve_name(name := backend)()
+        except Exception as error:
+            raise ConfigError(f"Cannot make the artifact store {name}: {error!r}.") from error
+        if backend is None:
+            raise ConfigError(f"The artifact store's factory {name} returned nothing.")
+    if backend is None or isinstance(backend, Archive | str | os.PathLike):
+        return as_archive(backend).artifacts
+    if not isinstance(backend, ArtifactStore):
+        raise ConfigError(
+            f"A {type(backend).__name__} is not an artifact store: "
+            "it needs put, get, list and delete."
+        )
+    return backend

@@ -1,0 +1,59 @@
+from decimal import Decimal
+
+import pytest
+
+from s3store import Run, ToolCall
+
+
+@pytest.fixture(autouse=True)
+def runs(folder):
+    folder.runs.save(Run(id="old", state="FAILED", error="timed out"))
+    folder.runs.save(Run(id="new", data={"price": Decimal("1.50")}))
+    folder.runs.update("new", state="IN_PROGRESS")
+    return folder.runs
+
+
+@pytest.mark.parametrize(
+    "filters, found",
+    [
+        ([], ["new", "old"]),
+        (["--state", "Failed"], ["old"]),
+        (["--state", " in progress "], ["new"]),
+        (["--state", "in-progress", "--since", "12 hours"], ["new"]),
+        (["--since", "Yesterday", "--all"], ["new", "old"]),
+        (["--since", "2999-01-01"], []),
+    ],
+)
+def test_ls_filters(cli, filters, found):
+    result = cli("runs", "ls", *filters)
+    assert (result.status, result.column) == (0, found)
+
+
+def test_show_prints_tool_calls_with_their_metadata(cli, runs):
+    metadata = {"reads": ["n"], "source": "def add(state):\n    return 1\n", "input": "other"}
+    runs.add_tool_call("new", ToolCall(tool_name="first", error="boom"))
+    call = ToolCall(id="c", tool_name="add", input=0, output=False, metadata=metadata)
+    runs.add_tool_call("new", call)
+    out = cli("runs", "show", "new").out
+    assert "Tool call first: FAILED" in out and "boom" in out
+    assert out.endswith(
+        "Tool call add: SUCCESS\n"
+        "  id              c\n"
+        "  input           0\n"
+        "  output          false\n"
+        '  reads           ["n"]\n'
+        "  source          def add(state):\n"
+        "                      return 1\n"
+        "  metadata.input  other\n"
+    )
+    run = cli("runs", "show", "new", "--last", 1, "--json").json
+    assert run["data"] == {"price": "1.50"}
+    assert [call["metadata"] for call in run["tool_calls"]] == [metadata]
+
+
+def test_history_and_earlier_versions(cli):
+    assert cli("runs", "history", "new").column == ["1", "2"]
+    saves = cli("runs", "history", "new", "--json").json["items"]
+    assert [save["state"] for save in saves] == ["NOT_STARTED", "IN_PROGRESS"]
+    assert "NOT_STARTED" in cli("runs", "show", "new", "--version", 1).out
+    assert cli("runs", "history", "absent", "--json")[:2] == (1, b"")
