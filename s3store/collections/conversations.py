@@ -1,6 +1,8 @@
 """Conversations: messages in the order of their commits, with parts and metadata."""
 
 import builtins
+import dataclasses
+import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,10 +10,11 @@ from typing import Any, NamedTuple
 
 from s3store import codec, names
 from s3store.collections._base import Prepared, check_count, check_metadata, check_version, moment
-from s3store.collections._pages import ByRecency
+from s3store.collections._pages import BATCH, ByRecency, every
 from s3store.collections.artifacts import copy_artifacts
 from s3store.collections.outputs import copy_outputs
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError
+from s3store.journal import listing
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
 from s3store.journal.lease import LeaseBlock
@@ -19,7 +22,7 @@ from s3store.journal.section import Section
 from s3store.journal.view import View
 from s3store.names import Id
 
-_MESSAGES, _METADATA = "messages", "metadata"
+_MESSAGES, _METADATA, _DROPPED = "messages", "metadata", "dropped"
 
 Parts = Sequence[Any] | Mapping[str, Any]
 """A list, whose parts get the ids "0", "1"..., or a mapping from ids to parts."""
@@ -108,6 +111,27 @@ class Conversations(ByRecency[Conversation]):
         """Put these messages in place of all others. Artifacts and outputs stay."""
         return self._write(conversation_id, messages, metadata, if_version, replace=True)
 
+    def rewind(
+        self,
+        conversation_id: Id,
+        messages: Iterable[Any],
+        *,
+        metadata: MetadataChange | None = None,
+        if_version: int | None = None,
+    ) -> builtins.list[Message]:
+        """Like `replace`, but the messages that were there stay readable through `dropped`."""
+        return self._write(conversation_id, messages, metadata, if_version, replace=True, keep=True)
+
+    def dropped(self, conversation_id: Id) -> builtins.list[Message]:
+        """Each distinct message that `rewind` has taken out, the last taken last."""
+
+        def reader(view: View) -> builtins.list[Row]:
+            view.require()
+            return view[_DROPPED].rows()
+
+        rows = self._journal(conversation_id).read(reader)
+        return [_message(row._replace(key=row.key.partition(":")[2])) for row in rows]
+
     def messages(
         self,
         conversation_id: Id,
@@ -133,6 +157,35 @@ class Conversations(ByRecency[Conversation]):
     def message(self, conversation_id: Id, id: Id) -> Message:
         key = names.check_id(id, "message id")
         return _message(self._journal(conversation_id).read(lambda v: _find(v, key, Section.get)))
+
+    def locate(self, message_id: Id) -> str | None:
+        """The id of the most recently written conversation with that message, if any has it.
+
+        There is no index, so this reads conversations, newest first, until it finds one.
+        """
+        key = names.check_id(message_id, "message id")
+
+        def holder(view: View) -> str | None:
+            return view.id if view[_MESSAGES].find(key) else None
+
+        found = listing.recent(self._engine, self._scope, self.kind, holder, batch=BATCH)
+        return next(filter(None, every(found, None)), None)
+
+    def set_data(
+        self, conversation_id: Id, message_id: Id, data: Any, *, if_version: int | None = None
+    ) -> Message:
+        """Like `append` under an id, but a message that is there already keeps its parts."""
+        key = names.check_id(message_id, "message id")
+        new = self._prepare(NewMessage(data, id=key))
+
+        def change(draft: Draft) -> Row:
+            message = new
+            if row := draft[_MESSAGES].get(key):
+                given = codec.loads(new.value)["data"]
+                message = self._prepare(dataclasses.replace(_message(row), data=given))
+            return _store(draft, message, _advance(draft, if_version))
+
+        return _message(self._journal(conversation_id).commit(change))
 
     def set_part(
         self,
@@ -244,6 +297,7 @@ class Conversations(ByRecency[Conversation]):
         if_version: int | None,
         *,
         replace: bool,
+        keep: bool = False,
     ) -> builtins.list[Message]:
         if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
             raise InvalidValueError("messages must be a list of messages. Use append for one.")
@@ -253,6 +307,8 @@ class Conversations(ByRecency[Conversation]):
         def change(draft: Draft) -> builtins.list[Row]:
             version = _advance(draft, if_version)
             edit(draft)
+            if keep:
+                _set_aside(draft)
             if replace:
                 draft[_MESSAGES].clear()
             return [_store(draft, message, version) for message in prepared]
@@ -318,6 +374,15 @@ def _store(draft: Draft, message: Prepared, version: int) -> Row:
     created = codec.load_tree(old.value)["created"] if old else draft.now()
     value = b'{"version":%d,"created":%.6f,%b' % (version, created, message.value[1:])
     return message._replace(value=value).write(section)
+
+
+def _set_aside(draft: Draft) -> None:
+    """Keyed by content, so that rewinding again and again keeps one copy of each message."""
+    for row in draft[_MESSAGES].rows():
+        content = row.value.split(b",", 2)[2]  # Without what `_store` spliced in.
+        key = f"{hashlib.sha256(content).hexdigest()[:32]}:{row.key}"
+        draft[_DROPPED].delete(key)
+        draft[_DROPPED].append(key, row.value)
 
 
 def _restamp(value: bytes, version: int) -> bytes:
