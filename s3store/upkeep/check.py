@@ -34,20 +34,18 @@ def check(engine: Engine, scope: names.Scope, *, read_data: bool, progress: Prog
         work.forget(stock.address)
         return NOUNS[stock.address.kind] if view.facts else None
 
-    def output(copies: Copies) -> str | None:
+    def output(copies: Copies) -> str:
         key, size = copies.newest.key, copies.newest.size
-        with suppress(Missing):  # Deleted or saved again since the listing.
-            text = Text(key, size, partial(engine.client.read, key))
-            work.learn(text.scope)
-            if names.slug(text.id) != copies.key.slug:
-                raise CorruptError(key, "it holds another output")
-            if read_data:
-                _exhaust(Text.decode(key, engine.client.download(key, size)))
-            return "output"
-        return None
+        text = inventory.text(engine, key, size)
+        work.learn(text.scope)
+        if names.slug(text.id) != copies.key.slug:
+            raise CorruptError(key, "it holds another output")
+        if read_data:
+            _exhaust(Text.decode(key, engine.client.download(key, size)))
+        return "output"
 
     counts = Counter(work.through(journal, found.journals, reads_data=read_data))
-    counts.update(work.through(output, found.outputs, reads_data=read_data))
+    counts.update(work.through_outputs(output, found.outputs, reads_data=read_data))
     size = sum(s.bytes for s in found.journals) + sum(c.newest.size for c in found.outputs)
     report = Report(counts=dict(sorted(counts.items())), bytes=size, failures=work.failures())
     log.info("check: %s; %d failures", report.counts, len(report.failures))

@@ -6,14 +6,12 @@ so a later run can bring it up to date, and can tell when that would overwrite s
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from zlib import crc32
 
 from s3store import names
-from s3store.buckets.base import Listed, Missing
-from s3store.collections import _copies
+from s3store.buckets.base import Listed
 from s3store.collections._copies import Copies
 from s3store.collections._files import Progress
 from s3store.collections._text import Text
@@ -32,7 +30,7 @@ from s3store.upkeep.reports import CopyReport
 from s3store.upkeep.work import NOUNS, Work, log
 
 _ORIGIN = "copied"
-"""The fact in which a copy keeps the `written` and the hold that it arrived with."""
+"""The fact in which a copy keeps where it came from, and its `written` and hold on arrival."""
 _UNCHANGED = ("", 0)
 
 
@@ -64,8 +62,11 @@ class _Copy:
 
         work.expect(len(live) + len(found.outputs))
         # Until a plan's runs are there, a gc of the destination would not know to keep it.
-        live.sort(key=lambda stock: stock.address.kind is not Kind.RUN)
-        done = [*work.through(self._journal, live), *work.through(self._output, found.outputs)]
+        done = [
+            *work.through(self._journal, [s for s in live if s.address.kind is Kind.RUN]),
+            *work.through(self._journal, [s for s in live if s.address.kind is not Kind.RUN]),
+            *work.through_outputs(self._output, found.outputs),
+        ]
         counts = Counter(noun for noun, _ in done)
         unchanged = counts.pop("", 0)
         return CopyReport(
@@ -98,7 +99,9 @@ class _Copy:
         original, present = source.head, draft.head
         origin = present.facts.get(_ORIGIN, {})
         own_hold = present.hold and present.hold.since != origin.get("held")
-        stamp = {"written": original.written, "held": original.hold and original.hold.since}
+        place = _place(self._work.engine, source.address.scope)
+        held = original.hold and original.hold.since
+        stamp = {"from": place, "written": original.written, "held": held}
         if present.facts and _fingerprint(present) == _fingerprint(original):
             if own_hold or present.hold == original.hold:
                 return False
@@ -106,7 +109,8 @@ class _Copy:
             draft.facts[_ORIGIN] = stamp
             return True
 
-        if present.facts and origin.get("written") != present.written:
+        untouched = (origin.get("from"), origin.get("written")) == (place, present.written)
+        if present.facts and not (untouched and present.written <= original.written):
             raise ConflictError(
                 f"The destination has a {draft.address} of its own, which was left as it is. "
                 "Delete it there to have it copied."
@@ -131,18 +135,13 @@ class _Copy:
                 "which it would expire too. Set the policy there if that is wanted."
             )
 
-    def _output(self, copies: Copies) -> tuple[str, int] | None:
+    def _output(self, copies: Copies) -> tuple[str, int]:
         """The key goes along, for it tells the output's age and which save is the newest."""
-        client, stem = self._work.engine.client, names.stem(copies.newest.key)
         key = self._moved(copies.newest.key)
-        there = self._outputs.get(self._moved(stem), "")
-        if there >= key:
+        if self._outputs.get(names.stem(key), "") >= key:
             return _UNCHANGED
-        with suppress(Missing):
-            self._target.client.upload(key, self._verified(copies.newest), "application/zstd")
-            return "output", copies.newest.size
-        again = next(_copies.group(client.objects(f"{stem}~")), None)
-        return self._output(again) if again and again.newest.key != copies.newest.key else None
+        self._target.client.upload(key, self._verified(copies.newest), "application/zstd")
+        return "output", copies.newest.size
 
     def _verified(self, entry: Listed) -> Iterator[bytes]:
         """The object's bytes. Damage is raised before their end, so it is never stored."""
@@ -194,9 +193,9 @@ def _fingerprint(head: Head) -> object:
     return head.written, {name: c.count for name, c in head.sections.items() if c.count}
 
 
-def _place(engine: Engine, scope: Scope) -> object:
-    url = str(engine.settings.url)
-    if url.startswith("memory://"):
-        return id(engine.client.bucket), scope.prefix
-    server = engine.settings.endpoint_url if url.startswith("s3://") else None
-    return server, f"{url}/{scope.prefix}"
+def _place(engine: Engine, scope: Scope) -> str:
+    settings = engine.settings
+    url = str(settings.url)
+    server = (settings.endpoint_url or settings.profile) if url.startswith("s3://") else None
+    where = id(engine.client.bucket) if url.startswith("memory://") else url
+    return names.digest(f"{server} {where}/{scope.prefix}")

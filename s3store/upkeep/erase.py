@@ -47,11 +47,7 @@ def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progre
     remover.discard(entry.key for entry in found.notes)
     remover.flush()
     remover.outputs(found.outputs, lambda _: _REASON)
-    work.advance(len(found.outputs))
-    work.attempt(
-        scope.prefix + "uploads",
-        lambda: remover.uploads(inventory.abandoned_uploads(engine, scope, min_age=0)),
-    )
+    remover.uploads(min_age=0)
     engine.runtime.drain()
     report = EraseReport(**remover.totals(), held=work.named(held.values()))
     log.info("erase: %s; %d held, %d failures", report.counts, len(held), len(report.failures))

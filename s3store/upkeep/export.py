@@ -10,7 +10,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,6 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any, TypeVar
 
 from s3store import codec, names
-from s3store.buckets.base import Missing
 from s3store.collections._base import Collection, moment
 from s3store.collections._copies import Copies
 from s3store.collections._files import FilePath, Progress
@@ -49,7 +48,7 @@ FILE_BYTES = 256 * 2**20
 _SPOOL_BYTES = 2**20
 _MESSAGES = 500
 _ONE_READ = 64 * 1024
-_FREE_FORM = {"data", "input", "metadata", "output", "parts", "state", "value", "writes"}
+_FREE_FORM = {"data", "input", "metadata", "output", "parts", "writes"}
 
 
 def export(engine: Engine, scope: names.Scope, folder: FilePath, progress: Progress) -> Report:
@@ -75,18 +74,17 @@ def export(engine: Engine, scope: names.Scope, folder: FilePath, progress: Progr
         finally:
             work.forget(stock.address)
 
-    def output(copies: Copies) -> _Spool | None:
-        with suppress(Missing):  # Deleted or saved again since the listing.
-            text = _text(engine, copies.newest.key, copies.newest.size)
-            work.learn(text.scope)
-            rows = _output(engine, copies.newest.key, copies.newest.size, text, copies.key.saved)
-            return _Spool(root, work.path(copies.key.scope.slugs), rows)
-        return None
+    def output(copies: Copies) -> _Spool:
+        key, size = copies.newest.key, copies.newest.size
+        text = inventory.text(engine, key, size)
+        work.learn(text.scope)
+        rows = _output(engine, key, size, text, copies.key.saved)
+        return _Spool(root, work.path(copies.key.scope.slugs), rows)
 
     with _Files(root) as files:
         for spool in work.through(journal, stocks):
             files.add(spool)
-        for spool in work.through(output, found.outputs):
+        for spool in work.through_outputs(output, found.outputs):
             files.add(spool)
     size = files.publish()
     log.info("export: %s, %d bytes", dict(files.counts), size)
@@ -122,7 +120,7 @@ def _conversation(journal: _Pinned) -> Rows:
         yield "artifacts", owner | _columns(artifact)
     for row in view["outputs"].rows():
         blob = Blob(view, row)
-        text = _text(journal.engine, blob.key, blob.size)
+        text = inventory.text(journal.engine, blob.key, blob.size)
         yield from _output(journal.engine, blob.key, blob.size, text, blob.fields["saved"], view.id)
 
 
@@ -157,10 +155,6 @@ _TABLES: dict[Kind, Callable[[_Pinned], Rows]] = {
     Kind.STORE: partial(_store, "stores"),
     Kind.THREAD: _thread,
 }
-
-
-def _text(engine: Engine, key: str, size: int) -> Text:
-    return Text(key, size, partial(engine.client.read, key))
 
 
 def _output(

@@ -2,17 +2,10 @@
 
 It lists once, then takes records in batches: plan, then execute. A dry run only leaves out the
 writes. A plan is never trusted: each commit judges the head that it replaces (invariant 5).
-
-Runs go first. A plan or conversation goes only if no run that is still stored cites it:
-
-1. The job finds run r and its plan p both expired.  2. A user writes to r, which wins.
-3. The job lists the runs again, finds r changed and still citing p, and keeps p.
 """
 
 import re
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -21,7 +14,6 @@ from typing import NamedTuple, Self
 
 from s3store import names, units
 from s3store.collections import checkpoints
-from s3store.collections._copies import Copies
 from s3store.collections._files import Progress
 from s3store.errors import InvalidValueError
 from s3store.journal import sweep
@@ -32,17 +24,17 @@ from s3store.journal.journal import Journal
 from s3store.journal.tenure import LeasedError
 from s3store.journal.view import View
 from s3store.names import Kind, Scope
-from s3store.runtime import WORKERS
 from s3store.upkeep import inventory, retention
+from s3store.upkeep.citations import CITED, Citations
 from s3store.upkeep.inventory import Stock
 from s3store.upkeep.notes import Note, Notes, Standing, tag, version_of
 from s3store.upkeep.policy import Policy
 from s3store.upkeep.removal import Remover, counted, sealed_bytes
 from s3store.upkeep.reports import GcReport
+from s3store.upkeep.rules import Rules
 from s3store.upkeep.work import Work, log
 
 BATCH = 500
-_CITED = (Kind.PLAN, Kind.CONVERSATION)
 _STALE_NOTES = 30 * 86_400
 
 
@@ -89,8 +81,18 @@ def gc(
     min_age: timedelta | str,
     progress: Progress,
 ) -> GcReport:
-    job = _Pass(Work(engine, scope, progress), Shard.parse(shard), _seconds(min_age), dry_run)
-    report = job.run()
+    share, seconds = Shard.parse(shard), _seconds(min_age)
+    work = Work(engine, scope, progress)
+    policy = work.attempt(
+        retention.policy_address(scope).head, partial(retention.nearest_policy, engine, scope)
+    )
+    if policy is None:
+        inventory.require_archive(engine)
+    if not dry_run:
+        engine.prepare_to_write()
+    engine.runtime.drain()  # What this process is deleting anyway is not garbage.
+    report = _Pass(work, policy or Policy(), share, seconds, dry_run).run()
+    engine.runtime.drain()
     verb = "would remove" if dry_run else "removed"
     log.info(
         "gc %s %s, %d bytes; %d failures", verb, report.counts, report.bytes, len(report.failures)
@@ -99,52 +101,44 @@ def gc(
 
 
 class _Pass:
-    def __init__(self, work: Work, shard: Shard, min_age: float, dry_run: bool) -> None:
+    def __init__(
+        self, work: Work, policy: Policy, shard: Shard, min_age: float, dry_run: bool
+    ) -> None:
         self._work, self._engine = work, work.engine
         self._shard, self._min_age, self._dry_run = shard, min_age, dry_run
         self._remover = Remover(work, dry_run)
         self._notes = Notes(work.engine.client, work.scope.notes(*shard))
-        self._policies: dict[Scope, Policy] = {}
+        self._rules = Rules(work, self._notes, policy)
+        expire = (lambda run: True) if dry_run else self._expire
+        self._citations = Citations(work, self._notes, self._rules, expire)
 
     def run(self) -> GcReport:
-        engine, work = self._engine, self._work
-        policy = work.attempt(
-            retention.policy_address(work.scope).head,
-            partial(retention.nearest_policy, engine, work.scope),
-        )
-        if policy is None:
-            inventory.require_archive(engine)
-        # Ages are measured from here, so a long pass does what its dry run would have shown.
-        self._began = engine.client.now()
-        if not self._dry_run:
-            engine.prepare_to_write()
-        engine.runtime.drain()
+        work, rules = self._work, self._rules
         found = work.take(self._wanted)
-        self._read_policies(policy, found.journals)
-        if any(entry.key == work.scope.notes(*self._shard) for entry in found.notes):
+        if any(entry.key == self._notes.key for entry in found.notes):
             self._notes.load()
+        rules.find(found.journals)
 
         mine = [stock for stock in found.journals if self._shard.owns(stock.address.head)]
         runs = [stock for stock in found.journals if stock.address.kind is Kind.RUN and stock.live]
         work.expect(len(mine) + len(found.outputs))
-        self._tend([s for s in mine if s.address.kind not in _CITED], set(), BATCH)
-        # Each batch lists the runs again. Growing with them keeps the whole pass linear.
-        batch = max(BATCH, len(runs) // 10)
-        self._tend([s for s in mine if s.address.kind in _CITED], self._known_cited(runs), batch)
-        self._remover.outputs(found.outputs, self._output_expiry)
-        work.advance(len(found.outputs))
-        work.attempt(work.scope.prefix + "uploads", self._abort_uploads)
+        self._tend([s for s in mine if s.address.kind not in CITED], set(), BATCH)
+        # Each of these batches lists the runs again. Growing with them keeps the pass linear.
+        cited, batch = self._citations.noted(runs), max(BATCH, len(runs) // 10)
+        self._tend([s for s in mine if s.address.kind in CITED], cited, batch)
+        rules.confirm(copies.key.scope for copies in found.outputs if rules.output_expiry(copies))
+        self._remover.outputs(found.outputs, rules.output_expiry)
+        self._remover.uploads(self._min_age, self._shard.owns)
 
         if not self._dry_run:
-            work.attempt(work.scope.notes(*self._shard), self._notes.save)
+            work.attempt(self._notes.key, self._notes.save)
             self._remover.discard(
                 entry.key
                 for entry in found.notes
                 if names.notes_workers(entry.key) != self._shard.of
-                and entry.modified < self._began - _STALE_NOTES
+                and entry.modified < rules.began - _STALE_NOTES
             )
             self._remover.flush()
-            engine.runtime.drain()
         return GcReport(**self._remover.totals())
 
     def _wanted(self, key: str, owner: names.Address | None) -> bool:
@@ -154,73 +148,15 @@ class _Pass:
         shared = owner.kind in (Kind.POLICY, Kind.RUN) and key == owner.head
         return shared or self._shard.owns(owner.head)
 
-    # The policy
-
-    def _read_policies(self, top: Policy | None, stocks: Iterable[Stock]) -> None:
-        self._policies[self._work.scope] = top or Policy()
-
-        def read(stock: Stock) -> None:
-            scope = stock.address.scope
-            self._policies[scope] = Policy()  # If it cannot be read, nothing under it expires.
-            if policy := retention.own_policy(self._engine, scope):
-                self._policies[scope] = policy
-            else:
-                del self._policies[scope]
-
-        below = [
-            stock
-            for stock in stocks
-            if stock.live
-            and stock.address.scope != self._work.scope
-            and stock.address == retention.policy_address(stock.address.scope)
-        ]
-        list(self._work.each(read, below))
-
-    def _policy(self, scope: Scope) -> Policy:
-        return self._policies.get(scope) or self._policy(scope.parent or self._work.scope)
-
-    def _age(self, address: names.Address, unfinished: bool = False) -> timedelta | None:
-        policy = self._policy(address.scope)
-        return {
-            Kind.RUN: policy.unfinished_runs if unfinished else policy.runs,
-            Kind.PLAN: policy.plans,
-            Kind.THREAD: policy.checkpoints,
-            Kind.CONVERSATION: policy.conversations,
-        }.get(address.kind)
-
-    def _keep(self, address: names.Address) -> int:
-        """How many checkpoints to keep; 0 for all."""
-        policy = self._policy(address.scope)
-        return (policy.keep_checkpoints or 0) if address.kind is Kind.THREAD else 0
-
-    def _protected(self, standing: Standing) -> bool:
-        return standing.protected_until > self._engine.client.now()
-
-    def _expiry(self, address: names.Address, standing: Standing) -> str | None:
-        """Why the record may go, if it may."""
-        reason = self._too_old(standing.written, self._age(address, standing.unfinished))
-        if reason is None or self._protected(standing):
-            return None
-        return f"unfinished, {reason}" if standing.unfinished else reason
-
-    def _output_expiry(self, copies: Copies) -> str | None:
-        return self._too_old(copies.saved, self._policy(copies.key.scope).outputs)
-
-    def _too_old(self, written: float, age: timedelta | None) -> str | None:
-        if age is None or self._began - written <= age.total_seconds():
-            return None
-        return f"not written for over {units.format_duration(age)}"
-
-    # Planning
-
     def _tend(self, stocks: list[Stock], cited: set[str], batch: int) -> None:
         work = self._work
         pending = [stock for stock in stocks if not self._settled(stock, cited)]
         work.advance(len(stocks) - len(pending))
+        self._rules.confirm(stock.address.scope for stock in pending)
         for start in range(0, len(pending), batch):
             taken = pending[start : start + batch]
             plans = {plan.stock.address: plan for plan in work.each(self._plan, taken) if plan}
-            spared = self._spared([p.stock.address for p in plans.values() if p.expired])
+            spared = self._citations.spared([p.stock.address for p in plans.values() if p.expired])
             execute = partial(self._execute, plans, spared)
             for stock, _ in zip(taken, work.each(execute, taken), strict=True):
                 work.forget(stock.address)
@@ -229,18 +165,18 @@ class _Pass:
 
     def _settled(self, stock: Stock, cited: set[str]) -> bool:
         """Whether it is known without a read that there is nothing to do."""
-        address, keep = stock.address, self._keep(stock.address)
+        address, keep = stock.address, self._rules.keep(stock.address)
         if not stock.objects and (not stock.live or address.kind is Kind.POLICY):
             return True
         note = self._notes.get(stock)
         if note is None or not note.accounts_for(stock):
             return False
-        if keep and note.pruned_to != keep and not self._protected(note.standing):
+        if keep and note.pruned_to != keep and not self._rules.protected(note.standing):
             return False
-        return not self._expiry(address, note.standing) or tag(address) in cited
+        return not self._rules.expiry(address, note.standing) or tag(address) in cited
 
     def _plan(self, stock: Stock) -> _Plan:
-        address, keep = stock.address, self._keep(stock.address)
+        address, keep = stock.address, self._rules.keep(stock.address)
         min_age = self._min_age
         if stock.head and not stock.live:
             # What a delete left behind is not some writer's upload, so it need not wait.
@@ -249,8 +185,8 @@ class _Pass:
 
         def plan(view: View) -> _Plan:
             head, standing = view.head, Standing.of(view)
-            free = not self._protected(standing)
-            expired = bool(view.facts and self._expiry(address, standing))
+            free = not self._rules.protected(standing)
+            expired = bool(view.facts and self._rules.expiry(address, standing))
             pruned, after = 0, head
             if keep and free and not expired and checkpoints.prunable(view, keep):
                 trial = Draft(head, view.store, head.epoch, {})
@@ -269,67 +205,6 @@ class _Pass:
 
         return self._work.read(address, plan)
 
-    # What runs cite
-
-    def _known_cited(self, runs: Iterable[Stock]) -> set[str]:
-        """What the notes show kept runs to cite: enough to keep a record, never to delete one."""
-        noted = ((run.address, note.standing) for run in runs if (note := self._notes.get(run)))
-        return {link for run, s in noted if not self._expiry(run, s) for link in s.links}
-
-    def _spared(self, expired: Iterable[names.Address]) -> set[str]:
-        """The tags of those expired records that a run may still need."""
-        wanted: dict[Scope, set[str]] = defaultdict(set)
-        for address in expired:
-            if address.kind in _CITED:
-                wanted[address.scope].add(tag(address))
-
-        def spared(scope: Scope) -> set[str]:
-            scan = partial(self._cited, scope, wanted[scope])
-            cited = self._work.attempt(scope.heads(Kind.RUN), scan)
-            return wanted[scope] if cited is None else cited
-
-        return set().union(*self._engine.runtime.stream(spared, wanted))
-
-    def _cited(self, scope: Scope, wanted: set[str], again: bool = True) -> set[str]:
-        """Those of `wanted` that the scope's runs cite now; all, if a run cannot be read."""
-
-        def known(run: Stock) -> Standing | None:
-            note = self._notes.get(run)
-            return note.standing if note and run.head and run.head.etag else None
-
-        def cites(run: Stock) -> set[str]:
-            if (standing := known(run)) is None:
-                note = self._work.read(run.address, lambda v: Note.of(v, version_of(run.head)))
-                self._notes.put(run.address, note)
-                standing = note.standing
-            links = wanted.intersection(standing.links)
-            if links and self._expiry(run.address, standing):
-                # Another worker's run, as a rule. Waiting for it would take a second round.
-                if self._dry_run or self._expire(run):
-                    links = set()
-                else:
-                    links = wanted.intersection(self._work.read(run.address, Standing.of).links)
-            self._work.forget(run.address)
-            return links
-
-        cited: set[str] = set()
-        open_runs = []
-        for run in inventory.records(self._engine, scope, Kind.RUN):
-            standing = known(run)
-            links = wanted.intersection(standing.links) if standing else None
-            if not standing or (links and self._expiry(run.address, standing)):
-                open_runs.append(run)
-            else:
-                cited.update(links or ())
-        for found in self._work.each(cites, open_runs):
-            cited |= wanted if found is None else found
-        if again and not self._dry_run and len(open_runs) > WORKERS and cited != wanted:
-            # That took a while, and a second look is quick.
-            cited |= self._cited(scope, wanted, again=False)
-        return cited
-
-    # Executing
-
     def _execute(self, plans: dict[names.Address, _Plan], spared: set[str], stock: Stock) -> None:
         if (plan := plans.get(stock.address)) is None:
             return
@@ -344,22 +219,22 @@ class _Pass:
                 pruned = journal.commit(self._prune) if plan.prunable or plan.lapsed else 0
             self._note_changed(journal)
         if pruned:
-            keep = self._keep(stock.address)
+            keep = self._rules.keep(stock.address)
             reason = f"{counted(pruned, 'checkpoint')} before the last {keep}"
             scope = stock.address.scope
             self._remover.report(scope, "checkpoints", plan.id, reason, plan.prunable_bytes)
 
     def _expire(self, stock: Stock) -> bool:
         with suppress(LeasedError):
-            if self._remover.record(stock, lambda v: self._expiry(v.address, Standing.of(v))):
+            if self._remover.record(stock, lambda v: self._rules.expiry(v.address, Standing.of(v))):
                 if not self._dry_run:
                     self._notes.drop(stock.address)
                 return True
         return False
 
     def _prune(self, draft: Draft) -> int:
-        keep = self._keep(draft.address)
-        if not (keep and draft.facts) or self._protected(Standing.of(draft)):
+        keep = self._rules.keep(draft.address)
+        if not (keep and draft.facts) or self._rules.protected(Standing.of(draft)):
             return 0
         draft.restore(draft.head)  # So that this is no user's write, and the thread keeps its age.
         pruned = checkpoints.prune(draft, keep)
@@ -368,7 +243,7 @@ class _Pass:
 
     def _note_changed(self, journal: Journal) -> None:
         """Note the head that this pass has just committed, or the next would read it again."""
-        address, keep = journal.address, self._keep(journal.address)
+        address, keep = journal.address, self._rules.keep(journal.address)
         self._notes.drop(address)
         stored = self._engine.cache.get(address.head)
         if stored and stored.head.facts:
@@ -378,10 +253,6 @@ class _Pass:
                 return Note.of(view, stored.etag, keep if done else 0)
 
             self._notes.put(address, journal.read(note, listed_etag=stored.etag))
-
-    def _abort_uploads(self) -> None:
-        uploads = inventory.abandoned_uploads(self._engine, self._work.scope, self._min_age)
-        self._remover.uploads(u for u in uploads if self._shard.owns(u.key or u.upload))
 
 
 def _weight(head: Head) -> int:

@@ -6,11 +6,13 @@ Keys that s3store would not have written are left out here, so no job can touch 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from s3store import names
 from s3store.buckets.base import Listed, Missing, Unfinished
 from s3store.collections import _copies
 from s3store.collections._copies import Copies
+from s3store.collections._text import Text
 from s3store.errors import ConfigError
 from s3store.journal import sweep
 from s3store.journal.engine import Engine
@@ -74,6 +76,10 @@ def records(engine: Engine, scope: names.Scope, kind: names.Kind) -> Iterator[St
     for entry in engine.client.objects(scope.heads(kind)):
         if (address := names.owner(entry.key)) and (stock := Stock(address, entry)).live:
             yield stock
+
+
+def text(engine: Engine, key: str, size: int) -> Text:
+    return Text(key, size, partial(engine.client.read, key))
 
 
 def abandoned_uploads(engine: Engine, scope: names.Scope, min_age: float) -> list[Unfinished]:

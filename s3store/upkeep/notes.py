@@ -20,6 +20,8 @@ from s3store.journal import frames
 from s3store.journal.compaction import is_dirty
 from s3store.journal.view import View
 from s3store.upkeep.inventory import Stock
+from s3store.upkeep.policy import to_facts
+from s3store.upkeep.retention import stored_policy
 
 FOR_EVER = 1e12
 _MAX_BYTES = 2**31
@@ -56,12 +58,15 @@ class Note(NamedTuple):
     pruned_to: int
     """The `keep_checkpoints` under which nothing was left to prune, or 0."""
     standing: Standing
+    policy: dict[str, float | int | None] | None
 
     @classmethod
     def of(cls, view: View, version: str, pruned_to: int = 0) -> Self:
         tidy = view.facts and not any(map(is_dirty, view.head.sections.values()))
         objects = _digest(view.references()) if tidy else ""
-        return cls(_digest([version]), objects, pruned_to, Standing.of(view))
+        policy = stored_policy(view) if view.address.kind is names.Kind.POLICY else None
+        facts = to_facts(policy) if policy else None
+        return cls(_digest([version]), objects, pruned_to, Standing.of(view), facts)
 
     def accounts_for(self, stock: Stock) -> bool:
         """Whether a sweep would find nothing."""
@@ -75,18 +80,18 @@ class Notes:
     """One worker's notes. Those that a pass neither finds useful nor makes are not saved."""
 
     def __init__(self, client: Client, key: str) -> None:
-        self._client, self._key = client, key
+        self._client, self.key = client, key
         self._old: dict[str, Note] = {}
         self._new: dict[str, Note] = {}
 
     def load(self) -> None:
-        with suppress(Missing, CorruptError), frames.parsing(self._key):
-            if fetched := self._client.get(self._key, limit=_MAX_BYTES):
+        with suppress(Missing, CorruptError), frames.parsing(self.key):
+            if fetched := self._client.get(self.key, limit=_MAX_BYTES):
                 self._old = _NOTES.validate_json(frames.decompress(fetched.data, _MAX_BYTES))
 
     def save(self) -> None:
         if self._new != self._old:
-            self._client.put(self._key, frames.compress(_NOTES.dump_json(self._new), 1))
+            self._client.put(self.key, frames.compress(_NOTES.dump_json(self._new), 1))
 
     def get(self, stock: Stock) -> Note | None:
         name = tag(stock.address)

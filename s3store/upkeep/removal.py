@@ -13,6 +13,7 @@ from s3store.journal import sweep
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
+from s3store.upkeep import inventory
 from s3store.upkeep.inventory import Stock
 from s3store.upkeep.reports import Removal
 from s3store.upkeep.work import NOUNS, Work
@@ -70,9 +71,10 @@ class Remover:
             size = _size(planned.garbage) + dead_bytes
             self.report(stock.address.scope, "garbage", id, reason, size)
 
-    def outputs(self, outputs: Iterable[Copies], why: Callable[[Copies], str | None]) -> None:
+    def outputs(self, outputs: Sequence[Copies], why: Callable[[Copies], str | None]) -> None:
         """Delete the outputs for which there is a reason, and the earlier saves of the rest."""
         judged = [(c, reason) for c in outputs if (reason := why(c)) or c.superseded]
+        self._work.advance(len(outputs) - len(judged))
         for start in range(0, len(judged), PAGE):
             batch = judged[start : start + PAGE]
             doomed, kept = [c for c, why in batch if why], [c for c, why in batch if not why]
@@ -83,15 +85,20 @@ class Remover:
                     kind = "output" if reason else "garbage"
                     reason = reason or f"{counted(len(gone), 'earlier save')} of an output"
                     self.report(copies.key.scope, kind, copies.key.slug, reason, _size(gone))
+            self._work.advance(len(batch))
 
-    def uploads(self, uploads: Iterable[Unfinished]) -> None:
+    def uploads(self, min_age: float, wanted: Callable[[str], bool] = lambda key: True) -> None:
+        work = self._work
+
         def abort(upload: Unfinished) -> None:
             if not self._dry_run:
                 self._client.abort_upload(upload.key, upload.upload)
-            self.report(self._work.scope, "upload", upload.key or upload.upload, "unfinished", 0)
+            self.report(work.scope, "upload", upload.key or upload.upload, "unfinished", 0)
 
-        for upload in uploads:
-            self._work.attempt(upload.key, partial(abort, upload))
+        find = partial(inventory.abandoned_uploads, work.engine, work.scope, min_age)
+        for upload in work.attempt("unfinished uploads", find) or ():
+            if wanted(upload.key or upload.upload):
+                work.attempt(upload.key, partial(abort, upload))
 
     def discard(self, keys: Iterable[str]) -> None:
         self._unused += keys

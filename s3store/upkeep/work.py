@@ -9,13 +9,13 @@ from typing import TypeVar
 
 from s3store import names
 from s3store.buckets.base import Listed
-from s3store.collections import _scopes
+from s3store.collections import _copies, _scopes
 from s3store.collections._copies import Copies
 from s3store.collections._files import Progress
 from s3store.errors import ConflictError, CorruptError, HeldError, S3StoreError
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
-from s3store.journal.view import View
+from s3store.journal.view import Absences, Stale, View
 from s3store.names import Kind
 from s3store.runtime import WORKERS
 from s3store.upkeep import inventory
@@ -87,6 +87,22 @@ class Work:
             self.advance()
             if result is not None:
                 yield result
+
+    def through_outputs(
+        self, job: Callable[[Copies], R], outputs: Sequence[Copies], reads_data: bool = True
+    ) -> Iterator[R]:
+        """Like `through`. If a listed save is gone, the job gets the one that replaced it."""
+
+        def newest(copies: Copies) -> R | None:
+            absences, prefix = Absences(), f"{names.stem(copies.newest.key)}~"
+            found: Copies | None = copies
+            while found:
+                with suppress(Stale), absences.judged():
+                    return job(found)
+                found = next(_copies.group(self.engine.client.objects(prefix)), None)
+            return None
+
+        return self.through(newest, outputs, reads_data)
 
     def attempt(self, key: str, job: Callable[[], R]) -> R | None:
         if self._gave_up:

@@ -1,0 +1,92 @@
+"""Keeping the plan and the conversation of every run that is kept.
+
+Runs expire first. A plan or conversation then goes only if no run that is still stored cites it:
+
+1. The job finds run r and its plan p both expired.  2. A user writes to r, which wins.
+3. Just before deleting p, the job lists the runs again, finds r changed, reads it, and keeps p.
+
+No commit spans two journals, so a run that begins to cite p after step 3 comes too late.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from s3store.names import Address, Kind, Scope
+from s3store.runtime import WORKERS
+from s3store.upkeep import inventory
+from s3store.upkeep.inventory import Stock
+from s3store.upkeep.notes import Note, Notes, Standing, tag, version_of
+from s3store.upkeep.rules import Rules
+from s3store.upkeep.work import Work
+
+CITED = (Kind.PLAN, Kind.CONVERSATION)
+
+
+class Citations:
+    """Records are named by their `tag`. `expire` deletes a run, and tells whether it did."""
+
+    def __init__(
+        self, work: Work, notes: Notes, rules: Rules, expire: Callable[[Stock], bool]
+    ) -> None:
+        self._work, self._notes, self._rules, self._expire = work, notes, rules, expire
+
+    def noted(self, runs: Iterable[Stock]) -> set[str]:
+        """What kept runs are known to cite without a request: enough to keep, never to delete."""
+        known = ((run.address, note.standing) for run in runs if (note := self._notes.get(run)))
+        return {link for run, s in known if not self._rules.expiry(run, s) for link in s.links}
+
+    def spared(self, expired: Iterable[Address]) -> set[str]:
+        """Those of these records that a run may still need."""
+        wanted: dict[Scope, set[str]] = defaultdict(set)
+        for address in expired:
+            if address.kind in CITED:
+                wanted[address.scope].add(tag(address))
+
+        def in_scope(scope: Scope) -> set[str]:
+            scan = partial(self._scan, scope, wanted[scope])
+            cited = self._work.attempt(scope.heads(Kind.RUN), scan)
+            return wanted[scope] if cited is None else cited
+
+        return set().union(*self._work.engine.runtime.stream(in_scope, wanted))
+
+    def _scan(self, scope: Scope, wanted: set[str], again: bool = True) -> set[str]:
+        cited: set[str] = set()
+        unsure = []
+        for run in inventory.records(self._work.engine, scope, Kind.RUN):
+            standing = self._unchanged(run)
+            if standing is None or self._in_the_way(run, standing, wanted):
+                unsure.append(run)
+            else:
+                cited |= wanted.intersection(standing.links)
+        for links in self._work.each(partial(self._links, wanted), unsure):
+            cited |= wanted if links is None else links  # A damaged run might cite anything.
+        if again and len(unsure) > WORKERS and cited != wanted:
+            cited |= self._scan(scope, wanted, again=False)  # That took a while; this is quick.
+        return cited
+
+    def _links(self, wanted: set[str], run: Stock) -> set[str]:
+        standing = self._unchanged(run) or self._read(run)
+        # Such a run is another worker's, as a rule. Waiting for it would take a second round.
+        if self._in_the_way(run, standing, wanted):
+            if self._expire(run):
+                self._work.forget(run.address)
+                return set()
+            standing = self._read(run)
+        self._work.forget(run.address)
+        return wanted.intersection(standing.links)
+
+    def _in_the_way(self, run: Stock, standing: Standing, wanted: set[str]) -> bool:
+        return not wanted.isdisjoint(standing.links) and bool(
+            self._rules.expiry(run.address, standing)
+        )
+
+    def _unchanged(self, run: Stock) -> Standing | None:
+        """Only an ETag proves it, as it would in a conditional read."""
+        note = self._notes.get(run)
+        return note.standing if note and run.head and run.head.etag else None
+
+    def _read(self, run: Stock) -> Standing:
+        note = self._work.read(run.address, lambda view: Note.of(view, version_of(run.head)))
+        self._notes.put(run.address, note)
+        return note.standing

@@ -1,0 +1,90 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+import s3store
+from s3store.upkeep import export
+
+
+def rows(folder, table):
+    files = sorted((folder / table).glob("*.jsonl"))
+    return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+
+
+def test_duckdb_queries_it_in_place(world, fill, tmp_path, monkeypatch):
+    duckdb = pytest.importorskip("duckdb")
+    monkeypatch.setattr(export, "FILE_BYTES", 1000)
+    fill(world.archive)
+    fill(world.archive.scope("ann@example.com"))
+    odd = [float("nan"), b"\xff", "\ud83d\0\r\n", {1: datetime(2026, 1, 1)}, {"role": {"a": 1}}]
+    world.archive.conversations.extend("odd", odd)
+    report = world.open(read_only=True).export(tmp_path)
+    assert len([*(tmp_path / "messages").iterdir()]) > 1
+
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    for table, count in report.counts.items():
+        database.read_json(f"{tmp_path}/{table}/*.jsonl").create_view(table)
+        assert database.sql(f"select count(*) from {table}").fetchall() == [(count,)]
+    assert len(report.counts) == 11
+    assert database.sql(
+        """select r.scope, r.state, t.tool_name, count(*) from runs r
+        join tool_calls t on t.run_id = r.id and t.scope = r.scope
+        join messages m on m.conversation_id = r.conversation_id and m.scope = r.scope
+        where (m.data->>'role') = 'user' and m.created_at > timestamp '2020-01-01'
+        group by all order by all"""
+    ).fetchall() == [(scope, "COMPLETE", "search", 100) for scope in ([], ["ann@example.com"])]
+    assert database.sql("select max((state->>'n')::int) from checkpoints").fetchall() == [(2,)]
+
+
+def test_long_records_come_whole_and_in_order(archive, tmp_path):
+    archive.conversations.extend("c", range(1201))
+    text = "ä€😀\n" * 70_000
+    archive.outputs.save("Long One", text)
+    archive.outputs.save("empty", "", conversation_id="c")
+    folder = tmp_path / "out"
+    assert archive.export(folder).ok
+    messages = rows(folder, "messages")
+    assert [(m["position"], m["data"]) for m in messages] == [(n, str(n)) for n in range(1201)]
+    created = datetime.fromisoformat(messages[0]["created_at"])
+    assert created == archive.conversations.messages("c")[0].created_at.astimezone(UTC)
+    parts = rows(folder, "output_parts")
+    assert "".join(part["text"] for part in parts if part["id"] == "Long One") == text
+    assert (parts[0]["conversation_id"], parts[0]["text"]) == ("c", "")
+
+
+def test_a_damaged_record_gives_no_rows_and_the_rest_do(world, fill, tmp_path):
+    fill(world.archive)
+    key = world.damage("/output.")
+    report = world.open().export(tmp_path)
+    assert [failure.key for failure in report.failures] == [key]
+    assert (rows(tmp_path, "messages"), len(rows(tmp_path, "runs"))) == ([], 1)
+
+
+def test_a_record_that_changes_under_it_is_written_once(world, fill, tmp_path):
+    fill(world.archive)
+
+    def write():
+        world.archive.conversations.replace("c", ["new"])
+        world.archive.close()
+
+    report = world.racing("read", "/messages~", write).export(tmp_path)
+    assert (report.counts["conversations"], report.counts["messages"]) == (1, 1)
+
+
+def test_an_interrupted_export_shows_no_file(world, fill, tmp_path):
+    def kill():
+        raise world.Killed
+
+    fill(world.archive)
+    with pytest.raises(world.Killed):
+        world.racing("read", "outputs/", kill).export(tmp_path)
+    assert [*tmp_path.glob("*/*.jsonl")] == []
+
+
+def test_only_a_new_or_empty_local_folder_will_do(world, fill, tmp_path):
+    fill(world.archive)
+    (tmp_path / "mine").write_text("kept")
+    for place in (tmp_path, tmp_path / "mine", "s3://bucket/out", ""):
+        with pytest.raises(s3store.InvalidValueError, match="folder"):
+            world.archive.export(place)
