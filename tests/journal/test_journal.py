@@ -1,0 +1,95 @@
+import pytest
+
+from s3store.errors import ConflictError, NotFoundError, OutcomeUnknownError, UnavailableError
+from s3store.journal.journal import Request
+from tests.simulation.stage import Stage, before, failing, head, journal, script, texts
+
+
+@pytest.fixture
+def stage():
+    return Stage()
+
+
+def setting(name):
+    return Request(lambda draft: draft.facts.update({name: len(draft.facts)}), 0)
+
+
+def refusing():
+    def change(draft):
+        draft.facts["half done"] = True
+        raise NotFoundError
+
+    return Request(change, 0)
+
+
+def test_a_version_is_checked_again_on_a_rebase(stage):
+    ann, bob = stage.client(), stage.client()
+    ann.conversations.append("c", "first")
+    script(ann, "swap", before(lambda: bob.conversations.append("c", "bob")))
+    with pytest.raises(ConflictError, match="is at version 2"):
+        ann.conversations.append("c", "ann", if_version=1)
+    assert texts(ann) == ["first", "bob"]
+
+
+def test_a_refusal_does_not_rest_on_the_cache(stage):
+    ann, bob = stage.client(), stage.client()
+    ann.conversations.append("c", "first")
+    bob.conversations.append("c", "bob")
+    requests = ann.stats().requests
+    assert ann.conversations.append("c", "ann", if_version=2).conversation_version == 3
+    assert ann.stats().requests - requests == 2
+
+
+def test_nothing_changed_does_not_rest_on_the_cache(stage):
+    ann, bob = stage.client().stores.open("s"), stage.client().stores.open("s")
+    ann["key"] = 1
+    del bob["key"]
+    assert ann.setdefault("key", 2) == 2
+
+
+def test_a_stale_cache_does_not_use_up_the_only_attempt(stage):
+    ann, bob = stage.client(conflict_timeout=0), stage.client()
+    ann.conversations.append("c", "first")
+    bob.conversations.append("c", "bob")
+    ann.conversations.append("c", "ann")
+    assert texts(ann) == ["first", "bob", "ann"]
+
+
+def test_losing_every_race_ends_in_a_conflict_with_nothing_written(stage):
+    ann, bob = stage.client(conflict_timeout=0.1), stage.client()
+    script(ann, "swap", *[before(lambda: bob.conversations.append("c", "bob"))] * 50)
+    with pytest.raises(ConflictError, match="kept changing"):
+        ann.conversations.append("c", "ann")
+    assert set(texts(ann)) == {"bob"}
+
+
+def test_a_group_shares_one_commit_and_one_refusal_leaves_the_others(stage):
+    ann, batch = stage.client(), [setting("a"), refusing(), setting("b")]
+    journal(ann)._serve(batch)
+    assert [type(request.error) for request in batch] == [type(None), NotFoundError, type(None)]
+    assert (head(ann).seq, head(ann).facts) == (1, {"a": 0, "b": 1})
+
+
+def test_an_interrupted_leader_tells_each_follower_the_truth(stage):
+    ann, batch = stage.client(), [setting("a"), refusing()]
+    script(ann, "swap", failing(KeyboardInterrupt()))
+    with pytest.raises(KeyboardInterrupt):
+        journal(ann)._serve(batch)
+    assert [type(request.error) for request in batch] == [OutcomeUnknownError, UnavailableError]
+
+
+def test_a_writer_in_doubt_leaves_its_upload(stage):
+    ann = stage.client(timeout=0)
+    script(ann, "swap", stage.delayed)
+    with pytest.raises(OutcomeUnknownError):
+        ann.artifacts.put("c", "a", b"late")
+    stage.land()
+    assert ann.artifacts.get("c", "a").data == b"late"
+
+
+def test_a_refused_writer_deletes_its_upload(stage):
+    ann, bob = stage.client(), stage.client()
+    script(ann, "swap", before(lambda: bob.artifacts.put("c", "a", b"bob")))
+    with pytest.raises(ConflictError):
+        ann.artifacts.put("c", "a", b"ann!", if_version=0)
+    assert [entry.size for entry in stage.objects()] == [3]

@@ -1,0 +1,97 @@
+"""Checks on the bucket itself, made at every change, so that a failure points at its cause."""
+
+from s3store import names
+from s3store.buckets.base import Missing
+from s3store.errors import CorruptError
+from s3store.journal import head as heads
+from s3store.journal.compaction import is_dirty
+from s3store.journal.segments import Segments
+from s3store.journal.view import EMPTY, View
+from tests.simulation.scheduler import Violation
+
+
+class Watch:
+    def __init__(self, world):
+        self._world, self._objects = world, world.server.objects
+        self._heads, self._references = {}, {}
+        self._holders, self._folders = {}, set()
+        self.landings = []
+
+    def stored(self, key, old, new, landing):
+        self._check_key(key)
+        address = names.owner(key)
+        if address and key != address.head:
+            if old not in (None, new):
+                raise Violation(f"An immutable object was overwritten: {key}")
+            return
+        self.landings.append(landing)
+        if address:
+            try:
+                self._committed(address, heads.decode(address, new), landing.process)
+            except CorruptError as error:
+                raise Violation(f"A commit cannot be read back: {error}") from error
+
+    def deleting(self, keys):
+        for key in keys:
+            if key in self._heads:
+                raise Violation(f"A head was deleted: {key}")
+            if (address := names.owner(key)) and key in self._references.get(address.head, ()):
+                raise Violation(f"A referenced object was deleted: {key}")
+
+    def check_clean(self):
+        """After the last sweep."""
+        referenced = set().union(*self._references.values())
+        outputs = [names.stem(key) for key in self._objects if names.parse_output_key(key)]
+        garbage = [
+            *(k for k in self._objects if names.owner(k) and k not in {*self._heads, *referenced}),
+            *(k for k, head in self._heads.items() if any(map(is_dirty, head.sections.values()))),
+            *(stem for stem in outputs if outputs.count(stem) > 1),
+            *(upload.key for upload in self._world.server.unfinished()),
+        ]
+        if garbage:
+            raise Violation(f"Garbage is left after the last sweep: {garbage}")
+
+    def _check_key(self, key):
+        """Some servers hide a key that is also a folder, and mangle or refuse odd segments."""
+        parts = key.split("/")
+        folders = ["/".join(parts[:n]) for n in range(1, len(parts))]
+        self._folders.update(folders)
+        if key in self._folders or any(folder in self._objects for folder in folders):
+            raise Violation(f"A key is also a folder: {key}")
+        if any(part in ("", ".", "..") or len(part) > 255 for part in parts):
+            raise Violation(f"Not every server can hold this key: {key}")
+
+    def _committed(self, address, head, sender):
+        world, old = self._world, self._heads.get(address.head) or heads.Head()
+        self._heads[address.head] = head
+        engine = world.observer._engine
+        try:
+            references = View(head, Segments(engine.client, engine.cache, address)).references()
+        except Missing as missing:
+            references = {missing.key}
+        if dangling := references - self._objects.keys():
+            raise Violation(f"A commit references what is not there: {sorted(dangling)}")
+        self._references[address.head] = references
+
+        token = head.lease and head.lease.token
+        self._holders.setdefault(token, sender)
+        if old.lease and old.lease.token != token and self._holders[old.lease.token] is not sender:
+            if old.lease.expires > sender.clock():
+                raise Violation(f"A lease was broken before it ran out: {address}")
+            if world.conditions.calm:
+                raise Violation(f"A lease ran out though nothing went wrong: {address}")
+            world.tally["path", "lease taken over"] += 1
+        if sender.name.startswith("sweeper") and old.facts:
+            if old.lease and not head.facts and old.lease.expires > sender.clock():
+                raise Violation(f"A leased record expired: {address}")
+            if not head.facts:
+                world.expired(address)
+            elif _checkpoints(head) < _checkpoints(old):
+                world.pruned(address)
+        world.tally["total", "commits"] += 1
+        world.tally["path", "tombstone"] += head.is_tombstone
+        world.tally["path", "fence"] += head.epoch > old.epoch
+
+
+def _checkpoints(head):
+    return head.sections.get("checkpoints", EMPTY).count
