@@ -149,7 +149,7 @@ class Archive:
         return du(self._engine, self._scope)
 
     def copy(
-        self, destination: "Archive | FilePath", *, progress: Progress = None, **settings: Any
+        self, /, destination: "Archive | FilePath", *, progress: Progress = None, **settings: Any
     ) -> CopyReport:
         """Copy everything here into another archive. Run again, it copies what has changed.
 

@@ -34,5 +34,5 @@ def copy(
     given: Any = {name: value for name, value in settings.items() if value is not None}
     with records_done("copy") as progress:
         done = archive.copy(destination, progress=progress, **given)
-    unchanged = f" {done.unchanged:,} were there already." if done.unchanged else ""
+    unchanged = f" Already there: {done.unchanged:,}." if done.unchanged else ""
     finish(done, json, f"Copied {tally(done.counts)} ({format_size(done.bytes)}).{unchanged}")

@@ -84,7 +84,7 @@ class Citations:
     def _unchanged(self, run: Stock) -> Standing | None:
         """Only an ETag proves it, as it would in a conditional read."""
         note = self._notes.get(run)
-        return note.standing if note and run.head and run.head.etag else None
+        return note.standing if note and run.etag else None
 
     def _read(self, run: Stock) -> Standing:
         note = self._work.read(run.address, lambda view: Note.of(view, version_of(run.head)))

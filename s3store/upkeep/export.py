@@ -193,7 +193,9 @@ class _Spool:
         with ExitStack() as on_error:
             for table, row in rows:
                 if table not in self.tables:
-                    spool = on_error.enter_context(SpooledTemporaryFile(_SPOOL_BYTES, dir=folder))
+                    spool = on_error.enter_context(
+                        SpooledTemporaryFile(_SPOOL_BYTES, dir=str(folder))
+                    )
                     self.tables[table] = spool
                 times = {k: _time(v) for k, v in row.items() if isinstance(v, datetime)}
                 line = codec.dump_tree(codec.to_jsonable({"scope": scope, **row, **times}))

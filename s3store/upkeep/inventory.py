@@ -33,6 +33,10 @@ class Stock:
         return self.head is not None and self.head.size != TOMBSTONE_SIZE
 
     @property
+    def etag(self) -> str:
+        return self.head.etag if self.head else ""
+
+    @property
     def bytes(self) -> int:
         return sum(entry.size for entry in (self.head, *self.objects) if entry)
 

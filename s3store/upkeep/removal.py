@@ -48,7 +48,7 @@ class Remover:
             return verdict, dropped
 
         if self._dry_run:
-            verdict = journal.read(judge, listed_etag=stock.head.etag if stock.head else "")
+            verdict = journal.read(judge, listed_etag=stock.etag)
             dropped = {entry.key for entry in stock.objects}
         else:
             verdict, dropped = journal.commit(change)

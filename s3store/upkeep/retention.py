@@ -85,11 +85,12 @@ class Retention:
     def holds(self) -> list[Hold]:
         """The holds in this scope, not counting scopes inside it. Reads every record's head."""
 
+        def reader(view: View) -> Hold | None:
+            hold = view.head.hold
+            return describe_hold(view, hold, self._scope.names) if hold else None
+
         def held(stock: Stock) -> Hold | None:
-            return Journal(self._engine, stock.address).read(
-                lambda v: v.head.hold and describe_hold(v, v.head.hold, self._scope.names),
-                listed_etag=stock.head.etag if stock.head else "",
-            )
+            return Journal(self._engine, stock.address).read(reader, listed_etag=stock.etag)
 
         stocks = (
             stock
@@ -113,12 +114,11 @@ def describe_hold(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:
     return Hold(scope, NOUNS[view.address.kind], view.id, moment(hold.since), hold.reason)
 
 
-def own_policy(engine: Engine, scope: names.Scope) -> Policy | None:
-    return _policy_journal(engine, scope).read(stored_policy)
-
-
 def nearest_policy(engine: Engine, scope: names.Scope | None) -> Policy | None:
-    return scope and (own_policy(engine, scope) or nearest_policy(engine, scope.parent))
+    if scope is None:
+        return None
+    own = _policy_journal(engine, scope).read(stored_policy)
+    return own or nearest_policy(engine, scope.parent)
 
 
 def policy_address(scope: names.Scope) -> names.Address:
