@@ -9,7 +9,7 @@ import zstandard
 from pydantic import ValidationError
 
 from s3store import codec
-from s3store.errors import ConfigError, CorruptError
+from s3store.errors import ConfigError, CorruptError, S3StoreError
 
 FORMAT = 1
 _SKIPPABLE = struct.Struct("<II")
@@ -53,7 +53,12 @@ def parsing(key: str) -> Iterator[None]:
     """Report any failure to parse as damage to `key`, quoting none of its content."""
     try:
         yield
-    except (LookupError, TypeError, ValidationError) as error:
-        raise CorruptError(key, "a field is missing or of the wrong type") from error
-    except (ValueError, zstandard.ZstdError) as error:
-        raise CorruptError(key, str(error)[:100]) from error
+    except S3StoreError:
+        raise
+    except zstandard.ZstdError:
+        raise CorruptError(key, "it is not a zstd frame that passes its checksum") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValidationError):
+        raise CorruptError(key, "a field is missing or of the wrong type") from None
+    except ValueError as error:
+        # Python's own messages quote the offending text, after a colon.
+        raise CorruptError(key, str(error).partition(":")[0][:100]) from None

@@ -6,18 +6,21 @@ modification time is that of a user's write.
 """
 
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from typing import Annotated, Any
 
-from pydantic import Field, StrictBool, TypeAdapter
+from pydantic import FailFast, Field, InstanceOf, StrictBool, StrictStr, TypeAdapter
 
 from s3store import codec, names
+from s3store.errors import TooLargeError
 from s3store.journal import frames
-from s3store.journal.layer import Layer
-from s3store.journal.segments import Count, Segment
+from s3store.journal.layer import Count, Layer
+from s3store.journal.segments import Segment, check_owned
 
 Time = Annotated[float, Field(strict=True, ge=0, le=1e11)]
 
-MAX_BYTES = 16 * 2**20
+MAX_BYTES = 4 * 2**20
+"""Before compression. Room for some 15,000 segments, and little for a bomb."""
 TOMBSTONE_SIZE = 192
 REMEMBERED_COMMITS = 256
 _ID = 16
@@ -26,15 +29,15 @@ _LEVEL = 1
 
 @dataclass(frozen=True, slots=True)
 class Lease:
-    token: str
-    holder: str
+    token: StrictStr
+    holder: StrictStr
     expires: Time
 
 
 @dataclass(frozen=True, slots=True)
 class Hold:
     since: Time
-    reason: str
+    reason: StrictStr
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +47,8 @@ class Contents:
     count: Count = 0
     end: Count = 0
     """The position that the next new key gets."""
-    segments: tuple[Segment, ...] = ()
-    inline: Any = field(default_factory=Layer)
+    segments: Annotated[tuple[Segment, ...], FailFast()] = ()
+    inline: InstanceOf[Layer] = field(default_factory=Layer)
 
     @property
     def dead(self) -> int:
@@ -58,14 +61,14 @@ class Head:
 
     seq: Count = 0
     epoch: Count = 0
-    commits: Annotated[str, Field(pattern=rf"^([0-9a-f]{{{_ID}}})*$")] = ""
+    commits: Annotated[StrictStr, Field(pattern=rf"^([0-9a-f]{{{_ID}}})*$")] = ""
     """The ids of the last commits, oldest first, joined."""
     top: Count = 0
     """The highest version that users have seen."""
     floor: Count = 0
     """The highest version of anything deleted: new things start above it."""
-    id: str | None = None
-    scope: tuple[str, ...] = ()
+    id: StrictStr | None = None
+    scope: Annotated[tuple[StrictStr, ...], FailFast()] = ()
     written: Time = 0.0
     """When a user last wrote, by the server's clock."""
     by_user: StrictBool = False
@@ -99,9 +102,13 @@ class Head:
         return self.commits[stop - _ID : stop] if stop >= _ID else None
 
 
-_HEAD = TypeAdapter(Head)
 _COUNTERS = ("seq", "epoch", "commits", "top")
 _SIMPLE = (*_COUNTERS, "floor", "id", "written", "by_user", "facts", "marks")
+
+
+@cache
+def _adapter() -> TypeAdapter[Head]:
+    return TypeAdapter(Head)
 
 
 def tombstone(head: Head) -> Head:
@@ -135,7 +142,14 @@ def encode(head: Head) -> bytes:
             "inline": index,
         }
         lines += values
-    body = frames.compress(b"\n".join([codec.dumps(header), *lines, b""]), _LEVEL)
+    text = b"\n".join([codec.dumps(header), *lines, b""])
+    if len(text) > MAX_BYTES:
+        raise TooLargeError(
+            f"The index of the record {head.id!r:.80} would pass {MAX_BYTES:,} bytes. "
+            "Nothing was written; go on in a new record.",
+            MAX_BYTES,
+        )
+    body = frames.compress(text, _LEVEL)
     size = max(len(body), TOMBSTONE_SIZE) + frames.PADDING_MIN
     size += written_by_user(size) != head.by_user
     return body + frames.padding(size - len(body))
@@ -145,17 +159,41 @@ def decode(address: names.Address, body: bytes) -> Head:
     with frames.parsing(address.head):
         line, _, rest = frames.decompress(body, MAX_BYTES).partition(b"\n")
         header = frames.header(address.head, line)
-        if len(body) == TOMBSTONE_SIZE and "facts" not in header:
-            return tombstone(_HEAD.validate_python({name: header[name] for name in _COUNTERS}))
+        if len(body) == TOMBSTONE_SIZE and header.keys() == {"format", *_COUNTERS} and not rest:
+            return tombstone(_adapter().validate_python(header))
 
         lines = iter(rest.split(b"\n"))
         if header.keys() != {"format", *Head.__slots__}:
             raise ValueError("it does not have the fields of a head")
-        for contents in dict.values(header["sections"]):
+        for contents in header["sections"].values():
+            if contents.keys() != {*Contents.__slots__}:
+                raise ValueError("it does not have the fields of a section")
             contents["inline"] = Layer.decode(contents["inline"], lines)
-        head = _HEAD.validate_python(header)
+        head = _adapter().validate_python(header)
         if list(lines) != [b""]:
             raise ValueError("it has values that belong to no row")
-        if head.id is None or names.slug(head.id) != address.slug:
-            raise ValueError("it is the head of another record")
+        _check(address, head)
         return head
+
+
+def _check(address: names.Address, head: Head) -> None:
+    """What every writer keeps true, and the code that uses a head relies on."""
+    if head.id is None or names.slug(head.id) != address.slug:
+        raise ValueError("it is the head of another record")
+    if head.is_tombstone:
+        raise ValueError("it is neither a record nor a tombstone")
+    if any(names.owner(address.absolute(mark)) != address for mark in head.marks.values()):
+        raise ValueError("it references a marker that is not its own")
+    for contents in head.sections.values():
+        segments, rows = contents.segments, contents.inline.rows
+        sealed = {segment.name for segment in segments}
+        if len(sealed) < len(segments):
+            raise ValueError("it references a segment twice")
+        check_owned(address, [*sealed, *contents.inline.objects()])
+        if max(rows, default=-1) >= contents.end or not all(
+            s.low <= s.high < contents.end for s in segments
+        ):
+            raise ValueError("it has rows beyond the end of their section")
+        live = sum(1 for row in rows.values() if row.size)
+        if not live <= contents.count <= live + sum(segment.rows for segment in segments):
+            raise ValueError("its count does not match its rows")

@@ -5,11 +5,14 @@ reused, so a section is its layers laid over one another by position, oldest fir
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import repeat
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import NonNegativeInt, TypeAdapter
+from pydantic import FailFast, Field, TypeAdapter
 from typing_extensions import TypedDict
+
+Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 
 _ROW_OVERHEAD = 32
 _ROW_MEMORY = 300
@@ -34,13 +37,16 @@ class Row(NamedTuple):
 class Index(TypedDict):
     """A layer without its values, in columns."""
 
-    positions: list[NonNegativeInt]
-    keys: list[str]
-    sizes: list[NonNegativeInt]
-    objects: dict[str, list[str]]
+    # Without FailFast, a million bad items make a million errors.
+    positions: Annotated[list[Count], FailFast()]
+    keys: Annotated[list[str], FailFast()]
+    sizes: Annotated[list[Count], FailFast()]
+    objects: dict[str, Annotated[list[str], FailFast()]]
 
 
-INDEX = TypeAdapter(Index)
+@cache
+def _index_adapter() -> TypeAdapter[Index]:
+    return TypeAdapter(Index)
 
 
 class Layer:
@@ -79,6 +85,9 @@ class Layer:
     def ordered(self) -> list[Row]:
         return [self.rows[position] for position in sorted(self.rows)]
 
+    def objects(self) -> list[str]:
+        return [name for row in self.rows.values() for name in row.objects]
+
     def encode(self) -> tuple[Index, list[bytes]]:
         """The index, and the values of the live rows."""
         rows = self.ordered()
@@ -96,8 +105,10 @@ class Layer:
     @classmethod
     def decode(cls, fields: object, lines: Iterator[bytes] | None = None) -> Self:
         """The layer with this index, taking its values from `lines` if they were read."""
-        index = INDEX.validate_python(fields, strict=True)
+        index = _index_adapter().validate_python(fields, strict=True)
         positions, sizes = index["positions"], index["sizes"]
+        if not len(positions) == len(sizes) == len(index["keys"]):
+            raise ValueError("its columns differ in length")
         if positions != sorted(set(positions)):
             raise ValueError("its rows are out of order")
         values = [b""] * len(sizes)
@@ -108,4 +119,11 @@ class Layer:
         named = {int(position): tuple(keys) for position, keys in index["objects"].items()}
         objects = map(named.get, positions, repeat(()))
         columns = zip(positions, index["keys"], sizes, values, objects, strict=True)
-        return cls(map(Row._make, columns))
+        layer = cls(map(Row._make, columns))
+        if not all(keys and at in layer.rows and layer.rows[at].size for at, keys in named.items()):
+            raise ValueError("it has blobs that belong to no row")
+        if len(layer.latest) < len(layer) and any(
+            row.size and layer.latest[row.key] is not row for row in layer.rows.values()
+        ):
+            raise ValueError("it has a key twice")
+        return layer
