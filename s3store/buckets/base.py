@@ -67,6 +67,20 @@ class Unfinished(NamedTuple):
     started: float
 
 
+class Rule(NamedTuple):
+    """A lifecycle rule that is in force, and that can reach keys under the root."""
+
+    name: str
+    prefix: str
+    """Empty if it covers the whole root."""
+    any_size: bool
+    deletes: bool
+    """Whether it expires current objects."""
+    freezes: bool
+    """Whether it moves current objects to where a read fails until they are restored."""
+    deletes_old_versions: bool
+
+
 def check_size(key: str, size: int, limit: int) -> None:
     if size > limit:
         raise CorruptError(key, f"it is larger than the {limit:,} bytes that it may have")
@@ -121,6 +135,12 @@ class Bucket(Protocol):
 
     def url(self, key: str, expires: int, filename: str) -> str:
         """An address that downloads the object without credentials."""
+
+    def is_versioned(self) -> bool:
+        """Whether the server keeps what is replaced or deleted."""
+
+    def lifecycle(self) -> list[Rule]:
+        """What the server does to objects by itself."""
 
     def close(self) -> None:
         """Drop idle connections. The bucket stays usable."""

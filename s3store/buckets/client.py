@@ -16,6 +16,7 @@ from s3store.buckets.base import (
     Listing,
     Missing,
     Refused,
+    Rule,
     Transient,
     Unfinished,
 )
@@ -42,9 +43,9 @@ PART = 21 * MIB // 4
 """Small parts use the most connections for the least memory, and these still reach 51 GiB."""
 SINGLE = 10 * MIB
 """Up to here, a second connection saves about what an upload in parts costs in trips."""
-MIN_RANGE, MAX_RANGE = 2 * MIB, 3 * MIB
+RANGE = 2 * MIB
 """A smaller read is not worth a connection; larger ones leave each thread's heap swollen."""
-PARTS_AHEAD, RANGES_AHEAD = 10, 14
+PARTS_AHEAD, RANGES_AHEAD = 8, 12
 ABORT_SECONDS = 2
 
 PROBE = b"s3store writes here to check that the server honours conditional writes.\n"
@@ -168,17 +169,16 @@ class Client:
 
     def download(self, key: str, size: int) -> Iterator[bytes]:
         """The `size` bytes of an object, in order and in bounded memory."""
-        step = min(max(MIN_RANGE, -(-size // RANGES_AHEAD)), MAX_RANGE)
 
         def fetch(start: int) -> bytes:
-            stop = min(start + step, size)
+            stop = min(start + RANGE, size)
             data = self.read(key, start, stop)
             if len(data) != stop - start:
                 raise CorruptError(key, f"it is shorter than the {size:,} bytes that were written")
             return data
 
-        starts = range(0, size, step)
-        if size <= step:
+        starts = range(0, size, RANGE)
+        if size <= RANGE:
             return map(fetch, starts)
         return self.runtime.stream(fetch, starts, RANGES_AHEAD)
 
@@ -191,6 +191,12 @@ class Client:
     def url(self, key: str, expires: int, filename: str) -> str:
         # Signing sends nothing to the bucket, but may have to fetch credentials.
         return self._retry(None, key, lambda: self.bucket.url(key, expires, filename))
+
+    def is_versioned(self) -> bool:
+        return self._retry("reads", "the bucket's versioning", self.bucket.is_versioned)
+
+    def lifecycle(self) -> list[Rule]:
+        return self._retry("reads", "the bucket's lifecycle rules", self.bucket.lifecycle)
 
     def verify(self, key: str) -> None:
         """Make sure, once, that the server refuses both kinds of condition when it should."""

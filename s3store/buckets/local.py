@@ -22,6 +22,7 @@ from s3store.buckets.base import (
     Listing,
     Missing,
     Refused,
+    Rule,
     Transient,
     Unfinished,
     check_size,
@@ -182,6 +183,12 @@ class LocalBucket:
 
     def url(self, key: str, expires: int, filename: str) -> str:
         return Path(self._path(key)).as_uri()
+
+    def is_versioned(self) -> bool:
+        return False
+
+    def lifecycle(self) -> list[Rule]:
+        return []
 
     def close(self) -> None:
         self._walks.clear()

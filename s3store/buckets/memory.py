@@ -18,6 +18,7 @@ from s3store.buckets.base import (
     Listing,
     Missing,
     Refused,
+    Rule,
     Unfinished,
     check_size,
 )
@@ -137,6 +138,12 @@ class MemoryBucket:
     def url(self, key: str, expires: int, filename: str) -> str:
         found = self._find(key)
         return f"data:{found.content_type};base64,{b64encode(found.data).decode()}"
+
+    def is_versioned(self) -> bool:
+        return False
+
+    def lifecycle(self) -> list[Rule]:
+        return []
 
     def close(self) -> None:
         pass

@@ -14,6 +14,7 @@ from s3store.buckets.base import (
     Listed,
     Listing,
     Missing,
+    Rule,
     Transient,
     Unfinished,
     check_size,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from s3store.settings import Settings
 
 MAX_EXPIRES = 7 * 24 * 3600
+FROZEN_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 
 
 class S3Bucket:
@@ -174,6 +176,13 @@ class S3Bucket:
         with self._translated(key), self._sdk.client() as client:
             return str(client.generate_presigned_url("get_object", query, ExpiresIn=int(expires)))
 
+    def is_versioned(self) -> bool:
+        return bool(self._call("get_bucket_versioning").get("Status") == "Enabled")
+
+    def lifecycle(self) -> list[Rule]:
+        reply = self._call("get_bucket_lifecycle_configuration", expected=404) or {}
+        return [rule for stated in reply.get("Rules", ()) if (rule := _rule(stated, self._root))]
+
     def close(self) -> None:
         self._sdk.close()
 
@@ -214,6 +223,25 @@ class S3Bucket:
             raise translate(
                 error, self._name, key, conditional=conditional, borrowed=self._sdk.borrowed
             ) from None
+
+
+def _rule(stated: dict[str, Any], root: str) -> Rule | None:
+    where = stated.get("Filter", {})
+    where = where | where.get("And", {})
+    prefix = where.get("Prefix") or stated.get("Prefix", "")
+    tagged = where.get("Tag", {}).get("Key") or where.get("Tags")  # Our objects have no tags.
+    overlaps = prefix.startswith(root) or root.startswith(prefix)
+    if stated.get("Status") != "Enabled" or tagged or not overlaps:
+        return None
+    expiration = stated.get("Expiration", {})
+    return Rule(
+        name=stated.get("ID", ""),
+        prefix=prefix[len(root) :],
+        any_size=not (where.get("ObjectSizeGreaterThan") or where.get("ObjectSizeLessThan")),
+        deletes=bool(expiration.get("Days") or expiration.get("Date")),
+        freezes=any(t.get("StorageClass") in FROZEN_CLASSES for t in stated.get("Transitions", ())),
+        deletes_old_versions="NoncurrentVersionExpiration" in stated,
+    )
 
 
 def _header(reply: Any, name: str) -> str:
