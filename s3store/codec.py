@@ -8,6 +8,7 @@ within orjson's depth, and deltas see its children as ordinary items.
 import base64
 import dataclasses
 import math
+import os
 import re
 import reprlib
 from collections.abc import Callable, Mapping
@@ -305,6 +306,7 @@ def lenient(value: Any) -> Any:
     """A copy that `pack` accepts, of any object at all: for records that must not fail a run.
 
     Models and dataclasses become dicts, enums their values and subclasses their base.
+    Paths, URLs and IP addresses become their text.
     Anything else becomes its repr, as do cycles and excess depth.
     """
     try:
@@ -326,6 +328,9 @@ _TO_BASE: dict[type, Callable[[Any], Any]] = {
     Decimal: Decimal,
     UUID: lambda v: UUID(int=v.int),
 }
+
+
+_WRITTEN_AS_TEXT = ("ipaddress", "pydantic.networks")
 
 
 class _Simplifier:
@@ -355,6 +360,8 @@ class _Simplifier:
             if isinstance(value, base):
                 _pack_scalar(plain := to_base(value))
                 return plain
+        if isinstance(value, os.PathLike) or type(value).__module__ in _WRITTEN_AS_TEXT:
+            return str(value)
         source = value
         if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
             value = value.model_dump(warnings=False)

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import IntEnum
+from ipaddress import ip_address
+from pathlib import PurePosixPath
 from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, SecretStr, TypeAdapter
+from pydantic import AnyUrl, BaseModel, SecretStr, TypeAdapter
 
 from s3store import codec
 from s3store.errors import InvalidValueError, TooLargeError
@@ -208,3 +210,8 @@ def test_to_jsonable_reads_well_and_drops_no_key():
         "1_": "YQ==",
         "1": ["2026-01-31T00:00:00+00:00", "18446744073709551616", "nan", 60.0],
     }
+
+
+def test_lenient_writes_paths_and_addresses_as_their_text():
+    given = [PurePosixPath("/a"), AnyUrl("http://localhost/a"), ip_address("127.0.0.1")]
+    assert codec.lenient(given) == ["/a", "http://localhost/a", "127.0.0.1"]
