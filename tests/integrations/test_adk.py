@@ -10,19 +10,23 @@ import pytest
 
 pytest.importorskip("google.adk")
 
+from fastapi.openapi.models import APIKey
 from google.adk.agents import LlmAgent
 from google.adk.artifacts import InMemoryArtifactService
 from google.adk.artifacts.artifact_util import get_artifact_uri
+from google.adk.auth import AuthConfig
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.errors.input_validation_error import InputValidationError
 from google.adk.errors.session_not_found_error import SessionNotFoundError
 from google.adk.events import Event, EventActions
+from google.adk.events.event_actions import EventCompaction
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.platform import time as adk_time
 from google.adk.runners import Runner
-from google.adk.sessions import InMemorySessionService, Session
+from google.adk.sessions import BufferedSessionService, InMemorySessionService, Session
 from google.adk.sessions.base_session_service import GetSessionConfig
+from google.adk.tools.tool_confirmation import ToolConfirmation
 from google.genai import types
 from google.genai.types import Content, Part
 
@@ -296,6 +300,31 @@ async def test_half_an_emoji_comes_back(memory):
     assert await files.load_artifact(**HERE, filename="f") == Part(text=text)
 
 
+async def test_an_events_nested_models_come_back_equal(memory):
+    sessions, summary = AdkSessionService(memory), Content(parts=[Part(text="so far")])
+    actions = EventActions(
+        requested_auth_configs={"c": AuthConfig(auth_scheme=APIKey(name="k", **{"in": "header"}))},
+        requested_tool_confirmations={"c": ToolConfirmation(hint="sure?", payload={"a": None})},
+        compaction=EventCompaction(start_timestamp=1, end_timestamp=2, compacted_content=summary),
+        agent_state={"step": None},
+        route=["a", 1],
+    )
+    rich = Event(author="clerk", actions=actions, output={"a": (1, b"\xff")}, branch="a.b")
+    await sessions.append_event(await sessions.create_session(**HERE), rich)
+    assert (await sessions.get_session(**HERE)).events == [rich]
+
+
+async def test_it_serves_adks_buffered_service(memory):
+    sessions = BufferedSessionService(AdkSessionService(memory))
+    session = await sessions.create_session(**HERE)
+    for n in range(10):
+        await sessions.append_event(session, event(str(n), k=n))
+        if n % 4 == 1:
+            await sessions.flush()
+    stored = await AdkSessionService(memory).get_session(**HERE)
+    assert (texts(stored), stored.state) == ([*map(str, range(10))], {"k": 9})
+
+
 async def test_a_stale_session_is_refused_and_changes_nothing(memory):
     sessions = AdkSessionService(memory)
     ahead = await sessions.create_session(**HERE)
@@ -343,6 +372,11 @@ async def test_a_session_is_deleted_with_its_own_artifacts_only(memory):
     await sessions.delete_session(**HERE)
     assert await files.list_artifact_keys(**HERE) == ["user:ours"]
     assert await sessions.get_user_state(**ANN) == {"k": 1}
+    memory.scope(*ANN.values()).erase()
+    assert (await files.list_artifact_keys(**HERE), await sessions.get_user_state(**ANN)) == (
+        [],
+        {},
+    )
 
 
 async def test_a_cancelled_append_leaves_the_session_usable(wire):

@@ -186,6 +186,18 @@ async def test_a_wrong_encryption_key_pops_nothing(memory):
     assert [await right.pop_item() for _ in range(3)] == [item("b"), item("a"), None]
 
 
+async def test_a_lease_keeps_a_run_to_itself(memory):
+    async def exclusive(n):
+        async with memory.aio.conversations.lease("s", wait=60):
+            await turn(OpenAISession(memory, "s"), f"q{n}")
+
+    await asyncio.gather(*map(exclusive, range(4)))
+    found = texts(await OpenAISession(memory, "s").get_items())
+    assert sorted(zip(found[::2], found[1::2], strict=True)) == [
+        (f"q{n}", f"re: q{n}") for n in range(4)
+    ]
+
+
 async def test_each_call_is_one_request(wire):
     session = OpenAISession(s3store.open(**wire.options), "s")
     await session.add_items([item("warm up")])

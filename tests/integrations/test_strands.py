@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+import zstandard
 
 pytest.importorskip("strands")
 
@@ -14,6 +15,8 @@ from strands.agent.conversation_manager import (
     SlidingWindowConversationManager,
     SummarizingConversationManager,
 )
+from strands.bidi.agent import BidiAgent
+from strands.bidi.models.model import BidiModel
 from strands.models import Model
 from strands.multiagent import GraphBuilder, Status, Swarm
 from strands.session import SnapshotSessionManager
@@ -47,7 +50,7 @@ class Echo(Model):
 
     async def stream(self, messages, *args, **kwargs):
         text = messages[-1]["content"][0].get("text", "result")
-        if text == "overflow" and len(messages) > 6 and not self.overflowed:
+        if text == "overflow" and len(messages) > 4 and not self.overflowed:
             self.overflowed = True
             raise ContextWindowOverflowException("too long")
         yield {"messageStart": {"role": "assistant"}}
@@ -159,7 +162,9 @@ def test_it_restores_what_strands_own_snapshots_restore(memory, manager, seed):
         ]
 
     agents = restart()
-    prompts = ["hello", "call count", "a secret", "bye"] + ["overflow"] * (manager != "null")
+    prompts = ["hello", "call count", "a secret", "bye"] + ["overflow"] * (
+        manager in ("window", "summary")
+    )
     for step in range(14):
         prompt, edit = rng.choice(prompts), rng.random()
         for agent in agents:
@@ -188,6 +193,23 @@ def test_a_redaction_replaces_the_message_in_the_archive(memory):
     agent_on(memory)("my secret is 1234")
     assert texts(memory.conversations.messages("s")) == ["[redacted]", "blocked"]
     assert texts(agent_on(memory).messages) == ["[redacted]", "blocked"]
+
+
+def test_gc_leaves_no_trace_of_a_large_redacted_message(tmp_path):
+    def traces():
+        files = (path for path in tmp_path.glob("*/conversations/**/*") if path.is_file())
+        unzip = zstandard.ZstdDecompressor().stream_reader
+        return [
+            f
+            for f in files
+            if b"secret 1234" in unzip(f.read_bytes(), read_across_frames=True).read()
+        ]
+
+    with s3store.open(tmp_path) as archive:
+        agent_on(archive)(f"secret 1234 {prose(0, 200_000)}")
+        assert traces()
+        archive.gc()
+    assert traces() == []
 
 
 def test_the_managers_methods_work_when_called_directly(memory):
@@ -266,6 +288,30 @@ async def test_what_a_context_manager_offloads_survives_and_dies_with_the_sessio
     assert agent_on(memory).messages == []
     with pytest.raises(s3store.ConflictError, match="saved or deleted"):
         await second.invoke_async("hello")
+
+
+async def test_a_bidirectional_agent_resumes(memory):
+    class Silent(BidiModel):
+        update_config, get_config = Echo.update_config, Echo.get_config
+        model_id = "silent"
+
+        async def start(self, *args, **kwargs): ...
+        async def stop(self): ...
+        async def send(self, content): ...
+        async def receive(self):
+            yield await asyncio.Event().wait()
+
+    def build():
+        return BidiAgent(model=Silent(), session_manager=StrandsSessionManager(memory, "s"))
+
+    agent = build()
+    await agent.start()
+    await agent.send("hello")
+    await agent._update_message({**agent.messages[0], "content": [{"text": "hello there"}]})
+    assert texts(memory.conversations.messages("s")) == ["hello there"]
+    agent.state.set("k", 1)
+    await agent.stop()
+    assert session_of(build()) == session_of(agent)
 
 
 def test_messages_removed_from_the_conversation_are_left_out(memory):

@@ -36,6 +36,7 @@ from s3store.errors import (
 _OWN, _UPDATED, _SHARED = "state/", "last_update_time", "adk-state"
 _SCOPED = (State.APP_PREFIX, State.USER_PREFIX, State.TEMP_PREFIX)
 _MARKER = "s3store:"
+_AUTH = "requested_auth_configs"
 
 
 class AdkSessionService(BaseSessionService):
@@ -265,5 +266,8 @@ def _message(event: Event) -> NewMessage:
     """Its id follows from its content, so a repeat is not doubled, nor a namesake replaced."""
     data = event.model_dump(exclude_none=True, exclude={"actions": {"state_delta"}})
     data["actions"]["state_delta"] = _lasting_delta(event)
+    # Without its aliases, an auth scheme would come back as a custom one.
+    auth = event.actions.model_dump(include={_AUTH}, by_alias=True, exclude_none=True)
+    [data["actions"][_AUTH]] = auth.values()
     data = codec.lenient(data)
     return NewMessage(data, id=hashlib.sha256(codec.dumps(data)).hexdigest()[:32])
