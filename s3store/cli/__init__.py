@@ -18,7 +18,7 @@ from typing import Annotated
 import typer
 
 from s3store.cli._common import Place, new_app
-from s3store.cli._output import complain
+from s3store.cli._output import complain, note
 from s3store.errors import InvalidNameError, InvalidValueError, S3StoreError
 from s3store.extras import MissingExtraError
 
@@ -97,10 +97,12 @@ def main(args: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
         return 1
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt:
         return 130
+    except typer.Abort:
+        note("Stopped. Nothing was changed.")
+        return 1
     except typer.TyperException as error:
         return _explain(error)
     except (InvalidNameError, InvalidValueError) as error:
@@ -113,6 +115,11 @@ def main(args: Sequence[str] | None = None) -> int:
         where = f"{error.filename}: " if error.filename else ""
         complain(f"{where}{error.strerror or error}.")
         return 1
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # Python would try again on its way out, and print the exception.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _run(

@@ -8,7 +8,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from os import environ
 from typing import Any
@@ -36,7 +36,8 @@ def say(text: object = "") -> None:
 
 def note(text: object) -> None:
     """A remark that is no part of the result, so it goes to stderr."""
-    sys.stdout.flush()
+    with suppress(OSError):  # The remark may be that stdout has failed.
+        sys.stdout.flush()
     print(safe(text), file=sys.stderr)
 
 
@@ -97,7 +98,8 @@ def cell(value: Any) -> str:
     if value is None:
         return "-"
     if isinstance(value, datetime):
-        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+        with suppress(OverflowError, ValueError):  # Year 1 has no local time.
+            return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
     return safe(value) if isinstance(value, str) else to_json(value)
 
 
@@ -120,15 +122,15 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], *, cut: bool = 
 
 def fields(values: Mapping[str, Any], *, indent: int = 0) -> None:
     """Names beside their whole values. Those that are None or {} are left out."""
-    shown = {safe(name): value for name, value in values.items() if value not in (None, {})}
-    width = max(map(_width, shown), default=0) + 2
+    shown = [(safe(name), value) for name, value in values.items() if value not in (None, {})]
+    width = min(max((_width(name) for name, _ in shown), default=0), _WIDEST_PADDING) + 2
     room = shutil.get_terminal_size().columns - indent - width
-    for name, value in shown.items():
+    for name, value in shown:
         if isinstance(value, str):
             text = safe(value.replace("\r\n", "\n").rstrip("\n"), lines=True)
         elif len(text := cell(value)) > room and not isinstance(value, datetime):
             text = to_json(value, indent=True)
-        label = " " * indent + name + " " * (width - _width(name))
+        label = " " * indent + name + " " * max(width - _width(name), 2)
         print(label + text.replace("\n", "\n" + " " * (indent + width)))
 
 

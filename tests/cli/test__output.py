@@ -1,6 +1,7 @@
 import json
 import re
 import unicodedata
+from datetime import datetime
 
 import pytest
 
@@ -35,6 +36,11 @@ def test_columns_align_by_width_and_only_the_summary_is_cut(capsys):
         "abcde  -",
         "i" * 300 + "  1",
     ]
+
+
+def test_fields_show_any_key_and_any_time(capsys):
+    _output.fields({1: "number", "1": "text", "at": datetime.min})
+    assert capsys.readouterr().out == '1   number\n1   text\nat  "0001-01-01T00:00:00"\n'
 
 
 @pytest.fixture

@@ -80,6 +80,17 @@ def test_a_broken_pipe_is_quiet(folder, lines):
     assert (done.returncode, done.stderr) == (1, b"")
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_behind_stdout_is_one_line(folder):
+    folder.runs.save(s3store.Run(id="r1"))
+    env = os.environ | {"PYTHONUNBUFFERED": ""}
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run(
+            [*PROGRAM, "runs", "ls"], stdout=full, stderr=subprocess.PIPE, env=env
+        )
+    assert (done.returncode, done.stderr) == (1, b"Error: No space left on device.\n")
+
+
 def test_ctrl_c_is_quiet_and_stores_nothing(folder, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     command = [*PROGRAM, "artifacts", "put", "c1", "a", pipe]
