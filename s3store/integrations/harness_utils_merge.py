@@ -1,0 +1,86 @@
+"""Three-way merges for the documents that harness-utils loads, modifies and saves with no lock.
+
+`base` is what a writer loaded, `mine` what it saves, and `theirs` what is stored by then.
+"""
+
+from collections import Counter
+from itertools import count
+from typing import Any
+
+from s3store import codec
+
+Document = dict[str, Any]
+
+_ABSENT: Any = object()
+
+
+def merge(base: Any, mine: Any, theirs: Any) -> Any:
+    """Both sides' changes: dicts by key, lists by item. Where they clash, mine wins."""
+    before = _form(base)
+    if _form(mine) == before:
+        return theirs
+    if _form(theirs) == before:
+        return mine
+    kind = type(mine)
+    if kind not in (dict, list) or type(theirs) is not kind:
+        return mine
+    base = base if type(base) is kind else kind()
+    if kind is list:
+        return _merge_lists(base, mine, theirs)
+    sides = base, mine, theirs
+    merged = {key: merge(*(side.get(key, _ABSENT) for side in sides)) for key in theirs | mine}
+    return {key: value for key, value in merged.items() if value is not _ABSENT}
+
+
+def merge_conversation(base: Document, mine: Document, theirs: Document) -> Document:
+    """`merge`, with the order and the bounds that harness-utils expects of its own fields."""
+    merged: Document = merge(base, mine, theirs)
+
+    def contested(*path: str) -> tuple[Any, Any, Any] | None:
+        old, left, right = (_at(side, path) for side in (base, mine, theirs))
+        return (old, left, right) if left and right and left != old != right else None
+
+    if sides := contested("updated"):
+        merged["updated"] = max(sides[1:])
+    if sides := contested("metadata", "latest_pruning_decisions"):
+        merged["metadata"]["latest_pruning_decisions"] = sides[1]
+    if sides := contested("metadata", "velocity", "turn_deltas"):
+        velocity = merged["metadata"]["velocity"]
+        deltas = sides[2] + _appended(sides[0] or [], sides[1])
+        velocity["turn_deltas"] = deltas[-velocity.get("window_size", len(deltas)) :]
+    if contested("metadata", "quality_history", "snapshots"):
+        history = merged["metadata"]["quality_history"]
+        newest_first = sorted(history["snapshots"], key=lambda s: s["timestamp"], reverse=True)
+        history["snapshots"] = newest_first[: history.get("max_snapshots")]
+    return merged
+
+
+def _merge_lists(base: list[Any], mine: list[Any], theirs: list[Any]) -> list[Any]:
+    """An item that both sides added, or both removed, counts once."""
+    before, left, right = (Counter(map(_form, side)) for side in (base, mine, theirs))
+    removed = (before - left) - (before - right)
+    added = (left - before) - (right - before)
+
+    def take(counts: Counter[bytes], item: Any) -> bool:
+        counts[form := _form(item)] -= 1
+        return counts[form] >= 0
+
+    kept = [item for item in theirs if not take(removed, item)]
+    return kept + [item for item in reversed(mine) if take(added, item)][::-1]
+
+
+def _appended(old: list[Any], new: list[Any]) -> list[Any]:
+    """What a sliding window gained."""
+    kept = next(n for n in count(len(old), -1) if old[len(old) - n :] == new[:n])
+    return new[kept:]
+
+
+def _at(document: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def _form(value: Any) -> bytes:
+    """Compared in place of values, because `1 == True` and `nan != nan`."""
+    return b"" if value is _ABSENT else codec.dumps(value)

@@ -1,0 +1,236 @@
+"""Through the real `ConversationManager`: the stock one, and `conversation_manager`."""
+
+import json
+import os
+import pydoc_data.topics
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import s3store
+
+pytest.importorskip("harnessutils")
+
+from harnessutils import ConversationManager, Message, MessageHooks, TextPart, ToolPart, Usage
+from harnessutils.models.parts import ToolState
+
+from s3store.integrations.harness_utils import HarnessStorage, conversation_manager
+
+PROSE = "".join(pydoc_data.topics.topics.values())
+
+
+@pytest.fixture(autouse=True)
+def words_for_tokens(monkeypatch):
+    """The real encoding is downloaded on first use."""
+    encoding = SimpleNamespace(encode=lambda text, **_: text.split())
+    monkeypatch.setattr("tiktoken.get_encoding", lambda name: encoding)
+    monkeypatch.setattr("harnessutils.tokens.exact._encoding_cache", None)
+
+
+def stock(archive, **kwargs):
+    return ConversationManager(HarnessStorage(archive), **kwargs)
+
+
+@pytest.fixture(params=[stock, conversation_manager])
+def make(request):
+    return request.param
+
+
+@pytest.fixture
+def opened(make, options):
+    """Each call stands for another process."""
+    return lambda **kwargs: make(s3store.open(**options), **kwargs)
+
+
+def message(n, **fields):
+    text = PROSE[n * 900 % 400_000 :][:900]
+    state = ToolState("completed", output=text[600:], summary_text="in short")
+    tool = ToolPart(tool="read", call_id=f"call_{n}", state=state)
+    parts = [TextPart(text=text[:300]), TextPart(text=text[300:600]), tool]
+    return Message(f"msg_{n}", "assistant", parts, **fields)
+
+
+def started(manager, count):
+    manager.create_conversation("c")
+    messages = [message(n) for n in range(count)]
+    for each in messages:
+        manager.add_message("c", each)
+    return messages
+
+
+def test_a_conversation_comes_back(opened):
+    messages = started(opened(), 12)
+    assert opened().get_messages("c") == messages
+
+
+def test_a_truncated_output_is_kept_whole(opened):
+    manager = opened()
+    assert len(manager.truncate_tool_output(PROSE, "mcp/read")) < len(PROSE)
+    [output] = manager.storage.archive.outputs.list()
+    assert opened().storage.load_truncated_output(output.id) == PROSE
+
+
+def test_cleanup_rewrites_parts_in_place(opened):
+    manager = opened()
+    manager.create_conversation("c")
+    manager.add_message("c", message(0, metadata={"timestamp": 1}))
+    cleaner = opened()
+    cleaned = cleaner.get_messages("c")
+    cleaner.cleanup_stale_data("c", max_age_hours=0, execute=True)
+    assert opened().get_messages("c") == cleaned
+    assert cleaned[0].parts[2].state.output != message(0).parts[2].state.output
+
+
+def test_snapshots_restore_back_and_forth_in_other_processes(opened):
+    manager = opened()
+    messages = started(manager, 2)
+    manager.create_snapshot("c", "early")
+    early = manager.storage.load_conversation("c")
+    manager.add_message("c", later := message(2, tokens=Usage(input=5)))
+    manager.create_snapshot("c", "late")
+
+    assert manager.restore_snapshot("early") == "c"
+    assert manager.get_messages("c") == opened().get_messages("c") == messages
+    assert opened().storage.load_conversation("c") == early
+
+    reused = Message("msg_2", "user", [TextPart(text="another")], metadata={"timestamp": 2**50})
+    manager.add_message("c", reused)
+    assert opened().get_messages("c") == [*messages, reused]
+    opened().restore_snapshot("late")
+    assert opened().get_messages("c") == [*messages, later]
+
+
+def test_an_interrupted_restore_can_be_repeated(options):
+    manager = stock(s3store.open(**options))
+    messages = started(manager, 2)
+    manager.create_snapshot("c", "s")
+    manager.storage.messages["c"] = {}  # Its first write.
+    stock(s3store.open(**options)).restore_snapshot("s")
+    assert stock(s3store.open(**options)).get_messages("c") == messages
+
+
+def test_an_exported_snapshot_restores_into_an_empty_archive(tmp_path):
+    source, target = (conversation_manager(tmp_path / name) for name in ("source", "target"))
+    messages = started(source, 2)
+    source.export_snapshot(source.create_snapshot("c").snapshot_id, tmp_path / "s.json")
+    target.restore_snapshot(target.import_snapshot(tmp_path / "s.json").snapshot_id)
+    assert target.get_messages("c") == messages
+
+
+def test_add_message_does_what_the_stock_one_does(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 2e9)
+
+    def outcome(make):
+        after = []
+        hooks = MessageHooks(
+            on_before_add_message=lambda _, old: message(7, tokens=old.tokens),
+            on_after_add_message=lambda id, new: after.append(make(folder).get_messages(id)),
+        )
+        manager = make(folder := tmp_path / make.__name__, message_hooks=hooks)
+        manager.create_conversation("c", "project")
+        manager.add_message("c", message(0, tokens=Usage(input=3, output=4)))
+        return after, manager.get_messages("c"), manager.storage.load_conversation("c")
+
+    after, cached, conversation = outcome(conversation_manager)
+    assert (after, cached, conversation) == outcome(stock)
+    assert [each.id for each in cached] == ["msg_7"]
+    assert conversation["metadata"]["velocity"]["turn_deltas"] == [7]
+
+
+def test_a_refused_message_leaves_nothing_and_a_first_one_hides_no_history(archive):
+    manager = conversation_manager(archive)
+    with pytest.raises(FileNotFoundError, match="create_conversation"):
+        manager.add_message("c", message(0))
+    assert archive.conversations.list().items == []
+    messages = started(manager, 1)
+    bad = message(1)
+    bad.parts[2].metadata["object"] = object()
+    with pytest.raises(s3store.InvalidValueError):
+        manager.add_message("c", bad)
+    assert manager.get_messages("c") == messages
+
+    resumed = conversation_manager(archive)
+    resumed.add_message("c", new := message(2))
+    assert resumed.get_messages("c") == [*messages, new]
+
+
+def test_add_message_is_one_request_and_two_trips_cold(wire):
+    manager = conversation_manager(s3store.open(**wire.options))
+    started(manager, 1)
+    with wire.measure() as cost:
+        manager.add_message("c", message(1, tokens=Usage(input=1)))
+    assert cost.requests == 1
+    cold = conversation_manager(s3store.open(**wire.options))
+    cold.create_conversation("the first write checks the server")
+    with wire.measure() as cost:
+        cold.add_message("c", message(2))
+    assert (cost.requests, cost.trips) == (2, 2)
+
+
+def test_500_messages_come_back_in_at_most_15_requests(wire, s3_options):
+    messages = started(conversation_manager(s3store.open(**s3_options)), 500)
+    reader = stock(s3store.open(**wire.options))
+    with wire.measure() as cost:
+        assert reader.get_messages("c") == messages
+    assert cost.requests <= 15
+    assert cost.trips == 2
+
+
+def test_an_outage_is_an_error_and_never_a_message_without_parts(wire):
+    started(conversation_manager(s3store.open(**wire.options)), 1)
+    reader = stock(s3store.open(**wire.options))
+    with wire.faults(errors={403: 1}), pytest.raises(s3store.S3StoreError):
+        reader.get_messages("c")
+    assert len(reader.get_messages("c")[0].parts) == 3
+
+
+WORKER = """
+import json, sys, s3store
+from harnessutils import ConversationManager, Message, TextPart, Usage
+from s3store.integrations.harness_utils import HarnessStorage, conversation_manager
+
+name, archive = sys.argv[1], s3store.open(**json.loads(sys.argv[2]))
+manager = ConversationManager(HarnessStorage(archive))
+if name == "atomic":
+    manager = conversation_manager(archive)
+print(flush=True)
+sys.stdin.read()
+for n in range(3):
+    id = f"{name}{n}"
+    manager.add_message("c", Message(id, "user", [TextPart(text=id)], tokens=Usage(input=5)))
+    manager.set_memory("p", id, n)
+    manager.track_quality_metric("c", "staleness_score", len(name) + n / 10)
+"""
+
+
+def test_processes_that_share_a_conversation_lose_nothing(shared_options):
+    manager = stock(s3store.open(**shared_options))
+    manager.create_conversation("c")
+    names, pipes = ("a", "bb", "atomic"), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-c", WORKER]
+    workers = [subprocess.Popen([*command, n, json.dumps(shared_options)], **pipes) for n in names]
+    for worker in workers:
+        worker.stdout.readline()
+    for worker in workers:
+        worker.stdin.close()
+        worker.stdout.close()
+    assert [worker.wait(120) for worker in workers] == [0, 0, 0]
+
+    reader = stock(s3store.open(**shared_options))
+    ids = {f"{name}{n}" for name in names for n in range(3)}
+    assert {m.id: m.parts[0].text for m in reader.get_messages("c")} == {id: id for id in ids}
+    assert reader.list_memory("p").keys() == ids
+    assert len(reader.get_quality_trend("c", "staleness_score")) == 9
+    assert reader.storage.load_conversation("c")["metadata"]["velocity"]["turn_deltas"] == [5] * 9
+
+
+def test_the_example(tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "harness_utils_resume.py"
+    environment = os.environ | {"S3STORE_URL": str(tmp_path)}
+    output = subprocess.check_output([sys.executable, example], env=environment, text=True)
+    assert "resumed 2 messages" in output
+    assert "restored 2 messages" in output
+    assert s3store.open(tmp_path).conversations.list()[0].message_count == 2
