@@ -1,0 +1,165 @@
+"""Portia: a `Storage` that keeps plans, runs, tool calls, outputs and end users in an archive."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from os import PathLike
+from typing import Any
+
+from s3store.archive import Archive, as_archive
+from s3store.errors import NotFoundError, S3StoreError
+from s3store.extras import requires
+from s3store.integrations.portia_records import Document, Records
+
+with requires("portia"):
+    from portia import Portia
+    from portia.builder.plan_v2 import PlanV2
+    from portia.builder.sub_plan_step import SubPlanStep
+    from portia.end_user import EndUser
+    from portia.errors import PlanNotFoundError, PlanRunNotFoundError, StorageError
+    from portia.execution_agents.output import AgentMemoryValue, LocalDataValue, Output
+    from portia.plan import Plan
+    from portia.plan_run import PlanRun, PlanRunState
+    from portia.prefixed_uuid import PlanRunUUID, PlanUUID
+    from portia.storage import PlanRunListResponse, Storage, _check_size
+    from portia.tool_call import ToolCallRecord
+
+__all__ = ["PortiaStorage", "attach"]
+
+
+class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]
+    """For `portia.storage`; `attach` also covers sub-plans. The async twins are inherited."""
+
+    def __init__(self, archive: Archive | str | PathLike[str] | None = None) -> None:
+        self.archive = as_archive(archive)
+        self._records = Records(self.archive)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.archive,)
+
+    def save_plan(self, plan: Plan) -> None:
+        with _errors():
+            self._records.save_plan(plan)
+
+    def get_plan(self, plan_id: PlanUUID) -> Plan:
+        with _errors(absent=PlanNotFoundError(plan_id)):
+            return self._records.plan(str(plan_id), Plan.model_validate)
+
+    def get_plan_by_query(self, query: str) -> Plan:
+        with _errors():
+            return self._records.plan_by_query(query, Plan.model_validate)
+
+    def plan_exists(self, plan_id: PlanUUID) -> bool:
+        try:
+            self.get_plan(plan_id)
+        except PlanNotFoundError:
+            return False
+        return True
+
+    def save_plan_run(self, plan_run: PlanRun) -> None:
+        with _errors():
+            self._records.save_run(plan_run)
+
+    def get_plan_run(self, plan_run_id: PlanRunUUID) -> PlanRun:
+        with _errors(absent=PlanRunNotFoundError(plan_run_id)):
+            return self._records.run(str(plan_run_id), _plan_run)
+
+    def get_plan_runs(
+        self, run_state: PlanRunState | None = None, page: int | None = None
+    ) -> PlanRunListResponse:
+        state = getattr(run_state, "value", run_state)
+        with _errors():
+            return PlanRunListResponse(**self._records.runs(state, page, _plan_run))
+
+    def save_tool_call(self, tool_call: ToolCallRecord) -> None:
+        with _errors():
+            self._records.save_tool_call(tool_call)
+
+    def save_end_user(self, end_user: EndUser) -> EndUser:
+        with _errors():
+            stored = self._records.save_end_user(end_user)
+        for key, value in stored["additional_data"].items():
+            end_user.additional_data.setdefault(key, value)  # Another thread may be changing it.
+        return end_user
+
+    def get_end_user(self, external_id: str) -> EndUser | None:
+        with _errors():
+            stored = self._records.end_user(external_id)
+        return EndUser.model_construct(**stored) if stored else None
+
+    def save_plan_run_output(
+        self, output_name: str, output: Output, plan_run_id: PlanRunUUID
+    ) -> Output:
+        _check_size(output_name, output)
+        if isinstance(output, AgentMemoryValue):
+            return output
+        with _errors():
+            self._records.save_output(str(plan_run_id), output_name, output)
+        summary = output.get_summary() or ""
+        return AgentMemoryValue(output_name=output_name, plan_run_id=plan_run_id, summary=summary)
+
+    def get_plan_run_output(self, output_name: str, plan_run_id: PlanRunUUID) -> LocalDataValue:
+        with _errors():
+            return LocalDataValue.model_validate(
+                self._records.output(str(plan_run_id), output_name)
+            )
+
+
+def attach(
+    portia: Portia, archive: PortiaStorage | Archive | str | PathLike[str] | None = None
+) -> PortiaStorage:
+    """Make `portia` keep everything in the archive, its sub-plans too. Returns its storage."""
+    storage = archive if isinstance(archive, PortiaStorage) else PortiaStorage(archive)
+    # Portia has no hook for any of these. Every PlanV2, new or resumed, goes through the second.
+    vars(portia).update(
+        storage=storage,
+        resume_builder_plan=partial(_resume_builder_plan, portia, storage),
+        wait_for_ready=partial(_wait_for_ready, portia, storage),
+    )
+    return storage
+
+
+async def _resume_builder_plan(
+    portia: Portia, storage: PortiaStorage, plan: PlanV2, *args: Any, **kwargs: Any
+) -> PlanRun:
+    """A sub-plan would build a `Portia` of its own, with the default storage.
+
+    The caller's plan is left alone: it may be run next by a `Portia` with another archive.
+    """
+
+    def covered(step: Any) -> Any:
+        if not isinstance(step, SubPlanStep):
+            return step
+        runner = step.sub_portia or portia
+        if not isinstance(runner.storage, PortiaStorage):
+            attach(runner := copy.copy(runner), storage)
+        return step.model_copy(update={"sub_portia": runner})
+
+    plan = plan.model_copy(update={"steps": [covered(step) for step in plan.steps]})
+    return await type(portia).resume_builder_plan(portia, plan, *args, **kwargs)
+
+
+def _wait_for_ready(
+    portia: Portia, storage: PortiaStorage, plan_run: PlanRun, *args: Any, **kwargs: Any
+) -> PlanRun:
+    """A PlanV2 goes on with the object that waited, which would be stale and lack the answer."""
+    ready = type(portia).wait_for_ready(portia, plan_run, *args, **kwargs)
+    vars(plan_run).update(vars(ready), structured_output_schema=plan_run.structured_output_schema)
+    storage._records.caught_up(plan_run, ready)
+    return plan_run
+
+
+def _plan_run(document: Document) -> PlanRun:
+    # The outputs are validated too, which gives a class to any whose own is not loaded here.
+    return PlanRun.model_validate(document | {"outputs": dict(document["outputs"])})
+
+
+@contextmanager
+def _errors(absent: Exception | None = None) -> Iterator[None]:
+    try:
+        yield
+    except S3StoreError as error:
+        if absent and isinstance(error, NotFoundError):
+            raise absent from None
+        raise StorageError(error) from error
