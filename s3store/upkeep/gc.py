@@ -72,6 +72,10 @@ class _Plan:
     lapsed: bool
     """Nothing is left in the head but a lease that ran out, and with it the record's id."""
 
+    @property
+    def tidies(self) -> bool:
+        return bool(self.prunable or self.lapsed or self.sweep.garbage or self.sweep.dirty)
+
 
 def gc(
     engine: Engine,
@@ -158,7 +162,9 @@ class _Pass:
             plans = {plan.stock.address: plan for plan in work.each(self._plan, taken) if plan}
             spared = self._citations.spared([p.stock.address for p in plans.values() if p.expired])
             execute = partial(self._execute, plans, spared)
-            for stock, _ in zip(taken, work.each(execute, taken), strict=True):
+            work.advance(len(taken) - len(plans))
+            busy = [plan.stock for plan in plans.values()]
+            for stock, _ in zip(busy, work.each(execute, busy), strict=True):
                 work.forget(stock.address)
                 work.advance()
             self._remover.flush()
@@ -175,7 +181,7 @@ class _Pass:
             return False
         return not self._rules.expiry(address, note.standing) or tag(address) in cited
 
-    def _plan(self, stock: Stock) -> _Plan:
+    def _plan(self, stock: Stock) -> _Plan | None:
         address, keep = stock.address, self._rules.keep(stock.address)
         min_age = self._min_age
         if stock.head and not stock.live:
@@ -203,17 +209,20 @@ class _Pass:
             dead = round(swept.dead_bytes * ratio)
             return _Plan(stock, view.id, expired, pruned, freed, swept, dead, lapsed)
 
-        return self._work.read(address, plan)
+        planned = self._work.read(address, plan)
+        if planned.expired or planned.tidies:
+            return planned
+        self._work.forget(address)
+        return None
 
     def _execute(self, plans: dict[names.Address, _Plan], spared: set[str], stock: Stock) -> None:
-        if (plan := plans.get(stock.address)) is None:
-            return
+        plan = plans[stock.address]
         if plan.expired and tag(stock.address) not in spared and self._expire(stock):
             return
         journal = Journal(self._engine, stock.address)
         self._remover.garbage(stock, plan.id, plan.sweep, plan.dead_bytes)
         pruned = plan.prunable
-        if not self._dry_run and (pruned or plan.lapsed or plan.sweep.garbage or plan.sweep.dirty):
+        if not self._dry_run and plan.tidies:
             pruned = 0
             with suppress(LeasedError):  # Any commit removes a lease that has run out.
                 pruned = journal.commit(self._prune) if plan.prunable or plan.lapsed else 0

@@ -52,7 +52,7 @@ class Remover:
             dropped = {entry.key for entry in stock.objects}
         else:
             verdict, dropped = journal.commit(change)
-            self._unused += [key for key in dropped if names.owner(key) == address]
+            self._unused += [key for key in sorted(dropped) if names.owner(key) == address]
         if verdict is None:
             return False
         self.report(address.scope, NOUNS[address.kind], *verdict)
