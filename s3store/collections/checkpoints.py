@@ -1,29 +1,32 @@
 """Checkpoints: a thread's saved states, which form a tree, each with its pending writes."""
 
 import builtins
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from operator import call
+from typing import Any
 
 from s3store import codec, names
 from s3store.codec import Tree
-from s3store.collections._base import check_count, check_metadata, moment
+from s3store.collections import _ancestry, _logs, _pending
+from s3store.collections._ancestry import SECTION, Record
+from s3store.collections._base import check_count, check_metadata, check_size, moment
+from s3store.collections._logs import LogTakenError, LogWrite
 from s3store.collections._pages import ByRecency
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError
 from s3store.journal import documents
-from s3store.journal.documents import Chains, Document, Ref
+from s3store.journal.documents import Chains, Document
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
 from s3store.journal.view import View
 from s3store.names import Id
 
-# `latest` has a row for each namespace. In `writes`, a checkpoint's first row says where its
-# last one is, so that each call adds a row and rewrites none.
-_CHECKPOINTS, _LATEST, _WRITES = "checkpoints", "latest", "writes"
+__all__ = ["Checkpoint", "Checkpoints", "LogTakenError", "LogWrite", "Thread", "prunable", "prune"]
+
 _READ_BATCH, _BUILD_BATCH = 500, 32
+_REPLACED_LEAST = 32
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class Checkpoint:
     parent: str | None
     metadata: dict[str, Any]
     writes: dict[Any, Any]
+    logs: dict[str, int]
+    """How many entries it holds of each log."""
+    revision: str
+    """Differs for every save, also of the same id."""
     created_at: datetime
     _tree: Tree = field(repr=False)
 
@@ -49,27 +56,7 @@ class Thread:
     checkpoint_count: int
     created_at: datetime
     updated_at: datetime
-
-
-class _Record(NamedTuple):
-    """A checkpoint without its state and writes."""
-
-    namespace: str
-    id: str
-    parent: str | None
-    needs_parent: bool
-    created: float
-    ref: Ref
-    metadata: dict[str, Any]
-
-    @classmethod
-    def of(cls, row: Row) -> "_Record":
-        fields = codec.loads(row.value)
-        return cls(**fields | {"ref": Ref(*fields["ref"])})
-
-    @property
-    def key(self) -> str:
-        return _key(self.namespace, self.id)
+    framework: str | None = None
 
 
 class Checkpoints(ByRecency[Thread]):
@@ -85,67 +72,88 @@ class Checkpoints(ByRecency[Thread]):
         namespace: str = "",
         metadata: Mapping[str, Any] | None = None,
         if_latest: Id | None = None,
+        if_revision: str | None = None,
         needs_parent: bool = False,
         check_parent: bool = True,
+        logs: Mapping[str, LogWrite] | None = None,
+        framework: str | None = None,
     ) -> Checkpoint:
         """Store a state as its namespace's latest, in place of any with the same id.
 
-        `if_latest` is the id that must be the latest now, or "" if there must be none.
-        `needs_parent` makes `prune` keep the parent for as long as it keeps this checkpoint.
+        `if_latest` and `if_revision` are what the latest must have now; "" if there must be none.
+        `needs_parent` keeps the parent for as long as this checkpoint is kept.
         Without `check_parent`, the parent need not exist.
+        `logs` are extended in the same commit. `framework` labels the thread for listings.
         """
-        id, namespace = names.check_id(id, "checkpoint id"), _check_namespace(namespace)
+        id, namespace = _check_id(id), _check_namespace(namespace)
         parent = None if parent is None else names.check_id(parent, "parent id")
-        expected = if_latest if if_latest in (None, "") else names.check_id(if_latest)
+        expected = if_latest if if_latest in (None, "") else names.check_id(if_latest, "if_latest")
+        label = {} if framework is None else {"framework": names.check_id(framework, "framework")}
         document = Document.of(codec.pack(state, "state", self._limit), self._limit)
-        given = codec.load_tree(self._encode(metadata=check_metadata(metadata)))
+        extensions = self._encode_logs(logs or {})
+        fields = codec.load_tree(
+            self._encode(
+                namespace=namespace,
+                id=id,
+                parent=parent,
+                needs_parent=bool(needs_parent),
+                logs={name: write.end for name, write in extensions.items()},
+                metadata=check_metadata(metadata),
+            )
+        )
+        key = _ancestry.key(namespace, id)
 
         def change(draft: Draft) -> Checkpoint:
-            latest, base = _latest(draft, namespace) or ("", None)
-            if expected not in (None, latest):
-                raise ConflictError(
-                    f"The latest checkpoint of the {draft.address} is {latest or None!r}, not "
-                    f"{expected or None!r}. Nothing was written; load it again and retry."
-                )
+            latest, base = _ancestry.latest(draft, namespace) or ("", None)
+            if expected not in (None, latest) or if_revision not in (
+                None,
+                base.key if base else "",
+            ):
+                raise _moved_on(draft, latest)
+            replaced, writes, _ = _together(
+                draft,
+                lambda: draft[SECTION].find(key),
+                lambda: _pending.read(draft, [key])[key],
+                lambda: base and parent in (None, latest) and documents.load(draft, base),
+            )
             if parent not in (None, latest):
-                found = draft[_CHECKPOINTS].get(_key(namespace, parent))
-                if found is None and check_parent:
+                if found := draft[SECTION].get(_ancestry.key(namespace, parent)):
+                    base = Record.of(found).ref
+                elif check_parent:
                     raise NotFoundError(f"The {draft.address} has no parent {parent!r}.")
-                base = _Record.of(found).ref if found else base
-            replaced = draft[_CHECKPOINTS].get(_key(namespace, id))
-            ref = documents.save(draft, document, base)
+            for name, write in extensions.items():
+                _logs.extend(draft, namespace, name, write, again=replaced is not None)
+            ref, now = documents.save(draft, document, base), draft.now()
+            draft.facts = {"created": now} | label | draft.facts
+            value = codec.dump_tree(fields | {"created": now, "ref": [*ref]})
+            record = _ancestry.put_last(draft, key, value)
             if replaced:
-                draft[_CHECKPOINTS].delete(replaced.key)
-                kept = [*(record.ref for record in _records(draft)), ref]
-                documents.discard(draft, [_Record.of(replaced).ref], kept)
-            draft.facts.setdefault("created", now := draft.now())
-            fields = {"namespace": namespace, "id": id, "parent": parent, "ref": [*ref]}
-            tree = codec.pack_fields(fields | {"needs_parent": bool(needs_parent), "created": now})
-            row = draft[_CHECKPOINTS].append(_key(namespace, id), codec.dump_tree(tree | given))
-            _set_latest(draft, record := _Record.of(row))
-            return _checkpoint(draft.id, record, document.tree, _writes(draft, record.key))
+                _collect_replaced(draft)
+            return _checkpoint(draft.id, record, document.tree, writes)
 
         return self._journal(thread_id).commit(change)
 
     def get(self, thread_id: Id, id: Id | None = None, *, namespace: str = "") -> Checkpoint:
         """That checkpoint, or the last saved."""
-        wanted = None if id is None else names.check_id(id, "checkpoint id")
-        namespace = _check_namespace(namespace)
+        wanted, namespace = None if id is None else _check_id(id), _check_namespace(namespace)
 
         def reader(view: View) -> Checkpoint:
             view.require()
-            found = (wanted, None) if wanted else _latest(view, namespace)
+            found = (wanted, None) if wanted else _ancestry.latest(view, namespace)
             if found is None:
                 raise NotFoundError(f"The {view.address} has no checkpoint in {namespace!r}.")
             id, ref = found
-            start = self._engine.runtime.start
+            key = _ancestry.key(namespace, id)
             # The latest's parts are all known from the head, so one trip fetches them together.
-            state = start(partial(documents.load, view, ref)) if ref and view.sealed else None
-            writes = partial(_writes, view, _key(namespace, id))
-            pending = start(writes) if view.sealed else writes
-            record = _Record.of(_find(view, namespace, id))
-            tree = state() if state else documents.load(view, record.ref)
-            return _checkpoint(view.id, record, tree, pending())
+            record, writes, tree = _together(
+                view,
+                lambda: Record.of(_ancestry.find(view, namespace, id)),
+                lambda: _pending.read(view, [key])[key],
+                lambda: ref and documents.load(view, ref),
+            )
+            return _checkpoint(
+                view.id, record, tree if ref else documents.load(view, record.ref), writes
+            )
 
         return self._journal(thread_id).read(reader)
 
@@ -156,30 +164,45 @@ class Checkpoints(ByRecency[Thread]):
         writes: Mapping[Any, Any],
         *,
         namespace: str = "",
-        overwrite: bool = True,
+        overwrite: bool | Collection[Any] = True,
         early: bool = False,
+        late: bool = True,
         linger: float = 0.0,
-    ) -> None:
+    ) -> builtins.list[Any]:
         """Merge pending writes into a checkpoint's, by key.
 
-        Without `overwrite`, a key keeps its first value. `early` allows writes to a checkpoint
-        that is not saved yet. `linger` waits that many seconds for a `save` to share the commit.
+        `overwrite` says whether keys, or which keys, lose their earlier value. Returns the keys
+        that kept a different one. `early` allows a checkpoint that is not saved yet, and `late`
+        one that is no longer the latest. `linger` waits that long for a `save` to share the commit.
         """
-        id, namespace = names.check_id(id, "checkpoint id"), _check_namespace(namespace)
+        id, namespace = _check_id(id), _check_namespace(namespace)
         if not isinstance(writes, Mapping):
             raise InvalidValueError(f"writes must be a mapping, not {type(writes).__name__}.")
-        value = self._encode(writes=dict(writes), overwrite=bool(overwrite))
-        key = _key(namespace, id)
+        if not isinstance(overwrite, Collection):
+            overwrite = writes if overwrite else ()
+        encoded = [
+            _pending.Write(
+                codec.dumps(name, "a key of writes", names.ID_MAX_BYTES * 8).decode(),
+                codec.dumps(value, f"writes[{name!r:.60}]", self._limit),
+                name in overwrite,
+            )
+            for name, value in writes.items()
+        ]
+        self._check_total(write.value for write in encoded)
+        key = _ancestry.key(namespace, id)
 
-        def change(draft: Draft) -> None:
+        def change(draft: Draft) -> builtins.list[Any]:
             if not early:
-                _find(draft, namespace, id)
-            draft.facts.setdefault("created", draft.now())
-            section = draft[_WRITES]
-            section.put(key, b"%d" % (section.end + (1 if section.find(key) else 2)))
-            section.append(f"{key}{section.end}", value)
+                _ancestry.find(draft, namespace, id)
+            if not late and draft[SECTION].find(key):
+                latest, _ = _ancestry.latest(draft, namespace) or ("", None)
+                if latest != id:
+                    raise _moved_on(draft, latest)
+            if encoded:
+                draft.facts.setdefault("created", draft.now())
+            return _pending.add(draft, key, encoded)
 
-        self._journal(thread_id).commit(change, linger=linger)
+        return self._journal(thread_id).commit(change, linger=linger)
 
     def history(
         self,
@@ -191,27 +214,35 @@ class Checkpoints(ByRecency[Thread]):
     ) -> Iterator[Checkpoint]:
         """Newest first, through all branches; of all namespaces if `namespace` is None."""
         check_count("limit", limit)
-        mark = None if before is None else names.check_id(before, "checkpoint id")
-        journal, left = self._journal(thread_id), limit
-        stop, born, batch = None, None, min(limit or _READ_BATCH, _READ_BATCH)
+        namespace = None if namespace is None else _check_namespace(namespace)
+        mark = None if before is None else _check_id(before)
+        return self._history(thread_id, namespace, mark, 0, limit)
 
-        def reader(view: View) -> tuple[View, builtins.list[Row], Iterator[Checkpoint]]:
-            view.require()
-            if born not in (None, view.facts["created"]):
-                raise NotFoundError(f"The {view.address} was deleted while its history was read.")
-            end = _find(view, namespace or "", mark).position if mark and not born else stop
-            rows = view[_CHECKPOINTS].last(batch, stop=end)
-            records = [r for r in map(_Record.of, rows[::-1]) if namespace in (None, r.namespace)]
-            return view, rows, _assemble(view, records[:left])
-
-        while left != 0:
-            view, rows, checkpoints = journal.read(reader)
-            for checkpoint in checkpoints:
-                left = left and left - 1
-                yield checkpoint
-            if len(rows) < batch:
+    def lineage(
+        self, thread_id: Id, id: Id | None = None, *, namespace: str = ""
+    ) -> Iterator[Checkpoint]:
+        """That checkpoint or the latest, then its parent, and so on while they exist."""
+        wanted, namespace = None if id is None else _check_id(id), _check_namespace(namespace)
+        seen: set[str] = set()
+        while True:  # Again only for a parent that was saved after its child, or is gone.
+            try:
+                for checkpoint in self._history(thread_id, namespace, wanted, 1, None):
+                    if wanted in (None, checkpoint.id):
+                        yield checkpoint
+                        seen.add(checkpoint.id)
+                        if (wanted := checkpoint.parent) is None or wanted in seen:
+                            return
+            except NotFoundError:
+                if not seen:
+                    raise
                 return
-            stop, born, batch = rows[0].position, view.facts["created"], _READ_BATCH
+            if wanted is None:
+                return
+
+    def log(self, thread_id: Id, name: Id, *, namespace: str = "") -> builtins.list[Any]:
+        """All entries of a log. A checkpoint holds the first `checkpoint.logs[name]` of them."""
+        name, namespace = names.check_id(name, "log name"), _check_namespace(namespace)
+        return self._journal(thread_id).read(lambda view: _logs.read(view, namespace, name))
 
     def thread(self, thread_id: Id) -> Thread:
         return self._journal(thread_id).read(self._load)
@@ -221,14 +252,11 @@ class Checkpoints(ByRecency[Thread]):
     ) -> Thread:
         """Copy the whole thread, or only checkpoint `at` and its ancestors."""
         target = self._journal(new_id)
-        tip = None if at is None else names.check_id(at, "checkpoint id")
+        at, namespace = None if at is None else _check_id(at), _check_namespace(namespace)
 
         def reader(source: View) -> Thread:
             source.require()
-            records = _records(source)
-            if tip:
-                tips = [_Record.of(_find(source, namespace, tip))]
-                keep = _with_ancestors(records, tips, lambda _: True)
+            tip = _ancestry.find(source, namespace, at) if at else None
             sections = {
                 name: (source[name].rows(), source[name].end) for name in source.head.sections
             }
@@ -238,10 +266,12 @@ class Checkpoints(ByRecency[Thread]):
                     raise ConflictError(f"The {draft.address} exists. Fork under another id.")
                 for name, (rows, end) in sections.items():
                     draft[name].restore(rows, end)
-                draft.facts["created"] = now = draft.now()
+                draft.facts = source.facts | {"created": (now := draft.now())}
                 if tip:
-                    _keep_only(draft, records, keep)
-                    _set_latest(draft, tips[0])
+                    tips = [_ancestry.put_last(draft, tip.key, tip.value)]
+                    records = _ancestry.records(draft)
+                    keep = _ancestry.with_ancestors(records, tips, lambda _: True)
+                    _ancestry.keep_only(draft, records, keep)
                 return _thread(draft, now)
 
             return target.commit(change)
@@ -253,20 +283,72 @@ class Checkpoints(ByRecency[Thread]):
         check_count("keep_last", keep_last, 1)
         return self._journal(thread_id).commit(lambda draft: prune(draft, keep_last))
 
-    def remove(self, thread_id: Id, ids: Iterable[Id], *, namespace: str = "") -> int:
-        """Delete these checkpoints with their writes. Returns how many there were."""
-        keys = {_key(namespace, names.check_id(id, "checkpoint id")) for id in ids}
+    def remove(self, thread_id: Id, ids: Iterable[Id], *, namespace: str | None = "") -> int:
+        """Delete these checkpoints with their writes. Returns how many there were.
+
+        A `namespace` of None means all. Raises `ConflictError` if one that stays needs any of them.
+        """
+        namespace = None if namespace is None else _check_namespace(namespace)
+        doomed = set(map(_check_id, [ids] if isinstance(ids, str) else ids))
 
         def change(draft: Draft) -> int:
             draft.require()
-            records = _records(draft)
-            return _keep_only(draft, records, {record.key for record in records} - keys)
+            records = _ancestry.records(draft)
+            gone = {r.key for r in records if r.id in doomed and namespace in (None, r.namespace)}
+            kept = {record.key: record for record in records if record.key not in gone}
+            for record in kept.values():
+                if record.needs_parent and record.parent_key in gone:
+                    raise ConflictError(
+                        f"Checkpoint {record.id!r} of the {draft.address} cannot be read without "
+                        f"its parent {record.parent!r}. Nothing was deleted; remove both."
+                    )
+            return _ancestry.keep_only(draft, records, kept)
 
         return self._journal(thread_id).commit(change)
 
     def delete(self, thread_id: Id) -> None:
         """Delete the whole thread."""
         self._delete(thread_id)
+
+    def _history(
+        self, thread_id: Id, namespace: str | None, mark: str | None, past: int, left: int | None
+    ) -> Iterator[Checkpoint]:
+        """Back from the checkpoint `mark`, which is included if `past` is 1."""
+        journal = self._journal(thread_id)
+        stop, born, batch = None, None, min(left or _READ_BATCH, _READ_BATCH)
+
+        def reader(view: View) -> tuple[View, builtins.list[Row], Iterator[Checkpoint]]:
+            view.require()
+            if born not in (None, view.facts["created"]):
+                raise NotFoundError(f"The {view.address} was deleted while its history was read.")
+            end = stop
+            if mark and stop is None:
+                end = _ancestry.find(view, namespace or "", mark).position + past
+            rows = view[SECTION].last(batch, stop=end)
+            records = [r for r in map(Record.of, rows[::-1]) if namespace in (None, r.namespace)]
+            return view, rows, _assemble(view, records[:left])
+
+        while left != 0:
+            view, rows, checkpoints = journal.read(reader)
+            for checkpoint in checkpoints:
+                left = left and left - 1
+                yield checkpoint
+            if len(rows) < batch:
+                return
+            stop, born, batch = rows[0].position, view.facts["created"], _READ_BATCH
+
+    def _encode_logs(self, logs: Mapping[str, LogWrite]) -> dict[str, LogWrite]:
+        encoded = {}
+        for name, (start, entries, source) in logs.items():
+            check_count("start", start)
+            lines = [codec.dumps(entry, f"logs[{name!r:.60}]", self._limit) for entry in entries]
+            source = None if source is None else names.check_id(source, "log name")
+            encoded[names.check_id(name, "log name")] = LogWrite(start, lines, source)
+        self._check_total(line for write in encoded.values() for line in write.entries)
+        return encoded
+
+    def _check_total(self, lines: Iterable[bytes]) -> None:
+        check_size("A record", sum(map(len, lines)), "record_max_bytes", self._limit)
 
     def _load(self, view: View) -> Thread:
         view.require()
@@ -275,113 +357,52 @@ class Checkpoints(ByRecency[Thread]):
 
 def prunable(view: View, keep_last: int) -> int:
     """How many checkpoints `prune` would delete."""
-    if len(view[_CHECKPOINTS]) <= keep_last:
+    if len(view[SECTION]) <= keep_last:
         return 0
-    records = _records(view)
-    return len(records) - len(_survivors(records, keep_last))
+    records = _ancestry.records(view)
+    return len(records) - len(_ancestry.survivors(records, keep_last))
 
 
 def prune(draft: Draft, keep_last: int) -> int:
     draft.require()
-    records = _records(draft)
-    return _keep_only(draft, records, _survivors(records, keep_last))
+    records = _ancestry.records(draft)
+    return _ancestry.keep_only(draft, records, _ancestry.survivors(records, keep_last))
 
 
-def _survivors(records: Sequence[_Record], keep_last: int) -> set[str]:
-    seen: Counter[str] = Counter()
-    newest = []
-    for record in reversed(records):
-        seen[record.namespace] += 1
-        if seen[record.namespace] <= keep_last:
-            newest.append(record)
-    return _with_ancestors(records, newest, lambda record: record.needs_parent)
+def _collect_replaced(draft: Draft) -> None:
+    """Drop replaced states once they outnumber the live ones.
+
+    Any later state may be a patch on one, and finding out means reading the whole thread. Waiting
+    keeps that cost, averaged over saves, the same at any length.
+    """
+    live = len(draft[SECTION])
+    if documents.stored(draft) - live > max(live, _REPLACED_LEAST):
+        documents.keep_only(draft, [record.ref for record in _ancestry.records(draft)])
 
 
-def _with_ancestors(
-    records: Sequence[_Record], tips: Iterable[_Record], follow: Callable[[_Record], bool]
-) -> set[str]:
-    by_key = {record.key: record for record in records}
-    keys: set[str] = set()
-    for tip in tips:
-        record: _Record | None = tip
-        while record and record.key not in keys:
-            keys.add(record.key)
-            parent = record.parent if follow(record) else None
-            record = by_key.get(_key(record.namespace, parent)) if parent else None
-    return keys
+def _moved_on(view: View, latest: str) -> ConflictError:
+    return ConflictError(
+        f"Another writer has changed the {view.address}: its latest checkpoint is now "
+        f"{latest or None!r}. Nothing was written; load it again and retry."
+    )
 
 
-def _keep_only(draft: Draft, records: Sequence[_Record], keep: Collection[str]) -> int:
-    kept = [record for record in records if record.key in keep]
-    dropped = {record.key: record for record in records if record.key not in keep}
-    if not dropped:
-        return 0
-    draft.check_not_held()
-    documents.discard(draft, [r.ref for r in dropped.values()], [r.ref for r in kept])
-    for key in dropped:
-        draft[_CHECKPOINTS].delete(key)
-    for row in draft[_WRITES].rows(values=False):
-        if row.key.rstrip("0123456789") in dropped:
-            draft[_WRITES].delete(row.key)
-    draft[_LATEST].clear()
-    for record in {record.namespace: record for record in kept}.values():
-        _set_latest(draft, record)
-    return len(dropped)
+def _together(view: View, *reads: Callable[[], Any]) -> list[Any]:
+    """Make the reads in one trip."""
+    if view.sealed:
+        return view.store.client.runtime.map(call, reads)
+    return [read() for read in reads]
 
 
-def _key(namespace: str, id: str) -> str:
-    return codec.dumps([namespace, id]).decode()
-
-
-def _check_namespace(namespace: str) -> str:
-    if not isinstance(namespace, str):
-        raise InvalidValueError(f"A namespace is a string, not {type(namespace).__name__}.")
-    return namespace
-
-
-def _records(view: View) -> list[_Record]:
-    return [_Record.of(row) for row in view[_CHECKPOINTS].rows()]
-
-
-def _find(view: View, namespace: str, id: str) -> Row:
-    if (row := view[_CHECKPOINTS].get(_key(namespace, id))) is None:
-        raise NotFoundError(f"The {view.address} has no checkpoint {id!r}.")
-    return row
-
-
-def _latest(view: View, namespace: str) -> tuple[str, Ref] | None:
-    if (row := view[_LATEST].get(namespace)) is None:
-        return None
-    fields = codec.loads(row.value)
-    return fields["id"], Ref(*fields["ref"])
-
-
-def _set_latest(draft: Draft, record: _Record) -> None:
-    draft[_LATEST].put(record.namespace, codec.dumps({"id": record.id, "ref": [*record.ref]}))
-
-
-def _writes(view: View, key: str) -> dict[Any, Any]:
-    section = view[_WRITES]
-    merged: dict[Any, Any] = {}
-    if anchor := section.get(key):
-        for row in section.rows(anchor.position + 1, int(anchor.value)):
-            if row.key.startswith(key):
-                added = codec.loads(row.value)
-                for name, value in added["writes"].items():
-                    if added["overwrite"] or name not in merged:
-                        merged[name] = value
-    return merged
-
-
-def _assemble(view: View, records: Sequence[_Record]) -> Iterator[Checkpoint]:
+def _assemble(view: View, records: Sequence[Record]) -> Iterator[Checkpoint]:
     """Read all that the records need now, and build their states only as they are wanted."""
     if not records:
         return iter(())
-    reading = view.store.client.runtime.start(
-        partial(Chains.covering, view, [r.ref for r in records])
+    writes, chains = _together(
+        view,
+        partial(_pending.read, view, [record.key for record in records]),
+        partial(Chains.covering, view, [record.ref for record in records]),
     )
-    writes = {record.key: _writes(view, record.key) for record in records}
-    chains = reading()
 
     def build() -> Iterator[Checkpoint]:
         for start in range(0, len(records), _BUILD_BATCH):
@@ -394,7 +415,17 @@ def _assemble(view: View, records: Sequence[_Record]) -> Iterator[Checkpoint]:
     return build()
 
 
-def _checkpoint(thread_id: str, record: _Record, tree: Tree, writes: dict[Any, Any]) -> Checkpoint:
+def _check_id(id: Id) -> str:
+    return names.check_id(id, "checkpoint id")
+
+
+def _check_namespace(namespace: str) -> str:
+    if not isinstance(namespace, str):
+        raise InvalidValueError(f"A namespace is a string, not {type(namespace).__name__}.")
+    return str.__str__(namespace)
+
+
+def _checkpoint(thread_id: str, record: Record, tree: Tree, writes: dict[Any, Any]) -> Checkpoint:
     return Checkpoint(
         thread_id=thread_id,
         id=record.id,
@@ -402,10 +433,13 @@ def _checkpoint(thread_id: str, record: _Record, tree: Tree, writes: dict[Any, A
         parent=record.parent,
         metadata=record.metadata,
         writes=writes,
+        logs=record.logs,
+        revision=record.ref.key,
         created_at=moment(record.created),
         _tree=tree,
     )
 
 
 def _thread(view: View, updated: float) -> Thread:
-    return Thread(view.id, len(view[_CHECKPOINTS]), moment(view.facts["created"]), moment(updated))
+    times = moment(view.facts["created"]), moment(updated)
+    return Thread(view.id, len(view[SECTION]), *times, view.facts.get("framework"))

@@ -4,7 +4,7 @@ A full copy is stored when the patches since the last one outweigh twice the doc
 bytes stored and the bytes read to rebuild any one document both stay linear.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from s3store import codec
@@ -54,8 +54,7 @@ def save(draft: Draft, document: Document, parent: Ref | None) -> Ref:
     key = draft.store.client.runtime.token()
     ref, value = Ref(key, section.end, section.end, 0), _full(document.line)
     if parent:
-        patch = delta.diff(load(draft, parent), document.tree)
-        patched = codec.dump_tree({"parent": parent.position, "base": parent.base, "patch": patch})
+        patched = _patch(load(draft, parent), document.tree, parent.position, parent.base)
         weight = parent.weight + len(patched) + _PATCH_OVERHEAD
         if len(patched) < len(value) and weight <= 2 * len(document.line):
             ref, value = Ref(key, section.end, parent.base, weight), patched
@@ -83,16 +82,35 @@ def count(view: View) -> int:
     return view[_SECTION].end
 
 
-def discard(draft: Draft, dropped: Collection[Ref], kept: Sequence[Ref]) -> None:
-    """Delete documents, first making a full copy of each kept one that is a patch on them."""
-    gone = {ref.position for ref in dropped}
-    if kept:
-        chains = Chains.covering(draft, kept)
-        for ref in kept:
-            if chains.parent(ref.position) in gone:
-                draft[_SECTION].put(ref.key, _full(codec.dump_tree(chains.build(ref.position))))
-    for ref in dropped:
-        draft[_SECTION].delete(ref.key)
+def stored(view: View) -> int:
+    """How many documents there are now."""
+    return len(view[_SECTION])
+
+
+def keep_only(draft: Draft, kept: Collection[Ref]) -> None:
+    """Delete all other documents. A patch on one of those moves to its nearest kept ancestor."""
+    section, positions = draft[_SECTION], {ref.position for ref in kept}
+    if not kept:
+        section.clear()
+        return
+    chains = Chains.covering(draft, kept)
+    known: dict[int, Tree] = {}
+    for ref in sorted(kept, key=lambda ref: ref.position):
+        if (ancestor := chains.parent(ref.position)) is None or ancestor in positions:
+            continue
+        while ancestor is not None and ancestor not in positions:
+            ancestor = chains.parent(ancestor)
+        if ancestor is not None:
+            known = {ancestor: chains.build(ancestor, known)}
+        tree = chains.build(ref.position, known)
+        if ancestor is None:
+            section.put(ref.key, _full(codec.dump_tree(tree)))
+        else:
+            section.put(ref.key, _patch(known[ancestor], tree, ancestor, ref.base))
+        known = {ref.position: tree}
+    for row in section.rows(values=False):
+        if row.position not in positions:
+            section.delete(row.key)
 
 
 class Chains:
@@ -148,6 +166,10 @@ class Chains:
 
 def _full(line: bytes) -> bytes:
     return b'{"full":%b}' % line
+
+
+def _patch(old: Tree, new: Tree, parent: int, base: int) -> bytes:
+    return codec.dump_tree({"parent": parent, "base": base, "patch": delta.diff(old, new)})
 
 
 def _slot(view: View, key: str) -> tuple[str, str]:

@@ -93,9 +93,10 @@ class Groups(Generic[T]):
             if line.leader is not ticket:
                 return
             # Busy writers come straight back. Without a short wait for them they would split
-            # into two groups that take turns, at half the throughput.
+            # into two groups that take turns, at half the throughput. Lingerers are not waited
+            # for: they ride along with a writer, who must not be slowed by them.
             self._crowds.pop(key, None)
-            if batch and (crowd := len(batch) + len(line.waiting)) > 2:
+            if batch and (crowd := sum(not t.linger for t in [*batch, *line.waiting])) > 2:
                 now = self._runtime.monotonic()
                 self._crowds[key] = (crowd, now + min((now - started) / 4, _GATHER_MOST))
                 if len(self._crowds) > _CROWDS_REMEMBERED:

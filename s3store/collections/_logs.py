@@ -1,0 +1,117 @@
+"""A thread's logs: lists that only grow, of which each checkpoint holds a beginning.
+
+A log is a header row and a row for each entry. One that branches from another shares that one's
+first entries, and stores only its own.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from s3store import codec
+from s3store.errors import ConflictError, InvalidValueError, NotFoundError
+from s3store.journal.draft import Draft
+from s3store.journal.section import Section
+from s3store.journal.view import View
+
+_SECTION = "logs"
+
+
+class LogTakenError(ConflictError):
+    """Another checkpoint has added entries at that place. Branch the log to go on."""
+
+
+class LogWrite(NamedTuple):
+    """What a checkpoint holds of a log: its first `start` entries, and then the new `entries`."""
+
+    start: int = 0
+    entries: Sequence[Any] = ()
+    source: str | None = None
+    """If the log is new, the log that its first `start` entries come from."""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.entries)
+
+
+class _Header(NamedTuple):
+    position: int
+    source: str | None
+    start: int
+
+
+def extend(draft: Draft, namespace: str, name: str, write: LogWrite, *, again: bool) -> None:
+    """Add the encoded entries. With `again`, they may be there already."""
+    section, key = draft[_SECTION], _key(namespace, name)
+    new = section.find(key) is None
+    basis = write.source if new else name
+    if write.start and not (basis and _reaches(section, _key(namespace, basis), write.start)):
+        raise InvalidValueError(
+            f"The log {basis or name!r} of the {draft.address} has no entry {write.start}."
+        )
+    if new:
+        source = _key(namespace, basis) if basis and write.start else None
+        # Name the log that stores the last shared entry, so that starts fall along a chain.
+        while source and (header := _header(section, source)).start >= write.start:
+            source = header.source
+        section.append(key, codec.dumps([source, write.start]))
+    keys = [f"{key}\t{number + 1}" for number in range(write.start, write.end)]
+    if keys and not new and _reaches(section, key, write.start + 1):
+        if again and [row and row.value for row in map(section.get, keys)] == [*write.entries]:
+            return
+        raise LogTakenError(
+            f"The log {name!r} of the {draft.address} already has an entry {write.start + 1}. "
+            "Nothing was written; branch the log."
+        )
+    for entry_key, entry in zip(keys, write.entries, strict=True):
+        section.append(entry_key, entry)
+
+
+def read(view: View, namespace: str, name: str) -> list[Any]:
+    section = view[_SECTION]
+    if section.find(key := _key(namespace, name)) is None:
+        raise NotFoundError(f"The {view.address} has no log {name!r}.")
+    held = _held(section, [(key, section.end)])
+    entries = {}
+    for row in section.rows(min(_header(section, key).position for key in held)):
+        log, _, number = row.key.partition("\t")
+        if number and int(number) <= held.get(log, 0):
+            entries[int(number)] = row.value
+    return [codec.loads(entries[number]) for number in sorted(entries)]
+
+
+def keep_only(draft: Draft, wanted: Iterable[tuple[str, str, int]]) -> None:
+    """Delete all but these beginnings, each a namespace, a name and a length."""
+    section = draft[_SECTION]
+    held = _held(section, [(_key(namespace, name), end) for namespace, name, end in wanted])
+    for row in section.rows(values=False):
+        log, _, number = row.key.partition("\t")
+        if int(number or 0) > held.get(log, -1):
+            section.delete(row.key)
+
+
+def _held(section: Section, beginnings: list[tuple[str, int]]) -> dict[str, int]:
+    """How far into each log these beginnings reach, through all their sources."""
+    held: dict[str, int] = {}
+    while beginnings:
+        key, end = beginnings.pop()
+        if end > held.get(key, -1):
+            held[key] = end
+            if (header := _header(section, key)).source:
+                beginnings.append((header.source, header.start))
+    return held
+
+
+def _reaches(section: Section, key: str, number: int) -> bool:
+    if section.find(f"{key}\t{number}"):
+        return True
+    return section.find(key) is not None and number <= _header(section, key).start
+
+
+def _header(section: Section, key: str) -> _Header:
+    if (row := section.get(key)) is None:
+        raise NotFoundError(f"The log {key} is missing.")
+    return _Header(row.position, *codec.loads(row.value))
+
+
+def _key(namespace: str, name: str) -> str:
+    return codec.dumps([namespace, name]).decode()
