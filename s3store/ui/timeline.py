@@ -1,6 +1,5 @@
 """Where each tool call lies on its run's time axis."""
 
-import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 from s3store import ToolCall
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_LONGEST = 1e12  # Seconds. Sums of anything longer could overflow.
 
 
 class Bar(NamedTuple):
@@ -28,7 +28,7 @@ def bars(calls: Sequence[ToolCall]) -> list[Bar]:
     result, end = [], 0.0
     for number, call in enumerate(calls, 1):
         start = _seconds(call.started_at) - origin if call.started_at else end
-        length = call.duration if call.duration and 0 < call.duration < math.inf else 0.0
+        length = call.duration if call.duration and 0 < call.duration < _LONGEST else 0.0
         result.append(Bar(number, call, start, length))
         end = start + length
     return result

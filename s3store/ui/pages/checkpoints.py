@@ -1,13 +1,15 @@
 """Checkpoint threads, and what each checkpoint changed."""
 
 from contextlib import suppress
+from functools import cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from s3store import Checkpoint, NotFoundError, Page
-from s3store.ui import changes
+from s3store import Checkpoint, NotFoundError
+from s3store.ui import langgraph
+from s3store.ui.changes import Changes, between
 from s3store.ui.pages._shared import by_recency, listing
 from s3store.ui.visit import Visit
 
@@ -16,9 +18,12 @@ STEPS = 10
 
 class Step(NamedTuple):
     checkpoint: Checkpoint
-    changes: changes.Changes | None
+    state: Any
+    metadata: Any
+    writes: Any
+    changes: Changes | None = None
     """None if it has no parent, or the parent is gone."""
-    seconds: float | None
+    seconds: float | None = None
 
 
 def index(visit: Visit) -> Response:
@@ -26,18 +31,18 @@ def index(visit: Visit) -> Response:
 
 
 def thread(visit: Visit) -> Response:
-    checkpoints = visit.archive.checkpoints
-    info = checkpoints.thread(visit["id"])
-    # `before` can name only a checkpoint of the root namespace, so `skip` counts on from one.
+    reader = _Reader(visit, visit["id"])
+    # Namespaces may share an id, so a page starts `skip` after one of the root namespace.
     before, skip = visit.query.get("before"), visit.number("skip")
-    history = checkpoints.history(info.id, namespace=None, before=before, limit=skip + STEPS + 1)
+    history = visit.archive.checkpoints.history(
+        visit["id"], namespace=None, before=before, limit=skip + STEPS + 1
+    )
     found = [*islice(history, skip, None)]
     for checkpoint in found[:STEPS]:
         before, skip = (before, skip + 1) if checkpoint.namespace else (checkpoint.id, 0)
     older = visit.here(before=before, skip=skip or None) if len(found) > STEPS else None
-    known = {(checkpoint.namespace, checkpoint.id): checkpoint for checkpoint in found}
-    page = Page([_step(visit, checkpoint, known) for checkpoint in found[:STEPS]])
-    return visit.render("thread", thread=info, page=page, older=older)
+    steps = [reader.step(checkpoint, found) for checkpoint in found[:STEPS]]
+    return visit.render("thread", thread=reader.thread, steps=steps, older=older)
 
 
 def show(visit: Visit) -> Response:
@@ -47,15 +52,39 @@ def show(visit: Visit) -> Response:
         names = "thread_id", "id", "namespace", "parent", "created_at", "metadata", "writes"
         fields = {name: getattr(checkpoint, name) for name in (*names, "state")}
         return visit.download(checkpoint.id, fields)
-    return visit.render("checkpoint", step=_step(visit, checkpoint, {}))
+    return visit.render("checkpoint", step=_Reader(visit, visit["thread"]).step(checkpoint, []))
 
 
-def _step(visit: Visit, child: Checkpoint, known: dict[tuple[str, str], Checkpoint]) -> Step:
-    if child.parent:
-        with suppress(NotFoundError):
-            parent = known.get((child.namespace, child.parent)) or visit.archive.checkpoints.get(
-                child.thread_id, child.parent, namespace=child.namespace
+class _Reader:
+    def __init__(self, visit: Visit, id: str) -> None:
+        self._checkpoints = checkpoints = visit.archive.checkpoints
+        self.thread = checkpoints.thread(id)
+        log = cache(lambda namespace, name: checkpoints.log(id, name, namespace=namespace))
+        self._graph = langgraph.Reader(log) if self.thread.framework == "langgraph" else None
+
+    def step(self, child: Checkpoint, known: list[Checkpoint]) -> Step:
+        step = self._readable(child)
+        if parent := self._parent(child, known):
+            return step._replace(
+                changes=between(self._readable(parent).state, step.state),
+                seconds=(child.created_at - parent.created_at).total_seconds(),
             )
-            seconds = (child.created_at - parent.created_at).total_seconds()
-            return Step(child, changes.between(parent.state, child.state), seconds)
-    return Step(child, None, None)
+        return step
+
+    def _readable(self, saved: Checkpoint) -> Step:
+        if graph := self._graph:
+            return Step(
+                saved, graph.channels(saved), graph.plain(saved.metadata), graph.writes(saved)
+            )
+        return Step(saved, saved.state, saved.metadata, saved.writes)
+
+    def _parent(self, child: Checkpoint, known: list[Checkpoint]) -> Checkpoint | None:
+        for other in known:
+            if (other.namespace, other.id) == (child.namespace, child.parent):
+                return other
+        if child.parent:
+            with suppress(NotFoundError):
+                return self._checkpoints.get(
+                    self.thread.id, child.parent, namespace=child.namespace
+                )
+        return None

@@ -1,0 +1,41 @@
+import sys
+from typing import Annotated, TypedDict
+
+import pytest
+
+pytest.importorskip("langgraph")
+pytest.importorskip("s3store.ui", exc_type=ImportError)
+
+import ormsgpack
+from langchain_core.messages import AIMessage
+from langgraph.channels.transcript import TranscriptChannel
+from langgraph.graph import START, MessagesState, StateGraph
+
+from s3store.integrations.langgraph import LangGraphSaver
+from s3store.ui.langgraph import Reader
+
+
+class Transcribed(TypedDict):
+    messages: Annotated[list, TranscriptChannel(list)]
+
+
+@pytest.mark.parametrize("state", [MessagesState, Transcribed])
+def test_a_graphs_messages_are_readable(site, state):
+    graph = StateGraph(state).add_node("reply", lambda _: {"messages": [AIMessage("Grüß dich")]})
+    app = graph.add_edge(START, "reply").compile(checkpointer=LangGraphSaver(site.archive))
+    app.invoke({"messages": [("user", "Hello")]}, {"configurable": {"thread_id": "t"}})
+    thread = site.get("thread", id="t").text
+    assert "messages[1] added (class) AIMessage content Grüß dich" in thread
+    assert "versions_seen" not in thread
+    last = site.get("checkpoint", thread="t", id=site.archive.checkpoints.get("t").id).text
+    assert "HumanMessage content Hello" in last
+
+
+def test_nothing_is_imported_and_garbage_is_shown_as_stored():
+    fields = ormsgpack.packb(["tabnanny", "Flight", {"height": 3}])
+    stored = ("msgpack", ormsgpack.packb(ormsgpack.Ext(5, fields)).decode("latin-1"))
+    plain = Reader(lambda *_: []).plain
+    assert plain(stored) == {"(class)": "Flight", "height": 3}
+    assert "tabnanny" not in sys.modules
+    assert plain(("msgpack", "\xc1")) == ("msgpack", "\xc1")
+    assert plain(("pickle", "\x80")) == {"pickle": b"\x80"}
