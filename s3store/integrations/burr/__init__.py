@@ -1,0 +1,9 @@
+"""State persisters and a recorder of actions for Apache Burr."""
+
+from s3store.extras import requires
+
+with requires("burr"):
+    from s3store.integrations.burr.persister import AsyncBurrPersister, BurrPersister
+    from s3store.integrations.burr.recorder import ActionRecorder, AsyncActionRecorder
+
+__all__ = ["ActionRecorder", "AsyncActionRecorder", "AsyncBurrPersister", "BurrPersister"]
