@@ -7,7 +7,7 @@ from s3store.archive import Archive, open
 from s3store.buckets.counters import Stats
 from s3store.collections._pages import Page
 from s3store.collections.artifacts import Artifact, ArtifactInfo, ArtifactStore
-from s3store.collections.checkpoints import Checkpoint, Thread
+from s3store.collections.checkpoints import Checkpoint, LogTakenError, LogWrite, Thread
 from s3store.collections.conversations import Conversation, Message, NewMessage, Transcript
 from s3store.collections.outputs import OutputInfo, Truncated
 from s3store.collections.plans import Plan
@@ -78,6 +78,8 @@ __all__ = [
     "InvalidValueError",
     "LeaseLostError",
     "LimitError",
+    "LogTakenError",
+    "LogWrite",
     "Message",
     "NewMessage",
     "NotFoundError",

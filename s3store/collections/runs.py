@@ -23,7 +23,7 @@ from s3store.collections._base import (
 )
 from s3store.collections._pages import BATCH, OnDamage, Page, every, page
 from s3store.errors import InvalidValueError, NotFoundError
-from s3store.journal import documents, listing
+from s3store.journal import documents, frames, listing
 from s3store.journal.documents import Chains, Document, Ref
 from s3store.journal.draft import Draft
 from s3store.journal.lease import LeaseBlock
@@ -305,7 +305,8 @@ class Runs(Collection):
 
 def _latest(view: View) -> dict[str, Tree]:
     view.require()
-    tree: dict[str, Tree] = documents.load(view, Ref(*view.facts["latest"]))
+    with frames.parsing(view.address.head):
+        tree: dict[str, Tree] = documents.load(view, Ref(*view.facts["latest"]))
     return tree
 
 
@@ -314,10 +315,11 @@ def _load(view: View) -> Run:
 
 
 def _run(view: View, tree: Tree) -> Run:
-    fields = codec.unpack(tree)
-    fields["state"] = RunState(fields["state"])
-    created, updated = moment(view.facts["created"]), moment(fields.pop("updated"))
-    return Run.model_construct(id=view.id, created_at=created, updated_at=updated, **fields)
+    with frames.parsing(view.address.head):
+        fields = codec.unpack(tree)
+        fields["state"] = RunState(fields["state"])
+        created, updated = moment(view.facts["created"]), moment(fields.pop("updated"))
+        return Run.model_construct(id=view.id, created_at=created, updated_at=updated, **fields)
 
 
 def _tool_call(id: str, value: bytes) -> ToolCall:

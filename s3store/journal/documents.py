@@ -72,7 +72,8 @@ def load(view: View, ref: Ref) -> Tree:
     if cached := view.store.cache.get(_slot(view, ref.key)):
         return cached[0]
     tree = Chains(view, ref.base, ref.position + 1).build(ref.position)
-    size = _MEMORY_PER_BYTE * len(codec.dump_tree(tree))
+    with frames.parsing(view.address.head):
+        size = _MEMORY_PER_BYTE * len(codec.dump_tree(tree))
     view.store.cache.put(_slot(view, ref.key), (tree, None), size)
     return tree
 

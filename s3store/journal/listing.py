@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 from s3store import names
 from s3store.buckets.base import PAGE, Listed
 from s3store.errors import CorruptError, InvalidValueError
+from s3store.journal import frames
 from s3store.journal.engine import Engine
 from s3store.journal.head import TOMBSTONE_SIZE, written_by_user
 from s3store.journal.journal import Journal
@@ -64,7 +65,8 @@ def marked(
             mark = address.absolute(view.head.marks.get(index, ""))
             return load(view) if names.stem(mark) == prefix + place else None
 
-        return Journal(engine, address).read(agreed)
+        with frames.parsing(address.head):
+            return Journal(engine, address).read(agreed)
 
     return fetched(engine, candidates(), fetch, batch)
 
@@ -128,7 +130,8 @@ def recent(
             return (rank, load(view)) if view.facts and rank < below else None
 
         try:
-            return Journal(engine, address).read(ranked, listed_etag=entry.etag)
+            with frames.parsing(address.head):
+                return Journal(engine, address).read(ranked, listed_etag=entry.etag)
         except CorruptError as damage:
             rank = (entry.modified, 0.0, address.slug)
             return (rank, damage) if rank < below else None
