@@ -1,6 +1,7 @@
 """Makes the bucket `s3store`. LocalStack runs this once it is ready."""
 
 import boto3
+
 from localstack import config
 
 boto3.client(

@@ -152,7 +152,7 @@ class S3Bucket:
                 query["Prefix"] = ""
                 continue
             found += [
-                Unfinished(key[len(self._root) :], item["UploadId"], item["Initiated"].timestamp())
+                Unfinished(key[len(self._root) :], item["UploadId"], self._started(item))
                 for item in reply.get("Uploads", ())
                 if (key := item["Key"]).startswith(self._root)
             ]
@@ -185,6 +185,10 @@ class S3Bucket:
 
     def close(self) -> None:
         self._sdk.close()
+
+    def _started(self, upload: Any) -> float:
+        """SeaweedFS does not say, and an upload of unknown age may be under way."""
+        return float(upload["Initiated"].timestamp()) if "Initiated" in upload else self.now()
 
     def _call(
         self,

@@ -86,21 +86,20 @@ class _Examination:
         yield from self._setup()
 
     def _by_writing(self) -> list[Finding]:
-        findings = []
         try:
-            findings.append(_run("write", self._write))
-            if findings[-1].status == "ok":
-                conditions = [
-                    _run("if-none-match", self._if_none_match),
-                    _run("if-match", self._if_match),
-                ]
-                findings += conditions
-                if all(finding.status == "ok" for finding in conditions):
-                    findings.append(_run("race", self._race))
-                findings.append(_run("latency", self._latency))
+            if (write := _run("write", self._write)).status == "failed":
+                return [write]
+            findings = [
+                write,
+                _run("if-none-match", self._if_none_match),
+                _run("if-match", self._if_match),
+            ]
+            if all(finding.status == "ok" for finding in findings):
+                findings.append(_run("race", self._race))
+            findings.append(_run("latency", self._latency))
         finally:
-            findings.append(_run("delete", self._delete))
-        return findings
+            delete = _run("delete", self._delete)
+        return [*findings, delete]
 
     def _list(self) -> _Verdict:
         self._client.page(self._scratch)

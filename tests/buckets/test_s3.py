@@ -133,6 +133,19 @@ def test_errors_inside_a_200(wire, bucket):
             call()
 
 
+def test_an_upload_of_unknown_age_counts_as_new(wire, bucket):
+    key = f"{wire.options['url'].split('/')[-1]}/k"
+    body = (
+        "<ListMultipartUploadsResult><IsTruncated>false</IsTruncated>"
+        f"<Upload><Key>{key}</Key><UploadId>u</UploadId></Upload></ListMultipartUploadsResult>"
+    ).encode()
+    wire.set(rule=lambda _: Reply(200, body=body))
+    before = bucket.now()
+    [upload] = bucket.unfinished()
+    assert (upload.key, upload.upload) == ("k", "u")
+    assert upload.started > before
+
+
 def test_the_clock_follows_the_date_header(wire, bucket):
     date = formatdate(time.time() + 600, usegmt=True)
     wire.set(rule=lambda _: Reply(404, "NoSuchKey", headers={"date": date}))

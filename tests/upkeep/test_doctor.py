@@ -106,7 +106,7 @@ def test_a_missing_bucket_is_one_finding(s3_options):
 def test_a_missing_permission(wire, method, check):
     wire.set(rule=lambda request: Reply(403, "AccessDenied") if request.method == method else None)
     report = examine(wire.options)
-    assert check in failed(report)
+    assert failed(report) == [check]
     assert "denied" in finding(report, check).detail
 
 
