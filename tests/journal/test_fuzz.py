@@ -1,0 +1,349 @@
+"""Damaged, forged and oversized objects give `CorruptError`, or else the right answer.
+
+Raw damage fails a checksum. A forgery is JSON that was changed and compressed again, as by a
+faulty writer: it may be a valid record, but what it breaks must be reported as damage.
+"""
+
+import json
+import random
+import sys
+from collections import Counter
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from uuid import uuid4
+from zlib import crc32
+
+import pytest
+import zstandard
+
+import s3store
+from s3store import codec, names
+from s3store.errors import ConfigError, CorruptError
+from s3store.journal import documents, frames
+from s3store.journal import head as heads
+from s3store.journal.engine import Engine
+from s3store.journal.journal import Journal
+from s3store.journal.layer import Layer
+from s3store.names import Kind
+from tests.races.workers import Worker
+from tests.strategies import nested
+from tests.support.compaction import eager_compaction
+
+ODDITIES = [
+    *(None, True, -1, 0, 1, 2, 7, 1.5, 2**29, 2**53, 2**64 - 1, 1e308),
+    *("", "x", "../x", "=", "+", "end", "list", "dict", "text", [], [[]], [0], {}, {"0": []}),
+    *(["$bytes", "eA=="], ["$int", "0x" + "f" * 99], ["$float", "nan"], ["$set", 1], ["$x"]),
+    *(["$str", 55357], ["$dict", 1, 2], ["$timedelta", 1e300, 0, 0], ["=", 1], ["list", 2**62]),
+]
+READERS = {
+    Kind.CONVERSATION: lambda archive: (
+        archive.conversations.read("x"),
+        [archive.artifacts.get("x", info.name) for info in archive.artifacts.list("x")],
+    ),
+    Kind.RUN: lambda archive: ([*archive.runs.history("x")], archive.runs.get("x")),
+    Kind.THREAD: lambda archive: [(c.id, c.state) for c in archive.checkpoints.history("x")],
+    Kind.STORE: lambda archive: [*archive.stores.open("x").items()],
+    Kind.PLAN: lambda archive: archive.plans.list().items or archive.plans.get("x"),
+}
+
+
+class Victim:
+    """An archive with one record of each kind, each with inline rows and with segments."""
+
+    def __init__(self):
+        self.url = f"memory://{uuid4().hex}"
+        with eager_compaction(500), s3store.open(self.url) as archive:
+            for n in range(11):
+                log = [f"entry number {i}" for i in range(n // 2, n)]
+                state = {"log": log, "text": "t" * (300 + n), "set": {n}}
+                archive.conversations.append("x", {"text": "m" * 90, "n": n}, id=n % 9)
+                archive.artifacts.put("x", f"a{n % 5}", f"body {n}")
+                archive.runs.save(s3store.Run(id="x", data=state, version=n))
+                archive.checkpoints.save("x", n, state, parent=n // 2 if n else None)
+                archive.stores.open("x")[f"k{n % 9}"] = "v" * 90 + str(n)
+            archive.plans.save(s3store.Plan(id="x"))
+            archive.plans.delete("x")
+        self.settings, self.client = archive.settings, archive._engine.client
+        self.stored = {e.key: self.client.read(e.key, 0, e.size) for e in self.client.objects("")}
+
+    def cold(self):
+        return Engine.connect(self.settings)
+
+    def journal(self, kind):
+        return Journal(self.cold(), names.ROOT.address(kind, "x"))
+
+    def head(self, kind):
+        return self.journal(kind).read(lambda view: view.head)
+
+    def segments(self, kind):
+        return [s for contents in self.head(kind).sections.values() for s in contents.segments]
+
+    def read(self, kind):
+        try:
+            return READERS[kind](s3store.Archive(self.cold()))
+        except s3store.NotFoundError:
+            return None
+
+    @contextmanager
+    def holding(self, objects):
+        for key, body in objects.items():
+            self.client.put(key, body)
+        try:
+            yield
+        finally:
+            for key in objects:
+                self.client.put(key, self.stored[key])
+
+
+@pytest.fixture(scope="module")
+def victim():
+    return Victim()
+
+
+def head_key(kind):
+    return names.ROOT.address(kind, "x").head
+
+
+def damaged(dice, body, others):
+    at, noise = dice.randrange(len(body)), dice.randbytes(dice.randint(1, 20))
+    return dice.choice(
+        [
+            body[:at],
+            body[at + 1 :],
+            body[:at] + bytes([body[at] ^ 1 << dice.randrange(8)]) + body[at + 1 :],
+            body[:at] + noise + body[at:],
+            body[:at] + noise + body[at + len(noise) :],
+            body[:at].ljust(len(body), b"\0"),
+            body[:at] + dice.choice(others)[at:],
+        ]
+    )
+
+
+def mutated(dice, tree):
+    """The JSON with one value replaced, nudged, removed or repeated."""
+    root, places = [deepcopy(tree)], []
+
+    def collect(parent):
+        for key in parent if isinstance(parent, dict) else range(len(parent)):
+            places.append((parent, key))
+            if isinstance(parent[key], dict | list):
+                collect(parent[key])
+
+    collect(root)
+    (parent, key), how = dice.choice(places), dice.randrange(5)
+    if how == 0 and parent is not root:
+        del parent[key]
+    elif how == 1 and isinstance(parent, list):
+        parent.insert(key, parent[key])
+    elif how == 2 and type(parent[key]) is int:
+        parent[key] += dice.choice([-1, 1])
+    elif how == 3:
+        other, its_key = dice.choice(places)
+        parent[key] = deepcopy(other[its_key])
+    else:
+        parent[key] = dice.choice(ODDITIES)
+    return root[0]
+
+
+def forged(dice, frame):
+    """A sound frame, whose first line is mutated."""
+    line, _, rest = frames.decompress(frame, 2**20).partition(b"\n")
+    return frames.compress(codec.dump_tree(mutated(dice, json.loads(line))) + b"\n" + rest, 1)
+
+
+def with_segment(head, old, first, second, **fields):
+    """The objects of a journal whose head vouches for other bytes as one of its segments."""
+    sizes = {"size": len(first + second), "index_size": len(first)}
+    new = replace(old, **sizes, index_crc=crc32(first), values_crc=crc32(second), **fields)
+    sections = {
+        name: replace(contents, segments=tuple(new if s == old else s for s in contents.segments))
+        for name, contents in head.sections.items()
+    }
+    body = heads.encode(replace(head, sections=sections))
+    return {names.owner(old.name).head: body, old.name: first + second}
+
+
+def exercise(view):
+    """All that the journal does with a head."""
+    view.references()
+    for name in view.head.sections:
+        section = view[name]
+        rows = section.rows()
+        assert len(section) >= 0
+        assert section.last(3) == rows[-3:] and section.first(3) == rows[:3]
+        assert all(len(row.value) == row.size for row in rows)
+        for row in rows:
+            section.get(row.key)
+    heads.decode(view.address, heads.encode(view.head))
+
+
+def outcome(read):
+    try:
+        read()
+    except CorruptError:
+        return "damaged"
+    except ConfigError as error:
+        assert "Upgrade" in str(error)
+        return "newer"
+    return "read"
+
+
+@pytest.mark.parametrize("kind", READERS)
+def test_raw_damage_never_gives_a_wrong_value(victim, kind):
+    dice, right, found = random.Random(kind), victim.read(kind), 0
+    keys = [head_key(kind), *(segment.name for segment in victim.segments(kind))]
+    others = [body for key, body in victim.stored.items() if key != head_key(Kind.PLAN)]
+    assert (len(keys) > 1) == (right is not None) == (kind != Kind.PLAN)
+    for _ in range(300):
+        key = dice.choice([keys[0], dice.choice(keys)])
+        with victim.holding({key: damaged(dice, victim.stored[key], others)}):
+            try:
+                assert victim.read(kind) == right
+            except CorruptError as error:
+                assert error.key == key
+                found += 1
+    assert found > 100
+
+
+@pytest.mark.parametrize("kind", READERS)
+def test_forged_heads(victim, kind):
+    dice, key, outcomes = random.Random(kind), head_key(kind), Counter()
+    for _ in range(400):
+        body = forged(dice, victim.stored[key])
+        if len(body) + frames.PADDING_MIN <= heads.TOMBSTONE_SIZE:
+            body += frames.padding(heads.TOMBSTONE_SIZE - len(body))
+        with victim.holding({key: body}):
+            outcomes[outcome(lambda: victim.journal(kind).read(exercise))] += 1
+    assert outcomes["damaged"] > 100
+    assert outcomes["read"] > 0
+
+
+@pytest.mark.parametrize("kind", [Kind.CONVERSATION, Kind.STORE])
+def test_forged_segments(victim, kind):
+    dice, head, right = random.Random(kind), victim.head(kind), victim.read(kind)
+    outcomes = Counter()
+    for segment in dice.choices(victim.segments(kind), k=150):
+        body = victim.stored[segment.name]
+        first, second = forged(dice, body), body[segment.index_size :]
+        with victim.holding({segment.name: first + second}), suppress(CorruptError):
+            assert victim.read(kind) == right
+        with victim.holding(with_segment(head, segment, first, second)):
+            outcomes[outcome(lambda: victim.journal(kind).read(exercise))] += 1
+    assert outcomes["damaged"] > 100
+
+
+def with_document(head, record):
+    """The head of a run whose latest document is stored as `record`."""
+    contents = head.sections["documents"]
+    *rows, last = contents.inline.ordered()
+    line = record if isinstance(record, bytes) else codec.dump_tree(record)
+    inline = Layer([*rows, last._replace(value=line, size=len(line))])
+    sections = {"documents": replace(contents, inline=inline)}
+    return {head_key(Kind.RUN): heads.encode(replace(head, sections=sections))}
+
+
+def latest_document(victim):
+    def reader(view):
+        return documents.load(view, documents.Ref(*view.facts["latest"]))
+
+    return victim.journal(Kind.RUN).read(reader)
+
+
+def test_forged_patches(victim):
+    dice, head, outcomes = random.Random(0), victim.head(Kind.RUN), Counter()
+    record = json.loads(head.sections["documents"].inline.ordered()[-1].value)
+    assert {"list", "text", "dict"} <= {*json.dumps(record["patch"]).split('"')}
+    for _ in range(1000):
+        with victim.holding(with_document(head, mutated(dice, record))):
+            outcomes[outcome(lambda: latest_document(victim))] += 1
+    assert outcomes["damaged"] > 300
+    assert outcomes["read"] > 0
+
+
+def test_no_forged_patch_breaks_a_runs_readers(victim):
+    dice, head = random.Random(1), victim.head(Kind.RUN)
+    record = json.loads(head.sections["documents"].inline.ordered()[-1].value)
+    outcomes = Counter()
+    for _ in range(300):
+        with victim.holding(with_document(head, mutated(dice, record))):
+            outcomes[outcome(lambda: victim.read(Kind.RUN))] += 1
+    assert outcomes["damaged"] > 100
+
+
+@pytest.mark.parametrize("kind", [Kind.CONVERSATION, Kind.RUN, Kind.THREAD, Kind.STORE])
+def test_a_listing_reports_a_record_with_forged_facts_and_goes_on(victim, kind):
+    head = victim.head(kind)
+    body = heads.encode(replace(head, facts=head.facts | {"created": "yesterday"}))
+    with victim.holding({head_key(kind): body}):
+        page = getattr(s3store.Archive(victim.cold()), kind).list()
+    assert [damage.key for damage in page.damaged] == [head_key(kind)]
+
+
+def zeros(size, declared):
+    """A frame of a few kilobytes that expands to `size` bytes."""
+    writer = zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj(declared)
+    return b"".join([*(writer.compress(bytes(2**20)) for _ in range(size >> 20)), writer.flush()])
+
+
+def bombs(victim):
+    """Each is a name, and the objects of the run that it replaces."""
+    kind, size = Kind.RUN, 2**29
+    key, head, segment = head_key(kind), victim.head(kind), victim.segments(kind)[0]
+    honest, unsized = zeros(size, size), zeros(size, declared=-1)
+    at = honest.index(size.to_bytes(4, "little"))
+    lying = honest[:at] + (500).to_bytes(4, "little") + honest[at + 4 :]
+    body = victim.stored[segment.name]
+    first, second = body[: segment.index_size], body[segment.index_size :]
+    for name, frame in {"honest": honest, "unsized": unsized, "lying": lying}.items():
+        yield f"{name} head", {key: frame}
+        yield f"{name} segment", {segment.name: frame}
+        yield f"{name} index", with_segment(head, segment, frame, second)
+        yield f"{name} values", with_segment(head, segment, first, frame)
+    yield "long head", {key: victim.stored[key].ljust(heads.MAX_BYTES + 1)}
+
+    line, _, rest = frames.decompress(victim.stored[key], 2**20).partition(b"\n")
+    room = heads.MAX_BYTES - len(line + rest) - 100
+
+    def stuffed(marker, item, closing=b""):
+        filled = line.replace(marker, marker + item * (room // len(item)) + closing, 1)
+        assert filled != line
+        return {key: frames.compress(filled + b"\n" + rest, 1)}
+
+    yield "bad positions", stuffed(b'"positions":[', b"-1,")
+    yield "bad keys", stuffed(b'"keys":[', b"0,")
+    yield "empty segments", stuffed(b'"segments":[', b"{},")
+    yield "bad scope", stuffed(b'"scope":[', b"[],", b"0")
+    yield "depth", stuffed(b'"scope":[', b"[")
+    yield "empty lines", {key: frames.compress(line + b"\n" + rest + b"\n" * room, 1)}
+
+    last = head.sections["documents"].end - 1
+    patch = {"parent": last - 1, "base": 0}
+    steps = ["dict", "data", ["dict", "log", ["list", -(2**62)]]]
+    yield "own parent", with_document(head, patch | {"parent": last, "patch": []})
+    yield "long drop", with_document(head, patch | {"patch": steps})
+    deep = json.dumps(nested(600, leaf=0)).encode()
+    yield "deep document", with_document(head, b'{"full":%b}' % deep)
+
+
+def meet_bombs(archive, pipe):
+    import resource
+
+    victim = Victim()
+    cases = [*bombs(victim)]
+    used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_DATA, (used + 400 * 2**20,) * 2)
+    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))  # Ends a loop, however slow the machine.
+    outcomes = {}
+    for name, objects in cases:
+        with victim.holding(objects):
+            outcomes[name] = outcome(lambda: victim.read(Kind.RUN))
+    return outcomes
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on a process's memory")
+def test_bombs_are_refused_under_a_memory_cap():
+    with Worker(meet_bombs, {"url": "memory://"}) as worker:
+        outcomes = worker.receive()
+    assert outcomes == dict.fromkeys(outcomes, "damaged")
