@@ -20,7 +20,7 @@ simulate: $(VENV)/.has-test
 	$(BIN)/python -m tests.simulation --seeds 20000
 
 bench: $(VENV)/.has-bench
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 # mypy reads the frameworks' own types, so it needs them installed.
 lint: $(VENV)/.has-all
