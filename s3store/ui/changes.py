@@ -1,5 +1,6 @@
 """What differs between two saves of a document."""
 
+from bisect import bisect
 from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 from s3store import codec
 from s3store.ui import values
 
-MOST, _ROOM = 30, 1500
+MOST, _ROOM, _CONTEXT = 30, 1500, 80
 _ABSENT: Any = object()
 
 
@@ -48,8 +49,10 @@ def _walk(path: str, old: Any, new: Any) -> Iterator[Change]:
         yield _change(path, "removed", old, new)
     elif _same(old, new):
         return
-    elif type(old) is type(new) is str and len(old) > 80 and new.startswith(old):
+    elif type(old) is type(new) is str and len(old) > _CONTEXT and new.startswith(old):
         yield _change(path, "appended", _ABSENT, new[len(old) :])
+    elif type(old) is type(new) is str and (skip := _common_text(old, new) - _CONTEXT) > 0:
+        yield _change(path, "changed", f"…{old[skip:]}", f"…{new[skip:]}")
     else:
         yield _change(path, "changed", old, new)
 
@@ -62,6 +65,10 @@ def _change(path: str, kind: str, *sides: Any) -> Change:
 def _common(old: list[Any], new: list[Any]) -> int:
     differing = (n for n, pair in enumerate(zip(old, new, strict=False)) if not _same(*pair))
     return next(differing, min(len(old), len(new)))
+
+
+def _common_text(old: str, new: str) -> int:
+    return bisect(range(1, len(old) + 1), False, key=lambda n: old[:n] != new[:n])
 
 
 def _same(old: Any, new: Any) -> bool:

@@ -67,7 +67,7 @@ def _body(data: dict[Any, Any]) -> Iterator[Block]:
         yield Block("error", "", error)
     rest = {k: v for k, v in _without(data, "role", *_BODY).items() if v not in (None, {}, [], "")}
     if rest:
-        yield Block("details", "", rest)
+        yield Block("details", values.line(rest, 70), rest)
 
 
 def _part(part: Any) -> Iterator[Block]:

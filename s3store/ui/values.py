@@ -33,14 +33,17 @@ class Node:
 
     @property
     def short(self) -> bool:
-        return not (self.children or self.omitted or "\n" in self.text or len(self.text) > 80)
+        """Whether all of it fits beside its label."""
+        more = self.children or self.omitted or self.outputs
+        return not (more or "\n" in self.text or len(self.text) > 80)
 
 
 def tree(value: Any, room: int = ITEM, depth: int = 0) -> Node:
     if isinstance(value, str) and value:
         shown = value[: max(room, _NODE)]
-        omitted, cost = len(value) - len(shown), _NODE + len(shown)
-        return Node("text", shown, omitted=omitted, outputs=_outputs(value), cost=cost)
+        outputs = _outputs(value)
+        cost = _NODE + len(shown) + sum(4 * _NODE + len(id) for id, _ in outputs)
+        return Node("text", shown, omitted=len(value) - len(shown), outputs=outputs, cost=cost)
     if not (entries := _entries(value)):
         text = line(value)
         return Node("literal", text, cost=_NODE + len(text))
@@ -52,8 +55,12 @@ def tree(value: Any, room: int = ITEM, depth: int = 0) -> Node:
         node.omitted -= 1
         # Half at most, so that one huge item cannot crowd out those after it.
         child = tree(item, left // 2 if node.omitted else left, depth + 1)
-        node.children.append((label := name(key), child))
+        label = name(key) if node.kind == "map" else f"[{key}]"
+        node.children.append((label, child))
         node.cost += child.cost + len(label)
+    flat = not node.omitted and all(child.short for _, child in node.children)
+    if depth and flat and len(text := line(value)) <= 60:
+        return Node("literal", text, cost=_NODE + len(text))
     return node
 
 

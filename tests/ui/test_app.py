@@ -1,9 +1,12 @@
-from pathlib import Path
+import json
+from uuid import uuid4
 
 import pytest
+from hypothesis import HealthCheck, given, settings
 
 import s3store
-from s3store import Plan, Run
+from s3store import Plan, Run, ToolCall
+from tests import strategies
 
 LISTS = ["runs", "plans", "threads", "conversations", "outputs", "stores"]
 
@@ -45,11 +48,27 @@ def test_bad_addresses_name_their_fault(site):
         assert (answer.status, cause in answer.text) == (status, True), answer.text
 
 
+@settings(max_examples=25, suppress_health_check=[*HealthCheck])
+@given(old=strategies.values, new=strategies.values)
+def test_any_stored_value_can_be_shown(site, old, new):
+    archive, id = site.archive, uuid4().hex
+    call = ToolCall(tool_name="t", input=old, output=new)
+    archive.runs.save(Run(id=id, data=old), tool_calls=[call])
+    archive.runs.update(id, data=new)
+    parts = [new, {"type": "tool_call", "tool": old, "input": new}]
+    archive.conversations.append(id, {"role": "user", "content": old, "more": new}, parts)
+    archive.checkpoints.save(id, "a", {"channel_values": {"c": old}}, framework="langgraph")
+    archive.checkpoints.save(id, "b", new, parent="a", framework="langgraph")
+    for page in "run", "saves", "conversation", "thread":
+        assert site.get(page, id=id).status == 200
+    assert json.loads(site.get("run", id=id, format="json").body)["id"] == id
+
+
 def test_damage_is_shown_beside_the_sound_records(serve, tmp_path):
     for id in "sound", "broken":
         fill(s3store.open(tmp_path), id)
     for path in [*tmp_path.glob("heads/*/broken"), *tmp_path.glob("outputs/broken*")]:
-        Path(path).write_bytes(bytes(path.stat().st_size))
+        path.write_bytes(bytes(path.stat().st_size))
     site = serve(s3store.open(tmp_path))
     for page in LISTS:
         answer = site.get(page)

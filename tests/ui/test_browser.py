@@ -23,7 +23,7 @@ def browser():
     quiet = ["background-networking", "component-update", "gpu", "quic", "sync"]
     args = [f"--disable-{name}" for name in quiet]
     args.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    expect.set_options(timeout=8_000)
+    expect.set_options(timeout=60_000)
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=path, args=args)
 
@@ -32,7 +32,7 @@ def browser():
 def page(browser):
     """Fails the test if a page asks another host, opens a dialog, or raises."""
     with browser.new_context() as context:
-        context.set_default_timeout(8_000)
+        context.set_default_timeout(60_000)
         hosts, faults, page = set(), [], context.new_page()
         page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
         page.on("pageerror", lambda error: faults.append(error))

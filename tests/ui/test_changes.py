@@ -18,6 +18,7 @@ NAN = float("nan")
         ([1, 1, 1], [1, 1], [("[2]", "removed", "1", None)]),
         ([1, 2], [1.0, 2, 3], [("[0]", "changed", "1", "1.0"), ("[2]", "added", None, "3")]),
         ("x" * 100, "x" * 100 + "more", [("", "appended", None, "more")]),
+        ("x" * 9999 + "a", "x" * 9999 + "b", [("", "changed", f"…{'x' * 80}a", f"…{'x' * 80}b")]),
     ],
 )
 def test_changes(old, new, expected):

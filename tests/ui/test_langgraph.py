@@ -27,8 +27,9 @@ def test_a_graphs_messages_are_readable(site, state):
     thread = site.get("thread", id="t").text
     assert "messages[1] added (class) AIMessage content Grüß dich" in thread
     assert "versions_seen" not in thread
-    last = site.get("checkpoint", thread="t", id=site.archive.checkpoints.get("t").id).text
-    assert "HumanMessage content Hello" in last
+    last = site.get("checkpoint", thread="t", id=site.archive.checkpoints.get("t").id)
+    assert "HumanMessage content Hello" in last.text
+    assert "Hello" in site.ask(last.link("Download JSON")).html
 
 
 def test_nothing_is_imported_and_garbage_is_shown_as_stored():

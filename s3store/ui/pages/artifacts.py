@@ -45,7 +45,8 @@ def download(visit: Visit) -> Response:
 
 def _media_type(info: ArtifactInfo) -> str:
     declared = info.content_type.partition(";")[0].strip().lower()
-    kind = mimetypes.guess_type(info.name)[0] if declared == _BINARY else declared
+    unsaid = declared in (_BINARY, "text/plain")  # The defaults of `put` and of the artifact tools
+    kind = mimetypes.guess_type(info.name)[0] if unsaid else declared
     return kind if kind in _IMAGES else _BINARY
 
 

@@ -47,10 +47,15 @@ def thread(visit: Visit) -> Response:
 
 def show(visit: Visit) -> Response:
     namespace = visit.query.get("namespace", "")
-    checkpoint = visit.archive.checkpoints.get(visit["thread"], visit["id"], namespace=namespace)
+    checkpoints = visit.archive.checkpoints
+    checkpoint = checkpoints.get(visit["thread"], visit["id"], namespace=namespace)
     if visit.wants_json:
         names = "thread_id", "id", "namespace", "parent", "created_at", "metadata", "writes"
         fields = {name: getattr(checkpoint, name) for name in (*names, "state")}
+        fields["logs"] = {
+            name: checkpoints.log(checkpoint.thread_id, name, namespace=namespace)[:length]
+            for name, length in checkpoint.logs.items()
+        }
         return visit.download(checkpoint.id, fields)
     return visit.render("checkpoint", step=_Reader(visit, visit["thread"]).step(checkpoint, []))
 

@@ -1,9 +1,11 @@
 """Conversations, a window of messages at a time."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 
 from starlette.responses import Response
 
+from s3store import Message
 from s3store.ui import messages, values
 from s3store.ui.pages._shared import by_recency, listing
 from s3store.ui.visit import PAGE_SIZE, Visit
@@ -16,28 +18,22 @@ def index(visit: Visit) -> Response:
 
 
 def show(visit: Visit) -> Response:
-    chats, id = visit.archive.conversations, visit["id"]
-    conversation = chats.get(id)
+    conversation = visit.archive.conversations.get(id := visit["id"])
     if visit.wants_json:
         return visit.download(id, conversation.metadata)
-    before, after = visit.query.get("before"), visit.query.get("after")
-    # One more than is shown tells whether there are more.
-    if after or "oldest" in visit.query:
-        found = chats.messages(id, first=PAGE_SIZE + 1, after=after)
-        shown, older, newer = found[:PAGE_SIZE], bool(after), len(found) > PAGE_SIZE
-    else:
-        found = chats.messages(id, last=PAGE_SIZE + 1, before=before)
-        shown, older, newer = found[-PAGE_SIZE:], len(found) > PAGE_SIZE, bool(before)
-    artifacts = visit.archive.artifacts.list(id)
+    with ThreadPoolExecutor() as pool:
+        artifacts = pool.submit(visit.archive.artifacts.list, id)
+        outputs = pool.submit(visit.archive.outputs.list, conversation_id=id, limit=OUTPUTS)
+        shown, older, newer = _window(visit, id)
     return visit.render(
         "conversation",
         conversation=conversation,
         messages=[messages.readable(message, values.ITEM) for message in shown],
         older=older,
         newer=newer,
-        artifacts=visit.part_of(artifacts),
-        artifact_count=len(artifacts),
-        outputs=visit.archive.outputs.list(conversation_id=id, limit=OUTPUTS),
+        artifacts=visit.part_of(artifacts.result()),
+        artifact_count=len(artifacts.result()),
+        outputs=outputs.result(),
     )
 
 
@@ -46,3 +42,14 @@ def message(visit: Visit) -> Response:
     if visit.wants_json:
         return visit.download(found.id, {f.name: getattr(found, f.name) for f in fields(found)})
     return visit.render("message", message=found, readable=messages.readable(found, values.PAGE))
+
+
+def _window(visit: Visit, id: str) -> tuple[list[Message], bool, bool]:
+    """The messages to show, and whether there are older and newer ones."""
+    read = visit.archive.conversations.messages
+    before, after = visit.query.get("before"), visit.query.get("after")
+    if after or "oldest" in visit.query:
+        found = read(id, first=PAGE_SIZE + 1, after=after)
+        return found[:PAGE_SIZE], bool(after), len(found) > PAGE_SIZE
+    found = read(id, last=PAGE_SIZE + 1, before=before)
+    return found[-PAGE_SIZE:], len(found) > PAGE_SIZE, bool(before)

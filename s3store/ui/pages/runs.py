@@ -1,5 +1,6 @@
 """Runs, their tool calls, and what each save changed."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -60,11 +61,13 @@ def call(visit: Visit) -> Response:
 def saves(visit: Visit) -> Response:
     runs = visit.archive.runs
     run = runs.get(visit["id"])
-    newest = visit.number("cursor")
-    found = [runs.get(run.id, version=newest) if newest else run]
-    with suppress(NotFoundError):  # A run that was deleted and saved again starts above 1.
-        while len(found) <= SAVES:
-            found.append(runs.get(run.id, version=found[-1].version - 1))
+    cursor = visit.number("cursor")
+    found = [runs.get(run.id, version=cursor) if cursor else run]
+    earlier = range(found[0].version - 1, 0, -1)[:SAVES]
+    # A run that was deleted and saved again starts above version 1.
+    with ThreadPoolExecutor(SAVES) as pool, suppress(NotFoundError):
+        for save in pool.map(lambda version: runs.get(run.id, version=version), earlier):
+            found.append(save)
     steps: list[tuple[Run, changes.Changes | None]] = [
         (new, changes.between(_saved(old), _saved(new))) for new, old in pairwise(found)
     ]

@@ -19,10 +19,10 @@ def test_paging_passes_every_message_in_both_directions(site):
 def test_a_page_of_a_long_conversation_reads_little_of_it(serve, tmp_path):
     writer = s3store.open(tmp_path).conversations
     for start in range(0, 5000, 100):
-        writer.extend("c", [f"said {n} {hash(str(n)):x}" * 20 for n in range(start, start + 100)])
+        writer.extend("c", [f"said {n} {n * 7919:x} " * 20 for n in range(start, start + 100)])
     site = serve(s3store.open(tmp_path))
     assert max(numbers(site.get("conversation", id="c"))) == 4999
-    assert site.archive.stats().requests <= 6
+    assert site.archive.stats().requests == 5
 
 
 def test_huge_messages_make_a_small_page_and_download_whole(site):

@@ -42,8 +42,10 @@ def test_a_run_shows_its_plan_and_error_and_leads_to_a_late_failure(site):
 @pytest.mark.parametrize("duration", [float("nan"), float("inf"), -1.0, 1e308])
 def test_strange_times_do_not_break_the_timeline(site, duration):
     starts = datetime.min, datetime.max, None, None
-    calls = [ToolCall(tool_name="t", id=1, started_at=at, duration=duration) for at in starts]
-    calls = [call.model_copy(update={"id": str(n)}) for n, call in enumerate(calls)]
+    calls = [
+        ToolCall(tool_name="t", id=n, started_at=start, duration=duration)
+        for n, start in enumerate(starts)
+    ]
     site.archive.runs.save(Run(id="r"), tool_calls=calls)
     answer = site.get("run", id="r")
     assert answer.status == 200 and "nan%" not in answer.html
