@@ -85,7 +85,9 @@ MUTATIONS = {
         (Transaction._replay, "!= result:", "!= result and False:")
     ],
     "5: a delete ignores a hold": [(Draft.check_not_held, "if self.hold", "if False")],
-    "5: expiry trusts its plan's age": [(Remover.record, "why(view) if", "'planned' if")],
+    "5: expiry trusts its plan's age": [
+        (Remover.record, "why(view) if", "(not view.head.hold and 'planned') if")
+    ],
     "5: expiry ignores a lease": [
         (Standing.of.__func__, "head.lease.expires", "0.0"),
         (Remover.record, "journal.commit", "journal.maintain"),
@@ -151,7 +153,7 @@ MUTATIONS = {
     "8: a release frees anyone's lease": [(LeaseBlock._release, "self._is_mine(draft)", "True")],
     "8: a transaction commits without its lock": [(Transaction._commit, "lease.check(draft)", "")],
     "8: a transaction keeps its lock": [(Transaction._commit, "draft.lease = None", "")],
-    "11: the server is trusted unchecked": [(Client.verify, "if self._verified", "if True")],
+    "11: the server is trusted unchecked": [(Client.verify, "raise ConfigError", "ConfigError")],
 }
 
 
