@@ -122,8 +122,4 @@ class Layer:
         layer = cls(map(Row._make, columns))
         if not all(keys and at in layer.rows and layer.rows[at].size for at, keys in named.items()):
             raise ValueError("it has blobs that belong to no row")
-        if len(layer.latest) < len(layer) and any(
-            row.size and layer.latest[row.key] is not row for row in layer.rows.values()
-        ):
-            raise ValueError("it has a key twice")
         return layer

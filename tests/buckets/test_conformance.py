@@ -11,7 +11,7 @@ from s3store.errors import CorruptError
 from s3store.runtime import Runtime
 from tests.support.buckets import BIG, in_forks, open_bucket, open_client
 
-KEYS = ["a-b", "a.b/c", "a/b/c", "a/b/d", "a/e", "a0", "b/.x", "run1/h", "run10/h", "z é+%41"]
+KEYS = ["a-b", "a.b/c", "a/b/c", "a/b/d", "a/e", "a0", "b/.x", "run1/h", "run10/h", "z +%41"]
 
 
 @pytest.fixture
@@ -81,9 +81,17 @@ def test_listings_agree_with_a_sorted_list(filled):
 def test_one_level(filled, limit):
     pages = list(filled.pages("", limit=limit, folders=True))
     assert [f for page in pages for f in page.folders] == ["a.b/", "a/", "b/", "run1/", "run10/"]
-    assert [item.key for page in pages for item in page.objects] == ["a-b", "a0", "z é+%41"]
+    assert [item.key for page in pages for item in page.objects] == ["a-b", "a0", "z +%41"]
     assert all(len(page.objects) + len(page.folders) <= limit for page in pages)
     assert list(filled.folders("a/")) == ["a/b/"]
+
+
+def test_a_key_beyond_ascii(bucket):
+    # Not in KEYS, because LocalStack answers 500 to a page that starts at such a key.
+    bucket.put("é/ü", b"x")
+    assert [item.key for item in bucket.page("é/").objects] == ["é/ü"]
+    assert bucket.delete(["é/ü"]) == {}
+    assert bucket.page("").objects == []
 
 
 def test_a_token_works_twice_and_in_another_client(filled, options):
@@ -93,7 +101,7 @@ def test_a_token_works_twice_and_in_another_client(filled, options):
 
 
 def test_a_delete_spares_neighbours_and_leaves_no_folder(filled):
-    assert filled.delete(["run1/h", "a/b/c", "a/b/d", "z é+%41", "absent"]) == {}
+    assert filled.delete(["run1/h", "a/b/c", "a/b/d", "z +%41", "absent"]) == {}
     assert list(filled.folders("")) == ["a.b/", "a/", "b/", "run10/"]
     assert [item.key for item in filled.objects("a/")] == ["a/e"]
 

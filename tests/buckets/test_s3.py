@@ -1,5 +1,6 @@
 """The ways in which servers and boto3 differ from the protocol."""
 
+import os
 import time
 from email.utils import formatdate
 from urllib.parse import parse_qs, urlsplit
@@ -108,12 +109,16 @@ def test_a_timeout_may_have_landed(wire):
     assert caught.value.sent
 
 
-def test_bad_credentials_and_profiles(minio_options, monkeypatch):
-    with pytest.raises(ConfigError, match="nobody"):
-        open_bucket(minio_options, profile="nobody").page("")
+@pytest.mark.skipif("S3STORE_TEST_ENDPOINT" in os.environ, reason="LocalStack takes any secret")
+def test_a_wrong_secret(minio_options, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(AccessDeniedError):
         open_bucket(minio_options).get("k", limit=BIG)
+
+
+def test_missing_credentials_and_profiles(minio_options, monkeypatch):
+    with pytest.raises(ConfigError, match="nobody"):
+        open_bucket(minio_options, profile="nobody").page("")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     with pytest.raises(ConfigError, match="credentials"):
         open_bucket(minio_options).page("")

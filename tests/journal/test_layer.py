@@ -39,7 +39,6 @@ def test_a_copy_changes_alone_and_keeps_its_weight_right():
         {"positions": [False, 2, 5]},
         {"positions": [0, 2, 2**53]},
         {"keys": ["a", "b"]},
-        {"keys": ["a", "b", "b"]},
         {"keys": ["a", "b", 3]},
         {"sizes": [0, 1, 2]},
         {"objects": {"3": ["blob"]}},

@@ -153,7 +153,7 @@ def moved_to(storage_class):
     ("prefix", "rule", "status"),
     [
         ("agents", {"Filter": {"Prefix": ""}, **EXPIRE}, "failed"),
-        ("agents", {"Prefix": "age", **EXPIRE}, "failed"),
+        ("agents", {"Filter": {"Prefix": "age"}, **EXPIRE}, "failed"),
         ("agents", {"Filter": {"Prefix": "agents/objects/runs/"}, **EXPIRE}, "failed"),
         (
             "agents",
@@ -174,6 +174,16 @@ def test_lifecycle_rules(bucket, prefix, rule, status):
     found = bucket.finding("lifecycle", prefix)
     assert found.status == status
     assert ("'tidy'" in found.detail) == bool(found.fix) == (status == "failed")
+
+
+@pytest.mark.parametrize(("prefix", "status"), [("", "failed"), ("logs/", "ok")])
+def test_a_rule_in_the_old_form_without_a_filter(wire, prefix, status):
+    body = (
+        f"<LifecycleConfiguration><Rule><Prefix>{prefix}</Prefix><Status>Enabled</Status>"
+        "<Expiration><Days>1</Days></Expiration></Rule></LifecycleConfiguration>"
+    ).encode()
+    wire.set(rule=lambda request: Reply(200, body=body) if request.query == "lifecycle" else None)
+    assert finding(examine(wire.options, read_only=True), "lifecycle").status == status
 
 
 def test_the_printed_rule_cures_endless_versions(bucket):
