@@ -1,0 +1,74 @@
+"""Time s3store on MinIO, behind a proxy that adds 20 ms a request and allows 90 MB/s a connection.
+
+python -m benchmarks [ROW...]        against its peers
+python -m benchmarks wide [PART...]  every feature through every interface
+"""
+
+import argparse
+import os
+import platform
+import shutil
+import sys
+import traceback
+
+from benchmarks import table, wide
+from benchmarks.stage import BANDWIDTH, LATENCY, Stage
+from tests.support import servers
+from tests.support.proxy import Proxy
+
+NO_TELEMETRY = {
+    "BURR_TELEMETRY_ENABLED": "False",
+    "DO_NOT_TRACK": "1",
+    "LANGCHAIN_TRACING_V2": "false",
+    "LANGSMITH_TRACING": "false",
+    "LANGSMITH_TRACING_V2": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        description=__doc__,
+        epilog=f"rows: {' '.join(table.PARTS)}\nparts: {' '.join(wide.PARTS)}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", type=str.lower, metavar="NAME", help="default: all")
+    parser.add_argument("--scale", type=float, default=1, help="0.1 does a tenth of the work")
+    arguments = parser.parse_intermixed_args()
+    report = wide if "wide" in arguments.names else table
+    names = [name for name in arguments.names if name != "wide"] or list(report.PARTS)
+    if unknown := [name for name in names if name not in report.PARTS]:
+        parser.error(f"{unknown[0]!r} is not one of {', '.join(report.PARTS)}")
+    if not 0 < arguments.scale <= 1:
+        parser.error("--scale must be above 0 and at most 1")
+    if not shutil.which("minio"):
+        parser.error("`minio` is not on PATH (conda-forge has it as minio-server)")
+
+    servers.isolate()
+    os.environ.update(NO_TELEMETRY)
+    print(
+        f"Python {platform.python_version()}, {os.cpu_count()} cores, load"
+        f" {os.getloadavg()[0]:.1f}, scale {arguments.scale:g}. MinIO at {LATENCY * 1000:g} ms a"
+        f" request and {BANDWIDTH / 1e6:g} MB/s a connection.\n\n{report.HEADING}",
+        flush=True,
+    )
+    failed = []
+    with (
+        servers.minio_server() as endpoint,
+        Proxy(endpoint, process=True, latency=LATENCY, bandwidth=BANDWIDTH) as wire,
+        Stage(endpoint, wire, arguments.scale) as stage,
+    ):
+        for name in names:
+            try:
+                for cells in report.lines(stage, name):
+                    print(f"| {' | '.join(cells)} |", flush=True)
+            except ChildProcessError:
+                traceback.print_exc(limit=0, chain=False)
+                failed.append(name)
+    return f"Failed: {', '.join(failed)}" if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,183 @@
+"""s3store against its peers: the rows, their targets, and how a row is judged."""
+
+from dataclasses import dataclass
+from statistics import mean
+
+from benchmarks.figures import heading, milliseconds, number, size, typical
+from benchmarks.stage import LATENCY
+
+HEADING = "Each pair is s3store / the peer. Times are medians, unless they say otherwise.\n\n" + (
+    heading(
+        ["Work", "Against", "Ratio", "Target", "Result"],
+        ["ms", "CPU ms", "Requests", "Uploaded", "Stored", "Peak MB"],
+    )
+)
+
+
+@dataclass(frozen=True)
+class Line:
+    """One comparison. Its target is to be `better` times better, or `within` times the peer."""
+
+    work: str
+    label: str
+    peer: str
+    better: float = 0
+    within: float = 0
+    ours: str = "s3store"
+    measure: str = "median"
+    """Or "mean", or "stored"."""
+    spare_trip: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    contenders: dict
+    """Name -> a function in `benchmarks.work`, and its arguments."""
+    lines: list
+    weigh: bool = True
+    """Whether to add up what is stored."""
+
+
+PUT = "a bare boto3 PUT"
+OBJECTS = "an object a message, 32 threads"
+SESSIONS = "`S3SessionManager`"
+SNAPSHOTS = "a snapshot a message"
+SAVER = "`langgraph-checkpoint-objectstorage`, zstd"
+RECORDS = "an object a record"
+DOCUMENTS = "a whole document a save, zstd"
+FSSPEC = "`FsspecArtifactService`"
+MANAGED = "boto3's managed transfer"
+IMPORTS = "importing Typer and pydantic-settings"
+
+
+def _pair(module, peer, *arguments):
+    return {"s3store": (f"{module}.ours", *arguments), peer: (f"{module}.peer", *arguments)}
+
+
+def _transfer(name, mebibytes, repeats):
+    lines = [
+        Line(f"A {name} artifact, {way}", way, MANAGED, within=1.1, spare_trip=True)
+        for way in ("in", "out")
+    ]
+    return Row(_pair("transfer", MANAGED, mebibytes, repeats), lines)
+
+
+PARTS = {
+    "append": Row(
+        {
+            100: ("messages.append", 100),
+            100_000: ("messages.append", 100_000),
+            PUT: ("messages.put",),
+        },
+        [
+            # The median passes over the appends that seal a segment; the mean has them.
+            Line(f"Append 1 KB at message {at:,}{how}", "append", PUT, 0, 1.15, at, measure)
+            for at in (100, 100_000)
+            for measure, how in (("median", ""), ("mean", ", mean"))
+        ],
+    ),
+    "threads": Row(
+        {"s3store": ("messages.crowd", 32), "one thread": ("messages.crowd", 1)},
+        [Line("32 threads on one conversation, an append", "append", "one thread", 12)],
+    ),
+    "resume": Row(
+        {"s3store": ("messages.resume",), OBJECTS: ("messages.resume_objects",)},
+        [Line("Resume 1,000 messages", "resume", OBJECTS, 20)],
+    ),
+    "strands": Row(
+        {
+            "s3store": ("strands.ours", 1000),
+            SESSIONS: ("strands.sessions", 1000),
+            SNAPSHOTS: ("strands.snapshots", 1000),
+        },
+        [
+            Line("Strands: resume 1,000 messages", "resume", SESSIONS, 25),
+            Line("Strands: resume 1,000 messages", "resume", SNAPSHOTS),
+            Line("Strands: a turn at 1,000 messages", "turn", SESSIONS, within=1.15),
+            Line("Strands: a turn at 1,000 messages", "turn", SNAPSHOTS, 2),
+        ],
+    ),
+    "langgraph": Row(
+        _pair("langgraph", SAVER, 0, 100),
+        [
+            Line("LangGraph, 100 steps: run", "run", SAVER, 2),
+            Line("LangGraph, 100 steps: history", "history", SAVER, 10),
+            Line("LangGraph, 100 steps: bytes stored", "run", SAVER, 5, measure="stored"),
+        ],
+    ),
+    "harness": Row(
+        _pair("harness", RECORDS, 0, 200),
+        [
+            Line("harness-utils: add 200 messages, each", "add", RECORDS, 2.5, measure="mean"),
+            Line("harness-utils: cold `get_messages`", "get_messages", RECORDS, 50),
+        ],
+    ),
+    "portia": Row(
+        _pair("portia", DOCUMENTS, 0, 50),
+        [Line("A Portia-shaped run, 50 steps", "run", DOCUMENTS, 10, measure="stored")],
+    ),
+    "burr": Row(
+        _pair("burr", DOCUMENTS, 0, 500),
+        [Line("Burr, 500 steps", "run", DOCUMENTS, 50, measure="stored")],
+    ),
+    "adk": Row(
+        _pair("adk", FSSPEC, 50),
+        [
+            Line("ADK: save 50 artifacts, each", "save", FSSPEC, 2),
+            Line("ADK: load them all, each", "load", FSSPEC, 2),
+        ],
+    ),
+    "10mib": _transfer("10 MiB", 10, 9),
+    "1gib": _transfer("1 GiB", 1024, 3),
+    "page": Row(
+        {"s3store": ("runs.page", 20_000), "among 1,000": ("runs.page", 1000)},
+        [Line("A page of failed runs among 20,000", "page", "among 1,000", within=1.2)],
+        weigh=False,
+    ),
+    "startup": Row(
+        {"s3store": ("runs.ls",), IMPORTS: ("runs.imports",)},
+        [Line("`s3store runs ls` on a small folder", "start", IMPORTS, within=1.3)],
+        weigh=False,
+    ),
+}
+
+
+def lines(stage, name):
+    row = PARTS[name]
+    samples, prefixes = stage.run(row.contenders)
+    stored = {who: stage.stored(prefix) for who, prefix in prefixes.items() if row.weigh}
+    for line in row.lines:
+        pair = [samples[who][line.label] for who in (line.ours, line.peer)]
+        weights = [stored[line.ours], stored[line.peer]] if stored else []
+        times = [
+            mean(sample.seconds for sample in side)
+            if line.measure == "mean"
+            else typical(side, "seconds")
+            for side in pair
+        ]
+        figures = [
+            map(milliseconds, times),
+            (milliseconds(typical(side, "cpu")) for side in pair),
+            (number(typical(side, "requests")) for side in pair),
+            (size(typical(side, "sent")) for side in pair),
+            map(size, weights),
+            (number(side[-1].peak / 1e6) for side in pair),
+        ]
+        verdict = judge(line, *(weights if line.measure == "stored" else times))
+        yield [line.work, line.peer, *verdict, *(" / ".join(both) for both in figures)]
+
+
+def judge(line, ours, theirs):
+    """The ratio, the target and whether it is met."""
+    if line.within:
+        met = ours <= theirs * line.within + LATENCY * line.spare_trip
+        ratio = f"{ours / theirs:.2f}x the time"
+        target = f"within {line.within}x" + " and a trip" * line.spare_trip
+    else:
+        met = ours * line.better <= theirs
+        words = ("smaller", "larger") if line.measure == "stored" else ("faster", "slower")
+        ratio = f"{number(max(ours, theirs) / min(ours, theirs))}x {words[ours > theirs]}"
+        if not line.better:
+            return ratio, "none", ""
+        target = f"{line.better}x"
+    return ratio, target, "met" if met else "**missed**"
