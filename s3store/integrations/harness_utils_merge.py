@@ -21,13 +21,11 @@ def merge(base: Any, mine: Any, theirs: Any) -> Any:
         return theirs
     if _form(theirs) == before:
         return mine
-    kind = type(mine)
-    if kind not in (dict, list) or type(theirs) is not kind:
+    if isinstance(mine, list) and isinstance(theirs, list):
+        return _merge_lists(base if isinstance(base, list) else [], mine, theirs)
+    if not (isinstance(mine, dict) and isinstance(theirs, dict)):
         return mine
-    base = base if type(base) is kind else kind()
-    if kind is list:
-        return _merge_lists(base, mine, theirs)
-    sides = base, mine, theirs
+    sides = base if isinstance(base, dict) else {}, mine, theirs
     merged = {key: merge(*(side.get(key, _ABSENT) for side in sides)) for key in theirs | mine}
     return {key: value for key, value in merged.items() if value is not _ABSENT}
 

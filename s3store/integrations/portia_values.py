@@ -111,7 +111,7 @@ def _build(kind: Any, plain: Any) -> Any:
         return kind.model_validate(plain) if as_text else kind.model_construct(**plain)
     if issubclass(kind, Enum | AnyUrl | PurePath):
         return kind(plain)
-    if not dataclasses.is_dataclass(kind):
+    if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
         raise TypeError(f"{kind} is not a class of data.")
     value = object.__new__(kind)
     for name, item in plain.items():
