@@ -25,7 +25,7 @@ from s3store.names import Id
 
 __all__ = ["Checkpoint", "Checkpoints", "LogTakenError", "LogWrite", "Thread", "prunable", "prune"]
 
-_READ_BATCH, _BUILD_BATCH = 500, 32
+_FIRST_BATCH, _READ_BATCH, _BUILD_BATCH = 128, 500, 32
 _REPLACED_LEAST = 32
 
 
@@ -315,7 +315,7 @@ class Checkpoints(ByRecency[Thread]):
     ) -> Iterator[Checkpoint]:
         """Back from the checkpoint `mark`, which is included if `past` is 1."""
         journal = self._journal(thread_id)
-        stop, born, batch = None, None, min(left or _READ_BATCH, _READ_BATCH)
+        stop, born, batch = None, None, min(left or _FIRST_BATCH, _READ_BATCH)
 
         def reader(view: View) -> tuple[View, builtins.list[Row], Iterator[Checkpoint]]:
             view.require()

@@ -163,6 +163,22 @@ def test_a_stale_worker_stays_stale_and_notices_a_rewind_to_its_own_step(memory)
     assert stored(memory) == "aB"
 
 
+@pytest.mark.parametrize("one_persister", [True, False])
+def test_a_worker_is_still_stale_after_many_others_came_and_went(memory, one_persister):
+    shared = BurrPersister(memory)
+    take(build(shared), "a")
+    slow = build(shared)
+    for _ in range(40):
+        persister = shared if one_persister else BurrPersister(memory)
+        first, second = build(persister), build(persister)
+        take(first, "b")
+        with pytest.raises(ConflictError):
+            take(second, "X")
+    with pytest.raises(ConflictError):
+        take(slow, "X")
+    assert stored(memory) == "a" + 40 * "b"
+
+
 def test_reading_a_live_application_does_not_disturb_it(memory):
     app = build(persister := BurrPersister(memory))
     for text in "abc":

@@ -336,6 +336,13 @@ def test_the_budgets_of_a_100_step_graph(wire, durability):
     assert cost.requests <= 5
 
 
+@pytest.mark.parametrize("channel", ["delta", "transcript"])
+def test_other_channels_take_a_request_a_step_too(url, channel):
+    saver = LangGraphSaver(url, linger=0.5)
+    loop(STATES[channel], saver, 100).invoke({"messages": []}, CONFIG)
+    assert saver.archive.stats().requests <= 125
+
+
 @pytest.mark.parametrize("durability", DURABILITIES)
 @pytest.mark.parametrize("edit", [None, "update", "clear", "copy"])
 def test_prune_keeps_what_the_latest_state_is_built_from(url, schema, durability, edit):
@@ -356,6 +363,16 @@ def test_prune_keeps_what_the_latest_state_is_built_from(url, schema, durability
     for config in (CONFIG, {"configurable": {"thread_id": "copy"}}):
         assert texts(graph.invoke(say("more"), config)) == [*before, "more", "re more"]
     assert len(before) >= 18
+
+
+def test_retention_keeps_it_too(url, schema):
+    graph = loop(schema, saver := LangGraphSaver(url), 23)
+    graph.invoke({"messages": []}, CONFIG)
+    saver.archive.retention.set(keep_checkpoints=1)
+    saver.archive.gc()
+    graph = loop(schema, LangGraphSaver(url), 23)
+    assert len(outline(graph)) <= (6 if schema is STATES["delta"] else 1)
+    assert texts(graph.get_state(CONFIG).values) == [prose(n) for n in range(23)]
 
 
 def test_deleting_a_run_never_breaks_a_later_state(url, schema):
@@ -433,6 +450,18 @@ def test_an_encrypting_serializer_sees_every_value(url):
     assert state.metadata["user"] == "secret name"
     stored = [(c.state, c.metadata, c.writes) for c in s3store.open(url).checkpoints.history("t")]
     assert "secret" not in repr(stored)
+
+
+def test_encrypted_state_is_stored_in_linear_room(url):
+    def graph():
+        saver = LangGraphSaver(url, serde=EncryptedSerializer(Scrambler()))
+        return loop(STATES["plain"], saver, 40)
+
+    graph().invoke({"messages": []}, CONFIG)
+    assert texts(graph().get_state(CONFIG).values) == [prose(n) for n in range(40)]
+    states = [c.state["channel_values"] for c in s3store.open(url).checkpoints.history("t")]
+    lists = [state["messages"] for state in states if type(state.get("messages")) is list]
+    assert len({item for items in lists for item in items}) == 40
 
 
 def test_the_example_resumes_in_a_second_process(s3_options):

@@ -38,19 +38,25 @@ class Bookmarks:
     def before(self, app: Hashable, sequence_id: int, owner: object) -> Bookmark | None:
         """The bookmark that this step follows; None if it starts the application over."""
         with self._lock:
-            marks = [m for m in self._apps.get(app, ()) if m.loaded or m.owner is owner]
+            known = self._apps.get(app, [])
+        marks = [mark for mark in known if mark.loaded or mark.owner is owner]
         if exact := [mark for mark in marks if mark.sequence_id == sequence_id - 1]:
             same = [mark for mark in exact if mark.revision == exact[-1].revision]
             return next((mark for mark in same if mark.owner is owner), same[-1])
         # Burr skips an id when it refuses a step's inputs.
         marks = [mark for mark in marks if mark.owner is owner] or marks
-        return marks[-1] if marks and marks[-1].sequence_id < sequence_id else None
+        if marks and marks[-1].sequence_id < sequence_id:
+            return marks[-1]
+        # A worker that has waited while so many others came and went is stale.
+        crowded_out = sequence_id > 0 and len(known) == _PER_APP
+        return Bookmark(sequence_id - 1, "", owner, loaded=False) if crowded_out else None
 
     def add(self, app: Hashable, mark: Bookmark, used: Bookmark | None = None) -> None:
         with self._lock:
             marks = [old for old in self._apps.pop(app, ()) if old is not used]
-            if len(marks) >= _PER_APP:  # Reading an application over and over must not unseat it.
-                marks.remove(next((old for old in marks if old.loaded), marks[0]))
+            if len(marks) == _PER_APP:  # Reading an application over and over must not unseat it.
+                running = next((old for old in reversed(marks) if not old.loaded), None)
+                del marks[1 if marks[0] is running else 0]
             self._apps[app] = [*marks, mark]
             if len(self._apps) > _APPS:
                 self._apps.popitem(last=False)

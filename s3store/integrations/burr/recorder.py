@@ -205,7 +205,7 @@ def _source(action: Action) -> str:
     try:
         return str(action.get_source())
     except (OSError, TypeError):  # It was typed at a prompt, or has no file.
-        return ""
+        return "No source available"
 
 
 def _is_finished(graph: ApplicationGraph | None, state: State[Any]) -> bool:

@@ -36,7 +36,7 @@ from s3store.archive import Archive, as_archive
 from s3store.collections.checkpoints import Checkpoint as Saved
 from s3store.collections.checkpoints import LogTakenError, LogWrite
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError
-from s3store.integrations.langgraph._values import dump, load
+from s3store.integrations.langgraph._values import dump, dump_channel, load
 
 _FRAMEWORK = "langgraph"
 _DELTA_COUNTERS = "counters_since_delta_snapshot"
@@ -103,7 +103,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
     ) -> RunnableConfig:
         thread, namespace = _place(config)
         parent = get_checkpoint_id(config) or None
-        values, transcripts = self._dump_channels(checkpoint["channel_values"])
+        values, transcripts = self._dump_channels(checkpoint, (thread, namespace))
         frame = {key: value for key, value in checkpoint.items() if key != "channel_values"}
         labels = get_serializable_checkpoint_metadata(config, metadata)
         deltas = metadata.get("counters_since_delta_snapshot") or {}
@@ -148,13 +148,14 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
             }
             for index, (channel, value) in enumerate(writes)
         }
-        channels = {channel for channel, _ in writes}
-        # No checkpoint follows a pause or a failure, and LangGraph holds it back for delta writes.
-        alone = channels & {ERROR, INTERRUPT} or channels & self._delta_channels
+        given, channels = config["configurable"], {channel for channel, _ in writes}
+        durability = given.get("__pregel_durability")
+        at_exit = durability == "exit"
+        # No checkpoint follows a pause or a failure, and LangGraph holds one back for delta writes.
+        held_back = durability == "sync" and channels & self._delta_channels
+        alone = at_exit or held_back or channels & {ERROR, INTERRUPT}
         # Delta channels are built from writes, so two runs must not mix theirs.
-        given = config["configurable"]
         guarded = _extends_thread(config) and "__pregel_runtime" in given
-        at_exit = given.get("__pregel_durability") == "exit"
         refused = self.archive.checkpoints.add_writes(
             thread,
             given["checkpoint_id"],
@@ -163,7 +164,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
             overwrite=[key for key in rows if key[1] < 0],
             early=True,
             late=not (guarded and at_exit),
-            linger=0.0 if alone or at_exit else self.linger,
+            linger=0.0 if alone else self.linger,
         )
         lost = any(rows[key]["channel"] in self._delta_channels for key in refused)
         if lost and guarded and task_path and not at_exit:
@@ -314,10 +315,12 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
             first, found = [], (saved for saved in everything if saved.id < before)
         yield from chain(first, found)
 
-    def _dump_channels(self, values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, LogWrite]]:
+    def _dump_channels(
+        self, checkpoint: Checkpoint, place: tuple[str, str]
+    ) -> tuple[dict[str, Any], dict[str, LogWrite]]:
         """The values with a pointer for each transcript, and what the transcripts gain."""
         dumped, logs = {}, {}
-        for channel, value in values.items():
+        for channel, value in checkpoint["channel_values"].items():
             if isinstance(value, _TranscriptWrite):
                 if [e.seq for e in value.entries] != [*range(value.base + 1, value.head + 1)]:
                     raise InvalidValueError(f"The entries of {channel!r} do not follow its base.")
@@ -330,7 +333,8 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
                 value = _TranscriptRef(value.transcript_id, value.head)
             elif isinstance(value, _TranscriptRef):
                 logs[value.transcript_id] = LogWrite(value.head)
-            dumped[channel] = dump(self.serde, value)
+            version = checkpoint["channel_versions"].get(channel)
+            dumped[channel] = dump_channel(self.serde, value, (*place, channel), version)
         return dumped, logs
 
     def _tuple(self, saved: Saved) -> CheckpointTuple:
