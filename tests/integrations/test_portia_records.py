@@ -4,6 +4,7 @@ import pydoc_data.topics
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel, ConfigDict
@@ -252,7 +253,7 @@ def test_calls_and_outputs_may_come_before_their_run_and_die_with_it(opened, arc
     with pytest.raises(s3store.NotFoundError):
         records.run("prun-1", dict)
     records.save_run(run())
-    assert archive.outputs.cleanup("0s") == 0
+    assert archive.outputs.cleanup(timedelta(0)) == 0
     assert opened().output("prun-1", "$kg") == value((2, b"\xff"))
     assert len(archive.runs.tool_calls("prun-1")) == 1
 
