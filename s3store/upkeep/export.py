@@ -48,7 +48,7 @@ FILE_BYTES = 256 * 2**20
 _SPOOL_BYTES = 2**20
 _MESSAGES = 500
 _ONE_READ = 64 * 1024
-_FREE_FORM = {"data", "input", "metadata", "output", "parts", "writes"}
+_FREE_FORM = {"data", "input", "logs", "metadata", "output", "parts", "writes"}
 
 
 def export(engine: Engine, scope: names.Scope, folder: FilePath, progress: Progress) -> Report:
@@ -116,6 +116,8 @@ def _conversation(journal: _Pinned) -> Rows:
         for message in messages:
             yield "messages", owner | {"position": position} | _columns(message)
             position, after = position + 1, message.id
+    for message in chats.dropped(view.id):
+        yield "dropped_messages", owner | _columns(message)
     for artifact in journal.through(Artifacts).list(view.id):
         yield "artifacts", owner | _columns(artifact)
     for row in view["outputs"].rows():
@@ -135,11 +137,20 @@ def _run(journal: _Pinned) -> Rows:
     for position, call in enumerate(runs.tool_calls(id)):
         step = {"step": None if call.step is None else str(call.step)}
         yield "tool_calls", {"run_id": id, "position": position} | _columns(call) | step
+    for name in (row.key for row in journal.view["values"].rows(values=False)):
+        yield "run_values", {"run_id": id, "name": name, "value": _json(runs.value(id, name))}
 
 
 def _thread(journal: _Pinned) -> Rows:
-    for checkpoint in journal.through(Checkpoints).history(journal.view.id, namespace=None):
+    id, checkpoints = journal.view.id, journal.through(Checkpoints)
+    logs: set[tuple[str, str]] = set()
+    for checkpoint in checkpoints.history(id, namespace=None):
+        logs.update((checkpoint.namespace, name) for name in checkpoint.logs)
         yield "checkpoints", _columns(checkpoint) | {"state": _json(checkpoint.state)}
+    for namespace, name in sorted(logs):
+        which = {"thread_id": id, "namespace": namespace, "name": name}
+        for position, entry in enumerate(checkpoints.log(id, name, namespace=namespace)):
+            yield "checkpoint_logs", which | {"position": position, "data": _json(entry)}
 
 
 def _store(table: str, journal: _Pinned) -> Rows:

@@ -37,6 +37,19 @@ def test_duckdb_queries_it_in_place(world, fill, tmp_path, monkeypatch):
     assert database.sql("select max((state->>'n')::int) from checkpoints").fetchall() == [(2,)]
 
 
+def test_what_lies_beside_a_record_is_exported(tmp_path):
+    archive = s3store.open("memory://")
+    archive.checkpoints.save("t", "a", {}, logs={"chat": s3store.LogWrite(0, ["hi"])})
+    archive.runs.save(s3store.Run(id="r"))
+    archive.runs.set_value("r", "memory", [1])
+    archive.conversations.append("c", "taken out")
+    archive.conversations.rewind("c", [])
+    archive.export(tmp_path)
+    assert [row["data"] for row in rows(tmp_path, "checkpoint_logs")] == ['"hi"']
+    assert [row["value"] for row in rows(tmp_path, "run_values")] == ["[1]"]
+    assert [row["data"] for row in rows(tmp_path, "dropped_messages")] == ['"taken out"']
+
+
 def test_long_records_come_whole_and_in_order(archive, tmp_path):
     archive.conversations.extend("c", range(1201))
     text = "ä€😀\n" * 70_000
