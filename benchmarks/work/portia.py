@@ -7,7 +7,7 @@ from tests.support.prose import prose
 
 
 def ours(bench, held, steps):
-    from s3store.integrations.portia_records import Records
+    from s3store.integrations.portia.records import Records
 
     _run(bench, held, steps, lambda: Records(bench.archive()))
 

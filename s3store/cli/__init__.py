@@ -17,9 +17,9 @@ from typing import Annotated
 
 import typer
 
+from s3store import InvalidNameError, InvalidValueError, S3StoreError
 from s3store.cli._common import Place, new_app
 from s3store.cli._output import complain, note
-from s3store.errors import InvalidNameError, InvalidValueError, S3StoreError
 from s3store.extras import MissingExtraError
 
 COMMANDS = {

@@ -7,9 +7,8 @@ from typing import Annotated, NamedTuple
 import typer
 
 import s3store
-from s3store import settings
+from s3store import ConfigError, HeldError, NotFoundError, settings
 from s3store.cli._output import complain, print_json, say
-from s3store.errors import ConfigError, HeldError, NotFoundError
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 

@@ -7,10 +7,8 @@ from contextlib import suppress
 from itertools import dropwhile
 from typing import Any, TypeVar
 
-from s3store import aio
-from s3store.archive import Archive, as_archive
-from s3store.collections.conversations import Message
-from s3store.errors import ConflictError, NotFoundError
+from s3store import Archive, ConflictError, Message, NotFoundError, aio
+from s3store.archive import as_archive
 from s3store.extras import requires
 from s3store.names import Id, check_id
 

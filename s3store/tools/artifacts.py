@@ -6,16 +6,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from s3store import names, settings
-from s3store.collections.artifacts import ArtifactInfo, Artifacts
-from s3store.errors import (
+from s3store import (
+    ArtifactInfo,
     InvalidNameError,
     InvalidValueError,
     NotFoundError,
     S3StoreError,
     TooLargeError,
     TooManyError,
+    names,
+    settings,
 )
+from s3store.collections.artifacts import Artifacts
 from s3store.tools import backend
 from s3store.tools.specs import INLINE_MAX_BYTES, SPECS, specs
 from s3store.tools.workspace import SUPPORTED, Workspace

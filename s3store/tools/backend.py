@@ -4,10 +4,8 @@ import os
 import pkgutil
 import re
 
-from s3store import settings
-from s3store.archive import Archive, as_archive
-from s3store.collections.artifacts import ArtifactStore
-from s3store.errors import ConfigError
+from s3store import Archive, ArtifactStore, ConfigError, settings
+from s3store.archive import as_archive
 
 Backend = ArtifactStore | Archive | str | os.PathLike[str] | None
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from s3store.errors import InvalidValueError
+from s3store import InvalidValueError
 
 INLINE_MAX_BYTES = 100 * 1024
 

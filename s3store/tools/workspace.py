@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from s3store.errors import ConfigError, InvalidValueError, TooLargeError
+from s3store import ConfigError, InvalidValueError, TooLargeError
 
 SUPPORTED = os.open in os.supports_dir_fd
 

@@ -10,11 +10,11 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from s3store import errors, units
-from s3store.archive import Archive
+from s3store import Archive, errors, units
 from s3store.ui.guard import Guard
 from s3store.ui.pages import ACTIONS, PAGES
-from s3store.ui.visit import Visit, explain, parse
+from s3store.ui.problems import explain
+from s3store.ui.visit import Visit, parse
 
 FORM_MAX_BYTES = 16 * 2**20
 

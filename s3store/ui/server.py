@@ -5,8 +5,7 @@ import socket
 
 import uvicorn
 
-from s3store.archive import Archive
-from s3store.errors import ConfigError
+from s3store import Archive, ConfigError
 from s3store.ui.app import create_app
 
 

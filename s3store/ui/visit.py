@@ -6,46 +6,18 @@ Ids are any text, so they travel in the query and never in the path.
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from s3store import Page, codec, errors
-from s3store.archive import Archive
+from s3store import Archive, Page, codec, errors
 from s3store.ui.rendering import templates
 
 T = TypeVar("T")
 Fields = list[tuple[str, str]]
 
 PAGE_SIZE = 50
-
-
-class Problem(NamedTuple):
-    status: int
-    title: str
-    text: str
-
-
-_PROBLEMS: list[tuple[type[Exception], int, str]] = [
-    (errors.NotFoundError, 404, "Not found"),
-    (errors.ConflictError, 409, "Someone else wrote first"),
-    (errors.HeldError, 409, "On hold"),
-    (errors.InvalidNameError, 400, "That name will not do"),
-    (errors.InvalidValueError, 400, "That value will not do"),
-    (errors.LimitError, 413, "Over the limit"),
-    (errors.AccessDeniedError, 403, "Not allowed"),
-    (errors.CorruptError, 500, "Damaged"),
-    (errors.OutcomeUnknownError, 503, "The write may have landed"),
-    (errors.S3StoreError, 503, "The archive is not available"),
-]
-
-
-def explain(error: Exception) -> Problem:
-    for kind, status, title in _PROBLEMS:
-        if isinstance(error, kind):
-            return Problem(status, title, str(error))
-    return Problem(500, "The dashboard failed", f"{type(error).__name__}: {error}")
 
 
 def parse(encoded: bytes) -> Fields:

@@ -4,7 +4,6 @@ import random
 import runpy
 import threading
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
@@ -33,6 +32,7 @@ from google.genai.types import Content, Part
 import s3store
 from s3store.integrations.adk import AdkArtifactService, AdkSessionService
 from tests.support.buckets import in_forks
+from tests.support.examples import EXAMPLES
 from tests.support.proxy import Reply
 
 ANN = {"app_name": "shop", "user_id": "ann@example.com"}
@@ -506,5 +506,11 @@ async def test_an_outage_is_never_nothing(wire):
 
 
 def test_the_example_runs(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/adk_services.py"), run_name="__main__")
+    runpy.run_path(str(EXAMPLES / "adk_services.py"), run_name="__main__")
     assert "state {'user:notes': 2}, versions [0, 1]" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("service", [AdkSessionService, AdkArtifactService])
+def test_the_archive_defaults_to_the_settings(service, tmp_path, monkeypatch):
+    monkeypatch.setenv("S3STORE_URL", str(tmp_path))
+    assert service().archive.url == str(tmp_path)

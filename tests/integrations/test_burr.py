@@ -1,10 +1,7 @@
 import enum
 import gc
 import multiprocessing
-import os
 import pickle
-import subprocess
-import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime
@@ -31,6 +28,7 @@ from s3store.integrations.burr import (
     BurrPersister,
 )
 from tests.support.buckets import in_forks
+from tests.support.examples import python, run_example
 from tests.support.prose import prose
 
 
@@ -412,11 +410,7 @@ def test_recording_takes_a_request_a_step_whatever_the_inputs(memory):
 
 
 def test_the_example_resumes_in_a_second_process_and_the_command_line_shows_it(s3_options):
-    def run(*command):
-        env = os.environ | {f"S3STORE_{name.upper()}": value for name, value in s3_options.items()}
-        return subprocess.check_output([sys.executable, *command], env=env, text=True, timeout=120)
-
-    output = run(Path(__file__).parents[2] / "examples" / "burr_counter.py")
+    output = run_example("burr_counter", s3_options)
     assert output.endswith("4 report {'text': 'Counted to 4.'}\nThe run is COMPLETE\n")
-    shown = run("-c", "from s3store.cli import main; main()", "runs", "show", "counter")
+    shown = python("-m", "s3store", "runs", "show", "counter", options=s3_options)
     assert all(text in shown for text in ("COMPLETE", "Counted to 4.", "def count(", "reads"))

@@ -2,7 +2,6 @@ import asyncio
 import random
 import runpy
 import threading
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +15,7 @@ from agents.testing import ModelStep, ScriptedModel, assistant_message, function
 import s3store
 from s3store.integrations.openai_agents import OpenAISession
 from tests.support.buckets import in_forks
+from tests.support.examples import EXAMPLES
 
 QUIET = RunConfig(tracing_disabled=True)
 
@@ -262,6 +262,6 @@ async def test_an_outage_is_never_an_empty_session(wire):
 
 
 def test_the_example_runs(capsys):
-    path = Path(__file__).parents[2] / "examples/openai_agents_session.py"
+    path = EXAMPLES / "openai_agents_session.py"
     runpy.run_path(str(path), run_name="__main__")
     assert "the model was sent 3 items" in capsys.readouterr().out

@@ -2,7 +2,6 @@ import asyncio
 import json
 import random
 import runpy
-from pathlib import Path
 
 import pytest
 import zstandard
@@ -30,6 +29,7 @@ from strands.types.exceptions import (
 import s3store
 from s3store.integrations.strands import StrandsSessionManager, StrandsStorage
 from tests.support.buckets import in_forks
+from tests.support.examples import EXAMPLES
 from tests.support.prose import prose
 from tests.support.proxy import DROP_REPLY, Reply, once
 
@@ -552,7 +552,10 @@ async def test_storage_takes_one_request_and_survives_a_dropped_reply(wire):
 
 
 def test_the_example_runs(capsys):
-    runpy.run_path(
-        str(Path(__file__).parents[2] / "examples/strands_session.py"), run_name="__main__"
-    )
+    runpy.run_path(str(EXAMPLES / "strands_session.py"), run_name="__main__")
     assert "resumed with 2 messages and state {'name': 'Ann'}" in capsys.readouterr().out
+
+
+def test_the_storages_archive_defaults_to_the_settings(tmp_path, monkeypatch):
+    monkeypatch.setenv("S3STORE_URL", str(tmp_path))
+    assert StrandsStorage().archive.url == str(tmp_path)

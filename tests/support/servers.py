@@ -45,7 +45,8 @@ def create_bucket(endpoint, name=BUCKET):
         try:
             client.create_bucket(Bucket=name)
         except ClientError as error:
-            if error.response["Error"]["Code"] != "BucketAlreadyOwnedByYou":
+            code = error.response["Error"]["Code"]
+            if code not in ("BucketAlreadyOwnedByYou", "BucketAlreadyExists"):
                 raise
 
 

@@ -1,11 +1,11 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import s3store
 from s3store import ArtifactTools
+from tests.support.examples import EXAMPLES
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_a_refusing_archive_is_a_failure(tmp_path):
 
 
 def test_the_example_runs(tmp_path):
-    example = Path(__file__).parents[2] / "examples/artifact_tools.py"
+    example = EXAMPLES / "artifact_tools.py"
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "north,120" in done.stdout and "outside the workspace" in done.stdout

@@ -1,13 +1,12 @@
 """Each framework stores a turn through its integration, and the view must read it."""
 
-from types import SimpleNamespace
-
 import pytest
 
 pytest.importorskip("s3store.ui", exc_type=ImportError)
 
 from s3store.ui.messages import readable
 from s3store.ui.values import ITEM
+from tests.support.tokens import count_words
 
 
 def plain(node):
@@ -26,10 +25,7 @@ def read(archive, id="c"):
 
 def test_harness_utils(archive, monkeypatch):
     pytest.importorskip("harnessutils")
-    # Its token counter would download an encoding.
-    words = SimpleNamespace(encode=lambda text, **_: text.split())
-    monkeypatch.setattr("tiktoken.get_encoding", lambda _: words)
-    monkeypatch.setattr("harnessutils.tokens.exact._encoding_cache", words)
+    count_words(monkeypatch)
     from harnessutils import Message
     from harnessutils.compaction.truncation import truncate_output
     from harnessutils.config import TruncationConfig

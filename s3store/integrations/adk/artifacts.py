@@ -16,12 +16,9 @@ from google.adk.artifacts.base_artifact_service import ArtifactVersion, ensure_p
 from google.adk.errors.input_validation_error import InputValidationError
 from google.genai.types import Part
 
-from s3store import codec
+from s3store import Archive, Artifact, ArtifactInfo, NotFoundError, codec, valid_name
 from s3store.aio import AsyncArtifacts
-from s3store.archive import Archive, as_archive
-from s3store.collections.artifacts import Artifact, ArtifactInfo
-from s3store.errors import NotFoundError
-from s3store.names import valid_name
+from s3store.archive import as_archive
 
 _USER = "user:"
 _HASHED = "_/"
@@ -60,7 +57,7 @@ class _Shelf(NamedTuple):
 class AdkArtifactService(BaseArtifactService):
     """Every version is kept until the file is deleted. Racing saves get distinct versions."""
 
-    def __init__(self, archive: Archive | str | os.PathLike[str] | None) -> None:
+    def __init__(self, archive: Archive | str | os.PathLike[str] | None = None) -> None:
         self.archive = as_archive(archive)
 
     async def save_artifact(

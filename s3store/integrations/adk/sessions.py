@@ -22,16 +22,20 @@ from google.adk.platform.uuid import new_uuid
 from google.adk.sessions import BaseSessionService, Session, State
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
-from s3store import aio, codec
-from s3store.archive import Archive, as_archive
-from s3store.collections.conversations import Conversation, Conversations, NewMessage
-from s3store.errors import (
+from s3store import (
+    Archive,
     ConflictError,
+    Conversation,
     InvalidNameError,
+    NewMessage,
     NotFoundError,
     OutcomeUnknownError,
     S3StoreError,
+    aio,
+    codec,
 )
+from s3store.archive import as_archive
+from s3store.collections.conversations import Conversations
 
 _OWN, _UPDATED, _SHARED = "state/", "last_update_time", "adk-state"
 _SCOPED = (State.APP_PREFIX, State.USER_PREFIX, State.TEMP_PREFIX)
@@ -42,7 +46,7 @@ _AUTH = "requested_auth_configs"
 class AdkSessionService(BaseSessionService):
     """Appending to a `Session` that someone else has since written raises `StaleSessionError`."""
 
-    def __init__(self, archive: Archive | str | os.PathLike[str] | None) -> None:
+    def __init__(self, archive: Archive | str | os.PathLike[str] | None = None) -> None:
         self.archive = as_archive(archive)
         self._turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 

@@ -11,9 +11,8 @@ from burr.core import State
 from burr.core.persistence import AsyncBaseStatePersister, BaseStatePersister, PersistedStateData
 from pydantic import AnyUrl
 
-from s3store import aio, codec
-from s3store.archive import Archive, as_archive
-from s3store.errors import InvalidValueError, NotFoundError
+from s3store import Archive, InvalidValueError, NotFoundError, aio, codec
+from s3store.archive import as_archive
 from s3store.integrations.burr._bookmarks import Bookmark, bookmarks
 
 _FRAMEWORK = "burr"

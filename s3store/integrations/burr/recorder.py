@@ -14,10 +14,8 @@ from burr.core import Action, ApplicationGraph, State
 from burr.core.application import PRIOR_STEP
 from burr.lifecycle import base as hooks
 
-from s3store import aio, codec
-from s3store.archive import Archive, as_archive
-from s3store.collections.runs import Run, RunState, ToolCall
-from s3store.errors import ConflictError, NotFoundError
+from s3store import Archive, ConflictError, NotFoundError, Run, RunState, ToolCall, aio, codec
+from s3store.archive import as_archive
 from s3store.integrations.burr.persister import partition
 
 _ONE_STEP = (hooks.ExecuteMethod.step, hooks.ExecuteMethod.astep)

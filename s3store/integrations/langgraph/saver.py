@@ -31,11 +31,17 @@ from langgraph.checkpoint.serde.types import (
     _TranscriptWrite,
 )
 
-from s3store import aio
-from s3store.archive import Archive, as_archive
-from s3store.collections.checkpoints import Checkpoint as Saved
-from s3store.collections.checkpoints import LogTakenError, LogWrite
-from s3store.errors import ConflictError, InvalidValueError, NotFoundError
+from s3store import (
+    Archive,
+    ConflictError,
+    InvalidValueError,
+    LogTakenError,
+    LogWrite,
+    NotFoundError,
+    aio,
+)
+from s3store import Checkpoint as Saved
+from s3store.archive import as_archive
 from s3store.integrations.langgraph._values import dump, dump_channel, load
 
 _FRAMEWORK = "langgraph"

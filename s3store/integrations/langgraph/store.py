@@ -21,8 +21,8 @@ from langgraph.store.base import (
 # LangGraph's own rules for filters and wildcards, so that the answers are the same as its own.
 from langgraph.store.memory import _compare_values, _does_match
 
-from s3store import aio, codec
-from s3store.archive import Archive, as_archive
+from s3store import Archive, aio, codec
+from s3store.archive import as_archive
 
 
 class LangGraphStore(BaseStore):

@@ -18,9 +18,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from s3store import codec
-from s3store.collections.conversations import Conversations, NewMessage
-from s3store.errors import ConflictError, NotFoundError, OutcomeUnknownError
+from s3store import ConflictError, NewMessage, NotFoundError, OutcomeUnknownError, codec
+from s3store.collections.conversations import Conversations
 
 
 class _Change(NamedTuple):

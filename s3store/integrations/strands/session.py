@@ -13,9 +13,8 @@ from strands.types.agent import LocalAgent
 from strands.types.content import Message
 from strands.types.exceptions import SessionException
 
-from s3store import aio
-from s3store.archive import Archive, as_archive
-from s3store.errors import NotFoundError
+from s3store import Archive, NotFoundError, aio
+from s3store.archive import as_archive
 from s3store.integrations.strands._member import Member
 from s3store.integrations.strands.storage import forget_context
 from s3store.names import Id, check_id

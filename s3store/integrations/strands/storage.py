@@ -22,10 +22,8 @@ from strands.storage.storage import (
 )
 from strands.types.exceptions import StorageError
 
-from s3store import aio
-from s3store.archive import Archive, as_archive
-from s3store.collections.stores import Store
-from s3store.errors import InvalidNameError, NotFoundError, S3StoreError
+from s3store import Archive, InvalidNameError, NotFoundError, S3StoreError, Store, aio
+from s3store.archive import as_archive
 
 T = TypeVar("T")
 
@@ -38,7 +36,7 @@ class StrandsStorage:
 
     def __init__(
         self,
-        archive: Archive | str | os.PathLike[str] | None,
+        archive: Archive | str | os.PathLike[str] | None = None,
         *,
         search_strategy: SearchStrategy[Any] | None = None,
     ) -> None:

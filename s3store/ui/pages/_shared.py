@@ -10,7 +10,8 @@ from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
 from s3store import InvalidValueError, Page, units
-from s3store.ui.visit import PAGE_SIZE, Visit, attachment, explain
+from s3store.ui.problems import explain
+from s3store.ui.visit import PAGE_SIZE, Visit, attachment
 
 
 def listing(visit: Visit, record: str, fetch: Callable[..., Page[Any]], **context: Any) -> Response:

@@ -10,7 +10,8 @@ from starlette.responses import Response
 from s3store import NotFoundError, Page, Run, RunState, S3StoreError
 from s3store.ui import changes, timeline
 from s3store.ui.pages._shared import listing
-from s3store.ui.visit import Visit, explain
+from s3store.ui.problems import explain
+from s3store.ui.visit import Visit
 
 SAVES = 10
 

@@ -12,7 +12,8 @@ from starlette.responses import Response
 from s3store import ConflictError, InvalidValueError, NotFoundError, S3StoreError, Store
 from s3store.ui import values
 from s3store.ui.pages._shared import by_recency, listing
-from s3store.ui.visit import PAGE_SIZE, Visit, explain
+from s3store.ui.problems import explain
+from s3store.ui.visit import PAGE_SIZE, Visit
 
 LOCK_WAIT = 5.0
 _ABSENT: Any = object()

@@ -2,11 +2,8 @@ import asyncio
 import multiprocessing
 import operator
 import os
-import subprocess
-import sys
 import threading
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated, Any, TypedDict
 from uuid import uuid4
 
@@ -29,6 +26,7 @@ import s3store
 from s3store import ConflictError
 from s3store.integrations.langgraph import LangGraphSaver
 from tests.support.buckets import in_forks
+from tests.support.examples import run_example
 from tests.support.prose import prose
 from tests.support.proxy import Reply
 
@@ -465,10 +463,6 @@ def test_encrypted_state_is_stored_in_linear_room(url):
 
 
 def test_the_example_resumes_in_a_second_process(s3_options):
-    settings = {f"S3STORE_{name.upper()}": value for name, value in s3_options.items()}
-    example = Path(__file__).parents[2] / "examples" / "langgraph_approval.py"
-    output = subprocess.check_output(
-        [sys.executable, example], env=os.environ | settings, text=True, timeout=120
-    )
+    output = run_example("langgraph_approval", s3_options)
     assert "ai: Refund order 1042 in full.\nhuman: Approved.\n" in output
     assert s3store.open(**s3_options).checkpoints.thread("ticket-7").checkpoint_count == 4

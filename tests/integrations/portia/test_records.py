@@ -1,6 +1,5 @@
 """The translation, on documents of the shape that Portia 0.9 writes. It needs no SDK."""
 
-import pydoc_data.topics
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -10,12 +9,10 @@ import pytest
 from pydantic import BaseModel, ConfigDict
 
 import s3store
-from s3store.integrations import portia_records
-from s3store.integrations.portia_records import Records
+from s3store.integrations.portia.records import Records
+from tests.support.prose import prose
 from tests.support.proxy import DROP_REPLY
 from tests.support.servers import BUCKET, boto_client
-
-PROSE = "".join(pydoc_data.topics.topics.values())
 
 
 class Held(BaseModel):
@@ -199,7 +196,7 @@ def test_a_lost_reply_neither_fails_nor_doubles_a_save(wire):
 
 
 def test_listing_filters_pages_and_leaves_out_other_frameworks_runs(archive, monkeypatch):
-    monkeypatch.setattr(portia_records, "PAGE_SIZE", 2)
+    monkeypatch.setattr("s3store.integrations.portia.records.PAGE_SIZE", 2)
     records = Records(archive)
 
     def listed(state=None, page=None):
@@ -283,7 +280,7 @@ def test_50_steps_of_4_kb_take_under_150_requests_and_1_mb(wire, s3_options):
             held.state = state
             records.save_run(held)
         for step in range(50):
-            text = PROSE[step * 4096 :][:4096]
+            text = prose(step, 4096)
             records.save_tool_call(call(step=step, output=text))
             records.save_end_user(user())
             held.current_step_index = step

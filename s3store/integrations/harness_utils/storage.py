@@ -8,13 +8,10 @@ from datetime import timedelta
 from os import PathLike
 from typing import Any
 
-from s3store import codec
-from s3store.archive import Archive, as_archive
+from s3store import Archive, Message, NotFoundError, Store, codec
+from s3store.archive import as_archive
 from s3store.cache import Cache
-from s3store.collections.conversations import Message
-from s3store.collections.stores import Store
-from s3store.errors import NotFoundError
-from s3store.integrations.harness_utils_merge import Document, merge, merge_conversation
+from s3store.integrations.harness_utils.merge import Document, merge, merge_conversation
 
 _OWNERS_REMEMBERED = 4096
 _LOADS_REMEMBERED = 1024

@@ -1,12 +1,8 @@
 """Through the real `ConversationManager`: the stock one, and `conversation_manager`."""
 
 import json
-import os
-import pydoc_data.topics
 import subprocess
 import sys
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -18,16 +14,14 @@ from harnessutils import ConversationManager, Message, MessageHooks, TextPart, T
 from harnessutils.models.parts import ToolState
 
 from s3store.integrations.harness_utils import HarnessStorage, conversation_manager
-
-PROSE = "".join(pydoc_data.topics.topics.values())
+from tests.support.examples import run_example
+from tests.support.prose import prose
+from tests.support.tokens import count_words
 
 
 @pytest.fixture(autouse=True)
 def words_for_tokens(monkeypatch):
-    """The real encoding is downloaded on first use."""
-    encoding = SimpleNamespace(encode=lambda text, **_: text.split())
-    monkeypatch.setattr("tiktoken.get_encoding", lambda name: encoding)
-    monkeypatch.setattr("harnessutils.tokens.exact._encoding_cache", None)
+    count_words(monkeypatch)
 
 
 def stock(archive, **kwargs):
@@ -46,7 +40,7 @@ def opened(make, options):
 
 
 def message(n, **fields):
-    text = PROSE[n * 900 % 400_000 :][:900]
+    text = prose(n, 900)
     state = ToolState("completed", output=text[600:], summary_text="in short")
     tool = ToolPart(tool="read", call_id=f"call_{n}", state=state)
     parts = [TextPart(text=text[:300]), TextPart(text=text[300:600]), tool]
@@ -68,9 +62,10 @@ def test_a_conversation_comes_back(opened):
 
 def test_a_truncated_output_is_kept_whole(opened):
     manager = opened()
-    assert len(manager.truncate_tool_output(PROSE, "mcp/read")) < len(PROSE)
+    text = prose(0, 500_000)
+    assert len(manager.truncate_tool_output(text, "mcp/read")) < len(text)
     [output] = manager.storage.archive.outputs.list()
-    assert opened().storage.load_truncated_output(output.id) == PROSE
+    assert opened().storage.load_truncated_output(output.id) == text
 
 
 def test_cleanup_rewrites_parts_in_place(opened):
@@ -228,9 +223,7 @@ def test_processes_that_share_a_conversation_lose_nothing(shared_options):
 
 
 def test_the_example(tmp_path):
-    example = Path(__file__).parents[2] / "examples" / "harness_utils_resume.py"
-    environment = os.environ | {"S3STORE_URL": str(tmp_path)}
-    output = subprocess.check_output([sys.executable, example], env=environment, text=True)
+    output = run_example("harness_utils_resume", {"url": tmp_path})
     assert "resumed 2 messages" in output
     assert "restored 2 messages" in output
     assert s3store.open(tmp_path).conversations.list()[0].message_count == 2

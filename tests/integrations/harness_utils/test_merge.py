@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from s3store.integrations.harness_utils_merge import merge, merge_conversation
+from s3store.integrations.harness_utils.merge import merge, merge_conversation
 
 
 @pytest.mark.parametrize(

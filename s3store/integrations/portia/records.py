@@ -11,14 +11,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from s3store import codec
-from s3store.archive import Archive
+from s3store import (
+    Archive,
+    ConflictError,
+    InvalidValueError,
+    NotFoundError,
+    Plan,
+    Run,
+    RunState,
+    Store,
+    TooLargeError,
+    ToolCall,
+    codec,
+)
 from s3store.cache import Cache
-from s3store.collections.plans import Plan
-from s3store.collections.runs import Run, RunState, ToolCall
-from s3store.collections.stores import Store
-from s3store.errors import ConflictError, InvalidValueError, NotFoundError, TooLargeError
-from s3store.integrations.portia_values import Types, join, split
+from s3store.integrations.portia.values import Types, join, split
 
 T = TypeVar("T")
 Document = dict[str, Any]

@@ -1,4 +1,4 @@
-"""Portia: a `Storage` that keeps plans, runs, tool calls, outputs and end users in an archive."""
+"""A Portia `Storage` that keeps plans, runs, tool calls, outputs and end users in an archive."""
 
 import copy
 from collections.abc import Iterator
@@ -7,10 +7,10 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from s3store.archive import Archive, as_archive
-from s3store.errors import NotFoundError, S3StoreError
+from s3store import Archive, NotFoundError, S3StoreError
+from s3store.archive import as_archive
 from s3store.extras import requires
-from s3store.integrations.portia_records import Document, Records
+from s3store.integrations.portia.records import Document, Records
 
 with requires("portia"):
     from portia import Portia
@@ -24,8 +24,6 @@ with requires("portia"):
     from portia.prefixed_uuid import PlanRunUUID, PlanUUID
     from portia.storage import PlanRunListResponse, Storage, _check_size
     from portia.tool_call import ToolCallRecord
-
-__all__ = ["PortiaStorage", "attach"]
 
 
 class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]

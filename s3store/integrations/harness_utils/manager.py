@@ -1,23 +1,26 @@
-"""harness-utils: a storage backend, and a manager whose writes of many records are one commit."""
+"""A `ConversationManager` whose writes of many records are one commit."""
 
+import sys
 import time
 from os import PathLike
 from typing import Any
 
-from s3store.archive import Archive
-from s3store.collections.conversations import NewMessage
-from s3store.errors import OutcomeUnknownError
-from s3store.extras import requires
-from s3store.integrations.harness_utils_merge import Document
-from s3store.integrations.harness_utils_storage import HarnessStorage
+from s3store import Archive, NewMessage, OutcomeUnknownError
+from s3store.extras import MissingExtraError, requires
+from s3store.integrations.harness_utils.merge import Document
+from s3store.integrations.harness_utils.storage import HarnessStorage
+
+if sys.version_info < (3, 12):  # Where the extra installs nothing.
+    raise MissingExtraError(
+        "harness-utils needs Python 3.12 or newer. "
+        'With that, in a checkout of s3store, run: pip install ".[harness-utils]"'
+    )
 
 with requires("harness-utils"):
     from harnessutils import ConversationManager
     from harnessutils.models.conversation import Conversation
     from harnessutils.models.message import Message
     from harnessutils.models.parts import part_from_dict
-
-__all__ = ["HarnessStorage", "conversation_manager"]
 
 
 def conversation_manager(

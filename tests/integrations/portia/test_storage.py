@@ -1,11 +1,6 @@
 """Through the real SDK, whose pins need an environment of its own."""
 
-import os
-import pydoc_data.topics
-import subprocess
-import sys
 from datetime import date
-from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -23,8 +18,8 @@ from portia.plan_run import PlanRun, PlanRunState
 from portia.prefixed_uuid import PlanRunUUID, PlanUUID
 
 from s3store.integrations.portia import PortiaStorage, attach
-
-PROSE = "".join(pydoc_data.topics.topics.values())
+from tests.support.examples import run_example
+from tests.support.prose import prose
 
 
 class Hive(BaseModel):
@@ -60,7 +55,7 @@ def new_run():
 
 
 def test_a_run_comes_back_equal_with_its_plan_calls_and_large_output(options):
-    values = [5, {"kg": (1.5, None)}, [Hive(weighed=date(2020, 1, 1))], PROSE[:20_000], b"\xff"]
+    values = [5, {"kg": (1.5, None)}, [Hive(weighed=date(2020, 1, 1))], prose(0, 20_000), b"\xff"]
     archive = s3store.open(**options)
     run = connect(archive).run_plan(returning(*values).build(), end_user="keeper:1")
     storage = PortiaStorage(s3store.open(**options))
@@ -128,13 +123,13 @@ def test_a_strange_output_does_not_fail_the_run(tmp_path):
 
 
 def test_nested_sub_plans_go_to_the_archive_of_whoever_runs_them(tmp_path):
-    inner = returning(PROSE[:20_000], label="inner").build()
+    inner = returning(prose(0, 20_000), label="inner").build()
     middle = sdk.PlanBuilderV2("middle").add_sub_plan(inner).build()
     outer = sdk.PlanBuilderV2("outer").add_sub_plan(middle).build()
     for tenant in ("first", "second"):
         portia = connect(archive := s3store.open(tmp_path).scope(tenant))
         run = portia.run_plan(outer)
-        assert run.outputs.final_output.full_value(portia.storage) == PROSE[:20_000]
+        assert run.outputs.final_output.full_value(portia.storage) == prose(0, 20_000)
         assert len(archive.runs.list(state="COMPLETE")) == len(archive.plans.list()) == 3
         connect().run_plan(outer)  # Leaves a `Portia` with other storage in each step.
 
@@ -154,7 +149,7 @@ def test_a_waiting_plan_goes_on_with_another_processs_answer(tmp_path, monkeypat
 
 
 def test_50_steps_of_4_kb_take_under_150_requests(wire):
-    plan = returning(*(PROSE[n * 4096 :][:4096] for n in range(50))).build()
+    plan = returning(*(prose(n, 4096) for n in range(50))).build()
     portia = connect(archive := s3store.open(**wire.options))
     with wire.measure(quiet=0) as cost:
         assert portia.run_plan(plan).state == PlanRunState.COMPLETE
@@ -163,10 +158,7 @@ def test_50_steps_of_4_kb_take_under_150_requests(wire):
 
 
 def test_the_example_is_resumed_by_a_second_process(shared_options):
-    example = Path(__file__).parents[2] / "examples" / "portia_clarification.py"
-    settings = {f"S3STORE_{name.upper()}": value for name, value in shared_options.items()}
-    output = subprocess.check_output([sys.executable, example], env=os.environ | settings)
-    assert output.decode().splitlines() == [
+    assert run_example("portia_clarification", shared_options).splitlines() == [
         "NEED_CLARIFICATION How many in a row?",
         "COMPLETE {'saplings': 100}",
     ]

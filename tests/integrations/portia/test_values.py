@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, HttpUrl, RootModel, model_ser
 from pydantic import model_validator as validator
 
 from s3store import codec
-from s3store.integrations.portia_values import join, split
+from s3store.integrations.portia.values import join, split
 
 
 class Fruit(Enum):

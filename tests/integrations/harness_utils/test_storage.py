@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import s3store
-from s3store.integrations.harness_utils_storage import HarnessStorage
+from s3store.integrations.harness_utils.storage import HarnessStorage
 
 
 @pytest.fixture
