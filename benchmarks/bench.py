@@ -93,7 +93,7 @@ class Bench:
         """An fsspec file system, as warm as `archive`."""
         from s3fs import S3FileSystem
 
-        files = S3FileSystem(**self.s3fs_options())
+        files = S3FileSystem(**self.s3fs_options(), use_listings_cache=False)
         files.pipe_file(f"{self.url}/warm", b"warm")
         in_threads(lambda _: files.cat_file(f"{self.url}/warm"), range(THREADS))
         gc.collect()

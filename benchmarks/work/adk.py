@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import warnings
 
 from google.adk.events import Event
 from google.genai.types import Content, Part
@@ -21,9 +22,9 @@ def peer(bench, count, size=20_000):
     from google.adk.integrations.fsspec import FsspecArtifactService
 
     os.environ["ADK_ENABLE_FSSPEC_ARTIFACT_SERVICE"] = "true"  # It is experimental, and opt-in.
-    asyncio.run(
-        _files(bench, count, size, lambda: FsspecArtifactService(bench.url, fs=bench.s3fs()))
-    )
+    warnings.filterwarnings("ignore", r"\[EXPERIMENTAL\]")
+    s3 = bench.s3fs()  # It caches no listing, so one serves as a cold client too.
+    asyncio.run(_files(bench, count, size, lambda: FsspecArtifactService(bench.url, fs=s3)))
 
 
 def files(bench, held):

@@ -14,13 +14,20 @@ REPEATS = 3
 
 
 def fill(bench, size):
-    """Fill the archive with a large record of each kind, named `c`, `r` and so on, and small ones.
-
-    Returns the large ones' length, and the text of the large artifact and output.
-    """
+    """Returns the length of the large records, and the text of the large artifact and output."""
     held = bench.size(size)
-    text, notes = prose(0, held * 10_000), [prose(n) for n in range(held)]
-    with s3store.open(f"memory://{bench.prefix}-{bench.local}") as a:
+    text, template = prose(0, held * 10_000), bench.folder / f"template-{held}"
+    if not template.exists():
+        _build(template, held, text)
+    with s3store.open(template) as source, s3store.open(**bench.options(direct=True)) as archive:
+        source.copy(archive)
+    return held, text
+
+
+def _build(folder, held, text):
+    """A large record of each kind, named `c`, `r` and so on, and some small ones."""
+    notes = [prose(n) for n in range(held)]
+    with s3store.open(f"memory://{folder.name}") as a:
         for n in range(max(held // 10, REPEATS)):
             a.conversations.append(f"small{n}", message(n))
             a.artifacts.put("c", f"small{n}", prose(n))
@@ -39,10 +46,7 @@ def fill(bench, size):
         a.artifacts.put("c", "big", text, "text/plain")
         a.outputs.save("o", text)
         a.retention.set(runs=timedelta(days=90))
-        with s3store.open(**bench.options(direct=True)) as destination:
-            a.copy(destination)
-        a.erase()
-    return held, text
+        a.copy(folder)
 
 
 def _reads(held, text):

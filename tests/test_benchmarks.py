@@ -1,0 +1,81 @@
+"""The benchmark's rows that need no peer package, at tiny sizes. Contenders check their reads."""
+
+import pytest
+
+from benchmarks import table, wide
+from benchmarks.stage import Stage
+
+
+@pytest.fixture
+def stage(wire, s3_options):
+    with Stage(s3_options["endpoint_url"], wire, scale=0.004) as stage:
+        yield stage
+
+
+def cells(report, stage, name):
+    names = report.HEADING.splitlines()[-2].strip("| ").split(" | ")
+    return [dict(zip(names, line, strict=True)) for line in report.lines(stage, name)]
+
+
+def test_an_append_and_a_bare_put_are_one_request_each(stage):
+    assert cells(table, stage, "append")[0]["Requests"] == "1 / 1"
+
+
+def test_a_resume_is_one_request_against_a_listing_and_four_gets(stage):
+    (line,) = cells(table, stage, "resume")
+    assert (line["Requests"], line["Uploaded"]) == ("1 / 5", "0 B / 0 B")
+
+
+def test_a_page_reads_its_own_runs_only(stage):
+    (line,) = cells(table, stage, "page")
+    assert line["Requests"] == "3 / 3"
+
+
+def test_both_sides_upload_the_whole_file(stage):
+    going_in, coming_out = cells(table, stage, "10mib")
+    assert going_in["Uploaded"] == going_in["Stored"] == "1.05 MB / 1.05 MB"
+    assert coming_out["Uploaded"] == "0 B / 0 B"
+
+
+def test_whole_documents_are_one_request_a_save(stage):
+    samples, prefixes = stage.run(table.PARTS["portia"].contenders)
+    (ours,), (theirs,) = (side["run"] for side in samples.values())
+    assert theirs.requests == 9  # Two steps: seven saves and two tool calls.
+    assert ours.requests >= 7
+    assert 0 < stage.stored(prefixes["s3store"]) < stage.stored(prefixes[table.DOCUMENTS])
+
+
+def test_the_command_line_lists_a_folder(stage):
+    (line,) = cells(table, stage, "startup")
+    assert line["Requests"] == "0 / 0"
+
+
+def test_going_wide_covers_both_places(stage):
+    lines = cells(wide, stage, "big-messages")
+    appends = {line["On"]: line["Requests"] for line in lines if "append" in line["Operation"]}
+    assert appends.keys() == {"folder", "S3"}
+    assert float(appends["S3"]) >= 1
+
+
+def test_a_contender_that_fails_gives_no_figures(stage):
+    with pytest.raises(ChildProcessError, match="broken"):
+        stage.run({"sound": ("messages.put",), "broken": ("messages.crowd", 0)})
+
+
+@pytest.mark.parametrize(
+    ("target", "ours", "theirs", "verdict"),
+    [
+        ({"better": 2}, 1, 2, ("2x faster", "2x", "met")),
+        ({"better": 2}, 3, 1, ("3x slower", "2x", "**missed**")),
+        ({"better": 5, "measure": "stored"}, 1, 4, ("4x smaller", "5x", "**missed**")),
+        ({"within": 1.1}, 0.125, 0.1, ("1.25x the time", "within 1.1x", "**missed**")),
+        (
+            {"within": 1.1, "spare_trip": True},
+            0.125,
+            0.1,
+            ("1.25x the time", "within 1.1x and a trip", "met"),
+        ),
+    ],
+)
+def test_verdicts(target, ours, theirs, verdict):
+    assert table.judge(table.Line("work", "label", "peer", **target), ours, theirs) == verdict
