@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tests.simulation.scheduler import Violation
 
 UNKNOWN = "unknown"
+MAX_ORDERS = 200_000
 
 
 @dataclass
@@ -50,12 +51,14 @@ def check(name, model, calls, landings):
         nonlocal stuck
         if not left:
             return True
-        if (key := (*(call.start for call in left), repr(vars(record)))) in tried:
+        if (key := (*map(id, left), repr(vars(record)))) in tried:
             return False
         tried.add(key)
+        if len(tried) > MAX_ORDERS:
+            raise TimeoutError(f"The calls on {name} have too many orders to check.")
         if left[0].outcome is not UNKNOWN and len(left) < stuck[0]:
             stuck = (len(left), record, left[0])
-        for n, call in enumerate(left):
+        for n, call in sorted(enumerate(left), key=lambda pair: likely[id(pair[1])]):
             if call.start < left[0].end:
                 after, outcome = record.after(call)
                 unchanged = call.role == "read" or after is record
@@ -66,7 +69,11 @@ def check(name, model, calls, landings):
                         return False
         return left[0].outcome is UNKNOWN and search(record, left[1:])
 
-    bounded = filter(None, (_bounded(call, landings) for call in calls))
+    bounded = [*filter(None, (_bounded(c, landings, model.ordered_by_landing) for c in calls))]
+    # Any order of trying finds the same answer. That of landing seldom has to go back.
+    likely = {
+        id(call): (max(_carriers(call, landings), default=call.end), call.start) for call in bounded
+    }
     if not search(model, sorted(bounded, key=lambda call: call.end)):
         _, record, call = stuck
         raise Violation(
@@ -77,16 +84,23 @@ def check(name, model, calls, landings):
         )
 
 
-def _bounded(call, landings):
-    """An unknown call ends when the last write that could have carried it lands, if any does."""
-    if call.outcome is not UNKNOWN:
-        return call
-    ends = [
+def _carriers(call, landings):
+    """When each write landed that the call's process sent during the call."""
+    return [
         landed
         for process, sent, landed in landings
         if process is call.process and call.start < sent < call.end
     ]
-    return replace(call, end=max(ends)) if ends else None
+
+
+def _bounded(call, landings, at_landing):
+    """An unknown call can only take effect through a write that its process sent meanwhile."""
+    if call.outcome is not UNKNOWN:
+        return call
+    times = _carriers(call, landings)
+    if not times:
+        return None
+    return replace(call, start=min(times) - 0.5 if at_landing else call.start, end=max(times))
 
 
 def _shown(outcome):

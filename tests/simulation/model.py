@@ -9,6 +9,8 @@ FINISHED = "COMPLETE"
 class Record:
     """Attributes are immutable values or dicts of them, so that a copy is cheap."""
 
+    ordered_by_landing = True
+
     def __init__(self):
         self.highest = self.highest_deleted = 0
         self.held, self.holder, self.written = False, None, None
@@ -243,6 +245,8 @@ class Thread(Record):
 
 class Output(Record):
     """One that no conversation owns."""
+
+    ordered_by_landing = False  # A save that lands late may rank below one that landed before it.
 
     def save(self, text):
         self.exists, self.text = True, text

@@ -39,10 +39,17 @@ def test_a_history_that_some_order_explains_passes(calls):
         [A, read(["a", "refused"], 10)],
         [append("a", 1, 2, 2), append("b", 3, 4, 1)],
         [A, B_IN_DOUBT, read(["a", "b", "b"], 30)],
-        [A, B_IN_DOUBT, read(["a", "b"], 10), read(["a"], 30)],
+        [A, B_IN_DOUBT, read(["a", "b"], 25), read(["a"], 30)],
     ],
     ids=["lost", "doubled", "refused", "reordered", "unknown and doubled", "seen and then gone"],
 )
 def test_any_other_fails(calls):
     with pytest.raises(Violation):
         check("c", Conversation(), calls, LATE)
+
+
+def test_many_unknown_calls_do_not_multiply_the_orders():
+    texts = [f"t{n}" for n in range(30)]
+    calls = [append(text, 3 * n, 3 * n + 2, UNKNOWN) for n, text in enumerate(texts)]
+    landings = [Landing("p", sent=3 * n + 1, landed=500 - n) for n in range(30)]
+    check("c", Conversation(), [*calls, read(texts[::-1], 1000)], landings)

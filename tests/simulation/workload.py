@@ -18,7 +18,7 @@ from s3store.errors import (
     TooManyError,
 )
 from tests.simulation import model
-from tests.simulation.scheduler import Violation
+from tests.simulation.scheduler import Crash, Violation
 
 ANSWERS = (ConflictError, HeldError, NotFoundError, TooManyError)
 """Errors that say something about the record, so that the model must give them too."""
@@ -57,6 +57,9 @@ class Records:
             calls.append(call)  # A crash leaves it there, with its outcome unknown.
         try:
             result = outcome = do()
+        except Crash:
+            call.end = self.world.tick()
+            raise
         except OutcomeUnknownError as error:
             call.end = self.world.tick()
             return self.world.excuse(error)
