@@ -18,7 +18,7 @@ from typing import Annotated
 import typer
 
 from s3store import InvalidNameError, InvalidValueError, S3StoreError
-from s3store.cli._common import Place, new_app
+from s3store.cli._common import PARSING, Place, new_app
 from s3store.cli._output import complain, note
 from s3store.extras import MissingExtraError
 
@@ -51,7 +51,7 @@ app = new_app()
 
 
 @app.command(
-    context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]},
+    context_settings=PARSING | {"allow_interspersed_args": False},
     # \b keeps the lines as they are.
     epilog="\b\nCommands:\n" + "\n".join(f"  {name:15}{job}" for name, job in COMMANDS.items()),
 )
@@ -78,7 +78,7 @@ def s3store(
     if not words:
         typer.echo(ctx.get_help(), err=True)
         raise typer.Exit(2)
-    name = words[0].lower()
+    name = words[0].strip().lower()
     if name not in COMMANDS:
         near = difflib.get_close_matches(name, COMMANDS, n=1)
         ctx.fail(f"No such command {words[0]!r}." + (f" Did you mean {near[0]}?" if near else ""))

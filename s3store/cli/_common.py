@@ -12,6 +12,9 @@ from s3store.cli._output import complain, print_json, say
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
+# A command's own `context_settings` replace its app's, so they start from these.
+PARSING = {"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower}
+
 
 class Place(NamedTuple):
     """The options before the command. It is `ctx.obj`."""
@@ -27,7 +30,7 @@ def new_app(help: str | None = None) -> typer.Typer:
         help=help,
         add_completion=False,
         rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
+        context_settings=PARSING,
     )
 
 

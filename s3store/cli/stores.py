@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from s3store import InvalidValueError, NotFoundError
-from s3store.cli._common import Json, delete_each, new_app, open_archive
+from s3store.cli._common import PARSING, Json, delete_each, new_app, open_archive
 from s3store.cli._listing import All, Cursor, Limit, paged, print_list
 from s3store.cli._output import note, print_text, report, safe_json, table, write
 from s3store.cli._pipes import uploadable
@@ -74,7 +74,9 @@ def get(ctx: typer.Context, store: str, key: str, json: Json = False) -> None:
 
 
 # A value may start with a hyphen, as a negative number does, so there is no -h.
-@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@app.command(
+    context_settings=PARSING | {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+)
 def set(
     ctx: typer.Context,
     store: str,

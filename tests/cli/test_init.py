@@ -1,10 +1,13 @@
+import importlib
 import os
+import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import typer
 
 import s3store
 from s3store.cli import COMMANDS
@@ -103,3 +106,22 @@ def test_ctrl_c_is_quiet_and_stores_nothing(folder, tmp_path):
 
 def _hear_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # A background job inherits it ignored.
+
+
+def test_options_before_the_command_take_any_letter_case(cli, folder, tmp_path):
+    words = "--URL", tmp_path / "Other", "--Scope", "Ann", " Stores", "SET", "S", "K", "V", "--JSON"
+    assert cli(*words).json == {"store": "S", "key": "K"}
+    assert dict(s3store.open(tmp_path / "Other").scope("Ann").stores.open("S")) == {"K": "V"}
+
+
+def test_the_manual_has_each_command_with_its_options():
+    page = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    rows = re.findall(r"^\| (`.*?) \|(.*)", page.partition("## The demo")[0], re.MULTILINE)
+    for group in COMMANDS.keys() - {"demo"}:
+        top = typer.main.get_command(importlib.import_module(f"s3store.cli.{group}").app)
+        for verb, command in getattr(top, "commands", {"": top}).items():
+            name = f"{group} {verb}".strip()
+            text = " ".join("".join(row) for row in rows if re.search(f"`{name}[ `]", row[0]))
+            written = re.findall(r"--[a-z-]+", text.replace("paging", "--limit --cursor --all"))
+            real = {word for option in command.params for word in option.opts if word[:2] == "--"}
+            assert text and set(written) == real - {"--json"}, name

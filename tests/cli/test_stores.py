@@ -14,6 +14,7 @@ import pytest
         (['{"a": [1.5, true]}'], {"a": [1.5, True]}),
         (['"5"'], "5"),
         (["5", "--string"], "5"),
+        (["5", "--String"], "5"),
         (["[draft", "--string"], "[draft"),
         (["--Flag", "--string"], "--Flag"),
         (["-Xy"], "-Xy"),
