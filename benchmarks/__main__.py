@@ -9,6 +9,7 @@ import os
 import platform
 import shutil
 import sys
+import tempfile
 import traceback
 
 from benchmarks import table, wide
@@ -56,10 +57,13 @@ def main():
     )
     failed = []
     with (
+        tempfile.TemporaryDirectory(prefix="s3store-bytecode-") as bytecode,
         servers.minio_server() as endpoint,
         Proxy(endpoint, process=True, latency=LATENCY, bandwidth=BANDWIDTH) as wire,
         Stage(endpoint, wire, arguments.scale) as stage,
     ):
+        # Start-up is timed as it is once installed, even where bytecode is not normally kept.
+        os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=bytecode)
         for name in names:
             try:
                 for cells in report.lines(stage, name):

@@ -4,6 +4,7 @@ import asyncio
 import math
 import os
 import re
+import subprocess
 import sys
 import threading
 from dataclasses import replace
@@ -75,6 +76,7 @@ def _prepare(bench, size):
 
 def cli(bench, size):
     start, file = _prepare(bench, size)
+    subprocess.run([sys.executable, *start, "runs", "ls"], capture_output=True, check=True)  # Warm.
     for command, expected in COMMANDS.items():
         words = [file if word == "FILE" else word for word in command.split()]
         assert expected.encode() in bench.python(f"`{command}`", *start, *words), command
