@@ -37,8 +37,10 @@ _NEVER_WRITTEN = Stored(Head(), None)
 class Request(Ticket):
     """One caller's change, and what came of it the last time it ran."""
 
-    def __init__(self, change: Callable[[Draft], object], linger: float) -> None:
+    def __init__(self, change: Callable[[Draft], object], linger: float, store: Segments) -> None:
         self.change, self.linger = change, linger
+        self.store = store
+        """The caller's own: a leader that found the journal by listing knows no id or scope."""
         self.uploaded: Uploaded = {}
         self.result: object = None
         self.error: Exception | None = None
@@ -104,7 +106,7 @@ class Journal:
 
     def maintain(self, change: Callable[[Draft], T], *, linger: float = 0.0) -> T:
         """Like `commit`, whoever holds the lease: for leases, holds and sweeps."""
-        request = Request(change, linger)
+        request = Request(change, linger, self._store)
         for _ in range(_UPLOAD_ROUNDS):
             self.engine.groups.join(self.address.head, request, self._serve)
             if not isinstance(request.error, NotUploaded):
@@ -171,7 +173,7 @@ class Journal:
         head = start = replace(base, by_user=False)
         for request in batch:
             request.error = request.draft = None
-            draft = Draft(head, self._store, base.epoch, request.uploaded)
+            draft = Draft(head, request.store, base.epoch, request.uploaded)
             try:
                 with absences.judged(only=draft):  # A fork's change also reads its source.
                     request.result = request.change(draft)

@@ -1,7 +1,8 @@
 import pytest
 
+from s3store import names
 from s3store.errors import ConflictError, NotFoundError, OutcomeUnknownError, UnavailableError
-from s3store.journal.journal import Request
+from s3store.journal.journal import Journal, Request
 from tests.simulation.stage import Stage, before, failing, head, journal, script, texts
 
 
@@ -10,16 +11,18 @@ def stage():
     return Stage()
 
 
-def setting(name):
-    return Request(lambda draft: draft.facts.update({name: len(draft.facts)}), 0)
+def setting(archive, name):
+    return Request(
+        lambda draft: draft.facts.update({name: len(draft.facts)}), 0, journal(archive)._store
+    )
 
 
-def refusing():
+def refusing(archive):
     def change(draft):
         draft.facts["half done"] = True
         raise NotFoundError
 
-    return Request(change, 0)
+    return Request(change, 0, journal(archive)._store)
 
 
 def test_a_version_is_checked_again_on_a_rebase(stage):
@@ -64,14 +67,16 @@ def test_losing_every_race_ends_in_a_conflict_with_nothing_written(stage):
 
 
 def test_a_group_shares_one_commit_and_one_refusal_leaves_the_others(stage):
-    ann, batch = stage.client(), [setting("a"), refusing(), setting("b")]
+    ann = stage.client()
+    batch = [setting(ann, "a"), refusing(ann), setting(ann, "b")]
     journal(ann)._serve(batch)
     assert [type(request.error) for request in batch] == [type(None), NotFoundError, type(None)]
     assert (head(ann).seq, head(ann).facts) == (1, {"a": 0, "b": 1})
 
 
 def test_an_interrupted_leader_tells_each_follower_the_truth(stage):
-    ann, batch = stage.client(), [setting("a"), refusing()]
+    ann = stage.client()
+    batch = [setting(ann, "a"), refusing(ann)]
     script(ann, "swap", failing(KeyboardInterrupt()))
     with pytest.raises(KeyboardInterrupt):
         journal(ann)._serve(batch)
@@ -93,3 +98,10 @@ def test_a_refused_writer_deletes_its_upload(stage):
     with pytest.raises(ConflictError):
         ann.artifacts.put("c", "a", b"ann!", if_version=0)
     assert [entry.size for entry in stage.objects()] == [3]
+
+
+def test_a_record_keeps_its_id_when_a_sweep_leads_the_group_that_creates_it(stage):
+    ann = stage.client()
+    listed = names.owner(journal(ann).address.head)
+    Journal(ann._engine, listed)._serve([setting(ann, "a")])
+    assert head(stage.client()).id == "c"
