@@ -203,3 +203,13 @@ def test_a_transaction_on_a_hundred_thousand_keys(cold, budget, lock):
             store[f"key{n}"] += 1
     with budget(requests=1):
         assert len(store.items()) == 100_000
+
+
+def test_the_end_of_a_conversation_of_large_messages_is_cheap():
+    url = "memory://large-messages"
+    chats = s3store.open(url).conversations
+    for n in range(120):
+        chats.append("c", prose(n, 100_000))
+    whole, end = s3store.open(url), s3store.open(url)
+    assert end.conversations.messages("c", last=20) == whole.conversations.messages("c")[-20:]
+    assert end.stats().bytes_received < whole.stats().bytes_received / 2

@@ -145,12 +145,17 @@ class Conversations(ByRecency[Conversation]):
         window = _window(last, first, before, after)
         return [_message(row) for row in self._journal(conversation_id).read(window)]
 
-    def read(self, conversation_id: Id, *, last: int | None = None) -> Transcript:
-        """`get` and `messages` in one consistent read."""
-        window = _window(last, None, None, None)
+    def read(
+        self, conversation_id: Id, *, last: int | Callable[[Conversation], int] | None = None
+    ) -> Transcript:
+        """`get` and `messages` in one consistent read. `last` may depend on the conversation."""
+        if not callable(last):
+            _window(last, None, None, None)  # Refuse a bad one before any request.
 
         def reader(view: View) -> Transcript:
-            return Transcript(self._load(view), [_message(row) for row in window(view)])
+            conversation = self._load(view)
+            window = _window(last(conversation) if callable(last) else last, None, None, None)
+            return Transcript(conversation, [_message(row) for row in window(view)])
 
         return self._journal(conversation_id).read(reader)
 

@@ -22,7 +22,7 @@ SEGMENT_WEIGHT = 8 * MIB
 # second, or their number reaches the third.
 TIERS = ((512 * KIB, 1 * MIB, 8), (4 * MIB, SEGMENT_WEIGHT, 16))
 # The newest rows stay in small segments, so that reading the end of a section is cheap.
-TAIL_ROWS, TAIL_WEIGHT = 32, 1 * MIB
+TAIL_ROWS, TAIL_WEIGHT = 32, 4 * MIB
 # Writers leave this much dead weight to the sweep, and as much as is alive.
 DEAD_WEIGHT = 1 * MIB
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from s3store import ConflictError, NewMessage, NotFoundError, OutcomeUnknownError, codec
-from s3store.collections.conversations import Conversations
+from s3store.collections.conversations import Conversation, Conversations
 
 
 class _Change(NamedTuple):
@@ -44,17 +44,19 @@ class Member:
 
     def load(self) -> tuple[list[Any], dict[str, Any]] | None:
         """The context, which the caller must copy, and the state. None if never saved."""
+
+        def needed(conversation: Conversation) -> int:
+            # Message n has n others before it, so a sliding window needs only the end.
+            spans = conversation.metadata.get(self._key, {}).get("context", ())
+            total = conversation.message_count
+            return max(total - min((start for start, _ in spans), default=total), 0)
+
         try:
-            conversation = self._chats.get(self._session_id)
-            summary = conversation.metadata.get(self._key)
-            if summary and summary["context"]:
-                # Message n has n others before it, so a sliding window needs only the end.
-                skipped = min(start for start, _ in summary["context"])
-                for last in (max(conversation.message_count - skipped, 0), None):
-                    conversation, messages = self._chats.read(self._session_id, last=last)
-                    summary = conversation.metadata.get(self._key)
-                    if summary is None or self._adopt(summary, {m.id: m.data for m in messages}):
-                        break
+            for last in (needed, None):
+                conversation, messages = self._chats.read(self._session_id, last=last)
+                summary = conversation.metadata.get(self._key)
+                if summary is None or self._adopt(summary, {m.id: m.data for m in messages}):
+                    break
         except NotFoundError:
             return None
         if summary is None:
