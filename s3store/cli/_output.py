@@ -7,8 +7,8 @@ import dataclasses
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from os import environ
 from typing import Any
@@ -116,7 +116,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], *, cut: bool = 
             text + " " * max(width - _width(text), 0) + "  "
             for text, width in zip(line[:-1], widths, strict=False)
         )
-        last = _cut(line[-1], max(screen - _width(start), 20)) if cut else line[-1]
+        last = shorten(line[-1], max(screen - _width(start), 20)) if cut else line[-1]
         print(_bold(start + last) if line is lines[0] else (start + last).rstrip())
 
 
@@ -134,35 +134,6 @@ def fields(values: Mapping[str, Any], *, indent: int = 0) -> None:
         print(label + text.replace("\n", "\n" + " " * (indent + width)))
 
 
-@contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a `progress=` callback of bytes done and in all. The bar shows only on a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich import progress as bars
-    from rich.console import Console
-
-    with bars.Progress(
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.DownloadColumn(binary_units=True),
-        bars.TransferSpeedColumn(),
-        bars.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-    ) as bar:
-        task = bar.add_task(_cut(safe(label), 30), visible=False)
-
-        def advance(done: int, total: int) -> None:
-            if done < total:  # What moves in one piece needs no bar.
-                bar.update(task, visible=True)
-            bar.update(task, completed=done, total=total)
-
-        yield advance
-
-
 def _bold(text: str) -> str:
     plain = not sys.stdout.isatty() or environ.get("NO_COLOR") or environ.get("TERM") == "dumb"
     return text if plain else typer.style(text, bold=True)
@@ -176,7 +147,7 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def _cut(text: str, width: int) -> str:
+def shorten(text: str, width: int) -> str:
     if _width(text := text[: 4 * width]) <= width:
         return text
     text = text[: width - 3]

@@ -7,7 +7,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from s3store import InvalidValueError, TooLargeError
-from s3store.cli._output import print_text, progress, write
+from s3store.cli._output import print_text, write
+from s3store.cli._progress import bytes_moved
 from s3store.units import format_size
 
 _CHUNK = 2**20
@@ -44,7 +45,7 @@ def uploadable(file: str, limit: int, setting: str) -> Iterator[Path]:
 def download(label: str, get_file: Callable[..., object]) -> None:
     """To stdout, once all of it has passed its check. A terminal gets only text, made safe."""
     with _scratch() as path:
-        with progress(label) as advance:
+        with bytes_moved(label) as advance:
             get_file(path, progress=advance)
         if not sys.stdout.isatty():
             with path.open("rb") as file:

@@ -10,8 +10,9 @@ import typer
 from s3store import names
 from s3store.cli._common import Json, delete_each, new_app, open_archive
 from s3store.cli._listing import print_list
-from s3store.cli._output import progress, report
+from s3store.cli._output import report
 from s3store.cli._pipes import download, uploadable
+from s3store.cli._progress import bytes_moved
 from s3store.units import format_size, parse_duration
 
 app = new_app("The files of a conversation.")
@@ -65,7 +66,7 @@ def put(
     names.check_name(name)  # Before stdin is used up.
     archive = open_archive(ctx, create=True)
     limit = archive.settings.artifact_max_bytes
-    with uploadable(file, limit, "artifact_max_bytes") as path, progress(name) as advance:
+    with uploadable(file, limit, "artifact_max_bytes") as path, bytes_moved(name) as advance:
         info = archive.artifacts.put_file(
             conversation,
             name,
@@ -97,7 +98,7 @@ def get(
     path = Path(file)
     if file.endswith("/") or path.is_dir():
         path /= name.rpartition("/")[2]
-    with progress(name) as advance:
+    with bytes_moved(name) as advance:
         info = get_file(path, progress=advance)
     report(json, vars(info) | {"path": str(path)}, f"Wrote {path}: {format_size(info.size)}.")
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from s3store.cli._common import Json, new_app, open_archive
-from s3store.cli._upkeep import finish, records_done, tally
+from s3store.cli._progress import records_done
+from s3store.cli._upkeep import finish, tally
 from s3store.units import format_size
 
 app = new_app()

@@ -7,7 +7,8 @@ import typer
 
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._output import complain, safe
-from s3store.cli._upkeep import DryRun, finish_removal, path, records_done
+from s3store.cli._progress import records_done
+from s3store.cli._upkeep import DryRun, finish_removal, path
 
 app = new_app()
 

@@ -6,7 +6,8 @@ import typer
 
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._output import table
-from s3store.cli._upkeep import finish, records_done
+from s3store.cli._progress import records_done
+from s3store.cli._upkeep import finish
 from s3store.units import format_size
 
 app = new_app()

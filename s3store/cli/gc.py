@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from s3store.cli._common import Json, new_app, open_archive
-from s3store.cli._upkeep import DryRun, finish_removal, records_done
+from s3store.cli._progress import records_done
+from s3store.cli._upkeep import DryRun, finish_removal
 
 app = new_app()
 

@@ -1,16 +1,14 @@
 """`s3store retention`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from s3store import Policy
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._listing import print_list
 from s3store.cli._output import fields, members, print_json
 from s3store.units import format_duration
-
-if TYPE_CHECKING:
-    from s3store.upkeep.policy import Policy
 
 app = new_app("How long records are kept after their last write. `gc` applies it.")
 
@@ -72,7 +70,7 @@ def holds(ctx: typer.Context, json: Json = False) -> None:
     )
 
 
-def _show(policy: "Policy", json: bool) -> None:
+def _show(policy: Policy, json: bool) -> None:
     if json:
         print_json(policy)
         return

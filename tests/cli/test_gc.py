@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from s3store.cli import _upkeep
+from s3store.cli import _progress
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_an_empty_place_is_no_archive(cli, folder):
 
 
 def test_progress_in_a_log_and_on_a_terminal(cli, terminal, expired, monkeypatch):
-    monkeypatch.setattr(_upkeep, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(_progress, "_LOG_SECONDS", 0)
     assert "gc: 3 of 3 records" in cli("gc", "--dry-run").err
     status, shown = terminal("gc")
     assert status == 0

@@ -93,11 +93,6 @@ async def outcome(call):
         return type(error)
 
 
-@pytest.fixture
-def memory(tmp_path):
-    return s3store.open(f"memory://{tmp_path.name}")
-
-
 async def test_a_runner_resumes_and_rewinds(options):
     first = await say(runner_on(s3store.open(**options)), "one")
     runner = runner_on(s3store.open(**options))

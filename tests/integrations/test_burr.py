@@ -6,7 +6,6 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
-from uuid import uuid4
 
 import pydantic
 import pytest
@@ -54,11 +53,6 @@ def stream(state: State):
     for n in range(50):
         yield {"n": n}, None
     yield {"n": "all"}, state.append(notes="streamed")
-
-
-@pytest.fixture
-def memory():
-    return s3store.open(f"memory://{uuid4().hex}")
 
 
 def builder(persister, app_id="app", *, step=note, last=10_000, saver=None, at=None, **fork):

@@ -47,11 +47,6 @@ def texts(items):
     return [c if isinstance(c := i["content"], str) else c[0]["text"] for i in items]
 
 
-@pytest.fixture
-def memory(tmp_path):
-    return s3store.open(f"memory://{tmp_path.name}")
-
-
 async def test_a_second_client_continues_the_session(options):
     await turn(OpenAISession(s3store.open(**options), "Ann's/chat"), "one")
     archive = s3store.open(**options)

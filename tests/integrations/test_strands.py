@@ -113,11 +113,6 @@ def history(count):
     return [{"role": roles[n % 2], "content": [{"text": prose(n)}]} for n in range(count)]
 
 
-@pytest.fixture
-def memory(tmp_path):
-    return s3store.open(f"memory://{tmp_path.name}")
-
-
 def test_an_agent_resumes_with_its_messages_and_state(options):
     first = agent_on(s3store.open(**options), "Ann's/session")
     image = {"image": {"format": "png", "source": {"bytes": b"\x89PNG\xff"}}}
@@ -403,7 +398,7 @@ def test_resuming_1000_messages_takes_at_most_15_requests(wire):
     with wire.measure() as whole:
         assert unlimited(s3store.open(**wire.options)).messages == messages
     assert whole.requests <= 15
-    assert whole.trips == 3
+    assert whole.trips == 2
 
     del agent.messages[:-40]
     sessions.sync_agent(agent)

@@ -18,8 +18,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from s3store import ConflictError, NewMessage, NotFoundError, OutcomeUnknownError, codec
-from s3store.collections.conversations import Conversation, Conversations
+from s3store import (
+    ConflictError,
+    Conversation,
+    NewMessage,
+    NotFoundError,
+    OutcomeUnknownError,
+    codec,
+)
+from s3store.collections.conversations import Conversations
 
 
 class _Change(NamedTuple):
