@@ -31,29 +31,28 @@ R = TypeVar("R")
 S = TypeVar("S")
 
 _END: Any = object()
-_inside_block = contextvars.ContextVar("inside_block", default=False)
 
 
 class _Threads:
-    """Holders of a lock have threads of their own, so that those who wait cannot starve them."""
-
     def __init__(self) -> None:
         self.reset()
         reset_after_fork(self)
 
     def reset(self) -> None:
-        self._pools = [ThreadPoolExecutor(128, "s3store-aio") for _ in range(2)]
+        self._pool = ThreadPoolExecutor(128, "s3store-aio")
 
     def submit(self, job: Callable[[], R]) -> Future[R]:
-        return self._pools[_inside_block.get()].submit(contextvars.copy_context().run, job)
+        return self._pool.submit(contextvars.copy_context().run, job)
 
 
-_threads = _Threads()
+_SHARED = _Threads()
+_threads = contextvars.ContextVar("threads", default=_SHARED)
 
 
 async def call(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     """Run blocking code on a thread, inside the caller's leases and transactions."""
-    return await asyncio.wrap_future(_threads.submit(functools.partial(function, *args, **kwargs)))
+    job = functools.partial(function, *args, **kwargs)
+    return await asyncio.wrap_future(_threads.get().submit(job))
 
 
 async def each(items: Iterator[R]) -> AsyncIterator[R]:
@@ -64,7 +63,7 @@ async def each(items: Iterator[R]) -> AsyncIterator[R]:
 
 async def _to_the_end(job: Callable[[], None], on_cancel: Callable[[], None]) -> None:
     """Await a job that must not be abandoned. A cancellation is raised once it has ended."""
-    future = asyncio.wrap_future(_threads.submit(job))
+    future = asyncio.wrap_future(_threads.get().submit(job))
     cancelled = None
     while not future.done():
         try:
@@ -81,6 +80,8 @@ async def _to_the_end(job: Callable[[], None], on_cancel: Callable[[], None]) ->
 @asynccontextmanager
 async def _entered(block: Block[R]) -> AsyncIterator[R]:
     opened, failed = False, True
+    # Each holder of a lock has threads of its own, so that those who wait cannot starve it.
+    threads = _Threads() if block.locks else _threads.get()
 
     def open() -> None:
         nonlocal opened
@@ -91,24 +92,25 @@ async def _entered(block: Block[R]) -> AsyncIterator[R]:
         await _to_the_end(open, block.interrupt)
         value = block.bind()
         try:
-            with _holding():
+            with _using(threads):
                 yield value
         finally:
             block.unbind()
         failed = False
     finally:
         if opened:
-            with _holding():
+            with _using(threads):
                 await _to_the_end(lambda: block.close(failed), lambda: None)
 
 
 @contextmanager
-def _holding() -> Iterator[None]:
-    token = _inside_block.set(True)
+def _using(threads: _Threads) -> Iterator[None]:
+    before = _threads.get()
+    _threads.set(threads)
     try:
         yield
     finally:
-        _inside_block.reset(token)
+        _threads.set(before)  # Not `reset`: an abandoned generator is closed in another context.
 
 
 class _Twin(Generic[S]):

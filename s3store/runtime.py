@@ -1,6 +1,7 @@
 """Time, randomness and threads, behind one object that the simulation can replace."""
 
 import os
+import queue
 import random
 import threading
 import time
@@ -45,6 +46,23 @@ class Event(Protocol):
     def wait(self, timeout: float | None = None) -> bool: ...
 
 
+class _Latch:
+    """An event. A KeyboardInterrupt inside `threading.Event` can leave it locked for ever."""
+
+    def __init__(self) -> None:
+        self._tokens: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def set(self) -> None:
+        self._tokens.put(None)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        try:
+            self._tokens.put(self._tokens.get(timeout=timeout))
+        except queue.Empty:
+            return False
+        return True
+
+
 class Runtime:
     """The real clock, real randomness and a pool of threads."""
 
@@ -71,7 +89,7 @@ class Runtime:
         return f"{self._random.getrandbits(64):016x}"
 
     def event(self) -> Event:
-        return threading.Event()
+        return _Latch()
 
     def daemon(self, job: Callable[[], object]) -> None:
         """Start a long-lived job that does not keep the process alive."""

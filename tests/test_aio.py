@@ -71,3 +71,36 @@ async def test_transact_attach_and_rollback(archive):
             await store.clear()
             await store.delete("n")
     assert dict(await store.items()) == {"n": 6}
+
+
+async def test_commits_that_wait_for_a_lock_do_not_starve_its_holder():
+    store = s3store.open("memory://").aio.stores.open("s")
+    locked, ready = asyncio.Event(), asyncio.Barrier(141)
+
+    async def write(n):
+        await locked.wait()
+        async with store.transaction():
+            await store.set(str(n), n)
+            await ready.wait()
+
+    writers = [asyncio.create_task(write(n)) for n in range(140)]
+    async with store.transaction(lock=True):
+        locked.set()
+        await ready.wait()
+        await asyncio.sleep(0.01)  # Every commit is now waiting, or in line for a thread.
+        await store.set("holder", 1)
+    await asyncio.gather(*writers)
+    assert await store.count() == 141
+
+
+async def test_an_abandoned_generator_gives_up_its_lease():
+    runs = s3store.open("memory://").aio.runs
+
+    async def stream():
+        async with runs.lease("r"):
+            yield
+
+    abandoned = stream()
+    await asyncio.ensure_future(anext(abandoned))
+    await abandoned.aclose()
+    assert (await runs.save(Run(id="r"))).version == 1

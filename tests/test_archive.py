@@ -2,6 +2,7 @@ import copy
 import math
 import pickle
 import shutil
+import sys
 import time
 from datetime import UTC, datetime
 
@@ -201,3 +202,70 @@ def test_caches_are_limited_in_bytes():
     for n in range(500):
         archive.conversations.append(n, prose(n, 10_000))
     assert 0 < archive._engine.cache.size <= 10**6
+
+
+@pytest.mark.parametrize("version", ["1", -1, True, 1.0])
+def test_a_version_of_the_wrong_type_is_refused_before_any_request(version):
+    archive = s3store.open("memory://")
+    chats, runs = archive.conversations, archive.runs
+    for write, *arguments in [
+        (chats.append, "c", 1),
+        (chats.set_data, "c", "m", 1),
+        (chats.set_part, "c", "m", "p", 1),
+        (chats.pop, "c"),
+        (chats.update, "c", {}),
+        (runs.update, "r"),
+        (runs.set_value, "r", "name", 1),
+        (archive.plans.save, Plan(id="p")),
+        (archive.artifacts.delete, "c", "n"),
+    ]:
+        with pytest.raises(InvalidValueError, match="if_version"):
+            write(*arguments, if_version=version)
+    for read in archive.artifacts.get, archive.artifacts.info, archive.artifacts.url:
+        with pytest.raises(InvalidValueError, match="version"):
+            read("c", "n", version=version)
+    assert archive.stats().requests == 0
+
+
+@pytest.mark.parametrize(
+    ("named", "call"),
+    [
+        ("limit", lambda a: a.conversations.list(limit=None)),
+        ("limit", lambda a: a.runs.list(limit=None)),
+        ("limit", lambda a: a.outputs.list(limit=None)),
+        ("limit", lambda a: a.stores.open("s").page(limit=None)),
+        ("offset", lambda a: a.outputs.read("o", offset=None)),
+        ("max_lines", lambda a: a.outputs.truncate("text", max_lines=None)),
+        ("max_bytes", lambda a: a.outputs.truncate("text", max_bytes="1")),
+        ("keep_last", lambda a: a.checkpoints.prune("t", keep_last=None)),
+        ("logs", lambda a: a.checkpoints.save("t", "k", 1, logs={"log": [1]})),
+        ("linger", lambda a: a.checkpoints.add_writes("t", "k", {}, linger=math.inf)),
+        ("tool_calls", lambda a: a.runs.update("r", tool_calls=None)),
+        ("parts", lambda a: a.conversations.append("c", 1, {1: "a", "1": "b"})),
+        ("wait", lambda a: a.stores.open("s").transaction(wait="soon")),
+    ],
+)
+def test_a_bad_argument_is_named_before_any_request(named, call):
+    archive = s3store.open("memory://")
+    with pytest.raises(InvalidValueError, match=named):
+        call(archive)
+    assert archive.stats().requests == 0
+
+
+def test_extreme_bounds_take_in_everything():
+    archive = s3store.open("memory://")
+    run, chat = archive.runs.save(Run(id="r")), archive.conversations.create("c")
+    archive.stores.open("s")["k"] = 1
+    assert archive.runs.list(since=datetime.min, limit=sys.maxsize).items == [run]
+    assert archive.conversations.list(limit=10**30).items == [chat]
+    assert archive.stores.open("s").page(limit=sys.maxsize).items == [("k", 1)]
+
+
+def test_a_number_is_no_path(tmp_path):
+    with (tmp_path / "file").open("wb") as file, pytest.raises(TypeError):
+        s3store.open("memory://").artifacts.put_file("c", "n", file.fileno())
+
+
+def test_a_session_is_no_client():
+    with pytest.raises(ConfigError, match="Session"):
+        s3store.open("s3://bucket", client=boto3.Session())

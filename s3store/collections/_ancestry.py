@@ -31,7 +31,10 @@ class Record(NamedTuple):
     @classmethod
     def of(cls, row: Row) -> "Record":
         fields = codec.loads(row.value)
-        return cls(**fields | {"ref": Ref(*fields["ref"])})
+        record = cls(**fields | {"ref": Ref(*fields["ref"])})
+        if record.key != row.key or not isinstance(record.parent, str | None):
+            raise ValueError("it has a checkpoint with the wrong ids")
+        return record
 
     @property
     def key(self) -> str:

@@ -1,7 +1,7 @@
 """What all collections share: their place in the archive, and checks of common arguments."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -15,6 +15,8 @@ from s3store.journal.layer import Row
 from s3store.journal.section import SectionDraft
 from s3store.names import Id
 from s3store.settings import Settings
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Prepared(NamedTuple):
@@ -81,7 +83,7 @@ IdField = Annotated[str, BeforeValidator(lambda id: names.check_id(id) if type(i
 
 
 def moment(time: float) -> datetime:
-    return datetime.fromtimestamp(time, UTC)
+    return _EPOCH + timedelta(0, time)  # For a wild time, `fromtimestamp` raises OSError.
 
 
 def check_size(what: str, size: int, setting: str, limit: int) -> None:
@@ -93,8 +95,8 @@ def check_size(what: str, size: int, setting: str, limit: int) -> None:
         )
 
 
-def check_count(name: str, number: int | None, least: int = 0) -> None:
-    if number is not None and (type(number) is not int or number < least):
+def check_count(name: str, number: int | None, least: int = 0, *, optional: bool = True) -> None:
+    if not (optional and number is None) and (type(number) is not int or number < least):
         raise InvalidValueError(f"{name} must be a whole number from {least}, not {number!r:.40}.")
 
 

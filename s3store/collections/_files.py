@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from s3store.errors import InvalidValueError
+from s3store.journal import frames
 
 FilePath = str | os.PathLike[str]
 Progress = Callable[[int, int], object] | None
@@ -16,7 +17,7 @@ CHUNK = 2**20
 
 
 def size_of(path: FilePath) -> int:
-    status = os.stat(path)
+    status = os.stat(os.fspath(path))  # A number would be taken for an open file, and closed.
     if not stat.S_ISREG(status.st_mode):  # A pipe could not be read a second time.
         raise InvalidValueError(f"{os.fspath(path)!r} is not a regular file.")
     return status.st_size
@@ -35,6 +36,7 @@ def read(path: FilePath, size: int, progress: Progress) -> Iterator[bytes]:
             raise InvalidValueError(f"{os.fspath(path)!r} changed its size while it was read.")
 
 
+@frames.foreign()
 def write(path: FilePath, chunks: Iterable[bytes], size: int, progress: Progress) -> None:
     """The file appears whole or not at all."""
     target = Path(path).resolve()

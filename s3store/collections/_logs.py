@@ -110,7 +110,14 @@ def _reaches(section: Section, key: str, number: int) -> bool:
 def _header(section: Section, key: str) -> _Header:
     if (row := section.get(key)) is None:
         raise NotFoundError(f"The log {key} is missing.")
-    return _Header(row.position, *codec.loads(row.value))
+    header = _Header(row.position, *codec.loads(row.value))
+    if (
+        header.source
+        and (source := section.find(header.source))
+        and source.position >= row.position
+    ):
+        raise ValueError("a log comes before its source")  # A walk through them might never end.
+    return header
 
 
 def _key(namespace: str, name: str) -> str:

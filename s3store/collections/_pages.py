@@ -46,9 +46,15 @@ def position_of(cursor: str | None) -> int:
     return int(listing.parse_cursor(_POSITION, cursor)[0]) if cursor else 0
 
 
-def page(found: Iterator[Found[T]], limit: int) -> Page[T]:
-    check_count("limit", limit, 1)
-    taken = list(islice(found, limit))
+def page_size(limit: int) -> int:
+    check_count("limit", limit, 1, optional=False)
+    return min(limit, 2**30)  # Leaves room to count past it, also for `sys.maxsize`.
+
+
+def page(find: Callable[[int], Iterator[Found[T]]], limit: int) -> Page[T]:
+    """`find` is given the size of the page."""
+    limit = page_size(limit)
+    taken = list(islice(find(limit), limit))
     items = [item for item, _ in taken if not isinstance(item, CorruptError)]
     damaged = tuple(item for item, _ in taken if isinstance(item, CorruptError))
     if damaged:
@@ -73,7 +79,7 @@ class ByRecency(Collection, Generic[T]):
 
     def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[T]:
         """One page, most recently written first."""
-        return page(self._recent(limit, cursor), limit)
+        return page(lambda size: self._recent(size, cursor), limit)
 
     def iter(self, *, on_damage: OnDamage = None) -> Iterator[T]:
         """Every page. Damage goes to `on_damage`, or else is raised after the last item."""

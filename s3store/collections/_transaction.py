@@ -15,7 +15,7 @@ from s3store.buckets.base import Missing
 from s3store.errors import ConflictError
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
-from s3store.journal.lease import Block, LeaseBlock
+from s3store.journal.lease import Block, LeaseBlock, check_wait, forget
 from s3store.journal.section import SectionDraft
 from s3store.journal.tenure import LeasedError
 from s3store.journal.view import View
@@ -33,10 +33,27 @@ class StaleReadError(ConflictError):
     """Something that a transaction read has changed, so running it again may succeed."""
 
 
-def current(journal: Journal) -> "Transaction | None":
+def _current(journal: Journal) -> "Transaction | None":
     """The caller's open transaction. A forked child has none, nor has a task that outlives it."""
     transaction = _open.get().get(journal.identity)
     return transaction if transaction and transaction.active_in == os.getpid() else None
+
+
+def run(journal: Journal, operation: Callable[[Any], T], *, writes: bool) -> T:
+    """Apply `operation` to the store's items: in the caller's transaction, or else at once."""
+    if transaction := _current(journal):
+        with transaction.mutex:
+            if transaction.active_in:  # Else it ended meanwhile, and would never commit this.
+                return transaction.run(operation, writes=writes)
+    if writes:
+        return when_unlocked(journal, lambda draft: on_items(draft, operation))
+    return journal.read(lambda view: operation(view[ITEMS]))
+
+
+def check_outside(journal: Journal, verb: str) -> None:
+    """What a transaction cannot roll back must not happen inside it."""
+    if _current(journal):
+        raise RuntimeError(f"Cannot {verb} the {journal.address} inside a transaction on it.")
 
 
 def on_items(draft: Draft, operation: Callable[[SectionDraft], T]) -> T:
@@ -48,7 +65,7 @@ def on_items(draft: Draft, operation: Callable[[SectionDraft], T]) -> T:
 
 def when_unlocked(journal: Journal, change: Callable[[Draft], T], wait: float | None = None) -> T:
     """Commit, waiting for as long as a transaction holds the lock."""
-    wait = journal.engine.settings.lease_wait if wait is None else wait
+    wait = check_wait(journal, wait)
     for _ in journal.engine.runtime.attempts(wait, most=0.25):
         try:
             return journal.commit(change)
@@ -59,13 +76,14 @@ def when_unlocked(journal: Journal, change: Callable[[Draft], T], wait: float | 
 
 class Transaction(Block[None]):
     def __init__(self, journal: Journal, lock: bool, wait: float | None) -> None:
-        self._journal, self._wait = journal, wait
+        super().__init__(locks=bool(lock))
+        self._journal, self._wait = journal, check_wait(journal, wait)
         self._lease = LeaseBlock(journal, wait) if lock else None
-        self._mutex = threading.Lock()  # Tasks that one task starts share its transaction.
+        self.mutex = threading.Lock()  # Tasks that one task starts share its transaction.
         self.active_in: int | None = None
 
     def open(self) -> None:
-        if current(self._journal):
+        if _current(self._journal):
             raise RuntimeError(f"A transaction on the {self._journal.address} is already open.")
         self._log: list[tuple[Callable[[SectionDraft], Any], Any]] = []
         self._wrote = False
@@ -81,27 +99,26 @@ class Transaction(Block[None]):
             self._lease.interrupt()
 
     def bind(self) -> None:
-        self._binding = _open.set({**_open.get(), self._journal.identity: self})
+        _open.set({**_open.get(), self._journal.identity: self})
 
     def unbind(self) -> None:
-        _open.reset(self._binding)
+        forget(_open, self)
 
     def run(self, operation: Callable[[SectionDraft], T], *, writes: bool) -> T:
         def on_fresh(view: View) -> T:
             self._items = self._replayed(view)
             return operation(self._items)
 
-        with self._mutex:
-            try:
-                result = operation(self._items)
-            except Missing:  # The snapshot's segments were merged away since.
-                result = self._journal.read(on_fresh)
-            self._log.append((operation, result))
-            self._wrote |= writes
-            return result
+        try:
+            result = operation(self._items)
+        except Missing:  # The snapshot's segments were merged away since.
+            result = self._journal.read(on_fresh)
+        self._log.append((operation, result))
+        self._wrote |= writes
+        return result
 
     def close(self, failed: bool) -> None:
-        with self._mutex:
+        with self.mutex:
             mine, self.active_in = self.active_in == os.getpid(), None
         try:
             if mine and not failed:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 from s3store import codec, names
@@ -105,16 +106,14 @@ class Artifacts(Collection):
         )
 
     def get(self, conversation_id: Id, name: str, *, version: int | None = None) -> Artifact:
-        name = names.check_name(name)
+        find = _finder(name, version)
 
-        def reader(view: View) -> tuple[Row, bytes]:
-            row = _find(view, name, version)
-            return row, b"".join(Blob(view, row).chunks())
+        def reader(view: View) -> tuple[Row, Artifact]:
+            row = find(view)
+            return row, Artifact(**vars(_info(row)), data=b"".join(Blob(view, row).chunks()))
 
-        row, data = self._journal(conversation_id).read_ahead(
-            reader, valid=lambda view, guess: _find(view, name, version) == guess[0]
-        )
-        return Artifact(**vars(_info(row)), data=data)
+        journal = self._journal(conversation_id)
+        return journal.read_ahead(reader, valid=lambda view, guess: find(view) == guess[0])[1]
 
     def get_file(
         self,
@@ -126,24 +125,24 @@ class Artifacts(Collection):
         progress: Progress = None,
     ) -> ArtifactInfo:
         """Stream an artifact into a file, which appears whole or not at all."""
-        name = names.check_name(name)
+        find = _finder(name, version)
 
         def reader(view: View) -> ArtifactInfo:
-            blob = Blob(view, row := _find(view, name, version))
+            blob, info = Blob(view, row := find(view)), _info(row)
             _files.write(path, blob.chunks(), blob.size, progress)
-            return _info(row)
+            return info
 
         return self._journal(conversation_id).read(reader)
 
     def info(self, conversation_id: Id, name: str, *, version: int | None = None) -> ArtifactInfo:
         """All but the bytes."""
-        name = names.check_name(name)
-        return self._journal(conversation_id).read(lambda view: _info(_find(view, name, version)))
+        find = _finder(name, version)
+        return self._journal(conversation_id).read(lambda view: _info(find(view)))
 
     def list(self, conversation_id: Id) -> builtins.list[ArtifactInfo]:
         """Sorted by name; empty if there is no such conversation."""
-        rows = self._journal(conversation_id).read(lambda view: view[_CURRENT].rows())
-        return [_info(row) for row in sorted(rows, key=lambda row: row.key)]
+        infos = self._journal(conversation_id).read(lambda v: [*map(_info, v[_CURRENT].rows())])
+        return sorted(infos, key=lambda info: info.name)
 
     def versions(self, conversation_id: Id, name: str) -> builtins.list[ArtifactInfo]:
         """The kept versions and then the present one."""
@@ -151,13 +150,15 @@ class Artifacts(Collection):
 
         def reader(view: View) -> builtins.list[ArtifactInfo]:
             current = _info(_find(view, name, None))
-            return [*(_info(_find(view, name, n)) for n in current.previous_versions), current]
+            kept = view[_PREVIOUS].rows() if current.previous_versions else []
+            return [*(_info(row) for row in kept if row.key.startswith(f"{name}@")), current]
 
         return self._journal(conversation_id).read(reader)
 
     def delete(self, conversation_id: Id, name: str, *, if_version: int | None = None) -> None:
         """Delete the artifact with all its versions."""
         name = names.check_name(name)
+        check_count("if_version", if_version)
 
         def change(draft: Draft) -> None:
             info = _info(_find(draft, name, None))
@@ -174,10 +175,10 @@ class Artifacts(Collection):
         self, conversation_id: Id, name: str, *, expires: int = 3600, version: int | None = None
     ) -> str:
         """A link that downloads this version for `expires` seconds, or until it is replaced."""
-        name = names.check_name(name)
+        find = _finder(name, version)
         if type(expires) is not int or not 1 <= expires <= _URL_MAX_SECONDS:
             raise InvalidValueError(f"expires must be 1 to {_URL_MAX_SECONDS} seconds (7 days).")
-        blob = self._journal(conversation_id).read(lambda v: Blob(v, _find(v, name, version)))
+        blob = self._journal(conversation_id).read(lambda view: Blob(view, find(view)))
         return self._engine.client.url(blob.key, expires, name.rpartition("/")[2])
 
     def _put(
@@ -199,7 +200,7 @@ class Artifacts(Collection):
         given = codec.load_tree(self._encode(metadata=check_metadata(metadata)))
         blob = NewBlob(self._engine.client, chunks, _check_content_type(content_type))
 
-        def change(draft: Draft) -> Row:
+        def change(draft: Draft) -> ArtifactInfo:
             section = draft[_CURRENT]
             old = section.get(name)
             before: Any = codec.load_tree(old.value) if old else {"version": 0, "kept": []}
@@ -219,9 +220,9 @@ class Artifacts(Collection):
             draft.facts.setdefault("created", now := draft.now())
             version = draft.next_version(before["version"])
             fields = {**blob.fields, "version": version, "updated": now, "kept": kept, **given}
-            return section.put(name, codec.dump_tree(fields), objects)
+            return _info(section.put(name, codec.dump_tree(fields), objects))
 
-        return _info(self._journal(conversation_id).commit(change))
+        return self._journal(conversation_id).commit(change)
 
 
 def copy_artifacts(source: View, draft: Draft) -> None:
@@ -235,6 +236,11 @@ def copy_artifacts(source: View, draft: Draft) -> None:
             name = row.key.partition("@")[0]
             key = name if section == _CURRENT else f"{name}@{fields['version']}"
             draft[section].append(key, codec.dump_tree(fields), row.objects)
+
+
+def _finder(name: str, version: int | None) -> Callable[[View], Row]:
+    check_count("version", version)
+    return partial(_find, name=names.check_name(name), version=version)
 
 
 def _find(view: View, name: str, version: int | None) -> Row:

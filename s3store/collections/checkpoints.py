@@ -16,7 +16,7 @@ from s3store.collections._base import check_count, check_metadata, check_size, m
 from s3store.collections._logs import LogTakenError, LogWrite
 from s3store.collections._pages import ByRecency
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError
-from s3store.journal import documents
+from s3store.journal import documents, frames
 from s3store.journal.documents import Chains, Document
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
@@ -27,6 +27,7 @@ __all__ = ["Checkpoint", "Checkpoints", "LogTakenError", "LogWrite", "Thread", "
 
 _FIRST_BATCH, _READ_BATCH, _BUILD_BATCH = 128, 500, 32
 _REPLACED_LEAST = 32
+_LINGER_MOST = 3600
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,13 @@ class Checkpoint:
     """Differs for every save, also of the same id."""
     created_at: datetime
     _tree: Tree = field(repr=False)
+    _key: str = field(repr=False, compare=False)
 
     @cached_property
     def state(self) -> Any:
         """The caller's own copy, made when it is first asked for."""
-        return codec.unpack(self._tree)
+        with frames.parsing(self._key):
+            return codec.unpack(self._tree)
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +132,7 @@ class Checkpoints(ByRecency[Thread]):
             record = _ancestry.put_last(draft, key, value)
             if replaced:
                 _collect_replaced(draft)
-            return _checkpoint(draft.id, record, document.tree, writes)
+            return _checkpoint(draft, record, document.tree, writes)
 
         return self._journal(thread_id).commit(change)
 
@@ -152,7 +155,7 @@ class Checkpoints(ByRecency[Thread]):
                 lambda: ref and documents.load(view, ref),
             )
             return _checkpoint(
-                view.id, record, tree if ref else documents.load(view, record.ref), writes
+                view, record, tree if ref else documents.load(view, record.ref), writes
             )
 
         return self._journal(thread_id).read(reader)
@@ -178,6 +181,8 @@ class Checkpoints(ByRecency[Thread]):
         id, namespace = _check_id(id), _check_namespace(namespace)
         if not isinstance(writes, Mapping):
             raise InvalidValueError(f"writes must be a mapping, not {type(writes).__name__}.")
+        if not isinstance(linger, int | float) or not 0 <= linger <= _LINGER_MOST:
+            raise InvalidValueError(f"linger must be 0 to {_LINGER_MOST} seconds.")
         if not isinstance(overwrite, Collection):
             overwrite = writes if overwrite else ()
         encoded = [
@@ -261,18 +266,19 @@ class Checkpoints(ByRecency[Thread]):
                 name: (source[name].rows(), source[name].end) for name in source.head.sections
             }
 
+            @frames.parsing(source.address.head)  # All that it parses is the source's.
             def change(draft: Draft) -> Thread:
                 if draft.facts:
                     raise ConflictError(f"The {draft.address} exists. Fork under another id.")
                 for name, (rows, end) in sections.items():
                     draft[name].restore(rows, end)
-                draft.facts = source.facts | {"created": (now := draft.now())}
+                draft.facts = source.facts | {"created": draft.written}
                 if tip:
                     tips = [_ancestry.put_last(draft, tip.key, tip.value)]
                     records = _ancestry.records(draft)
                     keep = _ancestry.with_ancestors(records, tips, lambda _: True)
                     _ancestry.keep_only(draft, records, keep)
-                return _thread(draft, now)
+                return _thread(draft, draft.written)
 
             return target.commit(change)
 
@@ -280,16 +286,21 @@ class Checkpoints(ByRecency[Thread]):
 
     def prune(self, thread_id: Id, *, keep_last: int) -> int:
         """Keep the last few of each namespace, and what they need. Returns how many went."""
-        check_count("keep_last", keep_last, 1)
+        check_count("keep_last", keep_last, 1, optional=False)
         return self._journal(thread_id).commit(lambda draft: prune(draft, keep_last))
 
-    def remove(self, thread_id: Id, ids: Iterable[Id], *, namespace: str | None = "") -> int:
+    def remove(self, thread_id: Id, ids: Id | Iterable[Id], *, namespace: str | None = "") -> int:
         """Delete these checkpoints with their writes. Returns how many there were.
 
         A `namespace` of None means all. Raises `ConflictError` if one that stays needs any of them.
         """
         namespace = None if namespace is None else _check_namespace(namespace)
-        doomed = set(map(_check_id, [ids] if isinstance(ids, str) else ids))
+        doomed = set(
+            map(
+                _check_id,
+                [ids] if isinstance(ids, str | int) else ids,
+            )
+        )
 
         def change(draft: Draft) -> int:
             draft.require()
@@ -338,9 +349,11 @@ class Checkpoints(ByRecency[Thread]):
             stop, born, batch = rows[0].position, view.facts["created"], _READ_BATCH
 
     def _encode_logs(self, logs: Mapping[str, LogWrite]) -> dict[str, LogWrite]:
+        if not isinstance(logs, Mapping) or not all(isinstance(w, LogWrite) for w in logs.values()):
+            raise InvalidValueError("logs must be a mapping from names to `s3store.LogWrite`s.")
         encoded = {}
         for name, (start, entries, source) in logs.items():
-            check_count("start", start)
+            check_count("start", start, optional=False)
             lines = [codec.dumps(entry, f"logs[{name!r:.60}]", self._limit) for entry in entries]
             source = None if source is None else names.check_id(source, "log name")
             encoded[names.check_id(name, "log name")] = LogWrite(start, lines, source)
@@ -407,10 +420,11 @@ def _assemble(view: View, records: Sequence[Record]) -> Iterator[Checkpoint]:
     def build() -> Iterator[Checkpoint]:
         for start in range(0, len(records), _BUILD_BATCH):
             some = records[start : start + _BUILD_BATCH]
-            positions = sorted(record.ref.position for record in some)
-            trees = dict(zip(positions, chains.build_each(positions), strict=True))
-            for record in some:
-                yield _checkpoint(view.id, record, trees[record.ref.position], writes[record.key])
+            with frames.parsing(view.address.head):
+                positions = sorted(record.ref.position for record in some)
+                trees = dict(zip(positions, chains.build_each(positions), strict=True))
+                built = [_checkpoint(view, r, trees[r.ref.position], writes[r.key]) for r in some]
+            yield from built
 
     return build()
 
@@ -425,9 +439,9 @@ def _check_namespace(namespace: str) -> str:
     return str.__str__(namespace)
 
 
-def _checkpoint(thread_id: str, record: Record, tree: Tree, writes: dict[Any, Any]) -> Checkpoint:
+def _checkpoint(view: View, record: Record, tree: Tree, writes: dict[Any, Any]) -> Checkpoint:
     return Checkpoint(
-        thread_id=thread_id,
+        thread_id=view.id,
         id=record.id,
         namespace=record.namespace,
         parent=record.parent,
@@ -437,6 +451,7 @@ def _checkpoint(thread_id: str, record: Record, tree: Tree, writes: dict[Any, An
         revision=record.ref.key,
         created_at=moment(record.created),
         _tree=tree,
+        _key=view.address.head,
     )
 
 

@@ -14,7 +14,7 @@ from s3store.collections._pages import BATCH, ByRecency, every
 from s3store.collections.artifacts import copy_artifacts
 from s3store.collections.outputs import copy_outputs
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError
-from s3store.journal import listing
+from s3store.journal import frames, listing
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
 from s3store.journal.lease import LeaseBlock
@@ -125,12 +125,12 @@ class Conversations(ByRecency[Conversation]):
     def dropped(self, conversation_id: Id) -> builtins.list[Message]:
         """Each distinct message that `rewind` has taken out, the last taken last."""
 
-        def reader(view: View) -> builtins.list[Row]:
+        def reader(view: View) -> builtins.list[Message]:
             view.require()
-            return view[_DROPPED].rows()
+            rows = view[_DROPPED].rows()
+            return [_message(row._replace(key=row.key.partition(":")[2])) for row in rows]
 
-        rows = self._journal(conversation_id).read(reader)
-        return [_message(row._replace(key=row.key.partition(":")[2])) for row in rows]
+        return self._journal(conversation_id).read(reader)
 
     def messages(
         self,
@@ -143,7 +143,7 @@ class Conversations(ByRecency[Conversation]):
     ) -> builtins.list[Message]:
         """Oldest first: the `last` or `first` few of those between two message ids, or all."""
         window = _window(last, first, before, after)
-        return [_message(row) for row in self._journal(conversation_id).read(window)]
+        return self._journal(conversation_id).read(lambda view: [*map(_message, window(view))])
 
     def read(
         self, conversation_id: Id, *, last: int | Callable[[Conversation], int] | None = None
@@ -154,14 +154,15 @@ class Conversations(ByRecency[Conversation]):
 
         def reader(view: View) -> Transcript:
             conversation = self._load(view)
-            window = _window(last(conversation) if callable(last) else last, None, None, None)
+            with frames.foreign():
+                window = _window(last(conversation) if callable(last) else last, None, None, None)
             return Transcript(conversation, [_message(row) for row in window(view)])
 
         return self._journal(conversation_id).read(reader)
 
     def message(self, conversation_id: Id, id: Id) -> Message:
         key = names.check_id(id, "message id")
-        return _message(self._journal(conversation_id).read(lambda v: _find(v, key, Section.get)))
+        return self._journal(conversation_id).read(lambda v: _message(_find(v, key, Section.get)))
 
     def locate(self, message_id: Id) -> str | None:
         """The id of the most recently written conversation with that message, if any has it.
@@ -182,6 +183,7 @@ class Conversations(ByRecency[Conversation]):
         """Like `append` under an id, but a message that is there already keeps its parts."""
         key = names.check_id(message_id, "message id")
         new = self._prepare(NewMessage(data, id=key))
+        check_count("if_version", if_version)
 
         def change(draft: Draft) -> Row:
             message = new
@@ -205,6 +207,7 @@ class Conversations(ByRecency[Conversation]):
         key = names.check_id(message_id, "message id")
         part_id = names.check_id(part_id, "part id")
         encoded = self._encode(part=part)
+        check_count("if_version", if_version)
 
         def change(draft: Draft) -> Row:
             old = _message(_find(draft, key, Section.get))
@@ -220,17 +223,17 @@ class Conversations(ByRecency[Conversation]):
     ) -> Message | None:
         """Remove and return the message of that id, or the last; None if there are none."""
         key = None if id is None else names.check_id(id, "message id")
+        check_count("if_version", if_version)
 
-        def change(draft: Draft) -> Row | None:
+        def change(draft: Draft) -> Message | None:
             draft.require()
             check_version(draft.address, draft.facts.get("version", 0), if_version)
             for row in [_find(draft, key, Section.get)] if key else draft[_MESSAGES].last(1):
                 draft[_MESSAGES].delete(row.key)
-                return row._replace(value=_restamp(row.value, _advance(draft, None)))
+                return _message(row._replace(value=_restamp(row.value, _advance(draft, None))))
             return None
 
-        row = self._journal(conversation_id).commit(change)
-        return _message(row) if row else None
+        return self._journal(conversation_id).commit(change)
 
     def create(
         self, conversation_id: Id, *, metadata: Mapping[str, Any] | None = None
@@ -243,13 +246,14 @@ class Conversations(ByRecency[Conversation]):
     ) -> Conversation:
         """Change the metadata, merging by key."""
         edit = self._metadata_edit(metadata)
+        check_count("if_version", if_version)
 
         def change(draft: Draft) -> Conversation:
             if if_version != 0:
                 draft.require()
             _advance(draft, if_version)
             edit(draft)
-            return _conversation(draft, draft.now())
+            return _conversation(draft, draft.written)
 
         return self._journal(conversation_id).commit(change)
 
@@ -266,6 +270,7 @@ class Conversations(ByRecency[Conversation]):
             stop = _find(source, key, Section.find).position + 1 if key else None
             messages, metadata = source[_MESSAGES].rows(0, stop), source[_METADATA].rows()
 
+            @frames.parsing(source.address.head)  # All that it parses is the source's.
             def change(draft: Draft) -> Conversation:
                 if draft.facts:
                     raise ConflictError(f"The {draft.address} exists. Fork under another id.")
@@ -276,7 +281,7 @@ class Conversations(ByRecency[Conversation]):
                     draft[_MESSAGES].append(row.key, _restamp(row.value, version))
                 for row in metadata:
                     draft[_METADATA].append(row.key, row.value)
-                return _conversation(draft, draft.now())
+                return _conversation(draft, draft.written)
 
             return target.commit(change)
 
@@ -306,6 +311,7 @@ class Conversations(ByRecency[Conversation]):
     ) -> builtins.list[Message]:
         if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
             raise InvalidValueError("messages must be a list of messages. Use append for one.")
+        check_count("if_version", if_version)
         prepared = [self._prepare(message) for message in messages]
         edit = self._metadata_edit(metadata)
 
@@ -330,6 +336,8 @@ class Conversations(ByRecency[Conversation]):
         if isinstance(message.parts, Mapping):
             fields["parts"] = [*message.parts.values()]
             fields["part_ids"] = [names.check_id(id, "part id") for id in message.parts]
+            if len({*fields["part_ids"]}) < len(message.parts):
+                raise InvalidValueError("Two parts have one id: an int stands for its digits.")
         elif isinstance(message.parts, builtins.list | tuple):
             fields["parts"] = [*message.parts]
         else:
@@ -349,10 +357,11 @@ class Conversations(ByRecency[Conversation]):
             section, changes = draft[_METADATA], given
             if callable(metadata):
                 old = {row.key: row.value for row in section.rows()}
-                result = metadata({key: codec.loads(value) for key, value in old.items()})
-                if result is None:
-                    raise InvalidValueError("The function must return the new metadata.")
-                new = encoded(result)
+                present = {key: codec.loads(value) for key, value in old.items()}
+                with frames.foreign():
+                    if (result := metadata(present)) is None:
+                        raise InvalidValueError("The function must return the new metadata.")
+                    new = encoded(result)
                 for key in old:
                     if key not in new:
                         section.delete(key)
@@ -376,9 +385,16 @@ def _store(draft: Draft, message: Prepared, version: int) -> Row:
     """Splice what only the commit knows into the value, which was encoded once, beforehand."""
     section = draft[_MESSAGES]
     old = None if message.minted else section.get(message.id)
-    created = codec.load_tree(old.value)["created"] if old else draft.now()
+    created = _message_time(old) if old else draft.now()
     value = b'{"version":%d,"created":%.6f,%b' % (version, created, message.value[1:])
     return message._replace(value=value).write(section)
+
+
+def _message_time(row: Row) -> float:
+    """Checked now, for once it is spliced into a new value it is too late."""
+    created: float = codec.load_tree(row.value)["created"]
+    moment(created)
+    return created
 
 
 def _set_aside(draft: Draft) -> None:

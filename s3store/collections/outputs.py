@@ -24,7 +24,7 @@ from s3store.errors import (
     OutcomeUnknownError,
     UnavailableError,
 )
-from s3store.journal import blobs
+from s3store.journal import blobs, frames
 from s3store.journal.blobs import Blob, NewBlob
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
@@ -95,6 +95,8 @@ class Outputs(Collection):
     ) -> Truncated:
         """A preview within the limits, which keeps the `head`, the `tail` or `both` ends."""
         _check_text(text)
+        check_count("max_lines", max_lines, 1, optional=False)
+        check_count("max_bytes", max_bytes, 1, optional=False)
         id = self._mint()
         short = preview(text, id=id, max_lines=max_lines, max_bytes=max_bytes, keep=keep)
         if short is None:
@@ -135,8 +137,9 @@ class Outputs(Collection):
         conversation_id: Id | None = None,
     ) -> str:
         """`limit` lines from line `offset` (the first is 0), fetching only those."""
-        for name, number in (("offset", offset), ("limit", limit), ("max_bytes", max_bytes)):
-            check_count(name, number)
+        check_count("offset", offset, optional=False)
+        check_count("limit", limit)
+        check_count("max_bytes", max_bytes)
         return self._read(
             id, conversation_id, lambda s: self._text(s).read(offset, limit, max_bytes)
         )
@@ -148,7 +151,7 @@ class Outputs(Collection):
         self, *, conversation_id: Id | None = None, limit: int = 50, cursor: str | None = None
     ) -> Page[OutputInfo]:
         """One page: a conversation's in the order of saving, the others in the order of keys."""
-        return page(self._found(conversation_id, limit, cursor), limit)
+        return page(lambda size: self._found(conversation_id, size, cursor), limit)
 
     def iter(
         self, *, conversation_id: Id | None = None, on_damage: OnDamage = None
@@ -324,7 +327,8 @@ def _find(view: View, id: str) -> Row:
 
 
 def _owned_info(view: View, row: Row) -> OutputInfo:
-    fields = codec.loads(row.value)
-    return OutputInfo(
-        row.key, fields["text_size"], fields["lines"], moment(fields["saved"]), view.id
-    )
+    with frames.parsing(view.address.head):
+        fields = codec.loads(row.value)
+        return OutputInfo(
+            row.key, fields["text_size"], fields["lines"], moment(fields["saved"]), view.id
+        )

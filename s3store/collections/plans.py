@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from s3store import codec, names
-from s3store.collections._base import IdField, Model, check_version, moment
+from s3store.collections._base import IdField, Model, check_count, check_version, moment
 from s3store.collections._pages import BATCH, ByRecency, every
 from s3store.errors import CorruptError
 from s3store.journal import listing
@@ -34,6 +34,7 @@ class Plans(ByRecency[Plan]):
     def save(self, plan: Plan, *, if_version: int | None = None) -> Plan:
         """Store the plan, in place of any other with its id."""
         plan = Plan._checked(plan)
+        check_count("if_version", if_version)
         value = self._encode(query=plan.query, data=plan.data, metadata=plan.metadata)
         began = self._engine.client.now()  # Fixed, so that a new plan's marker is written once.
 

@@ -174,7 +174,7 @@ class Runs(Collection):
         cursor: str | None = None,
     ) -> Page[Run]:
         """One page of the runs created at or after `since`, newest first."""
-        return page(self._found(state, since, limit, cursor), limit)
+        return page(lambda size: self._found(state, since, size, cursor), limit)
 
     def iter(
         self,
@@ -211,6 +211,7 @@ class Runs(Collection):
     def set_value(self, id: Id, name: Id, value: Any, *, if_version: int | None = None) -> None:
         """Keep a large value beside the run, and delete it with it. The version does not change."""
         prepared = self._prepared(names.check_id(name, "name"), "name", {"value": value})
+        check_count("if_version", if_version)
 
         def change(draft: Draft) -> None:
             draft.require()
@@ -246,6 +247,9 @@ class Runs(Collection):
         if_version: int | None,
         tool_calls: Iterable[ToolCall],
     ) -> Run:
+        check_count("if_version", if_version)
+        if isinstance(tool_calls, ToolCall) or not isinstance(tool_calls, Iterable):
+            raise InvalidValueError("tool_calls must be a list of tool calls.")
         calls = [self._prepare(call) for call in tool_calls]
 
         def change(draft: Draft) -> Callable[[], Run]:
@@ -298,15 +302,13 @@ class Runs(Collection):
     def _time(self, since: datetime | timedelta | str) -> float:
         if isinstance(since, timedelta):
             return self._engine.client.now() - since.total_seconds()
-        return (
-            since if isinstance(since, datetime) else units.parse_moment(str(since))
-        ).timestamp()
+        time = since if isinstance(since, datetime) else units.parse_moment(str(since))
+        return time.timestamp() if time.year > 1 else 0  # `datetime.min` has no local time.
 
 
 def _latest(view: View) -> dict[str, Tree]:
     view.require()
-    with frames.parsing(view.address.head):
-        tree: dict[str, Tree] = documents.load(view, Ref(*view.facts["latest"]))
+    tree: dict[str, Tree] = documents.load(view, Ref(*view.facts["latest"]))
     return tree
 
 

@@ -3,7 +3,15 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable, ItemsView, Iterator, KeysView, MutableMapping, ValuesView
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterable,
+    Iterator,
+    KeysView,
+    MutableMapping,
+    ValuesView,
+)
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,19 +19,21 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from s3store import codec, names
-from s3store.collections._base import check_count, check_size, moment
-from s3store.collections._pages import ByRecency, Page, position_of
+from s3store.collections._base import check_size, moment
+from s3store.collections._pages import ByRecency, Page, page_size, position_of
 from s3store.collections._transaction import (
     ITEMS,
     StaleReadError,
     Transaction,
-    current,
-    on_items,
+    check_outside,
+    run,
     when_unlocked,
 )
 from s3store.errors import ConflictError, InvalidValueError
+from s3store.journal import frames
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
+from s3store.journal.layer import Row
 from s3store.journal.section import Section, SectionDraft
 from s3store.journal.view import View
 from s3store.names import Id
@@ -56,7 +66,7 @@ class Store(MutableMapping[str, Any]):
         _check_key(key)
         if (value := self._read(lambda items: _value(items, key))) is None:
             raise KeyError(key)
-        return codec.loads(value)
+        return self._decode(value)
 
     def __contains__(self, key: object) -> bool:
         name = _check_key(key)
@@ -92,15 +102,14 @@ class Store(MutableMapping[str, Any]):
         pairs = self._read(
             lambda s: [(r.key, r.value) for r in s.rows() if r.key.startswith(prefix)]
         )
-        return {key: codec.loads(value) for key, value in pairs}.items()
+        return self._decode_all(pairs).items()
 
     def page(
         self, prefix: str = "", *, limit: int = 50, cursor: str | None = None
     ) -> Page[tuple[str, Any]]:
         """Part of `scan(prefix)`. Without a prefix, it reads only that part."""
         _check_key(prefix)
-        check_count("limit", limit, 1)
-        start = position_of(cursor)
+        limit, start = page_size(limit), position_of(cursor)
 
         def operation(items: Section) -> list[tuple[int, str, bytes]]:
             rows = items.rows(start) if prefix else items.first(limit + 1, start)
@@ -108,7 +117,7 @@ class Store(MutableMapping[str, Any]):
             return [(row.position, row.key, row.value) for row in islice(found, limit + 1)]
 
         rows = self._read(operation)
-        pairs = [(key, codec.loads(value)) for _, key, value in rows[:limit]]
+        pairs = [*self._decode_all((key, value) for _, key, value in rows[:limit]).items()]
         return Page(pairs, str(rows[limit][0]) if len(rows) > limit else None)
 
     def update(self, other: Any = (), /, **more: Any) -> None:
@@ -123,27 +132,20 @@ class Store(MutableMapping[str, Any]):
 
     def setdefault(self, key: str, default: Any = None) -> Any:
         value = self._encode(_check_key(key), default)
-        return codec.loads(self._write(lambda s: _value(s, key) or s.append(key, value).value))
+        return self._decode(self._write(lambda s: _value(s, key) or s.append(key, value).value))
 
     def pop(self, key: str, default: Any = _REQUIRED) -> Any:
         _check_key(key)
-
-        def operation(items: SectionDraft) -> bytes | None:
-            value = _value(items, key)
-            items.delete(key)
-            return value
-
-        if value := self._write(operation):
-            return codec.loads(value)
+        if value := self._write(lambda items: self._take(items, items.get(key))):
+            return self._decode(value)
         if default is _REQUIRED:
             raise KeyError(key)
         return default
 
     def popitem(self) -> tuple[str, Any]:
         """Remove and return the newest item."""
-        popped = self._write(lambda s: [(r.key, r.value) for r in s.last(1) if s.delete(r.key)])
-        for key, value in popped:
-            return key, codec.loads(value)
+        for key, value in self._write(lambda s: [(r.key, self._take(s, r)) for r in s.last(1)]):
+            return key, self._decode(value)
         raise KeyError(f"The store {self.name!r} is empty.")
 
     def clear(self) -> None:
@@ -159,6 +161,8 @@ class Store(MutableMapping[str, Any]):
 
     def transact(self, function: Callable[["Store"], T]) -> T:
         """Call `function(store)` in a transaction, again until it meets no conflict."""
+        if inspect.iscoroutinefunction(function):  # It would only run after the transaction.
+            raise TypeError("For an async function, use `transact` of a store from `archive.aio`.")
         for _ in self._attempts():
             with suppress(StaleReadError), self.transaction():
                 return function(self)
@@ -175,14 +179,25 @@ class Store(MutableMapping[str, Any]):
         )
 
     def _read(self, operation: Callable[[Section], T]) -> T:
-        if transaction := current(self._journal):
-            return transaction.run(operation, writes=False)
-        return self._journal.read(lambda view: operation(view[ITEMS]))
+        return run(self._journal, operation, writes=False)
 
     def _write(self, operation: Callable[[SectionDraft], T]) -> T:
-        if transaction := current(self._journal):
-            return transaction.run(operation, writes=True)
-        return when_unlocked(self._journal, lambda draft: on_items(draft, operation))
+        return run(self._journal, operation, writes=True)
+
+    def _take(self, items: SectionDraft, row: Row | None) -> bytes:
+        """Delete the row, unless its value is damaged and so could not be handed over."""
+        if row is None:
+            return b""
+        self._decode(row.value)
+        items.delete(row.key)
+        return row.value
+
+    def _decode(self, value: bytes) -> Any:
+        return self._decode_all([("", value)])[""]
+
+    def _decode_all(self, pairs: Iterable[tuple[str, bytes]]) -> dict[str, Any]:
+        with frames.parsing(self._journal.address.head):
+            return {key: codec.loads(value) for key, value in pairs}
 
     def _encode(self, key: str, value: Any) -> bytes:
         check_size("A key", len(key.encode(errors="surrogatepass")), "fixed", KEY_MAX_BYTES)
@@ -214,7 +229,8 @@ class Stores(ByRecency[StoreInfo]):
                 raise ConflictError(f"The {draft.address} exists already.")
             draft.facts["created"] = draft.now()
 
-        when_unlocked(self._journal(name), change)
+        check_outside(journal := self._journal(name), "create")
+        when_unlocked(journal, change)
         return self.open(name)
 
     def info(self, name: Id) -> StoreInfo:
@@ -228,11 +244,13 @@ class Stores(ByRecency[StoreInfo]):
         """With `if_updated_at`, from `info`, a store that was written since is not deleted."""
 
         def change(draft: Draft) -> None:
-            if if_updated_at not in (None, self._load(draft).updated_at):
+            draft.require()
+            if if_updated_at not in (None, moment(draft.head.written)):
                 raise ConflictError(f"The {draft.address} was written since. Nothing was deleted.")
             draft.delete()
 
-        when_unlocked(self._journal(name), change)
+        check_outside(journal := self._journal(name), "delete")
+        when_unlocked(journal, change)
 
     def _load(self, view: View) -> StoreInfo:
         view.require()
@@ -243,9 +261,14 @@ class Stores(ByRecency[StoreInfo]):
 def attach(store: object, function: Callable[..., T]) -> Callable[..., T]:
     """The function with `store` bound to its parameter of that name, or else to its last."""
     signature = inspect.signature(function)
-    if not signature.parameters:
+    named = [
+        p.name
+        for p in signature.parameters.values()
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    if not named:
         raise TypeError(f"{function.__name__} needs a parameter for the store.")
-    name = "store" if "store" in signature.parameters else [*signature.parameters][-1]
+    name = "store" if "store" in named else named[-1]
     visible = signature.replace(
         parameters=[p for p in signature.parameters.values() if p.name != name]
     )

@@ -57,6 +57,9 @@ class Blob:
             self.key = view.address.absolute(row.objects[0])
             self.fields: dict[str, Any] = codec.loads(row.value)
             self.size: int = self.fields["size"]
+            described = self.size, self.fields["sha256"], self.fields["content_type"]
+            if [*map(type, described)] != [int, str, str]:
+                raise ValueError("it describes a blob wrongly")
 
     def chunks(self) -> Iterator[bytes]:
         """The content, in bounded memory. It is only proven right once the last chunk is past."""

@@ -50,6 +50,7 @@ class Draft(View):
         self.wants_purge = False
         self._next = head
         self._restored = False
+        self._written = 0.0
         self._marks = dict(head.marks)
         self._sections: dict[str, SectionDraft] = {}
         self._epoch, self._uploaded = epoch, uploaded
@@ -62,6 +63,12 @@ class Draft(View):
 
     def now(self) -> float:
         return self.store.client.now()
+
+    @property
+    def written(self) -> float:
+        """The time that the head will give for this write."""
+        self._written = self._written or self.now()
+        return self._written
 
     def attach(
         self, uploads: Sequence[Upload], meanwhile: Callable[[], object] | None = None
@@ -83,14 +90,14 @@ class Draft(View):
 
     def next_version(self, version: int) -> int:
         """The version that follows; for a new thing (0), one above all that were deleted."""
-        version = (version or self._next.floor) + 1
+        version = (_checked(version) or self._next.floor) + 1
         if version > self._next.top:
             self._next = replace(self._next, top=version)
         return version
 
     def retire(self, version: int) -> None:
         """Note that something of this version was deleted (invariant 3)."""
-        self._next = replace(self._next, floor=max(self._next.floor, version))
+        self._next = replace(self._next, floor=max(self._next.floor, _checked(version)))
 
     def check_not_held(self) -> None:
         if self.hold:
@@ -138,7 +145,7 @@ class Draft(View):
             head,
             id=head.id or self.address.id,
             scope=head.scope or self.address.scope.names,
-            written=self.now() if by_user else head.written,
+            written=self.written if by_user else head.written,
             by_user=by_user or head.by_user,
             lease=self.lease,
             hold=self.hold,
@@ -161,3 +168,10 @@ class Draft(View):
         self.counts.subtract(self._marks.values())
         self.counts.update(marks.values())
         self._marks = marks
+
+
+def _checked(version: object) -> int:
+    """A malformed version must not get into the head, which nobody could then read."""
+    if type(version) is not int or not 0 <= version < 2**52:
+        raise ValueError("it has a version that is no count")
+    return version

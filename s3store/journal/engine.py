@@ -6,6 +6,7 @@ from s3store import buckets, names
 from s3store.buckets.base import Bucket
 from s3store.buckets.client import Client
 from s3store.cache import Cache
+from s3store.errors import ConfigError
 from s3store.journal.group import Groups
 from s3store.runtime import Runtime
 from s3store.settings import Settings
@@ -25,6 +26,10 @@ class Engine:
         # Pin down the place, so that a pickled archive opens the same one anywhere.
         place = {"url": buckets.canonical_url(settings.url or "")}
         if client is not None:
+            if not hasattr(client, "put_object"):
+                raise ConfigError(
+                    f'client must be a boto3.client("s3"), not {type(client).__name__}.'
+                )
             place |= {"endpoint_url": client.meta.endpoint_url, "region": client.meta.region_name}
         settings = settings.model_copy(update=place)
         return cls(buckets.connect(settings, client), Runtime(), settings)

@@ -12,6 +12,7 @@ from s3store import codec
 from s3store.errors import ConfigError, CorruptError, S3StoreError
 
 FORMAT = 1
+_FOREIGN = "_s3store_foreign"
 _SKIPPABLE = struct.Struct("<II")
 PADDING_MIN = _SKIPPABLE.size
 
@@ -57,8 +58,21 @@ def parsing(key: str) -> Iterator[None]:
         raise
     except zstandard.ZstdError:
         raise CorruptError(key, "it is not a zstd frame that passes its checksum") from None
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValidationError):
-        raise CorruptError(key, "a field is missing or of the wrong type") from None
-    except ValueError as error:
-        # Python's own messages quote the offending text, after a colon.
-        raise CorruptError(key, str(error).partition(":")[0][:100]) from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        if _FOREIGN in vars(error):
+            raise
+        reason = "a field is missing or of the wrong type"
+        if isinstance(error, ValueError) and not isinstance(error, ValidationError):
+            # Python's own messages quote the offending text, after a colon.
+            reason = str(error).partition(":")[0][:100]
+        raise CorruptError(key, reason) from None
+
+
+@contextmanager
+def foreign() -> Iterator[None]:
+    """Run a user's own code or file. What it raises is no damage, and `parsing` lets it by."""
+    try:
+        yield
+    except Exception as error:
+        vars(error)[_FOREIGN] = True
+        raise

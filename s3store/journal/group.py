@@ -22,6 +22,8 @@ class Ticket:
     """How long it is willing to wait for company."""
     taken = False
     turn: Event
+    owed: Sequence[Event] = ()
+    """If it leads, the turns of those whom it must wake."""
 
 
 T = TypeVar("T", bound=Ticket)
@@ -47,9 +49,8 @@ class Groups(Generic[T]):
 
     def join(self, key: str, ticket: T, serve: Callable[[Sequence[T]], None]) -> None:
         """Return once some thread has called `serve` on a batch with `ticket` in it."""
-        ticket.turn, ticket.taken = self._runtime.event(), False
+        ticket.turn, ticket.taken, ticket.owed = self._runtime.event(), False, ()
         batch: list[T] = []
-        line = None
         started = 0.0
         try:
             with self._lock:
@@ -64,9 +65,12 @@ class Groups(Generic[T]):
                 batch = self._gather(key, line)
                 started = self._runtime.monotonic()
                 serve(batch)
-        finally:  # Also after KeyboardInterrupt, or the line would wait for ever.
-            if line:
-                self._leave(key, line, ticket, batch, started)
+        finally:  # Wherever a KeyboardInterrupt falls, or the line would wait for ever.
+            try:
+                self._leave(key, ticket, batch, started)
+            except BaseException:
+                self._leave(key, ticket, batch, started)
+                raise
 
     def _gather(self, key: str, line: _Line[T]) -> list[T]:
         """Take all who wait, after a moment for those who are about to come."""
@@ -79,32 +83,36 @@ class Groups(Generic[T]):
                     began + min(ticket.linger for ticket in line.waiting),
                 )
                 if (left := deadline - self._runtime.monotonic()) <= 0:
-                    batch, line.waiting, line.arrival = line.waiting, [], None
-                    for ticket in batch:
+                    for ticket in (batch := line.waiting):
                         ticket.taken = True
+                    line.leader.owed, line.waiting, line.arrival = [t.turn for t in batch], [], None
                     return batch
                 arrival = line.arrival = self._runtime.event()
             arrival.wait(left)
 
-    def _leave(self, key: str, line: _Line[T], ticket: T, batch: list[T], started: float) -> None:
+    def _leave(self, key: str, ticket: T, batch: list[T], started: float) -> None:
+        """Can be cut short anywhere, and then repeated."""
         with self._lock:
-            if ticket in line.waiting:
-                line.waiting.remove(ticket)
-            if line.leader is not ticket:
-                return
-            # Busy writers come straight back. Without a short wait for them they would split
-            # into two groups that take turns, at half the throughput. Lingerers are not waited
-            # for: they ride along with a writer, who must not be slowed by them.
-            self._crowds.pop(key, None)
-            if batch and (crowd := sum(not t.linger for t in [*batch, *line.waiting])) > 2:
-                now = self._runtime.monotonic()
-                self._crowds[key] = (crowd, now + min((now - started) / 4, _GATHER_MOST))
-                if len(self._crowds) > _CROWDS_REMEMBERED:
-                    del self._crowds[next(iter(self._crowds))]
-            if line.waiting:
-                line.leader = line.waiting[0]
+            if line := self._lines.get(key):
+                if ticket in line.waiting:
+                    line.waiting.remove(ticket)
+                if line.leader is ticket:
+                    self._note_crowd(key, [*batch, *line.waiting] if batch else [], started)
+                    if line.waiting:
+                        line.leader = line.waiting[0]
+                    else:
+                        del self._lines[key]
                 line.leader.turn.set()
-            else:
-                del self._lines[key]
-        for served in batch:
-            served.turn.set()
+        for turn in ticket.owed:
+            turn.set()
+
+    def _note_crowd(self, key: str, tickets: list[T], started: float) -> None:
+        # Busy writers come straight back. Without a short wait for them they would split
+        # into two groups that take turns, at half the throughput. Lingerers are not waited
+        # for: they ride along with a writer, who must not be slowed by them.
+        self._crowds.pop(key, None)
+        if (crowd := sum(not ticket.linger for ticket in tickets)) > 2:
+            now = self._runtime.monotonic()
+            self._crowds[key] = (crowd, now + min((now - started) / 4, _GATHER_MOST))
+            if len(self._crowds) > _CROWDS_REMEMBERED:
+                del self._crowds[next(iter(self._crowds))]

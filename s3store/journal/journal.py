@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -16,6 +18,7 @@ from s3store.errors import (
     S3StoreError,
     UnavailableError,
 )
+from s3store.journal import frames
 from s3store.journal import head as heads
 from s3store.journal.compaction import Compaction
 from s3store.journal.draft import Draft, NotUploaded, Uploaded
@@ -32,6 +35,7 @@ log = logging.getLogger("s3store")
 
 _UPLOAD_ROUNDS, _UPLOADS_AT_ONCE = 20, 8
 _NEVER_WRITTEN = Stored(Head(), None)
+_in_line: ContextVar[tuple[object, ...]] = ContextVar("in_line", default=())
 
 
 class Request(Ticket):
@@ -43,7 +47,9 @@ class Request(Ticket):
         """The caller's own: a leader that found the journal by listing knows no id or scope."""
         self.uploaded: Uploaded = {}
         self.result: object = None
-        self.error: Exception | None = None
+        self.error: Exception | None = UnavailableError(  # Stands only if the change never runs.
+            "The thread that was to commit this write was interrupted. Nothing was written."
+        )
         self.draft: Draft | None = None
         """What it adds to the commit, if anything."""
 
@@ -63,14 +69,15 @@ class Journal:
     def read(self, reader: Callable[[View], T], *, listed_etag: str = "") -> T:
         """Apply `reader` to the present head, again if a commit takes objects from under it.
 
-        An ETag from a listing saves the request for a head that is cached.
+        An ETag from a listing saves the request for a head that is cached. A fact or a value that
+        a reader or a change fails to parse is damage, so check arguments beforehand.
         """
         absences = Absences()
         stored = self._cached()
         if not (stored and stored.etag == listed_etag):
             stored = self._reload()
         for _ in self._runtime.attempts(self.engine.settings.conflict_timeout):
-            with suppress(Stale), absences.judged():
+            with suppress(Stale), absences.judged(), frames.parsing(self.address.head):
                 return reader(View(stored.head, self._store))
             stored = self._reload()
         raise UnavailableError(f"The {self.address} changes faster than it can be read.")
@@ -79,7 +86,7 @@ class Journal:
         """Like `read`, but try `reader` on the cached head while the present one is fetched."""
         if cached := self._cached():
             reloaded = self._runtime.start(self._reload)
-            with suppress(S3StoreError, Missing):
+            with suppress(S3StoreError, Missing), frames.parsing(self.address.head):
                 guess = reader(View(cached.head, self._store))
                 if valid(View(reloaded().head, self._store), guess):
                     return guess
@@ -108,7 +115,7 @@ class Journal:
         """Like `commit`, whoever holds the lease: for leases, holds and sweeps."""
         request = Request(change, linger, self._store)
         for _ in range(_UPLOAD_ROUNDS):
-            self.engine.groups.join(self.address.head, request, self._serve)
+            copy_context().run(self._join, request)  # Not even Ctrl-C leaves `_in_line` set.
             if not isinstance(request.error, NotUploaded):
                 break
             self._upload(request.error, request.uploaded)
@@ -126,13 +133,25 @@ class Journal:
             raise request.error
         return cast(T, request.result)
 
+    def _join(self, request: Request) -> None:
+        if self.identity in _in_line.get():  # It would wait for itself.
+            raise RuntimeError(
+                f"A callback or signal handler cannot write to the {self.address} while its "
+                "thread is in the middle of another write to it."
+            )
+        _in_line.set((*_in_line.get(), self.identity))
+        self.engine.groups.join(self.address.head, request, self._serve)
+
     def _serve(self, batch: Sequence[Request]) -> None:
         """Commit the batch, and leave each request with its own result or error."""
         try:
             self._commit(batch)
         except BaseException as error:
             for request in batch:
-                request.error, request.draft = self._verdict(request, error), None
+                verdict = self._verdict(request, error)
+                # Raising changes an exception, so each thread needs its own.
+                request.error = verdict if request is batch[0] else copy(verdict)
+                request.draft = None
             if not isinstance(error, S3StoreError):
                 raise
 
@@ -175,7 +194,8 @@ class Journal:
             request.error = request.draft = None
             draft = Draft(head, request.store, base.epoch, request.uploaded)
             try:
-                with absences.judged(only=draft):  # A fork's change also reads its source.
+                # A fork's change also reads its source.
+                with absences.judged(only=draft), frames.parsing(self.address.head):
                     request.result = request.change(draft)
             except Stale:
                 raise
@@ -215,7 +235,8 @@ class Journal:
             self._runtime.map(lambda upload: upload.write(keys[upload]), some)
         uploaded.update({(upload, wanted.epoch): key for upload, key in keys.items()})
         if warmed:
-            with suppress(S3StoreError, Missing):  # The change will meet it again, and judge it.
+            # The change will meet it again, and judge it.
+            with suppress(S3StoreError, Missing), frames.parsing(self.address.head):
                 warmed()
 
     def _discard(self, unused: Iterable[str]) -> None:

@@ -2,9 +2,11 @@
 
 import os
 import socket
+import threading
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from contextvars import Token
+from contextvars import ContextVar
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Generic, TypeVar
@@ -24,12 +26,30 @@ from s3store.journal.view import View
 
 T = TypeVar("T", covariant=True)
 
+_LONGEST = 1e9  # Seconds. A later expiry would fit neither a head nor a timer.
+
+
+def check_wait(journal: Journal, wait: float | None) -> float:
+    wait = journal.engine.settings.lease_wait if wait is None else wait
+    if not isinstance(wait, int | float) or not wait >= 0:
+        raise InvalidValueError(f"wait must be zero or more seconds, not {wait!r:.80}.")
+    return wait
+
+
+def forget(bindings: ContextVar[Mapping[Hashable, Any]], mine: object) -> None:
+    """Not `reset`: generators end their blocks out of order, and servers in another context."""
+    bindings.set({key: bound for key, bound in bindings.get().items() if bound is not mine})
+
 
 class Block(ABC, Generic[T]):
     """A `with` block in steps, so that `archive.aio` can run the slow ones on a thread.
 
     `open` and `close` may wait. `bind` and `unbind` tie the block to the calling thread or task.
     """
+
+    def __init__(self, *, locks: bool) -> None:
+        self.locks = locks
+        self._in_use = threading.Lock()
 
     @abstractmethod
     def interrupt(self) -> None:
@@ -48,7 +68,15 @@ class Block(ABC, Generic[T]):
     def close(self, failed: bool) -> None: ...
 
     def __enter__(self) -> T:
-        self.open()
+        if not self._in_use.acquire(blocking=False):
+            raise RuntimeError(
+                "This lease or transaction is already open. Make one for each block."
+            )
+        try:
+            self.open()
+        except BaseException:
+            self._in_use.release()
+            raise
         return self.bind()
 
     def __exit__(
@@ -57,8 +85,11 @@ class Block(ABC, Generic[T]):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self.unbind()
-        self.close(failed=kind is not None)
+        try:
+            self.unbind()
+            self.close(failed=kind is not None)
+        finally:
+            self._in_use.release()
 
 
 class LeaseBlock(Block[None]):
@@ -66,15 +97,12 @@ class LeaseBlock(Block[None]):
 
     view: View
     """The journal as it was when the lease was taken."""
-    _binding: Token[Any]
 
     def __init__(self, journal: Journal, wait: float | None) -> None:
-        settings = journal.engine.settings
+        super().__init__(locks=True)
         self._journal, self._runtime = journal, journal.engine.runtime
-        self._seconds, self._interrupted = settings.lease_seconds, False
-        self._wait = settings.lease_wait if wait is None else wait
-        if not isinstance(self._wait, int | float) or not self._wait >= 0:
-            raise InvalidValueError(f"wait must be zero or more seconds, not {wait!r}.")
+        self._seconds = min(journal.engine.settings.lease_seconds, _LONGEST)
+        self._wait, self._interrupted = check_wait(journal, wait), False
 
     def open(self) -> None:
         if current_tenure(self._journal.identity):
@@ -93,10 +121,10 @@ class LeaseBlock(Block[None]):
         self._interrupted = True
 
     def bind(self) -> None:
-        self._binding = tenures.set({**tenures.get(), self._journal.identity: self._tenure})
+        tenures.set({**tenures.get(), self._journal.identity: self._tenure})
 
     def unbind(self) -> None:
-        tenures.reset(self._binding)
+        forget(tenures, self._tenure)
 
     def close(self, failed: bool) -> None:
         """Release the lease. If that fails, it runs out by itself."""

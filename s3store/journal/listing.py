@@ -9,7 +9,6 @@ from typing import Generic, NamedTuple, TypeVar
 from s3store import names
 from s3store.buckets.base import PAGE, Listed
 from s3store.errors import CorruptError, InvalidValueError
-from s3store.journal import frames
 from s3store.journal.engine import Engine
 from s3store.journal.head import TOMBSTONE_SIZE, written_by_user
 from s3store.journal.journal import Journal
@@ -65,8 +64,7 @@ def marked(
             mark = address.absolute(view.head.marks.get(index, ""))
             return load(view) if names.stem(mark) == prefix + place else None
 
-        with frames.parsing(address.head):
-            return Journal(engine, address).read(agreed)
+        return Journal(engine, address).read(agreed)
 
     return fetched(engine, candidates(), fetch, batch)
 
@@ -130,8 +128,7 @@ def recent(
             return (rank, load(view)) if view.facts and rank < below else None
 
         try:
-            with frames.parsing(address.head):
-                return Journal(engine, address).read(ranked, listed_etag=entry.etag)
+            return Journal(engine, address).read(ranked, listed_etag=entry.etag)
         except CorruptError as damage:
             rank = (entry.modified, 0.0, address.slug)
             return (rank, damage) if rank < below else None

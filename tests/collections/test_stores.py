@@ -1,4 +1,6 @@
+import contextvars
 import inspect
+import threading
 from collections.abc import MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 
@@ -187,3 +189,81 @@ def test_overwriting_does_not_grow_the_store():
     assert store["k99"] == prose(1499, 20_000)
     assert stored < 100 * 20_000
     assert len(keys(archive)) < 20
+
+
+@locks
+def test_a_transaction_refuses_to_delete_or_create_its_store(lock):
+    stores = s3store.open("memory://").stores
+    store = stores.open("s")
+    with store.transaction(lock=lock):
+        store["a"] = 1
+        for call in stores.delete, stores.create:
+            with pytest.raises(RuntimeError, match="inside a transaction"):
+                call("s")
+    assert dict(store) == {"a": 1}
+
+
+def test_transactions_can_end_out_of_order():
+    stores = s3store.open("memory://").stores
+
+    def generator():
+        with stores.open("first").transaction():
+            yield
+
+    next(suspended := generator())
+    with pytest.raises(ZeroDivisionError), stores.open("s").transaction():
+        next(suspended, None)
+        stores.open("s")["a"] = 1
+        stores.open("s")["b"] = 1 / 0
+    assert dict(stores.open("s")) == {}
+
+
+@locks
+def test_a_transaction_is_not_for_two_threads_at_once(lock):
+    store = s3store.open("memory://").stores.open("s")
+    transaction = store.transaction(lock=lock)
+    for n in range(2):
+        with transaction, ThreadPoolExecutor() as other:
+            store[f"k{n}"] = n
+            with pytest.raises(RuntimeError, match="already open"):
+                other.submit(transaction.__enter__).result()
+    assert dict(store) == {"k0": 0, "k1": 1}
+
+
+def test_a_write_that_meets_the_end_of_its_transaction_still_lands():
+    store = s3store.open("memory://").stores.open("s")
+    transaction, arrived, ended = store.transaction(), threading.Event(), threading.Event()
+
+    class SlowForOthers:
+        def __enter__(self):
+            if threading.current_thread() is not threading.main_thread():
+                arrived.set()
+                assert ended.wait(60)
+
+        def __exit__(self, *_):
+            pass
+
+    transaction.mutex = SlowForOthers()
+    with ThreadPoolExecutor() as task:
+        with transaction:
+            late = task.submit(contextvars.copy_context().run, store.update, late=1)
+            assert arrived.wait(60)
+        ended.set()
+        late.result()
+    assert dict(store) == {"late": 1}
+
+
+def test_transact_refuses_an_async_function():
+    async def add(store):
+        store["n"] = 1
+
+    with pytest.raises(TypeError, match="aio"):
+        s3store.open("memory://").stores.open("s").transact(add)
+
+
+def test_attach_passes_over_variadic_parameters():
+    @s3store.open("memory://").stores.attach("s")
+    def main(request, db, **options):
+        return request, db.name, options
+
+    assert main(1, fast=True) == (1, "s", {"fast": True})

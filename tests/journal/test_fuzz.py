@@ -31,6 +31,7 @@ from tests.races.workers import Worker
 from tests.strategies import nested
 from tests.support.compaction import eager_compaction
 
+FORGERIES = 120
 ODDITIES = [
     *(None, True, -1, 0, 1, 2, 7, 1.5, 2**29, 2**53, 2**64 - 1, 1e308),
     *("", "x", "../x", "=", "+", "end", "list", "dict", "text", [], [[]], [0], {}, {"0": []}),
@@ -54,7 +55,13 @@ class Victim:
 
     def __init__(self):
         self.url = f"memory://{uuid4().hex}"
-        with eager_compaction(500), s3store.open(self.url) as archive:
+        with s3store.open(self.url) as archive:
+            self.fill(archive)
+        self.settings, self.client = archive.settings, archive._engine.client
+        self.stored = {e.key: self.client.read(e.key, 0, e.size) for e in self.client.objects("")}
+
+    def fill(self, archive):
+        with eager_compaction(500):
             for n in range(11):
                 log = [f"entry number {i}" for i in range(n // 2, n)]
                 state = {"log": log, "text": "t" * (300 + n), "set": {n}}
@@ -65,8 +72,6 @@ class Victim:
                 archive.stores.open("x")[f"k{n % 9}"] = "v" * 90 + str(n)
             archive.plans.save(s3store.Plan(id="x"))
             archive.plans.delete("x")
-        self.settings, self.client = archive.settings, archive._engine.client
-        self.stored = {e.key: self.client.read(e.key, 0, e.size) for e in self.client.objects("")}
 
     def cold(self):
         return Engine.connect(self.settings)
@@ -279,6 +284,152 @@ def test_a_listing_reports_a_record_with_forged_facts_and_goes_on(victim, kind):
     with victim.holding({head_key(kind): body}):
         page = getattr(s3store.Archive(victim.cold()), kind).list()
     assert [damage.key for damage in page.damaged] == [head_key(kind)]
+
+
+class Furnished(Victim):
+    """Every sort of row and fact, all of them inline."""
+
+    def fill(self, archive):
+        chats, runs, threads = archive.conversations, archive.runs, archive.checkpoints
+        chats.append("x", "old", id="gone")
+        chats.rewind("x", [s3store.NewMessage(b"hi", {"p": 1}, "m")], metadata={"k": (1,)})
+        archive.outputs.save("o", "text", conversation_id="x")
+        archive.plans.save(s3store.Plan(id="x", query="q", data=(1,)))
+        archive.stores.open("x").update(k=[1], last=2**70)
+        for n in range(2):
+            state = {"text": "t" * 300, "set": {n}}
+            archive.artifacts.put("x", "a", f"body {n}", keep_previous=True)
+            runs.save(s3store.Run(id="x", data=state, version=n), tool_calls=[CALL])
+            logs = {"log": s3store.LogWrite(n, [(n,)])}
+            threads.save("x", n, state, parent=0 if n else None, logs=logs)
+        runs.set_value("x", "v", (1,))
+        threads.add_writes("x", 1, {"w": (1,)})
+
+
+CALL = s3store.ToolCall(tool_name="t", id="c", input=(1,))
+USES = {
+    Kind.CONVERSATION: [
+        lambda a: a.conversations.get("x"),
+        lambda a: a.conversations.messages("x"),
+        lambda a: a.conversations.message("x", "m"),
+        lambda a: a.conversations.dropped("x"),
+        lambda a: a.artifacts.list("x"),
+        lambda a: [a.artifacts.get("x", "a") for _ in ("cold", "warm")],
+        lambda a: a.artifacts.get_file("x", "a", "file"),
+        lambda a: a.artifacts.versions("x", "a"),
+        lambda a: a.outputs.get_file("o", "file", conversation_id="x"),
+        lambda a: a.outputs.list(conversation_id="x"),
+        lambda a: a.conversations.fork("x", uuid4().hex),
+        lambda a: a.conversations.append("x", 1, id="m", metadata=lambda old: old),
+        lambda a: a.conversations.set_part("x", "m", "p", 2),
+        lambda a: a.conversations.rewind("x", [1]),
+        lambda a: a.conversations.pop("x"),
+        lambda a: a.artifacts.put("x", "a", "new", keep_previous=True),
+        lambda a: a.artifacts.delete("x", "a"),
+    ],
+    Kind.RUN: [
+        lambda a: [*a.runs.history("x")],
+        lambda a: (a.runs.get("x"), a.runs.get("x", version=1)),
+        lambda a: (a.runs.tool_calls("x"), a.runs.value("x", "v")),
+        lambda a: a.runs.update("x", state="FAILED"),
+        lambda a: a.runs.save(s3store.Run(id="x", state="COMPLETE", version=2)),
+    ],
+    Kind.THREAD: [
+        lambda a: [checkpoint.state for checkpoint in a.checkpoints.history("x")],
+        lambda a: [*a.checkpoints.lineage("x")],
+        lambda a: a.checkpoints.get("x").state,
+        lambda a: (a.checkpoints.thread("x"), a.checkpoints.log("x", "log")),
+        lambda a: a.checkpoints.fork("x", uuid4().hex, at=1),
+        lambda a: a.checkpoints.save("x", 2, {}, parent=1),
+        lambda a: a.checkpoints.prune("x", keep_last=1),
+    ],
+    Kind.STORE: [
+        lambda a: a.stores.info("x"),
+        lambda a: a.stores.open("x")["k"],
+        lambda a: a.stores.open("x").page(),
+        lambda a: a.stores.open("x").transact(lambda store: store.items()),
+        lambda a: a.stores.open("x").setdefault("k"),
+        lambda a: a.stores.open("x").pop("k"),
+        lambda a: a.stores.open("x").popitem(),
+    ],
+    Kind.PLAN: [lambda a: a.plans.get("x"), lambda a: a.plans.save(s3store.Plan(id="x"))],
+}
+
+
+def with_value(head, name, row, line):
+    inline = head.sections[name].inline.copy()
+    inline.put(row._replace(value=line, size=len(line)))
+    sections = head.sections | {name: replace(head.sections[name], inline=inline)}
+    return replace(head, sections=sections)
+
+
+def with_bad_content(dice, head):
+    """The head with one fact or one row's value mutated."""
+    rows = [(name, row) for name, c in head.sections.items() for row in c.inline.ordered()]
+    if dice.random() < 0.25:
+        facts = mutated(dice, head.facts)
+        return replace(head, facts=facts if isinstance(facts, dict) and facts else {"odd": 1})
+    name, row = dice.choice(rows)
+    line = codec.dump_tree(mutated(dice, json.loads(row.value)))
+    line = dice.choice([line] * 6 + [row.value[:-1] + b",", b'["$x"]'])
+    return with_value(head, name, row, line)
+
+
+def test_no_forged_link_makes_a_walk_endless():
+    victim, key = Furnished(), head_key(Kind.THREAD)
+    head = victim.head(Kind.THREAD)
+    parent, log = (head.sections[name].inline.ordered()[0] for name in ("checkpoints", "logs"))
+    renamed = with_value(head, "checkpoints", parent, parent.value.replace(b'"0"', b'"x"', 1))
+    with victim.holding({key: heads.encode(renamed)}), pytest.raises(CorruptError):
+        [*s3store.Archive(victim.cold()).checkpoints.lineage("x")]
+    own_source = with_value(head, "logs", log, codec.dumps([log.key, 2]))
+    branch = {"branch": s3store.LogWrite(1, [], "log")}
+    with victim.holding({key: heads.encode(own_source)}), pytest.raises(CorruptError):
+        s3store.Archive(victim.cold()).checkpoints.save("x", 2, {}, logs=branch)
+
+
+@pytest.mark.parametrize("kind", USES)
+def test_a_malformed_value_or_fact_is_damage_to_its_record(kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    victim, dice, blamed = Furnished(), random.Random(kind), Counter()
+    head = victim.head(kind)
+    for _ in range(FORGERIES):
+        body = heads.encode(with_bad_content(dice, head))
+        for use in USES[kind]:
+            with victim.holding(victim.stored | {head_key(kind): body}):
+                with s3store.Archive(victim.cold()) as archive:
+                    try:
+                        use(archive)
+                    except CorruptError as error:
+                        blamed[names.owner(error.key)] += 1
+                    except (s3store.NotFoundError, s3store.ConflictError):
+                        pass  # A forged id or version may be a valid one.
+                victim.head(kind)  # No write has made it worse.
+    assert [*blamed] == [names.ROOT.address(kind, "x")]
+    assert blamed.total() > 10
+
+
+@pytest.mark.parametrize("kind", [KeyError, TypeError, ValueError, ZeroDivisionError])
+def test_a_users_own_exception_is_no_damage(kind, tmp_path):
+    archive, file = s3store.Archive(Furnished().cold()), tmp_path / "file"
+
+    def fail(*_):
+        raise mine
+
+    for use in (
+        lambda: archive.conversations.update("x", fail),
+        lambda: archive.conversations.read("x", last=fail),
+        lambda: archive.artifacts.get_file("x", "a", file, progress=fail),
+        lambda: archive.outputs.get_file("o", file, conversation_id="x", progress=fail),
+        lambda: archive.artifacts.put_file("x", "a", __file__, progress=fail),
+        lambda: archive.stores.open("x").transact(fail),
+    ):
+        mine = kind("mine")
+        with pytest.raises(kind) as raised:
+            use()
+        assert raised.value is mine
+    with pytest.raises(TypeError):
+        archive.artifacts.get_file("x", "a", None)
 
 
 def zeros(size, declared):

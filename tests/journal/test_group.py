@@ -1,11 +1,15 @@
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
 
 import pytest
 
 import s3store
 from s3store.journal.group import Groups, Ticket
+from s3store.journal.journal import Journal
 from s3store.runtime import Runtime
 
 
@@ -137,3 +141,85 @@ def test_32_threads_each_land_once_in_far_fewer_requests(wire):
     found = [message.data for message in archive.conversations.messages("c")]
     assert sorted(found) == [[thread, n] for thread in range(32) for n in range(4)]
     assert cost.requests <= 128 / 8
+
+
+def test_a_write_from_inside_its_own_commit_is_refused():
+    chats = s3store.open("memory://").conversations
+    chats.create("c")
+    with pytest.raises(RuntimeError, match="middle of another write"):
+        chats.update("c", lambda _: chats.append("c", 1))
+    assert chats.get("c").version == 1
+
+
+def errors_of_one_group(archive):
+    """Two writes that share a turn: the first lingers until the second comes."""
+    threads, lines = archive.checkpoints, archive._engine.groups._lines
+    with ThreadPoolExecutor(2) as pool:
+        leader = pool.submit(threads.add_writes, "t", "k", {"a": 1}, early=True, linger=600)
+        until(lambda: lines)
+        follower = pool.submit(threads.add_writes, "t", "k", {"b": 1}, early=True)
+        return leader.exception(30), follower.exception(30)
+
+
+def test_a_write_whose_leader_is_interrupted_before_it_starts_is_not_acknowledged(monkeypatch):
+    archive = s3store.open("memory://")
+
+    def interrupted(batch):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Journal, "_serve", staticmethod(interrupted))
+    leader, follower = errors_of_one_group(archive)
+    assert (type(leader), type(follower)) == (KeyboardInterrupt, s3store.UnavailableError)
+
+
+def test_each_caller_in_a_failed_group_has_its_own_exception():
+    leader, follower = errors_of_one_group(s3store.open("memory://", read_only=True))
+    assert type(leader) is type(follower) is s3store.AccessDeniedError
+    assert leader is not follower and leader.args == follower.args
+
+
+class Interrupted(Groups):
+    """Its leader has one ticket join its batch, and another wait for the lead."""
+
+    def __init__(self, step):
+        super().__init__(Runtime())
+        self.steps_left, self.others, self.leader = step, [], Named("leader", 0)
+
+    def lead(self):
+        sys.setprofile(self.count_down)
+        try:
+            self.join("journal", self.leader, self.add_company)
+        finally:
+            sys.setprofile(None)
+
+    def count_down(self, frame, event, _):
+        if event in ("call", "c_return"):  # Where Python looks for signals.
+            self.steps_left -= 1
+            if self.steps_left == 0:
+                raise KeyboardInterrupt
+
+    def add_company(self, _=None):
+        sys.setprofile(None)
+        arguments = ["journal", ticket := Named("other", 0), len]
+        self.others.append(threading.Thread(target=self.join, args=arguments, daemon=True))
+        self.others[-1].start()
+        until(lambda: ticket in self._lines["journal"].waiting)
+        sys.setprofile(self.count_down)
+
+    def _gather(self, key, line):
+        if line.leader is self.leader:
+            self.add_company()
+        return super()._gather(key, line)
+
+
+def test_wherever_a_leader_is_interrupted_nobody_waits_for_ever():
+    for step in count(1):
+        groups = Interrupted(step)
+        with suppress(KeyboardInterrupt):
+            groups.lead()
+        for other in groups.others:
+            other.join(30)
+        assert not groups._lines and not any(other.is_alive() for other in groups.others), step
+        if groups.steps_left > 0:
+            break
+    assert step > 20

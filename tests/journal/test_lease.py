@@ -1,5 +1,8 @@
+from contextvars import copy_context
+
 import pytest
 
+import s3store
 from s3store.errors import ConflictError, LeaseLostError
 from tests.simulation.stage import Stage, head, lost_reply, script
 
@@ -62,3 +65,19 @@ def test_renewal_extends_the_lease_and_stops_once_it_is_lost(stage):
     stage.daemons.pop()()
     assert expiries == pytest.approx([30] * 9, abs=0.01)
     assert head(ann).lease is None
+
+
+def test_a_block_can_end_in_another_context():
+    """As a web framework's dependency does, whose two halves each run on some thread."""
+    runs = s3store.open("memory://").runs
+    lease = runs.lease("r")
+    copy_context().run(lease.__enter__)
+    copy_context().run(lease.__exit__, None, None, None)
+    assert runs.save(s3store.Run(id="r")).version == 1
+
+
+def test_an_endless_lease_leaves_the_head_readable(tmp_path):
+    runs = s3store.open(tmp_path, lease_seconds=1e12).runs
+    with runs.lease("r"):
+        run = runs.save(s3store.Run(id="r"))
+        assert s3store.open(tmp_path).runs.get("r") == run
