@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.tokens import count_words
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
@@ -22,13 +24,15 @@ def name(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name)
-def test_code_runs(page, tmp_path):
+def test_code_runs(page, tmp_path, monkeypatch):
     code = "\n\n".join(blocks(page))
     for module in re.findall(r"^(?:from|import) ([\w.]+)", code, re.MULTILINE):
         if module.startswith("s3store.integrations."):
             pytest.importorskip(module, exc_type=ImportError)
         elif not importlib.util.find_spec(module.partition(".")[0]):
             pytest.skip(f"{module} is not installed")
+    if "harnessutils" in code:
+        count_words(monkeypatch)
     (tmp_path / "page.py").write_text(code)
     environment = os.environ | {"S3STORE_URL": str(tmp_path / "archive")}
     done = subprocess.run(
