@@ -78,7 +78,9 @@ def is_plain(data: bytes) -> bool:
 
 
 def dump_tree(tree: Tree) -> bytes:
-    return orjson.dumps(tree)
+    data = orjson.dumps(tree)
+    # orjson's result sits in a buffer of 4 KB or more, and the cache keeps many small ones.
+    return data if len(data) > 2**16 else memoryview(data).tobytes()
 
 
 def load_tree(data: bytes) -> Tree:

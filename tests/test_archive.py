@@ -4,6 +4,7 @@ import pickle
 import shutil
 import sys
 import time
+import tracemalloc
 from datetime import UTC, datetime
 
 import boto3
@@ -195,6 +196,17 @@ def test_a_quiet_archive_moves_with_any_file_copier(tmp_path):
     assert moved.runs.list().items == [run]
     added = moved.conversations.append("c", "more")
     assert moved.conversations.messages("c") == [*messages, added]
+
+
+def test_a_cached_row_takes_the_memory_that_it_is_charged():
+    archive = s3store.open("memory://")
+    tracemalloc.start()
+    try:
+        archive.stores.open("s").update({f"key{n}": n for n in range(10_000)})
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 2 * archive._engine.cache.size
 
 
 def test_caches_are_limited_in_bytes():
