@@ -143,12 +143,15 @@ class Client:
     def upload(self, key: str, chunks: Iterable[bytes], content_type: str = BINARY) -> None:
         """Write an object of any size, in bounded memory, under a key that is new."""
         self._check_writable()
-        parts = _cut(chunks)
-        first = list(islice(parts, 2))
-        if sum(map(len, first)) <= SINGLE:
+        rest, first, size = iter(chunks), [], 0
+        for chunk in rest:
+            first.append(chunk)
+            if (size := size + len(chunk)) > SINGLE:
+                break
+        else:
             return self.put(key, b"".join(first), content_type)
-        parts = chain(iter(first), parts)
-        del first  # So that these parts, too, are freed once sent.
+        parts = _cut(chain(iter(first), rest))
+        del first  # So that these chunks, too, are freed once sent.
         upload = self._retry("writes", key, lambda: self.bucket.start_upload(key, content_type))
 
         def send(numbered: tuple[int, bytes]) -> tuple[str, int]:

@@ -10,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from s3store import codec, names
 from s3store.buckets.base import BINARY
+from s3store.buckets.client import SINGLE
 from s3store.collections import _files
 from s3store.collections._base import (
     Collection,
@@ -80,8 +81,8 @@ class Artifacts(Collection):
         """Store or replace an artifact. A str is stored as UTF-8."""
         body = _as_bytes(data)
 
-        def chunks() -> Iterable[bytes]:  # In pieces, so that hashing and sending overlap.
-            return (body[at : at + _files.CHUNK] for at in range(0, len(body), _files.CHUNK))
+        def chunks() -> Iterable[bytes]:  # A large one in pieces, so hashing and sending overlap.
+            return (body[at : at + SINGLE] for at in range(0, len(body), SINGLE))
 
         options = (content_type, metadata, if_version, keep_previous)
         return self._put(conversation_id, name, len(body), chunks, *options)

@@ -16,6 +16,8 @@ from s3store.journal.draft import Draft, Upload
 from s3store.journal.layer import Row
 from s3store.journal.view import View
 
+_SMALL = 2**20
+
 
 class NewBlob:
     """Content on its way in. `chunks` is called again if a sweep forces a second upload."""
@@ -80,7 +82,7 @@ def adopt(draft: Draft, source: View, rows: Iterable[Row]) -> list[Row]:
             draft.store.client.upload(key, blob.chunks(), blob.fields["content_type"])
 
         label = names.stem(blob.key).rpartition("/")[2]
-        return Upload(draft.address.object_stem(label), write, origin=blob.key)
+        return Upload(draft.address.object_stem(label), write, blob.key, small=blob.size <= _SMALL)
 
     copies = iter(draft.attach([copy(Blob(source, row)) for row in rows if row.objects]))
     return [row._replace(objects=(next(copies),)) if row.objects else row for row in rows]

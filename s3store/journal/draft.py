@@ -24,6 +24,8 @@ class Upload:
     """Writes the object under the key that it is given."""
     origin: str = ""
     """Tells apart two uploads of one stem."""
+    small: bool = field(default=False, compare=False)
+    """Whether many like it fit in memory at once."""
 
 
 class NotUploaded(Exception):

@@ -230,8 +230,11 @@ class Journal:
         self.engine.prepare_to_write()
         keys = {u: names.stamp(u.stem, wanted.epoch, self._runtime.token()) for u in wanted.uploads}
         warmed = self._runtime.start(wanted.meanwhile) if wanted.meanwhile else None
-        for at in range(0, len(wanted.uploads), _UPLOADS_AT_ONCE):  # Each may hold tens of MB.
-            some = wanted.uploads[at : at + _UPLOADS_AT_ONCE]
+        large = [upload for upload in keys if not upload.small]  # Each may hold tens of MB.
+        rounds = [
+            large[at : at + _UPLOADS_AT_ONCE] for at in range(0, len(large), _UPLOADS_AT_ONCE)
+        ]
+        for some in [[upload for upload in keys if upload.small], *rounds]:
             self._runtime.map(lambda upload: upload.write(keys[upload]), some)
         uploaded.update({(upload, wanted.epoch): key for upload, key in keys.items()})
         if warmed:
