@@ -327,7 +327,10 @@ class _Server:
         while request.trip <= self._hold_until and request.trip > self._answered:
             if (left := self._last_arrival + self._quiet - self._loop.time()) <= 0:
                 break
-            await asyncio.sleep(left)
+            due = self._loop.time() + (nap := min(left, 0.02))
+            await asyncio.sleep(nap)
+            if self._loop.time() > due + 0.05:  # The process stalled, and the client with it.
+                self._last_arrival = self._loop.time()
         self._answered = max(self._answered, request.trip)
 
 
