@@ -4,7 +4,6 @@ All of it happens just before a commit, and becomes real only if that commit lan
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from s3store import names
@@ -40,6 +39,7 @@ class Compaction:
         self._runtime = store.client.runtime
         self.written: list[str] = []
         self.dropped: list[str] = []
+        self.damage: CorruptError | None = None
 
     def settle(self, head: Head, *, purge: bool) -> Head:
         sections = dict(head.sections)
@@ -49,10 +49,7 @@ class Compaction:
             sections[name] = self._if_intact(self._merge, name, self._seal(name, sections[name]))
         for name, contents in sections.items():
             alive = sum(segment.weight for segment in contents.segments) - contents.dead
-            if purge and is_dirty(contents):
-                with self._absences.judged():
-                    sections[name] = self._purge(name, contents)
-            elif contents.dead > max(alive, DEAD_WEIGHT):
+            if (purge and is_dirty(contents)) or contents.dead > max(alive, DEAD_WEIGHT):
                 sections[name] = self._if_intact(self._purge, name, contents)
         return replace(head, sections=sections)
 
@@ -60,9 +57,12 @@ class Compaction:
         self, step: Callable[[str, Contents], Contents], name: str, contents: Contents
     ) -> Contents:
         """Damage to an old segment must not stop new writes."""
-        with suppress(CorruptError), self._absences.judged():
-            return step(name, contents)
-        return contents
+        try:
+            with self._absences.judged():
+                return step(name, contents)
+        except CorruptError as damage:
+            self.damage = damage
+            return contents
 
     def _seal(self, name: str, contents: Contents) -> Contents:
         rows = _needed(contents.inline.ordered(), contents.segments)

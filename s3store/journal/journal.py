@@ -223,6 +223,9 @@ class Journal:
             self._discard(compaction.written)
             return False
         self._remember(stored, base)
+        for request in batch:  # Only those who asked for a purge need hear that it failed.
+            if request.draft and request.draft.wants_purge:
+                request.error = compaction.damage
         self._discard([*(name for draft in drafts for name in -draft.counts), *compaction.dropped])
         return True
 

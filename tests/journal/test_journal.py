@@ -1,7 +1,13 @@
 import pytest
 
 from s3store import names
-from s3store.errors import ConflictError, NotFoundError, OutcomeUnknownError, UnavailableError
+from s3store.errors import (
+    ConflictError,
+    CorruptError,
+    NotFoundError,
+    OutcomeUnknownError,
+    UnavailableError,
+)
 from s3store.journal.journal import Journal, Request
 from tests.simulation.stage import Stage, before, failing, head, journal, script, texts
 
@@ -72,6 +78,19 @@ def test_a_group_shares_one_commit_and_one_refusal_leaves_the_others(stage):
     journal(ann)._serve(batch)
     assert [type(request.error) for request in batch] == [type(None), NotFoundError, type(None)]
     assert (head(ann).seq, head(ann).facts) == (1, {"a": 0, "b": 1})
+
+
+def test_a_purge_that_meets_damage_fails_no_other_write_of_its_group(stage):
+    writer = stage.client()
+    writer.conversations.extend("c", ["x" * 1000] * 200)
+    writer.conversations.pop("c")
+    writer._engine.client.delete([entry.key for entry in stage.objects()])
+    ann = stage.client()
+    batch = [setting(ann, "a"), setting(ann, "b")]
+    batch[1].change = lambda draft: setattr(draft, "wants_purge", True)
+    journal(ann)._serve(batch)
+    assert [type(request.error) for request in batch] == [type(None), CorruptError]
+    assert "a" in head(stage.client()).facts
 
 
 def test_an_interrupted_leader_tells_each_follower_the_truth(stage):
