@@ -102,7 +102,8 @@ def slug(id: str) -> str:
 
 def rank(time: float, *, newest_first: bool = False) -> str:
     """Digits that sort as the times do, or the other way round."""
-    micros = min(max(round(time * 1e6), 0), 10**17 - 1)
+    seconds, fraction = divmod(time, 1)  # Rounded as `datetime` does, so that the two agree.
+    micros = min(max(int(seconds) * 10**6 + round(fraction * 1e6), 0), 10**17 - 1)
     return f"{10**17 - 1 - micros if newest_first else micros:017d}"
 
 

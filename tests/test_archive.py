@@ -176,14 +176,19 @@ def test_read_only(archive, options):
 
 
 def test_pickling_keeps_the_place_and_no_secret(s3_options):
-    secret = boto3.Session().get_credentials().secret_key
+    keyed = boto3.client(
+        "s3",
+        endpoint_url=s3_options["endpoint_url"],
+        aws_access_key_id="id",
+        aws_secret_access_key="hush",
+    )
+    assert b"hush" not in pickle.dumps(s3store.open(s3_options["url"], client=keyed))
     client = boto3.client("s3", endpoint_url=s3_options["endpoint_url"], region_name="us-east-1")
     for archive in s3store.open(s3_options["url"], client=client), s3store.open("memory://"):
         user = archive.scope("ann@example.com")
         user.stores.open("s")["k"] = 1
         assert pickle.loads(pickle.dumps(user)).stores.open("s")["k"] == 1
         assert copy.deepcopy(user.stores.open("s"))["k"] == 1
-        assert secret.encode() not in pickle.dumps(user)
 
 
 def test_a_quiet_archive_moves_with_any_file_copier(tmp_path):

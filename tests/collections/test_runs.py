@@ -67,6 +67,15 @@ def test_listing_by_state_and_time(archive):
     assert ids(runs.iter(state="FAILED")) == ["run10", "run7", "run4"]
 
 
+def test_since_its_own_creation_includes_a_run(monkeypatch):
+    archive = s3store.open("memory://")
+    for n in range(50):  # Fractions of a microsecond, where two ways of rounding can differ.
+        now = 1_800_000_000 + n + n * 0.23e-6
+        monkeypatch.setattr(archive._engine.client.bucket, "now", lambda now=now: now)
+        run = archive.runs.save(Run(id=n))
+        assert archive.runs.list(since=run.created_at).items == [run]
+
+
 def test_a_marker_counts_only_while_its_head_agrees(archive):
     archive.runs.save(Run(id="r", state="IN_PROGRESS"))
     [marker] = keys(archive, "marks/runs/in_progress/")
