@@ -45,7 +45,7 @@ SINGLE = 10 * MIB
 """Up to here, a second connection saves about what an upload in parts costs in trips."""
 RANGE = 2 * MIB
 """A smaller read is not worth a connection; larger ones leave each thread's heap swollen."""
-PARTS_AHEAD, RANGES_AHEAD = 8, 12
+PARTS_AHEAD, RANGES_AHEAD = 8, 8
 ABORT_SECONDS = 2
 
 PROBE = b"s3store writes here to check that the server honours conditional writes.\n"
