@@ -26,6 +26,10 @@ met = Counter()
 """The features of the format that the reader has come across."""
 
 
+def microseconds(time):
+    return int(time) * 10**6 + round(time % 1 * 1e6)
+
+
 def digest(text):
     return "_" + sha256(text.encode(errors="surrogatepass")).hexdigest()[:40]
 
@@ -223,14 +227,14 @@ def conversation(journal):
 
 def plan(journal):
     fields = journal["plan"]["plan"]
-    rank = round(journal.head["facts"]["created"] * 1e6)
+    rank = microseconds(journal.head["facts"]["created"])
     journal.check_markers("plans", {digest(fields["query"])}, rank)
     return fields["query"], fields["data"]
 
 
 def run(journal):
     facts = journal.head["facts"]
-    rank = 10**17 - 1 - round(facts["created"] * 1e6)
+    rank = 10**17 - 1 - microseconds(facts["created"])
     journal.check_markers("runs", {"all", facts["state"].lower()}, rank)
     saves = [untag(journal.document(n)) for n in range(facts["latest"][1] + 1)]
     assert [save["version"] for save in saves] == [*range(facts["first"], facts["version"] + 1)]
