@@ -61,10 +61,12 @@ def test_conditions(bucket):
     first = bucket.swap("h", b"1", None)
     with pytest.raises(Refused):
         bucket.swap("h", b"x", None)
+    bucket.close()  # MinIO hangs up after a 412, and a bare bucket does not retry.
     assert bucket.get("h", limit=BIG, unless=first) is None
     second = bucket.swap("h", b"2", first)
     with pytest.raises(Refused):
         bucket.swap("h", b"x", first)
+    bucket.close()
     assert bucket.get("h", limit=BIG, unless=first) == (b"2", second)
     assert bucket.page("h").objects[0].etag in (second, "")
 
