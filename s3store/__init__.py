@@ -13,6 +13,7 @@ from s3store.collections.outputs import OutputInfo, Truncated
 from s3store.collections.plans import Plan
 from s3store.collections.runs import Run, RunState, ToolCall
 from s3store.collections.stores import Store, StoreInfo
+from s3store.collections.writer import Writer
 from s3store.errors import (
     AccessDeniedError,
     ConfigError,
@@ -21,11 +22,13 @@ from s3store.errors import (
     HeldError,
     InvalidNameError,
     InvalidValueError,
+    LeasedError,
     LeaseLostError,
     LimitError,
     NotFoundError,
     OutcomeUnknownError,
     S3StoreError,
+    StaleError,
     TooLargeError,
     TooManyError,
     UnavailableError,
@@ -77,6 +80,7 @@ __all__ = [
     "InvalidNameError",
     "InvalidValueError",
     "LeaseLostError",
+    "LeasedError",
     "LimitError",
     "LogTakenError",
     "LogWrite",
@@ -94,6 +98,7 @@ __all__ = [
     "RunState",
     "S3StoreError",
     "Settings",
+    "StaleError",
     "Stats",
     "Store",
     "StoreInfo",
@@ -106,6 +111,7 @@ __all__ = [
     "Truncated",
     "UnavailableError",
     "Usage",
+    "Writer",
     "open",
     "valid_name",
 ]

@@ -176,6 +176,7 @@ class AsyncCheckpoints(_Twin[Checkpoints]):
     lineage = _iterated(Checkpoints.lineage)
     history = _iterated(Checkpoints.history)
     iter = _iterated(Checkpoints.iter)
+    lease = _blocked(Checkpoints.lease)
 
 
 class AsyncConversations(_Twin[Conversations]):

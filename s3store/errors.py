@@ -10,7 +10,15 @@ class NotFoundError(S3StoreError, LookupError):
 
 
 class ConflictError(S3StoreError):
-    """Someone else wrote first. Nothing was written: read again and retry."""
+    """Someone else is in the way, so this write was refused. Read again and retry."""
+
+
+class StaleError(ConflictError):
+    """The record has changed since the caller read it. Repeating the same write cannot succeed."""
+
+
+class LeasedError(ConflictError):
+    """Someone else holds the record's lease. The same write may succeed once it is released."""
 
 
 class LeaseLostError(ConflictError):

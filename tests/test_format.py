@@ -1,4 +1,4 @@
-"""A reader of format 1 that follows docs/format.md, and imports nothing from s3store."""
+"""A reader of formats 1 and 2 that follows docs/format.md, and imports nothing from s3store."""
 
 import json
 import re
@@ -157,7 +157,7 @@ class Journal:
         self.scope, self.sections = scope, {}
         first, *rest = unzstd(body).split(b"\n")
         self.head, lines = value(first), iter(rest)
-        assert self.head["format"] == 1
+        assert self.head["format"] in (1, 2)
         assert len(body) % 2 == (0 if self.head["by_user"] else 1)
         met.update(name for name in ("epoch", "lease", "hold") if self.head[name])
         for name, section in self.head["sections"].items():

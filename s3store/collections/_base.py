@@ -1,20 +1,24 @@
 """What all collections share: their place in the archive, and checks of common arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from s3store import codec, names
-from s3store.errors import ConflictError, InvalidValueError, TooLargeError
+from s3store.collections.writer import Revision, Writer
+from s3store.errors import InvalidValueError, StaleError, TooLargeError
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
 from s3store.journal.layer import Row
 from s3store.journal.section import SectionDraft
+from s3store.journal.view import View
 from s3store.names import Id
 from s3store.settings import Settings
+
+T = TypeVar("T")
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -44,6 +48,30 @@ class Collection:
 
     def _journal(self, id: Id) -> Journal:
         return Journal(self._engine, self._scope.address(self.kind, id))
+
+    def _read(self, id: Id, reader: Callable[[View], T], writer: Writer | None) -> T:
+        """Read the record. A writer that has not read yet guards it from this point."""
+        if writer is None:
+            return self._journal(id).read(reader)
+        return _checked(writer)._read(self._journal(id), self._revision, reader)
+
+    def _commit(
+        self, id: Id, change: Callable[[Draft], T], writer: Writer | None, linger: float = 0.0
+    ) -> T:
+        """Change the record, unless the writer has been overtaken."""
+        if writer is None:
+            return self._journal(id).commit(change, linger=linger)
+        return _checked(writer)._commit(self._journal(id), self._revision, change, linger)
+
+    def _revision(self, view: View, line: str) -> Revision:
+        """Where the line of history that a writer guards stands."""
+        if line:
+            raise InvalidValueError(f"A {self.kind.noun} has no lines. Leave out line=.")
+        return self._version(view)
+
+    def _version(self, view: View) -> int:
+        version: int = view.facts.get("version", 0)
+        return version
 
     def _encode(self, **fields: Any) -> bytes:
         """One record. An error gives the path of a bad value, starting from its field's name."""
@@ -82,6 +110,12 @@ class Model(BaseModel):
 IdField = Annotated[str, BeforeValidator(lambda id: names.check_id(id) if type(id) is int else id)]
 
 
+def _checked(writer: object) -> Writer:
+    if not isinstance(writer, Writer):
+        raise InvalidValueError(f"writer must be an `s3store.Writer`, not {type(writer).__name__}.")
+    return writer
+
+
 def moment(time: float) -> datetime:
     return _EPOCH + timedelta(0, time)  # For a wild time, `fromtimestamp` raises OSError.
 
@@ -113,7 +147,7 @@ def check_version(what: object, version: int, expected: int | None) -> None:
     if expected is not None and version != expected:
         found = f"is at version {version}" if version else "does not exist"
         wanted = f"version {expected}" if expected else "it to be new"
-        raise ConflictError(
+        raise StaleError(
             f"The {what} {found}, and this write expected {wanted}. "
             "Nothing was written; read it again and retry."
         )

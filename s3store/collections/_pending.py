@@ -11,7 +11,7 @@ from s3store import codec
 from s3store.journal.draft import Draft
 from s3store.journal.view import View
 
-_SECTION = "writes"
+SECTION = "writes"
 
 
 class Write(NamedTuple):
@@ -23,7 +23,7 @@ class Write(NamedTuple):
 
 def add(draft: Draft, owner: str, writes: Collection[Write]) -> list[Any]:
     """Returns the names that kept an earlier, different value."""
-    section, refused = draft[_SECTION], []
+    section, refused = draft[SECTION], []
     fresh = section.find(owner) is None
     if fresh and writes:
         section.append(owner, b"0")
@@ -44,7 +44,7 @@ def add(draft: Draft, owner: str, writes: Collection[Write]) -> list[Any]:
 
 def read(view: View, owners: Iterable[str]) -> dict[str, dict[Any, Any]]:
     """The writes of each owner, in as few trips as those of one."""
-    section = view[_SECTION]
+    section = view[SECTION]
     found: dict[str, dict[Any, Any]] = {owner: {} for owner in owners}
     if anchors := [row.position for row in map(section.find, found) if row]:
         start = min(anchors)
@@ -57,6 +57,6 @@ def read(view: View, owners: Iterable[str]) -> dict[str, dict[Any, Any]]:
 
 
 def drop(draft: Draft, owners: Container[str]) -> None:
-    for row in draft[_SECTION].rows(values=False):
+    for row in draft[SECTION].rows(values=False):
         if row.key.partition("\t")[0] in owners:
-            draft[_SECTION].delete(row.key)
+            draft[SECTION].delete(row.key)

@@ -12,12 +12,11 @@ from types import MappingProxyType
 from typing import Any, TypeVar
 
 from s3store.buckets.base import Missing
-from s3store.errors import ConflictError
+from s3store.errors import LeasedError, StaleError
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
 from s3store.journal.lease import Block, LeaseBlock, check_wait, forget
 from s3store.journal.section import SectionDraft
-from s3store.journal.tenure import LeasedError
 from s3store.journal.view import View
 
 T = TypeVar("T")
@@ -29,7 +28,7 @@ _open: ContextVar[Mapping[Hashable, "Transaction"]] = ContextVar(
 )
 
 
-class StaleReadError(ConflictError):
+class StaleReadError(StaleError):
     """Something that a transaction read has changed, so running it again may succeed."""
 
 
@@ -71,7 +70,7 @@ def when_unlocked(journal: Journal, change: Callable[[Draft], T], wait: float | 
             return journal.commit(change)
         except LeasedError as error:
             refusal = error
-    raise ConflictError(f"Gave up waiting after {wait:g} s. {refusal}")
+    raise LeasedError(f"Gave up waiting after {wait:g} s. {refusal}")
 
 
 class Transaction(Block[None]):

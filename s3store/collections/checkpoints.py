@@ -15,11 +15,13 @@ from s3store.collections._ancestry import SECTION, Record
 from s3store.collections._base import check_count, check_metadata, check_size, moment
 from s3store.collections._logs import LogTakenError, LogWrite
 from s3store.collections._pages import ByRecency
-from s3store.errors import ConflictError, InvalidValueError, NotFoundError
+from s3store.collections.writer import Writer
+from s3store.errors import ConflictError, InvalidValueError, NotFoundError, StaleError
 from s3store.journal import documents, frames
 from s3store.journal.documents import Chains, Document
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
+from s3store.journal.lease import LeaseBlock
 from s3store.journal.view import View
 from s3store.names import Id
 
@@ -74,6 +76,7 @@ class Checkpoints(ByRecency[Thread]):
         parent: Id | None = None,
         namespace: str = "",
         metadata: Mapping[str, Any] | None = None,
+        writer: Writer | None = None,
         if_latest: Id | None = None,
         if_revision: str | None = None,
         needs_parent: bool = False,
@@ -126,6 +129,7 @@ class Checkpoints(ByRecency[Thread]):
                     raise NotFoundError(f"The {draft.address} has no parent {parent!r}.")
             for name, write in extensions.items():
                 _logs.extend(draft, namespace, name, write, again=replaced is not None)
+            self._advance(draft)
             ref, now = documents.save(draft, document, base), draft.now()
             draft.facts = {"created": now} | label | draft.facts
             value = codec.dump_tree(fields | {"created": now, "ref": [*ref]})
@@ -134,9 +138,16 @@ class Checkpoints(ByRecency[Thread]):
                 _collect_replaced(draft)
             return _checkpoint(draft, record, document.tree, writes)
 
-        return self._journal(thread_id).commit(change)
+        return self._commit(thread_id, change, writer)
 
-    def get(self, thread_id: Id, id: Id | None = None, *, namespace: str = "") -> Checkpoint:
+    def get(
+        self,
+        thread_id: Id,
+        id: Id | None = None,
+        *,
+        namespace: str = "",
+        writer: Writer | None = None,
+    ) -> Checkpoint:
         """That checkpoint, or the last saved."""
         wanted, namespace = None if id is None else _check_id(id), _check_namespace(namespace)
 
@@ -158,7 +169,7 @@ class Checkpoints(ByRecency[Thread]):
                 view, record, tree if ref else documents.load(view, record.ref), writes
             )
 
-        return self._journal(thread_id).read(reader)
+        return self._read(thread_id, reader, writer)
 
     def add_writes(
         self,
@@ -167,6 +178,7 @@ class Checkpoints(ByRecency[Thread]):
         writes: Mapping[Any, Any],
         *,
         namespace: str = "",
+        writer: Writer | None = None,
         overwrite: bool | Collection[Any] = True,
         early: bool = False,
         late: bool = True,
@@ -204,10 +216,11 @@ class Checkpoints(ByRecency[Thread]):
                 if latest != id:
                     raise _moved_on(draft, latest)
             if encoded:
+                self._advance(draft)
                 draft.facts.setdefault("created", draft.now())
             return _pending.add(draft, key, encoded)
 
-        return self._journal(thread_id).commit(change, linger=linger)
+        return self._commit(thread_id, change, writer, linger)
 
     def history(
         self,
@@ -272,7 +285,10 @@ class Checkpoints(ByRecency[Thread]):
                     raise ConflictError(f"The {draft.address} exists. Fork under another id.")
                 for name, (rows, end) in sections.items():
                     draft[name].restore(rows, end)
-                draft.facts = source.facts | {"created": draft.written}
+                draft.facts = source.facts | {
+                    "created": draft.written,
+                    "version": draft.next_version(0),
+                }
                 if tip:
                     tips = [_ancestry.put_last(draft, tip.key, tip.value)]
                     records = _ancestry.records(draft)
@@ -313,6 +329,8 @@ class Checkpoints(ByRecency[Thread]):
                         f"Checkpoint {record.id!r} of the {draft.address} cannot be read without "
                         f"its parent {record.parent!r}. Nothing was deleted; remove both."
                     )
+            if gone:
+                self._advance(draft)
             return _ancestry.keep_only(draft, records, kept)
 
         return self._journal(thread_id).commit(change)
@@ -320,6 +338,19 @@ class Checkpoints(ByRecency[Thread]):
     def delete(self, thread_id: Id) -> None:
         """Delete the whole thread."""
         self._delete(thread_id)
+
+    def lease(self, thread_id: Id, *, wait: float | None = None) -> LeaseBlock:
+        """A `with` block during which nobody else can write to the thread."""
+        return LeaseBlock(self._journal(thread_id), wait)
+
+    def _version(self, view: View) -> int:
+        # A thread in format 1 has no version, but each of its writes took a new position.
+        taken = sum(view[name].end for name in (SECTION, _pending.SECTION)) if view.facts else 0
+        version: int = view.facts.get("version", taken)
+        return version
+
+    def _advance(self, draft: Draft) -> None:
+        draft.facts["version"] = draft.next_version(self._version(draft))
 
     def _history(
         self, thread_id: Id, namespace: str | None, mark: str | None, past: int, left: int | None
@@ -393,8 +424,8 @@ def _collect_replaced(draft: Draft) -> None:
         documents.keep_only(draft, [record.ref for record in _ancestry.records(draft)])
 
 
-def _moved_on(view: View, latest: str) -> ConflictError:
-    return ConflictError(
+def _moved_on(view: View, latest: str) -> StaleError:
+    return StaleError(
         f"Another writer has changed the {view.address}: its latest checkpoint is now "
         f"{latest or None!r}. Nothing was written; load it again and retry."
     )

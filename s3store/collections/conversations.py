@@ -13,6 +13,7 @@ from s3store.collections._base import Prepared, check_count, check_metadata, che
 from s3store.collections._pages import BATCH, ByRecency, every
 from s3store.collections.artifacts import copy_artifacts
 from s3store.collections.outputs import copy_outputs
+from s3store.collections.writer import Revision, Writer
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError
 from s3store.journal import frames, listing
 from s3store.journal.draft import Draft
@@ -71,7 +72,7 @@ class Transcript(NamedTuple):
 
 
 class Conversations(ByRecency[Conversation]):
-    """Every write takes `if_version=`, and raises `ConflictError` on any other version."""
+    """Each write to messages or metadata can be guarded, by `if_version=` or by a `Writer`."""
 
     kind = names.Kind.CONVERSATION
 
@@ -84,10 +85,13 @@ class Conversations(ByRecency[Conversation]):
         id: Id | None = None,
         metadata: MetadataChange | None = None,
         if_version: int | None = None,
+        writer: Writer | None = None,
     ) -> Message:
         """Add a message, creating the conversation if need be. A known `id` replaces in place."""
         messages = [NewMessage(data, parts, id)]
-        return self.extend(conversation_id, messages, metadata=metadata, if_version=if_version)[0]
+        return self.extend(
+            conversation_id, messages, metadata=metadata, if_version=if_version, writer=writer
+        )[0]
 
     def extend(
         self,
@@ -96,9 +100,10 @@ class Conversations(ByRecency[Conversation]):
         *,
         metadata: MetadataChange | None = None,
         if_version: int | None = None,
+        writer: Writer | None = None,
     ) -> builtins.list[Message]:
         """Add messages, each a `NewMessage` or just its data, in one commit."""
-        return self._write(conversation_id, messages, metadata, if_version, replace=False)
+        return self._write(conversation_id, messages, metadata, if_version, writer, replace=False)
 
     def replace(
         self,
@@ -107,9 +112,10 @@ class Conversations(ByRecency[Conversation]):
         *,
         metadata: MetadataChange | None = None,
         if_version: int | None = None,
+        writer: Writer | None = None,
     ) -> builtins.list[Message]:
         """Put these messages in place of all others. Artifacts and outputs stay."""
-        return self._write(conversation_id, messages, metadata, if_version, replace=True)
+        return self._write(conversation_id, messages, metadata, if_version, writer, replace=True)
 
     def rewind(
         self,
@@ -118,9 +124,12 @@ class Conversations(ByRecency[Conversation]):
         *,
         metadata: MetadataChange | None = None,
         if_version: int | None = None,
+        writer: Writer | None = None,
     ) -> builtins.list[Message]:
         """Like `replace`, but the messages that were there stay readable through `dropped`."""
-        return self._write(conversation_id, messages, metadata, if_version, replace=True, keep=True)
+        return self._write(
+            conversation_id, messages, metadata, if_version, writer, replace=True, keep=True
+        )
 
     def dropped(self, conversation_id: Id) -> builtins.list[Message]:
         """Each distinct message that `rewind` has taken out, the last taken last."""
@@ -146,7 +155,11 @@ class Conversations(ByRecency[Conversation]):
         return self._journal(conversation_id).read(lambda view: [*map(_message, window(view))])
 
     def read(
-        self, conversation_id: Id, *, last: int | Callable[[Conversation], int] | None = None
+        self,
+        conversation_id: Id,
+        *,
+        last: int | Callable[[Conversation], int] | None = None,
+        writer: Writer | None = None,
     ) -> Transcript:
         """`get` and `messages` in one consistent read. `last` may depend on the conversation."""
         if not callable(last):
@@ -158,7 +171,7 @@ class Conversations(ByRecency[Conversation]):
                 window = _window(last(conversation) if callable(last) else last, None, None, None)
             return Transcript(conversation, [_message(row) for row in window(view)])
 
-        return self._journal(conversation_id).read(reader)
+        return self._read(conversation_id, reader, writer)
 
     def message(self, conversation_id: Id, id: Id) -> Message:
         key = names.check_id(id, "message id")
@@ -178,7 +191,13 @@ class Conversations(ByRecency[Conversation]):
         return next(filter(None, every(found, None)), None)
 
     def set_data(
-        self, conversation_id: Id, message_id: Id, data: Any, *, if_version: int | None = None
+        self,
+        conversation_id: Id,
+        message_id: Id,
+        data: Any,
+        *,
+        if_version: int | None = None,
+        writer: Writer | None = None,
     ) -> Message:
         """Like `append` under an id, but a message that is there already keeps its parts."""
         key = names.check_id(message_id, "message id")
@@ -192,7 +211,7 @@ class Conversations(ByRecency[Conversation]):
                 message = self._prepare(dataclasses.replace(_message(row), data=given))
             return _store(draft, message, _advance(draft, if_version))
 
-        return _message(self._journal(conversation_id).commit(change))
+        return _message(self._commit(conversation_id, change, writer))
 
     def set_part(
         self,
@@ -202,6 +221,7 @@ class Conversations(ByRecency[Conversation]):
         part: Any,
         *,
         if_version: int | None = None,
+        writer: Writer | None = None,
     ) -> Message:
         """Replace the message's part of that id, or else add it after the others."""
         key = names.check_id(message_id, "message id")
@@ -216,10 +236,15 @@ class Conversations(ByRecency[Conversation]):
             message = self._prepare(NewMessage(old.data, parts, key))
             return _store(draft, message, _advance(draft, if_version))
 
-        return _message(self._journal(conversation_id).commit(change))
+        return _message(self._commit(conversation_id, change, writer))
 
     def pop(
-        self, conversation_id: Id, id: Id | None = None, *, if_version: int | None = None
+        self,
+        conversation_id: Id,
+        id: Id | None = None,
+        *,
+        if_version: int | None = None,
+        writer: Writer | None = None,
     ) -> Message | None:
         """Remove and return the message of that id, or the last; None if there are none."""
         key = None if id is None else names.check_id(id, "message id")
@@ -233,7 +258,7 @@ class Conversations(ByRecency[Conversation]):
                 return _message(row._replace(value=_restamp(row.value, _advance(draft, None))))
             return None
 
-        return self._journal(conversation_id).commit(change)
+        return self._commit(conversation_id, change, writer)
 
     def create(
         self, conversation_id: Id, *, metadata: Mapping[str, Any] | None = None
@@ -242,7 +267,12 @@ class Conversations(ByRecency[Conversation]):
         return self.update(conversation_id, check_metadata(metadata), if_version=0)
 
     def update(
-        self, conversation_id: Id, metadata: MetadataChange, *, if_version: int | None = None
+        self,
+        conversation_id: Id,
+        metadata: MetadataChange,
+        *,
+        if_version: int | None = None,
+        writer: Writer | None = None,
     ) -> Conversation:
         """Change the metadata, merging by key."""
         edit = self._metadata_edit(metadata)
@@ -255,10 +285,11 @@ class Conversations(ByRecency[Conversation]):
             edit(draft)
             return _conversation(draft, draft.written)
 
-        return self._journal(conversation_id).commit(change)
+        return self._commit(conversation_id, change, writer)
 
-    def get(self, conversation_id: Id) -> Conversation:
-        return self._journal(conversation_id).read(self._load)
+    def get(self, conversation_id: Id, *, writer: Writer | None = None) -> Conversation:
+        """The conversation's metadata, version and times, without its messages."""
+        return self._read(conversation_id, self._load, writer)
 
     def fork(self, conversation_id: Id, new_id: Id, *, at: Id | None = None) -> Conversation:
         """Copy the conversation up to and including message `at`, with artifacts and outputs."""
@@ -299,12 +330,19 @@ class Conversations(ByRecency[Conversation]):
         view.require()
         return _conversation(view, view.head.written)
 
+    def _revision(self, view: View, line: str) -> Revision:
+        if not line:
+            return self._version(view)
+        row = view[_METADATA].get(line)
+        return hashlib.sha256(row.value).hexdigest()[:16] if row else 0
+
     def _write(
         self,
         conversation_id: Id,
         messages: Iterable[Any],
         metadata: MetadataChange | None,
         if_version: int | None,
+        writer: Writer | None,
         *,
         replace: bool,
         keep: bool = False,
@@ -324,7 +362,7 @@ class Conversations(ByRecency[Conversation]):
                 draft[_MESSAGES].clear()
             return [_store(draft, message, version) for message in prepared]
 
-        return [_message(row) for row in self._journal(conversation_id).commit(change)]
+        return [_message(row) for row in self._commit(conversation_id, change, writer)]
 
     def _prepare(self, message: Any) -> Prepared:
         if isinstance(message, Message):

@@ -108,7 +108,7 @@ class Outputs(Collection):
         def reader(stored: _Stored) -> str:
             return self._text(stored).whole(self._engine.client.download(stored.key, stored.size))
 
-        return self._read(id, conversation_id, reader)
+        return self._read_output(id, conversation_id, reader)
 
     def get_file(
         self,
@@ -125,7 +125,7 @@ class Outputs(Collection):
             _files.write(path, Text.decode(stored.key, chunks), info.size, progress)
             return info
 
-        return self._read(id, conversation_id, reader)
+        return self._read_output(id, conversation_id, reader)
 
     def read(
         self,
@@ -140,12 +140,12 @@ class Outputs(Collection):
         check_count("offset", offset, optional=False)
         check_count("limit", limit)
         check_count("max_bytes", max_bytes)
-        return self._read(
+        return self._read_output(
             id, conversation_id, lambda s: self._text(s).read(offset, limit, max_bytes)
         )
 
     def info(self, id: Id, *, conversation_id: Id | None = None) -> OutputInfo:
-        return self._read(id, conversation_id, lambda stored: stored.info())
+        return self._read_output(id, conversation_id, lambda stored: stored.info())
 
     def list(
         self, *, conversation_id: Id | None = None, limit: int = 50, cursor: str | None = None
@@ -222,7 +222,7 @@ class Outputs(Collection):
             raise OutcomeUnknownError(f"The output {name!r} may have been saved. {error}") from None
         return OutputInfo(name, size, encoders[-1].lines, moment(saved))
 
-    def _read(self, id: Id, conversation_id: Id | None, reader: Callable[[_Stored], T]) -> T:
+    def _read_output(self, id: Id, conversation_id: Id | None, reader: Callable[[_Stored], T]) -> T:
         id = names.check_id(id, "output id")
 
         def owned(view: View) -> T:

@@ -22,6 +22,7 @@ from s3store.collections._base import (
     moment,
 )
 from s3store.collections._pages import BATCH, OnDamage, Page, every, page
+from s3store.collections.writer import Writer
 from s3store.errors import InvalidValueError, NotFoundError
 from s3store.journal import documents, frames, listing
 from s3store.journal.documents import Chains, Document, Ref
@@ -108,14 +109,19 @@ class ToolCall(Model):
 class Runs(Collection):
     kind = names.Kind.RUN
 
-    def save(self, run: Run, *, tool_calls: Iterable[ToolCall] = ()) -> Run:
+    def save(
+        self, run: Run, *, tool_calls: Iterable[ToolCall] = (), writer: Writer | None = None
+    ) -> Run:
         """Store the run, with any tool calls in the same commit. Returns its new version.
 
-        Raises `ConflictError` unless `run.version` is the stored one, or 0 for a new run.
+        Raises `StaleError` unless `run.version` is the stored one, or 0 for a new run. A `writer`
+        takes the place of that check.
         """
         run = Run._checked(run)
         fields = self._pack(run, RunFields.__annotations__)
-        return self._save(run.id, lambda _: fields, run.version, tool_calls)
+        return self._save(
+            run.id, lambda _: fields, None if writer else run.version, tool_calls, writer
+        )
 
     def update(
         self,
@@ -123,6 +129,7 @@ class Runs(Collection):
         *,
         if_version: int | None = None,
         tool_calls: Iterable[ToolCall] = (),
+        writer: Writer | None = None,
         **changes: Unpack[RunFields],
     ) -> Run:
         """Change some fields, and keep the rest as they are stored."""
@@ -130,9 +137,9 @@ class Runs(Collection):
             settable = ", ".join(RunFields.__annotations__)
             raise InvalidValueError(f"Cannot update {min(unknown)!r}. A run has {settable}.")
         fields = self._pack(Run._checked({"id": "", **changes}), changes)
-        return self._save(id, lambda draft: _latest(draft) | fields, if_version, tool_calls)
+        return self._save(id, lambda draft: _latest(draft) | fields, if_version, tool_calls, writer)
 
-    def get(self, id: Id, *, version: int | None = None) -> Run:
+    def get(self, id: Id, *, version: int | None = None, writer: Writer | None = None) -> Run:
         """The run as it is, or as an earlier save left it."""
         check_count("version", version)
 
@@ -145,7 +152,7 @@ class Runs(Collection):
                 raise NotFoundError(f"The {view.address} has no version {version}.")
             return _run(view, Chains.reaching(view, position, position + 1).build(position))
 
-        return self._journal(id).read(reader)
+        return self._read(id, reader, writer)
 
     def history(self, id: Id) -> Iterator[Run]:
         """Every save, oldest first."""
@@ -208,7 +215,15 @@ class Runs(Collection):
 
         return self._journal(id).read(reader)
 
-    def set_value(self, id: Id, name: Id, value: Any, *, if_version: int | None = None) -> None:
+    def set_value(
+        self,
+        id: Id,
+        name: Id,
+        value: Any,
+        *,
+        if_version: int | None = None,
+        writer: Writer | None = None,
+    ) -> None:
         """Keep a large value beside the run, and delete it with it. The version does not change."""
         prepared = self._prepared(names.check_id(name, "name"), "name", {"value": value})
         check_count("if_version", if_version)
@@ -218,7 +233,7 @@ class Runs(Collection):
             check_version(draft.address, draft.facts["version"], if_version)
             prepared.write(draft[_VALUES])
 
-        self._journal(id).commit(change)
+        self._commit(id, change, writer)
 
     def value(self, id: Id, name: Id) -> Any:
         """What `set_value` last kept under that name."""
@@ -246,6 +261,7 @@ class Runs(Collection):
         fields: Callable[[Draft], dict[str, Tree]],
         if_version: int | None,
         tool_calls: Iterable[ToolCall],
+        writer: Writer | None,
     ) -> Run:
         check_count("if_version", if_version)
         if isinstance(tool_calls, ToolCall) or not isinstance(tool_calls, Iterable):
@@ -270,9 +286,8 @@ class Runs(Collection):
                 call.write(draft[_CALLS])
             return partial(_run, draft, tree)
 
-        journal = self._journal(id)
         began = self._engine.client.now()  # Fixed, so that a new run's markers are written once.
-        return journal.commit(change)()
+        return self._commit(id, change, writer)()
 
     def _pack(self, run: Run, wanted: Iterable[str]) -> dict[str, Tree]:
         fields = {name: getattr(run, name) for name in wanted}

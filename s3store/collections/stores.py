@@ -29,7 +29,7 @@ from s3store.collections._transaction import (
     run,
     when_unlocked,
 )
-from s3store.errors import ConflictError, InvalidValueError
+from s3store.errors import ConflictError, InvalidValueError, StaleError
 from s3store.journal import frames
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
@@ -246,7 +246,7 @@ class Stores(ByRecency[StoreInfo]):
         def change(draft: Draft) -> None:
             draft.require()
             if if_updated_at not in (None, moment(draft.head.written)):
-                raise ConflictError(f"The {draft.address} was written since. Nothing was deleted.")
+                raise StaleError(f"The {draft.address} was written since. Nothing was deleted.")
             draft.delete()
 
         check_outside(journal := self._journal(name), "delete")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from s3store import names
 from s3store.errors import HeldError
+from s3store.journal import frames
 from s3store.journal.head import Head
 from s3store.journal.section import SectionDraft
 from s3store.journal.segments import Segments
@@ -130,6 +131,7 @@ class Draft(View):
             id=original.id,
             scope=original.scope,
             written=original.written,
+            format=max(self._next.format, original.format),
             top=max(self._next.top, original.top),
             floor=max(self._next.floor, original.floor),
         )
@@ -148,6 +150,7 @@ class Draft(View):
             id=head.id or self.address.id,
             scope=head.scope or self.address.scope.names,
             written=self.written if by_user else head.written,
+            format=frames.FORMAT if by_user else head.format,
             by_user=by_user or head.by_user,
             lease=self.lease,
             hold=self.hold,

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 from s3store import codec
 from s3store.errors import ConfigError, CorruptError, S3StoreError
 
-FORMAT = 1
+FORMAT = 2
+"""The newest format, which a user's write gives to a head."""
 _FOREIGN = "_s3store_foreign"
 _SKIPPABLE = struct.Struct("<II")
 PADDING_MIN = _SKIPPABLE.size

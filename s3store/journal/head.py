@@ -79,6 +79,8 @@ class Head:
     """A few small values of the collection's own. Empty if the record does not exist."""
     marks: dict[str, str] = field(default_factory=dict)
     sections: dict[str, Contents] = field(default_factory=dict)
+    format: Count = 1
+    """Only a user's write raises it, so that upkeep does not lock older releases out."""
 
     @property
     def is_tombstone(self) -> bool:
@@ -121,7 +123,7 @@ def written_by_user(stored_size: int) -> bool:
 
 
 def encode(head: Head) -> bytes:
-    header: dict[str, Any] = {"format": frames.FORMAT}
+    header: dict[str, Any] = {"format": 1 if head.is_tombstone else head.format}
     if head.is_tombstone:
         header |= {name: getattr(head, name) for name in _COUNTERS}
         body = frames.compress(codec.dumps(header) + b"\n", _LEVEL)
@@ -163,7 +165,7 @@ def decode(address: names.Address, body: bytes) -> Head:
             return tombstone(_adapter().validate_python(header))
 
         lines = iter(rest.split(b"\n"))
-        if header.keys() != {"format", *Head.__slots__}:
+        if header.keys() != {*Head.__slots__}:
             raise ValueError("it does not have the fields of a head")
         for contents in header["sections"].values():
             if contents.keys() != {*Contents.__slots__}:

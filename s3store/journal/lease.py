@@ -12,8 +12,8 @@ from types import TracebackType
 from typing import Any, Generic, TypeVar
 
 from s3store.errors import (
-    ConflictError,
     InvalidValueError,
+    LeasedError,
     LeaseLostError,
     OutcomeUnknownError,
     S3StoreError,
@@ -21,7 +21,7 @@ from s3store.errors import (
 from s3store.journal.draft import Draft
 from s3store.journal.head import Lease
 from s3store.journal.journal import Journal
-from s3store.journal.tenure import LeasedError, Tenure, admit, current_tenure, tenures
+from s3store.journal.tenure import Tenure, admit, current_tenure, tenures
 from s3store.journal.view import View
 
 T = TypeVar("T", covariant=True)
@@ -162,7 +162,7 @@ class LeaseBlock(Block[None]):
                 refusal = error
         if isinstance(refusal, OutcomeUnknownError):
             raise refusal
-        raise ConflictError(f"Gave up waiting after {self._wait:g} s. {refusal}")
+        raise LeasedError(f"Gave up waiting after {self._wait:g} s. {refusal}")
 
     def _take(self, draft: Draft) -> View:
         if not self._is_mine(draft):  # Else an earlier attempt took it, and we never heard.

@@ -22,7 +22,7 @@ from s3store.journal.layer import Count, Layer
 Size = Annotated[int, Field(strict=True, ge=0, le=2**29)]
 
 _FILE = re.compile(r"[\w.!-]+~[\w-]+", re.ASCII)
-_LEVEL = 3
+_FORMAT, _LEVEL = 1, 3
 _FETCH_WHOLE = 256 * 1024  # Up to this size the values come along with the index.
 
 
@@ -101,7 +101,7 @@ class Segments:
 
     def write(self, key: str, layer: Layer) -> Segment:
         index, values = layer.encode()
-        first = frames.compress(codec.dumps({"format": frames.FORMAT, **index}) + b"\n", _LEVEL)
+        first = frames.compress(codec.dumps({"format": _FORMAT, **index}) + b"\n", _LEVEL)
         second = frames.compress(b"\n".join([*values, b""]), _LEVEL)
         body = first + second
         self.client.put(key, body)

@@ -6,12 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
-from s3store.errors import ConflictError, LeaseLostError
+from s3store.errors import LeasedError, LeaseLostError
 from s3store.journal.draft import Draft
-
-
-class LeasedError(ConflictError):
-    """Someone else holds the lease."""
 
 
 @dataclass

@@ -15,13 +15,12 @@ from typing import NamedTuple, Self
 from s3store import names, units
 from s3store.collections import checkpoints
 from s3store.collections._files import Progress
-from s3store.errors import InvalidValueError
+from s3store.errors import InvalidValueError, LeasedError
 from s3store.journal import sweep
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
 from s3store.journal.head import Head
 from s3store.journal.journal import Journal
-from s3store.journal.tenure import LeasedError
 from s3store.journal.view import View
 from s3store.names import Kind, Scope
 from s3store.upkeep import inventory, retention

@@ -36,7 +36,7 @@ def test_frames_that_are_refused(frame):
 
 def test_a_newer_format_is_not_damage():
     with pytest.raises(ConfigError, match="Upgrade"), frames.parsing("key"):
-        frames.header("key", b'{"format":2}')
+        frames.header("key", b'{"format":3}')
 
 
 @pytest.mark.parametrize("line", [b"[]", b"{}", b'{"format":true}', b'{"format":0}', b"7", b""])

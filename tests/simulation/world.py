@@ -15,13 +15,13 @@ from s3store.errors import (
     AccessDeniedError,
     ConfigError,
     ConflictError,
+    LeasedError,
     NotFoundError,
     OutcomeUnknownError,
     S3StoreError,
     UnavailableError,
 )
 from s3store.journal.engine import Engine
-from s3store.journal.tenure import LeasedError
 from tests.simulation import history
 from tests.simulation.conditions import Conditions
 from tests.simulation.scheduler import Crash, Inline, Process, Scheduler, Violation
