@@ -11,12 +11,15 @@ import math
 import os
 import re
 import reprlib
-from collections.abc import Callable, Mapping
+from collections import UserString
+from collections.abc import Callable, Mapping, MappingView, Sequence, Set, ValuesView
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import chain
+from numbers import Integral, Real
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -307,9 +310,10 @@ def _unpack(tree: Tree) -> Any:
 def lenient(value: Any) -> Any:
     """A copy that `pack` accepts, of any object at all: for records that must not fail a run.
 
-    Models and dataclasses become dicts, enums their values and subclasses their base.
-    Paths, URLs and IP addresses become their text.
-    Anything else becomes its repr, as do cycles and excess depth.
+    What stands for a plain value becomes that value. Models and dataclasses become dicts, enums
+    their values and subclasses their base. NumPy's and PyTorch's scalars and arrays become numbers
+    and lists, as do other kinds of number and sequence. Paths, URLs and IP addresses become their
+    text. Anything else becomes its repr, as do cycles and excess depth.
     """
     try:
         return unpack(pack(value))
@@ -332,6 +336,7 @@ _TO_BASE: dict[type, Callable[[Any], Any]] = {
 }
 
 
+_RANGE_MOST = 100_000
 _WRITTEN_AS_TEXT = ("ipaddress", "pydantic.networks")
 
 
@@ -364,6 +369,8 @@ class _Simplifier:
                 return plain
         if isinstance(value, os.PathLike) or type(value).__module__ in _WRITTEN_AS_TEXT:
             return str(value)
+        if (plain := _stands_for(value)) is not value:
+            return self.walk(plain)
         source = value
         if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
             value = value.model_dump(warnings=False)
@@ -371,7 +378,9 @@ class _Simplifier:
                 return self.walk(value)
         elif dataclasses.is_dataclass(type(value)):
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        if not isinstance(value, (Mapping, *_COLLECTIONS)):
+        elif isinstance(value, SimpleNamespace):
+            value = vars(value)
+        if not isinstance(value, Mapping | Sequence | Set | ValuesView):
             return _repr(value)
         if id(source) in self.seen:
             self.repeats -= len(value)
@@ -384,7 +393,8 @@ class _Simplifier:
                 name = self.key(key)
                 result[_repr(key) if name in result else name] = self.walk(item)
             return result
-        base = next(base for base in _COLLECTIONS if isinstance(value, base))
+        other = set if isinstance(value, Set) and not isinstance(value, MappingView) else list
+        base = next((base for base in _COLLECTIONS if isinstance(value, base)), other)
         return base(map(self.walk if base in (list, tuple) else self.key, value))
 
     def key(self, value: Any) -> Any:
@@ -393,6 +403,29 @@ class _Simplifier:
         except TypeError:
             return _repr(value)
         return plain
+
+
+def _stands_for(value: Any) -> Any:
+    """The number, text or list that another library's object wraps; else the object itself."""
+    if isinstance(value, UserString):
+        return value.data
+    if isinstance(value, memoryview):
+        return value.tobytes()
+    if (
+        isinstance(value, range) and len(value) > _RANGE_MOST
+    ):  # As a list, it would be huge.
+        return repr(value)
+    if hasattr(value, "__array__") and hasattr(value, "to_dict"):  # A table's labels are data too.
+        return value.to_dict()
+    if (time_type := getattr(getattr(value, "dtype", None), "kind", None)) in ("M", "m"):
+        value = value.astype(f"{time_type}8[us]")  # In nanoseconds, it would come out as an int.
+    if hasattr(type(value), "tolist") and type(plain := value.tolist()) is not type(value):
+        return plain
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real) and float(value) == value:
+        return float(value)
+    return value
 
 
 def _repr(value: Any, show: Callable[[Any], str] = repr) -> str:

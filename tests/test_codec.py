@@ -1,14 +1,18 @@
 import json
-from collections import OrderedDict, namedtuple
+from array import array
+from collections import OrderedDict, UserString, deque, namedtuple
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import IntEnum
+from fractions import Fraction
 from ipaddress import ip_address
 from pathlib import PurePosixPath
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
+import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -190,6 +194,38 @@ def test_lenient_turns_the_rest_into_data():
     assert exact(model) == exact({"level": 3, "key": "SecretStr('**********')"})
     assert exact(rest) == exact([{"x": {3}}, {"a": "n"}, {"Point(x=1)": 2}, "<Rude>"])
     assert (kept, type(cycle)) == (b"kept", str)
+
+
+@pytest.mark.parametrize(
+    ("given", "plain"),
+    [
+        (numpy.int64(3), 3),
+        (numpy.uint8(3), 3),
+        (numpy.float32(0.5), 0.5),
+        (numpy.longdouble(0.5), 0.5),
+        (numpy.bool_(True), True),
+        (numpy.str_("a"), "a"),
+        (numpy.datetime64("2027-01-02T03:04:05", "ns"), datetime(2027, 1, 2, 3, 4, 5)),
+        (numpy.timedelta64(2 * 10**9, "ns"), timedelta(seconds=2)),
+        (numpy.array(3), 3),
+        (numpy.arange(4000).reshape(2, -1), [[*range(2000)], [*range(2000, 4000)]]),
+        ({numpy.int64(1): {numpy.int64(2)}}, {1: {2}}),
+        (array("i", [1, 2]), [1, 2]),
+        (deque([1, (2,)]), [1, (2,)]),
+        (range(3), [0, 1, 2]),
+        (range(10**12), "range(0, 1000000000000)"),
+        ({"a": 1}.keys(), ["a"]),
+        ({"a": 1}.values(), [1]),
+        (memoryview(b"ab"), b"ab"),
+        (UserString("a"), "a"),
+        (SimpleNamespace(a=1), {"a": 1}),
+        (Fraction(1, 2), 0.5),
+        (Fraction(1, 3), "Fraction(1, 3)"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_lenient_stores_what_stands_for_a_plain_value_as_that_value(given, plain):
+    assert exact(codec.lenient([given])) == exact([plain])
 
 
 @pytest.mark.parametrize("make", [doubled, lambda: nested(5000), lambda: nested(5000, Point)])
