@@ -5,7 +5,7 @@ PYTEST_ARGS ?= -n 2
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip --disable-pip-version-check install
 
-.PHONY: demo test test-localstack simulate bench lint
+.PHONY: demo test test-localstack simulate mutate bench lint
 
 demo: $(VENV)/.has-core
 	$(BIN)/s3store demo
@@ -18,6 +18,9 @@ test-localstack: $(VENV)/.has-test
 
 simulate: $(VENV)/.has-test
 	$(BIN)/python -m tests.simulation --seeds 20000
+
+mutate: $(VENV)/.has-test
+	$(BIN)/python -m tests.simulation.mutate
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)

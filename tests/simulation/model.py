@@ -1,6 +1,6 @@
 """What each kind of record should do, if calls came one at a time and nothing ever failed."""
 
-from s3store.errors import ConflictError, HeldError, LeaseLostError, NotFoundError, TooManyError
+from s3store.errors import HeldError, LeaseLostError, NotFoundError, StaleError, TooManyError
 
 MAX_ARTIFACTS = 2
 FINISHED = "COMPLETE"
@@ -24,7 +24,7 @@ class Record:
             if call.holder not in (None, self.holder) and call.role == "write":
                 raise LeaseLostError
             result = getattr(new, call.name)(*call.args)
-        except (ConflictError, HeldError, NotFoundError, TooManyError) as error:
+        except (StaleError, LeaseLostError, HeldError, NotFoundError, TooManyError) as error:
             return self, type(error)
         if call.role == "write":
             if vars(new) != vars(self):
@@ -46,7 +46,7 @@ class Record:
     def following(self, version, expected=None):
         """Versions count up, and something new starts above all that were deleted."""
         if expected not in (None, version):
-            raise ConflictError
+            raise StaleError
         version = (version or self.highest_deleted) + 1
         self.exists, self.highest = True, max(self.highest, version)
         return version
@@ -70,7 +70,7 @@ class Record:
 
     def expire(self, cutoff):
         if self.exists and self.written > cutoff:
-            raise ConflictError
+            raise StaleError
         self.delete()
 
     def listed(self):
@@ -171,7 +171,7 @@ class Run(Record):
 
     def expire(self, cutoff):
         if self.get()[1] != FINISHED:
-            raise ConflictError
+            raise StaleError
         super().expire(cutoff)
 
 
@@ -209,7 +209,7 @@ class Thread(Record):
 
     def save(self, id, text, parent, if_latest):
         if if_latest not in (None, next(reversed(self.checkpoints), "")):
-            raise ConflictError
+            raise StaleError
         if parent and parent not in self.checkpoints:
             raise NotFoundError
         *_, writes = self.checkpoints.pop(id, [()])
@@ -237,7 +237,7 @@ class Thread(Record):
 
     def trim(self, keep):
         if not (keep and self.prune(keep)):
-            raise ConflictError
+            raise StaleError
 
     def listed(self):
         return len(self.checkpoints) if self.exists else None

@@ -1,18 +1,4 @@
-"""Proof that the simulation can fail: take away each safeguard in turn, and see it caught.
-
-    python -m tests.simulation.mutations
-    python -m tests.simulation.mutations --only "no fence"
-
-A mutation swaps the code of a function in this process; no file changes. The command fails if
-one survives, or if the text that it replaces is no longer in the function.
-"""
-
-import argparse
-import inspect
-import sys
-import textwrap
-from contextlib import ExitStack, contextmanager
-from types import CodeType
+"""The safeguards that `mutate` takes away, one at a time, to show that the simulation can fail."""
 
 from s3store.buckets.client import Client
 from s3store.collections._transaction import Transaction
@@ -28,8 +14,6 @@ from s3store.journal.tenure import admit
 from s3store.journal.view import Absences, View
 from s3store.upkeep.notes import Standing
 from s3store.upkeep.removal import Remover
-from tests.simulation.scheduler import Violation
-from tests.simulation.world import SeedFailed, run_seeds
 
 TOKEN, SAME_TOKEN = "self._runtime.token()", "'0' * 16"
 LOOK_UP = "if in_doubt and (current := reload())"
@@ -155,65 +139,3 @@ MUTATIONS = {
     "8: a transaction keeps its lock": [(Transaction._commit, "draft.lease = None", "")],
     "11: the server is trusted unchecked": [(Client.verify, "raise ConfigError", "ConfigError")],
 }
-
-
-class NoLongerApplies(Exception):
-    pass
-
-
-@contextmanager
-def mutated(edits):
-    sources = {}
-    for function, old, new in edits:
-        function = inspect.unwrap(function)
-        source = sources.get(function) or textwrap.dedent(inspect.getsource(function))
-        if source.count(old) != 1:
-            raise NoLongerApplies(f"{function.__qualname__} has {old!r} {source.count(old)} times")
-        sources[function] = source.replace(old, new)
-    with ExitStack() as undo:
-        for function, source in sources.items():
-            module = compile(source, f"<mutated {function.__qualname__}>", "exec")
-            [code] = [constant for constant in module.co_consts if isinstance(constant, CodeType)]
-            undo.callback(setattr, function, "__code__", function.__code__)
-            function.__code__ = code
-        yield
-
-
-def catch(name, seeds):
-    """The first seed that fails only with the mutation, and how; None if none does."""
-    try:
-        with mutated(MUTATIONS[name]):
-            run_seeds(range(seeds))
-    except SeedFailed as failed:
-        if not isinstance(failed.__cause__, Violation):
-            raise  # A mutation that merely breaks the code proves nothing.
-        run_seeds([failed.seed])
-        return failed.seed, str(failed.__cause__).partition("\n")[0]
-    return None
-
-
-def main():
-    parser = argparse.ArgumentParser(
-        "python -m tests.simulation.mutations", description=__doc__.partition("\n")[0]
-    )
-    parser.add_argument("--seeds", type=int, default=10_000, help="the most to try on each")
-    parser.add_argument("--only", default="", metavar="TEXT", help="those with this in their name")
-    arguments = parser.parse_args()
-    chosen = [name for name in MUTATIONS if arguments.only in name]
-    if not chosen:
-        parser.error(f"no mutation has {arguments.only!r} in its name")
-    caught = 0
-    for name in chosen:
-        try:
-            found = catch(name, arguments.seeds)
-            result = f"seed {found[0]}: {found[1]:.150}" if found else "SURVIVED"
-        except NoLongerApplies as error:
-            found, result = None, f"NO LONGER APPLIES: {error}"
-        caught += found is not None
-        print(f"{name}\n    {result}", flush=True)
-    print(f"{caught} of {len(chosen)} caught")
-    sys.exit(caught < len(chosen))
-
-
-if __name__ == "__main__":
-    main()

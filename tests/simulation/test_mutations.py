@@ -3,7 +3,8 @@ import inspect
 import pytest
 
 from s3store.journal.publish import publish
-from tests.simulation.mutations import MUTATIONS, NoLongerApplies, catch, mutated
+from tests.simulation.mutate import NoLongerApplies, catch, mutated
+from tests.simulation.mutations import MUTATIONS
 
 
 @pytest.mark.parametrize("name", MUTATIONS)

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.simulation import conditions, paths
-from tests.simulation.mutations import MUTATIONS, mutated
+from tests.simulation.mutate import mutated
+from tests.simulation.mutations import MUTATIONS
 from tests.simulation.world import SeedFailed, World, run_seeds
 
 QUICK = 800

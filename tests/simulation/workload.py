@@ -10,17 +10,17 @@ from typing import ClassVar
 import s3store
 from s3store.collections._transaction import StaleReadError
 from s3store.errors import (
-    ConflictError,
     HeldError,
     NotFoundError,
     OutcomeUnknownError,
     S3StoreError,
+    StaleError,
     TooManyError,
 )
 from tests.simulation import model
 from tests.simulation.scheduler import Crash, Violation
 
-ANSWERS = (ConflictError, HeldError, NotFoundError, TooManyError)
+ANSWERS = (StaleError, HeldError, NotFoundError, TooManyError)
 """Errors that say something about the record, so that the model must give them too."""
 GAVE_UP = re.compile("Gave up waiting|writers kept")
 STATES = ("IN_PROGRESS", "NEED_CLARIFICATION", model.FINISHED, model.FINISHED)
