@@ -22,6 +22,9 @@ simulate: $(VENV)/.has-test
 mutate: $(VENV)/.has-test
 	$(BIN)/python -m tests.simulation.mutate
 
+races: $(VENV)/.has-all
+	$(BIN)/python -m tests.frameworks --seeds 2000 --jobs 2
+
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 

@@ -1,0 +1,48 @@
+"""One module for each scenario, and the means to find and run them."""
+
+import importlib
+import pkgutil
+import traceback
+from collections import Counter
+
+from tests.frameworks.world import World
+
+
+class SeedFailed(AssertionError):
+    """Its message has the schedule, the error and the command that replays the seed."""
+
+
+def names():
+    return [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+
+
+def load(name):
+    """The scenario's module. Raises ModuleNotFoundError if its framework is not installed."""
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def lacks_framework(error):
+    """Whether an error from `load` only says that a framework is not installed."""
+    while error and not isinstance(error, ModuleNotFoundError):
+        error = error.__cause__ or error.__context__
+    return bool(error) and not (error.name or "").startswith(("s3store", "tests"))
+
+
+def run_seed(name, seed):
+    """The world as the scenario left it. Raises SeedFailed."""
+    world, scenario = World(seed), load(name).scenario
+    try:
+        scenario(world)
+        assert world.turns, "The scenario took no turn."
+    except Exception:
+        replay = f"Seed {seed} failed: python -m tests.frameworks {name} --replay {seed}"
+        lines = [*world.scheduler.trace, traceback.format_exc(), replay]
+        raise SeedFailed("\n".join(lines)) from None
+    world.tally.update(("outcome", turn.outcome) for turn in world.turns)
+    world.tally.update(("error", type(turn.error).__name__) for turn in world.turns if turn.error)
+    return world
+
+
+def run_seeds(name, seeds):
+    """The tally of the seeds' faults, outcomes and events. Raises SeedFailed."""
+    return sum((run_seed(name, seed).tally for seed in seeds), Counter())
