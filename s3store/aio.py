@@ -1,16 +1,17 @@
 """`archive.aio`: the same collections with `await`. Each call runs its twin on a thread.
 
-Cancelling an `await` does not take back a write that is under way: it may still land.
+A cancelled call starts no new commit, and releases its lease. A commit that it had already sent
+may land, and this process's next call on that record waits to see whether it does.
 """
 
 import asyncio
 import contextvars
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
+from s3store import calls
 from s3store.archive import Archive
 from s3store.collections import stores
 from s3store.collections._transaction import StaleReadError
@@ -23,7 +24,7 @@ from s3store.collections.runs import Runs
 from s3store.collections.stores import Store, Stores
 from s3store.journal.lease import Block
 from s3store.names import Id
-from s3store.runtime import reset_after_fork
+from s3store.runtime import Runtime
 from s3store.upkeep.retention import Retention
 
 P = ParamSpec("P")
@@ -33,26 +34,48 @@ S = TypeVar("S")
 _END: Any = object()
 
 
-class _Threads:
-    def __init__(self) -> None:
-        self.reset()
-        reset_after_fork(self)
-
-    def reset(self) -> None:
-        self._pool = ThreadPoolExecutor(128, "s3store-aio")
-
-    def submit(self, job: Callable[[], R]) -> Future[R]:
-        return self._pool.submit(contextvars.copy_context().run, job)
+_REAL = Runtime()
+_runtime = contextvars.ContextVar("runtime", default=_REAL)
+"""Where async calls get their threads. The simulation puts its own here."""
+_holds_lock = contextvars.ContextVar("holds_lock", default=False)
 
 
-_SHARED = _Threads()
-_threads = contextvars.ContextVar("threads", default=_SHARED)
+class _Job(asyncio.Future[R]):
+    """Blocking work that has been handed to a thread. Cancelling the future cancels the call."""
+
+    def __init__(self, work: Callable[[], R]) -> None:
+        super().__init__()
+        self.call = calls.Call()
+        run = functools.partial(contextvars.copy_context().run, self._run, work)
+        # The holder of a lock never queues for a thread, or those who wait could starve it.
+        _runtime.get().offload(run, at_once=_holds_lock.get())
+
+    def cancel(self, msg: Any = None) -> bool:
+        self.call.cancel()  # At once, whereas a callback would wait for the loop's next turn.
+        return super().cancel(msg)
+
+    def _run(self, work: Callable[[], R]) -> None:
+        try:
+            finish = functools.partial(self.set_result, self.call.run(work))
+        except StopIteration as error:  # A future refuses to carry it, and would never finish.
+            finish = functools.partial(self.set_exception, RuntimeError(repr(error)))
+        except BaseException as error:
+            finish = functools.partial(self.set_exception, error)
+        with suppress(RuntimeError):  # The loop has been closed.
+            self.get_loop().call_soon_threadsafe(lambda: self.done() or finish())
 
 
 async def call(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-    """Run blocking code on a thread, inside the caller's leases and transactions."""
-    job = functools.partial(function, *args, **kwargs)
-    return await asyncio.wrap_future(_threads.get().submit(job))
+    """Run blocking code on a thread, with the caller's leases, transactions and context variables.
+
+    Once the call is cancelled, the code's next request to an archive raises a `BaseException`.
+    """
+
+    def work() -> R:
+        calls.current().check()
+        return function(*args, **kwargs)
+
+    return await _Job(work)
 
 
 async def each(items: Iterator[R]) -> AsyncIterator[R]:
@@ -61,27 +84,24 @@ async def each(items: Iterator[R]) -> AsyncIterator[R]:
         yield item
 
 
-async def _to_the_end(job: Callable[[], None], on_cancel: Callable[[], None]) -> None:
-    """Await a job that must not be abandoned. A cancellation is raised once it has ended."""
-    future = asyncio.wrap_future(_threads.get().submit(job))
-    cancelled = None
-    while not future.done():
+async def _to_the_end(work: Callable[[], None]) -> None:
+    """Await work that cleans up after itself if it is cancelled, and only then raise that."""
+    job, cancelled = _Job(work), None
+    while not job.done():
         try:
-            await asyncio.wait([future])
+            await asyncio.wait([job])
         except asyncio.CancelledError as error:
             cancelled = error
-            on_cancel()
+            job.call.cancel()
     if cancelled:
-        future.exception()
+        job.exception()
         raise cancelled
-    future.result()
+    job.result()
 
 
 @asynccontextmanager
 async def _entered(block: Block[R]) -> AsyncIterator[R]:
-    opened, failed = False, True
-    # Each holder of a lock has threads of its own, so that those who wait cannot starve it.
-    threads = _Threads() if block.locks else _threads.get()
+    opened, failed, held_before = False, True, _holds_lock.get()
 
     def open() -> None:
         nonlocal opened
@@ -89,28 +109,23 @@ async def _entered(block: Block[R]) -> AsyncIterator[R]:
         opened = True
 
     try:
-        await _to_the_end(open, block.interrupt)
+        try:
+            await _to_the_end(open)
+        finally:
+            _holds_lock.set(held_before or block.locks)
         value = block.bind()
         try:
-            with _using(threads):
-                yield value
+            yield value
         finally:
             block.unbind()
         failed = False
     finally:
-        if opened:
-            with _using(threads):
-                await _to_the_end(lambda: block.close(failed), lambda: None)
-
-
-@contextmanager
-def _using(threads: _Threads) -> Iterator[None]:
-    before = _threads.get()
-    _threads.set(threads)
-    try:
-        yield
-    finally:
-        _threads.set(before)  # Not `reset`: an abandoned generator is closed in another context.
+        try:
+            if opened:
+                await _to_the_end(lambda: block.close(failed))
+        finally:
+            # Not `reset`: an abandoned generator is closed in another context.
+            _holds_lock.set(held_before)
 
 
 class _Twin(Generic[S]):

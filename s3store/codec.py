@@ -411,9 +411,7 @@ def _stands_for(value: Any) -> Any:
         return value.data
     if isinstance(value, memoryview):
         return value.tobytes()
-    if (
-        isinstance(value, range) and len(value) > _RANGE_MOST
-    ):  # As a list, it would be huge.
+    if isinstance(value, range) and len(value) > _RANGE_MOST:  # As a list, it would be huge.
         return repr(value)
     if hasattr(value, "__array__") and hasattr(value, "to_dict"):  # A table's labels are data too.
         return value.to_dict()

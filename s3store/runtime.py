@@ -10,13 +10,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Protocol, TypeVar
+
+from s3store.calls import InFlight
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 WORKERS = 32
+ASYNC_CALLS = 128
 
 
 class Resettable(Protocol):
@@ -66,6 +70,10 @@ class _Latch:
 class Runtime:
     """The real clock, real randomness and a pool of threads."""
 
+    in_flight = InFlight()
+    """Shared by every archive that the process has open."""
+    reset_after_fork(in_flight)
+
     def __init__(self) -> None:
         self._random = random.SystemRandom()
         self.reset()
@@ -73,6 +81,7 @@ class Runtime:
 
     def reset(self) -> None:
         self._pool = ThreadPoolExecutor(WORKERS, thread_name_prefix="s3store")
+        self._async_pool = ThreadPoolExecutor(ASYNC_CALLS, thread_name_prefix="s3store-aio")
         self._chores: set[Future[object]] = set()
 
     def monotonic(self) -> float:
@@ -93,14 +102,22 @@ class Runtime:
 
     def daemon(self, job: Callable[[], object]) -> None:
         """Start a long-lived job that does not keep the process alive."""
-        threading.Thread(target=job, name="s3store-daemon", daemon=True).start()
+        threading.Thread(target=Context().run, args=[job], name="s3store", daemon=True).start()
+
+    def offload(self, job: Callable[[], object], *, at_once: bool = False) -> None:
+        """Start the work of an async call: when a thread is free, or else on a new one."""
+        if at_once:
+            threading.Thread(target=job, name="s3store-aio").start()
+        else:
+            self._async_pool.submit(job)
 
     def start(self, job: Callable[[], R]) -> Callable[[], R]:
         """Start `job` and return a function that waits for its result.
 
         A job that no worker has taken yet is run by whoever waits for it, so jobs can start
-        jobs without exhausting the pool.
+        jobs without exhausting the pool. Either way it sees the context variables of its starter.
         """
+        job = partial(copy_context().run, job)
         try:
             future = self._pool.submit(job)
         except RuntimeError:  # The interpreter is exiting, and a last save must still work.
@@ -110,7 +127,7 @@ class Runtime:
     def background(self, chore: Callable[[], object]) -> None:
         """Start a chore that only `drain` waits for. It may never run."""
         with suppress(RuntimeError):
-            future = self._pool.submit(chore)
+            future = self._pool.submit(Context().run, chore)
             self._chores.add(future)
             future.add_done_callback(self._chores.discard)
 

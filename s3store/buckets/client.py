@@ -1,12 +1,14 @@
 """A bucket as the upper layers use it: retried, counted, paged and checked."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import chain, islice
+from os.path import commonprefix
 from typing import TypeVar
 
+from s3store import calls
 from s3store.buckets.base import (
     BINARY,
     PAGE,
@@ -57,8 +59,9 @@ class PutInDoubt(UnavailableError):
 
 class Client:
     def __init__(
-        self, bucket: Bucket, runtime: Runtime, *, timeout: float, read_only: bool
+        self, bucket: Bucket, runtime: Runtime, *, timeout: float, read_only: bool, url: str = ""
     ) -> None:
+        self._root = f"{url.removesuffix('/')}/"
         self.bucket = bucket
         self.runtime = runtime
         self.timeout = timeout
@@ -68,6 +71,14 @@ class Client:
 
     def now(self) -> float:
         return self.bucket.now()
+
+    def sending(self, key: str, callers: Sequence[calls.Call]) -> AbstractContextManager[None]:
+        """A block that writes `key`. If one of the callers is cancelled, `settle` waits for it."""
+        return self.runtime.in_flight.sending(self._root + key, callers, self.runtime.event())
+
+    def settle(self, prefix: str) -> None:
+        """Wait for the writes under `prefix` that this process's cancelled calls have sent."""
+        self.runtime.in_flight.settle(self._root + prefix)
 
     def get(self, key: str, *, limit: int, unless: str | None = None) -> Fetched | None:
         found = self._retry("reads", key, lambda: self.bucket.get(key, limit=limit, unless=unless))
@@ -84,7 +95,8 @@ class Client:
 
     def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
         put = partial(self.bucket.put, key, data, content_type)
-        self._retry("writes", key, put, size=len(data), in_doubt=PutInDoubt)
+        with self.sending(key, [calls.current()]):
+            self._retry("writes", key, put, size=len(data), in_doubt=PutInDoubt)
 
     def swap(self, key: str, data: bytes, etag: str | None) -> str:
         """One attempt: only the commit protocol can tell whether another is safe."""
@@ -101,7 +113,8 @@ class Client:
         rest = iter(keys)
         stayed: dict[str, str] = {}
         while batch := list(islice(rest, PAGE)):
-            stayed |= self._retry("deletes", batch[0], partial(self.bucket.delete, batch))
+            with self.sending(commonprefix(batch), [calls.current()]):  # noqa: RUF071
+                stayed |= self._retry("deletes", batch[0], partial(self.bucket.delete, batch))
         return stayed
 
     def page(
@@ -113,6 +126,7 @@ class Client:
         limit: int = PAGE,
         folders: bool = False,
     ) -> Listing:
+        self.settle(prefix)
         return self._retry(
             "lists",
             prefix,
@@ -165,7 +179,8 @@ class Client:
         except BaseException as error:
             with suppress(S3StoreError):  # The sweep removes what this cannot.
                 abort = partial(self.bucket.abort_upload, key, upload)
-                self._retry("deletes", key, abort, seconds=min(self.timeout, ABORT_SECONDS))
+                seconds = min(self.timeout, ABORT_SECONDS)
+                calls.shielded(lambda: self._retry("deletes", key, abort, seconds=seconds))
             if isinstance(error, Missing) and error.key == key:
                 raise UnavailableError(f"The upload of {key} was aborted by another.") from None
             raise
@@ -254,7 +269,8 @@ class Client:
                         return
                 raise Transient("the upload is gone and its object has not appeared") from None
 
-        self._retry("writes", key, attempt, in_doubt=PutInDoubt)
+        with self.sending(key, [calls.current()]):
+            self._retry("writes", key, attempt, in_doubt=PutInDoubt)
 
     def _retry(
         self,
@@ -271,6 +287,8 @@ class Client:
         seconds = self.timeout if seconds is None else seconds
         failure, cause = UnavailableError, ""
         for attempt in self.runtime.attempts(seconds):
+            if failure is UnavailableError:  # A write in doubt is repeated until it is settled.
+                calls.current().check()
             if attempt:
                 self.counters.add("retries")
                 log.debug("Attempt %d to %s an object, as %s", attempt + 1, verb, cause)

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, TypeVar
 
+from s3store import calls
 from s3store.buckets.base import Missing
 from s3store.errors import LeasedError, StaleError
 from s3store.journal.draft import Draft
@@ -43,7 +44,9 @@ def run(journal: Journal, operation: Callable[[Any], T], *, writes: bool) -> T:
     if transaction := _current(journal):
         with transaction.mutex:
             if transaction.active_in:  # Else it ended meanwhile, and would never commit this.
-                return transaction.run(operation, writes=writes)
+                calls.current().check()
+                # An operation that stopped half way would leave the draft unlike the log.
+                return calls.shielded(lambda: transaction.run(operation, writes=writes))
     if writes:
         return when_unlocked(journal, lambda draft: on_items(draft, operation))
     return journal.read(lambda view: operation(view[ITEMS]))
@@ -92,10 +95,6 @@ class Transaction(Block[None]):
         else:
             self._items = self._journal.read(self._replayed)
         self.active_in = os.getpid()
-
-    def interrupt(self) -> None:
-        if self._lease:
-            self._lease.interrupt()
 
     def bind(self) -> None:
         _open.set({**_open.get(), self._journal.identity: self})

@@ -16,7 +16,11 @@ class Engine:
     def __init__(self, bucket: Bucket, runtime: Runtime, settings: Settings) -> None:
         self.runtime, self.settings = runtime, settings
         self.client = Client(
-            bucket, runtime, timeout=settings.timeout, read_only=settings.read_only
+            bucket,
+            runtime,
+            timeout=settings.timeout,
+            read_only=settings.read_only,
+            url=settings.url or "",
         )
         self.cache = Cache(settings.cache_bytes)
         self.groups: Groups[Any] = Groups(runtime)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from s3store import names
+from s3store import calls, names
 from s3store.buckets.base import Missing
 from s3store.errors import (
     ConflictError,
@@ -45,9 +45,12 @@ class Request(Ticket):
         self.change, self.linger = change, linger
         self.store = store
         """The caller's own: a leader that found the journal by listing knows no id or scope."""
+        self.call = calls.Call(calls.current())
+        self.context = copy_context()
+        """The caller's context variables, which the change sees on whichever thread it runs."""
         self.uploaded: Uploaded = {}
         self.result: object = None
-        self.error: Exception | None = UnavailableError(  # Stands only if the change never runs.
+        self.error: BaseException | None = UnavailableError(  # Stands if the change never runs.
             "The thread that was to commit this write was interrupted. Nothing was written."
         )
         self.draft: Draft | None = None
@@ -72,6 +75,7 @@ class Journal:
         An ETag from a listing saves the request for a head that is cached. A fact or a value that
         a reader or a change fails to parse is damage, so check arguments beforehand.
         """
+        self._client.settle(self.address.head)
         absences = Absences()
         stored = self._cached()
         if not (stored and stored.etag == listed_etag):
@@ -84,6 +88,7 @@ class Journal:
 
     def read_ahead(self, reader: Callable[[View], T], valid: Callable[[View, T], bool]) -> T:
         """Like `read`, but try `reader` on the cached head while the present one is fetched."""
+        self._client.settle(self.address.head)
         if cached := self._cached():
             reloaded = self._runtime.start(self._reload)
             with suppress(S3StoreError, Missing), frames.parsing(self.address.head):
@@ -113,6 +118,7 @@ class Journal:
 
     def maintain(self, change: Callable[[Draft], T], *, linger: float = 0.0) -> T:
         """Like `commit`, whoever holds the lease: for leases, holds and sweeps."""
+        self._client.settle(self.address.head)
         request = Request(change, linger, self._store)
         for _ in range(_UPLOAD_ROUNDS):
             copy_context().run(self._join, request)  # Not even Ctrl-C leaves `_in_line` set.
@@ -140,7 +146,13 @@ class Journal:
                 "thread is in the middle of another write to it."
             )
         _in_line.set((*_in_line.get(), self.identity))
-        self.engine.groups.join(self.address.head, request, self._serve)
+        request.context = copy_context()
+        try:
+            # A leader commits for the others even if its own call is cancelled.
+            calls.shielded(lambda: self.engine.groups.join(self.address.head, request, self._serve))
+        except BaseException:
+            request.call.cancel()  # After Ctrl-C, no other thread may go on to commit the change.
+            raise
 
     def _serve(self, batch: Sequence[Request]) -> None:
         """Commit the batch, and leave each request with its own result or error."""
@@ -173,7 +185,9 @@ class Journal:
                     if self._land(batch, base, head, absences):
                         return
                 # A refusal, or "nothing changed", must not rest on the cache (invariant 5).
-                elif fresh or all(isinstance(request.error, NotUploaded) for request in batch):
+                elif fresh or all(
+                    isinstance(r.error, NotUploaded | calls.Cancelled) for r in batch
+                ):
                     return
         raise ConflictError(
             f"Other writers kept changing the {self.address} for "
@@ -194,12 +208,13 @@ class Journal:
             request.error = request.draft = None
             draft = Draft(head, request.store, base.epoch, request.uploaded)
             try:
+                request.call.check()
                 # A fork's change also reads its source.
                 with absences.judged(only=draft), frames.parsing(self.address.head):
-                    request.result = request.change(draft)
+                    request.result = request.context.run(request.change, draft)
             except Stale:
                 raise
-            except Exception as error:
+            except (Exception, calls.Cancelled) as error:
                 request.error = error
             else:
                 if changed := draft.finish():
@@ -218,7 +233,13 @@ class Journal:
         )
         if head.is_tombstone:
             head = heads.tombstone(head)
-        stored = publish(self._client, self.address, base, head, self._reload)
+        callers = [request.call for request in batch if request.draft]
+
+        def withdrawn() -> bool:
+            return any(call.cancelled for call in callers)
+
+        with self._client.sending(self.address.head, callers):
+            stored = publish(self._client, self.address, base, head, self._reload, withdrawn)
         if stored is None:
             self._discard(compaction.written)
             return False

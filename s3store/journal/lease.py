@@ -11,6 +11,7 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
+from s3store import calls
 from s3store.errors import (
     InvalidValueError,
     LeasedError,
@@ -50,10 +51,6 @@ class Block(ABC, Generic[T]):
     def __init__(self, *, locks: bool) -> None:
         self.locks = locks
         self._in_use = threading.Lock()
-
-    @abstractmethod
-    def interrupt(self) -> None:
-        """Make `open`, on another thread, stop waiting."""
 
     @abstractmethod
     def open(self) -> None: ...
@@ -102,7 +99,7 @@ class LeaseBlock(Block[None]):
         super().__init__(locks=True)
         self._journal, self._runtime = journal, journal.engine.runtime
         self._seconds = min(journal.engine.settings.lease_seconds, _LONGEST)
-        self._wait, self._interrupted = check_wait(journal, wait), False
+        self._wait = check_wait(journal, wait)
 
     def open(self) -> None:
         if current_tenure(self._journal.identity):
@@ -116,9 +113,6 @@ class LeaseBlock(Block[None]):
             self.close(failed=True)  # An unanswered request may have taken it.
             raise
         self._runtime.daemon(self._keep_renewing)
-
-    def interrupt(self) -> None:
-        self._interrupted = True
 
     def bind(self) -> None:
         tenures.set({**tenures.get(), self._journal.identity: self._tenure})
@@ -135,7 +129,7 @@ class LeaseBlock(Block[None]):
         held = True
         if self._sent:
             with suppress(S3StoreError):
-                held = self._journal.maintain(self._release)
+                held = calls.shielded(lambda: self._journal.maintain(self._release))
         if not (held or failed or tenure.told):
             raise LeaseLostError(
                 f"The lease on the {self._journal.address} ran out before the block ended, "
@@ -153,8 +147,6 @@ class LeaseBlock(Block[None]):
     def _acquire(self) -> None:
         refusal: S3StoreError | None = None
         for _ in self._runtime.attempts(self._wait, most=0.25):
-            if self._interrupted:
-                break
             try:
                 self.view = self._journal.maintain(self._take)
                 return

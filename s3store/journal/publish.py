@@ -18,7 +18,12 @@ class Stored(NamedTuple):
 
 
 def publish(
-    client: Client, address: Address, base: Stored, head: Head, reload: Callable[[], Stored]
+    client: Client,
+    address: Address,
+    base: Stored,
+    head: Head,
+    reload: Callable[[], Stored],
+    withdrawn: Callable[[], bool] = lambda: False,
 ) -> Stored | None:
     """Returns the newest known head if `head` landed, and None if it did not and never can.
 
@@ -29,12 +34,15 @@ def publish(
     3. Only the id that the journal records for our sequence number tells which.
 
     The same bytes go out under the same condition every time, so at most one send can land.
+    Once the commit is `withdrawn`, they go out again only to settle a send that is in doubt.
     """
     body = heads.encode(head)
     in_doubt = False
     cause = ""
     try:
         for attempt in client.runtime.attempts(client.timeout):
+            if withdrawn() and not in_doubt:
+                return None
             client.counters.add("retries", attempt > 0)
             try:
                 return Stored(head, client.swap(address.head, body, base.etag))

@@ -1,0 +1,98 @@
+"""Calls that can be cancelled, and the writes that they have already sent.
+
+A call's work may be spread over several threads. It finds its `Call` in a context variable, and
+looks at it before each request. A write that has been sent cannot be taken back, so whoever comes
+next waits for its outcome.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from s3store.runtime import Event
+
+T = TypeVar("T")
+
+
+class Cancelled(BaseException):
+    """Unwinds the work of a cancelled call. Its caller has left, so no user ever sees this."""
+
+
+class Call:
+    """One call into s3store, or a part of one that can also be cancelled by itself."""
+
+    def __init__(self, whole: "Call | None" = None) -> None:
+        self._whole = whole
+        self._cancelled = False
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled or bool(self._whole and self._whole.cancelled)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def check(self) -> None:
+        if self.cancelled:
+            raise Cancelled
+
+    def run(self, job: Callable[[], T]) -> T:
+        """Run `job` as the work of this call."""
+        context = copy_context()
+        context.run(_current.set, self)
+        return context.run(job)
+
+
+_current: ContextVar[Call | None] = ContextVar("call", default=None)
+
+
+def current() -> Call:
+    """The call that this thread is working for."""
+    return _current.get() or Call()
+
+
+def shielded(job: Callable[[], T]) -> T:
+    """Run `job` even if the present call is cancelled: it cleans up, or serves other calls."""
+    return Call().run(job)
+
+
+@dataclass(frozen=True, eq=False)
+class _Write:
+    place: str
+    calls: Sequence[Call]
+    settled: "Event"
+
+
+class InFlight:
+    """The writes that a process has under way. A place is the URL of an object or of a prefix.
+
+    A sender lists its write and then checks for a cancellation. The next caller comes after the
+    cancellation and then reads the list. So either the write is not sent, or it is waited for.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._writes: dict[_Write, None] = {}
+
+    @contextmanager
+    def sending(self, place: str, calls: Sequence[Call], settled: "Event") -> Iterator[None]:
+        """List a write on behalf of `calls` for the length of the block."""
+        write = _Write(place, calls, settled)
+        try:
+            self._writes[write] = None
+            yield
+        finally:
+            self._writes.pop(write, None)
+            settled.set()
+
+    def settle(self, place: str) -> None:
+        """Wait for the outcome of whatever cancelled calls have sent to `place`."""
+        for write in self._writes.copy():
+            overlaps = write.place.startswith(place) or place.startswith(write.place)
+            if overlaps and any(call.cancelled for call in write.calls):
+                write.settled.wait()
