@@ -35,6 +35,7 @@ log = logging.getLogger("s3store")
 
 _UPLOAD_ROUNDS, _UPLOADS_AT_ONCE = 20, 8
 _NEVER_WRITTEN = Stored(Head(), None)
+_NO_ANSWER = (NotUploaded, calls.Cancelled)
 _in_line: ContextVar[tuple[object, ...]] = ContextVar("in_line", default=())
 
 
@@ -185,9 +186,7 @@ class Journal:
                     if self._land(batch, base, head, absences):
                         return
                 # A refusal, or "nothing changed", must not rest on the cache (invariant 5).
-                elif fresh or all(
-                    isinstance(r.error, NotUploaded | calls.Cancelled) for r in batch
-                ):
+                elif fresh or all(isinstance(request.error, _NO_ANSWER) for request in batch):
                     return
         raise ConflictError(
             f"Other writers kept changing the {self.address} for "

@@ -23,7 +23,7 @@ def publish(
     base: Stored,
     head: Head,
     reload: Callable[[], Stored],
-    withdrawn: Callable[[], bool] = lambda: False,
+    withdrawn: Callable[[], bool] | None = None,
 ) -> Stored | None:
     """Returns the newest known head if `head` landed, and None if it did not and never can.
 
@@ -41,7 +41,7 @@ def publish(
     cause = ""
     try:
         for attempt in client.runtime.attempts(client.timeout):
-            if withdrawn() and not in_doubt:
+            if withdrawn and withdrawn() and not in_doubt:
                 return None
             client.counters.add("retries", attempt > 0)
             try:
