@@ -4,7 +4,8 @@ s3store.txt                                  marks the root of an archive
 heads/KIND/SLUG                              a journal's head
 objects/KIND/SLUG/LABEL~EPOCH-TOKEN          its segments and blobs
 marks/KIND/INDEX/RANK~SLUG~EPOCH-TOKEN       its markers
-outputs/SLUG~TOKEN                           an output that no conversation owns
+outputs/SLUG~RANK-TOKEN                      a save of an output that no conversation owns
+outputs/SLUG~RANK-is-deleted, -is-expired    its tombstone
 notes/gc-I-of-N                              what one worker's last gc saw; only a hint
 scopes/SLUG/...                              the same again, for a scope
 """
@@ -13,10 +14,12 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Literal
 
 from s3store.errors import InvalidNameError
 
 Id = str | int
+Tombstone = Literal["deleted", "expired"]
 
 ID_MAX_BYTES = 512
 NAME_MAX_LENGTH = 200
@@ -54,7 +57,10 @@ _OWNED_KEYS = (
     re.compile(rf"{_SCOPES}objects/{_KIND}/(?P<slug>{_SLUG})/[\w.!-]+{_STAMP}"),
     re.compile(rf"{_SCOPES}marks/{_KIND}/{_SLUG}/\d+~(?P<slug>{_SLUG}){_STAMP}"),
 )
-_OUTPUT_KEY = re.compile(rf"{_SCOPES}outputs/(?P<slug>{_SLUG})~(?P<micros>\d{{17}})-[0-9a-f]{{16}}")
+_OUTPUT_KEY = re.compile(
+    rf"{_SCOPES}outputs/(?P<slug>{_SLUG})~(?P<micros>\d{{17}})-"
+    r"(?:[0-9a-f]{16}|is-(?P<tombstone>deleted|expired))"
+)
 _NOTES_KEY = re.compile(rf"{_SCOPES}notes/gc-\d+-of-(?P<workers>\d+)")
 
 
@@ -211,20 +217,28 @@ def owner(key: str) -> Address | None:
 
 @dataclass(frozen=True, slots=True)
 class OutputKey:
-    """The parts of the key of one save of an output."""
+    """The parts of the key of one save of an output, or of its tombstone."""
 
     scope: Scope
     slug: str
     saved: float
+    tombstone: str | None
 
 
 def output_key(scope: Scope, id: str, saved: float, token: str) -> str:
     return f"{scope.output_copies(id)}{rank(saved)}-{token}"
 
 
+def tombstone_key(save: str, until: float, tombstone: Tombstone) -> str:
+    """A key that sorts above every save of the same output up to that time."""
+    return f"{stem(save)}~{rank(until)}-is-{tombstone}"
+
+
 def parse_output_key(key: str) -> OutputKey | None:
-    match = _OUTPUT_KEY.fullmatch(key)
-    return match and OutputKey(Scope(match["scope"]), match["slug"], int(match["micros"]) / 1e6)
+    if not (match := _OUTPUT_KEY.fullmatch(key)):
+        return None
+    saved = int(match["micros"]) / 1e6
+    return OutputKey(Scope(match["scope"]), match["slug"], saved, match["tombstone"])
 
 
 def notes_workers(key: str) -> int | None:

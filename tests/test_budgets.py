@@ -9,6 +9,7 @@ import pytest
 import s3store
 from s3store import NewMessage, Run, ToolCall
 from tests.support.prose import prose
+from tests.support.stored import earlier
 
 
 @pytest.fixture
@@ -156,14 +157,15 @@ def test_a_hundred_lines_of_fifty_megabytes(writer, cold, budget, owner):
 
 def test_saving_and_expiring_outputs(writer, cold, budget):
     archive = cold()
-    with budget(requests=1):
-        archive.outputs.truncate("line\n" * 1000)
-    with budget(requests=2):
-        archive.outputs.save("o", "text")
-    in_parallel(lambda n: writer.outputs.save(None, "text"), 999)
+    with earlier(archive, hours=3), earlier(writer, hours=3):
+        with budget(requests=1):
+            archive.outputs.truncate("line\n" * 1000)
+        with budget(requests=2):
+            archive.outputs.save("o", "text")
+        in_parallel(lambda n: writer.outputs.save(None, "text"), 999)
     assert sum(1 for _ in writer.outputs.iter()) == 1001
     with budget(requests=4):
-        assert archive.outputs.cleanup(timedelta(0)) == 1001
+        assert archive.outputs.cleanup(timedelta(hours=2)) == 1001
     assert writer.outputs.list().items == []
 
 

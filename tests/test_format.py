@@ -294,6 +294,14 @@ def read(scope, slugs=()):
             assert (*map(slug, names), slug(id)) == (*slugs, path.name)
             records[names, kind, id] = KINDS[kind](journal)
     for path in sorted(scope.glob("outputs/*")):  # The highest key of an id comes last.
+        if path.name.endswith(("-is-deleted", "-is-expired")):
+            here = slugs, "outputs", path.name.partition("~")[0]
+            records = {
+                k: v
+                for k, v in records.items()
+                if (tuple(map(slug, k[0])), k[1], slug(k[2])) != here
+            }
+            continue
         index, text = output(path.read_bytes())
         assert re.fullmatch(rf"{slug(index['id'])}~\d{{17}}-[0-9a-f]{{16}}", path.name)
         key = tuple(index["scope"]), "outputs", index["id"]

@@ -45,7 +45,7 @@ def _path(engine: Engine, entry: Listed) -> tuple[str, ...] | None:
     address = names.owner(entry.key)
     if address and entry.key == address.head and entry.size != TOMBSTONE_SIZE:
         return Journal(engine, address).read(lambda v: v.head.scope if v.facts else None)
-    if names.parse_output_key(entry.key):
+    if (output := names.parse_output_key(entry.key)) and not output.tombstone:
         with suppress(Missing):
             return Text(entry.key, entry.size, partial(engine.client.read, entry.key)).scope
     return None

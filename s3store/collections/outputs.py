@@ -1,19 +1,20 @@
 """Tool outputs that are too long for a model's context, kept whole and read by lines."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from s3store import codec, names, units
-from s3store.buckets.base import PAGE
 from s3store.buckets.client import PutInDoubt
+from s3store.buckets.clock import TICK
 from s3store.collections import _copies, _files
 from s3store.collections._base import Collection, check_count, check_size, moment
-from s3store.collections._copies import Copies
+from s3store.collections._copies import Copies, Verdict
 from s3store.collections._files import FilePath, Progress
 from s3store.collections._pages import BATCH, OnDamage, Page, every, page, position_of
 from s3store.collections._preview import preview
@@ -22,6 +23,7 @@ from s3store.errors import (
     InvalidValueError,
     NotFoundError,
     OutcomeUnknownError,
+    S3StoreError,
     UnavailableError,
 )
 from s3store.journal import blobs, frames
@@ -162,7 +164,7 @@ class Outputs(Collection):
     def delete(self, id: Id, *, conversation_id: Id | None = None) -> None:
         id = names.check_id(id, "output id")
         if conversation_id is None:
-            return self._delete_copies([self._require(id)], [])
+            return self._delete_unowned(id)
 
         def change(draft: Draft) -> None:
             _find(draft, id)
@@ -174,13 +176,23 @@ class Outputs(Collection):
     def cleanup(self, older_than: timedelta | str) -> int:
         """Delete the outputs of that age that no conversation owns. Returns how many."""
         age = older_than if older_than == timedelta(0) else units.parse_duration(older_than)
+        seconds = age.total_seconds() if isinstance(age, timedelta) else math.inf
         found = [*_copies.group(self._engine.client.objects(self._scope.outputs))]
-        cutoff = (
-            self._engine.client.now() - age.total_seconds() if isinstance(age, timedelta) else 0
-        )
-        expired = [copies for copies in found if copies.saved <= cutoff]
-        self._delete_copies(expired, [copies for copies in found if copies.saved > cutoff])
-        return len(expired)
+        cutoff = self._engine.client.now() - seconds
+
+        def judge(copies: Copies) -> Verdict | None:
+            old = not seconds or copies.saved <= cutoff  # A listed time may be ahead of our clock.
+            return Verdict(cutoff, "expired") if copies.live and old else None
+
+        with _in_doubt("Some outputs may have been deleted."):
+            failures = _copies.remove(self._engine.client, found, judge)
+        if failures:
+            key, reason = next(iter(failures.items()))
+            raise UnavailableError(
+                f"Could not delete {len(failures)} stored outputs, such as {key} ({reason}). "
+                "Any others were deleted; try again."
+            )
+        return sum(1 for copies in found if judge(copies))
 
     def _save(
         self,
@@ -213,13 +225,11 @@ class Outputs(Collection):
             return self._journal(conversation_id).commit(change)
 
         self._engine.prepare_to_write()
-        earlier = None if minted or id is None else self._listed(self._scope.output_copies(name))
-        saved = max(client.now(), earlier.key.saved + 2e-6 if earlier else 0)
+        listed = () if minted or id is None else client.objects(self._scope.output_copies(name))
+        saved = max([client.now(), *(other.key.saved + TICK for other in _copies.group(listed))])
         key = names.output_key(self._scope, name, saved, runtime.token())
-        try:
+        with _in_doubt(f"The output {name!r} may have been saved."):
             client.upload(key, encode(), _CONTENT_TYPE)
-        except PutInDoubt as error:
-            raise OutcomeUnknownError(f"The output {name!r} may have been saved. {error}") from None
         return OutputInfo(name, size, encoders[-1].lines, moment(saved))
 
     def _read_output(self, id: Id, conversation_id: Id | None, reader: Callable[[_Stored], T]) -> T:
@@ -247,26 +257,22 @@ class Outputs(Collection):
     def _text(self, stored: _Stored) -> Text:
         return Text(stored.key, stored.size, partial(self._engine.client.read, stored.key))
 
-    def _listed(self, prefix: str) -> Copies | None:
-        return next(_copies.group(self._engine.client.objects(prefix)), None)
-
     def _mint(self) -> str:
         return f"out-{self._engine.runtime.token()}"
 
     def _require(self, id: str) -> Copies:
-        if (copies := self._listed(self._scope.output_copies(id))) is None:
+        if (copies := _copies.find(self._engine.client, self._scope.output_copies(id))) is None:
             raise NotFoundError(
                 f"There is no output {id!r}. If a conversation owns it, name the conversation."
             )
         return copies
 
-    def _delete_copies(self, doomed: Iterable[Copies], kept: Iterable[Copies]) -> None:
-        if failures := _copies.delete(self._engine.client, doomed, kept):
-            key, reason = next(iter(failures.items()))
-            raise UnavailableError(
-                f"Could not delete {len(failures)} stored outputs, such as {key} ({reason}). "
-                "Any others were deleted; try again."
-            )
+    def _delete_unowned(self, id: str) -> None:
+        client, copies = self._engine.client, self._require(id)
+        with _in_doubt(f"The output {id!r} may have been deleted."):
+            _copies.bury(client, copies, Verdict(client.now(), "deleted"))
+        with suppress(S3StoreError):  # The output is gone, and gc removes any text that stays.
+            client.delete(entry.key for entry in [*copies.superseded, copies.newest])
 
     def _found(
         self, conversation_id: Id | None, batch: int, cursor: str | None
@@ -284,14 +290,15 @@ class Outputs(Collection):
     def _unowned(self, batch: int, cursor: str | None) -> Iterator[Found[OutputInfo]]:
         prefix = self._scope.outputs
         after = f"{prefix}{parse_cursor(_SLUG, cursor)[0]}~~" if cursor else ""
-        listed = self._engine.client.objects(prefix, after=after, limit=min(batch + 2, PAGE))
-        outputs = ((copies.key.slug, copies) for copies in _copies.group(listed))
+        listed = self._engine.client.objects(prefix, after=after)
+        outputs = ((copies.key.slug, copies) for copies in _copies.group(listed) if copies.live)
 
         def describe(_: str, copies: Copies) -> OutputInfo | None:
             while True:  # A copy vanishes only if it was superseded or deleted.
                 with suppress(Stale), absences.judged():
                     return self._stored(copies).info()
-                if (newer := self._listed(f"{names.stem(copies.newest.key)}~")) is None:
+                newer = _copies.find(self._engine.client, f"{names.stem(copies.newest.key)}~")
+                if newer is None:
                     return None
                 copies = newer
 
@@ -302,6 +309,14 @@ class Outputs(Collection):
 def copy_outputs(source: View, draft: Draft) -> None:
     for row in blobs.adopt(draft, source, source[_OUTPUTS].rows()):
         draft[_OUTPUTS].append(row.key, row.value, row.objects)
+
+
+@contextmanager
+def _in_doubt(message: str) -> Iterator[None]:
+    try:
+        yield
+    except PutInDoubt as error:
+        raise OutcomeUnknownError(f"{message} {error}") from None
 
 
 def _check_text(text: object) -> None:

@@ -9,6 +9,7 @@
 The minimum age only spares writers that repeat; safety does not rest on it.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -35,7 +36,7 @@ class Sweep:
 def plan(view: View, listed: Sequence[Listed], min_age: float) -> Sweep:
     """`listed` are the journal's objects and markers, listed before the head was read."""
     garbage = _unreferenced(view, listed)
-    cutoff = view.store.client.now() - min_age
+    cutoff = _cutoff(view.store.client.now(), min_age)
     sections = view.head.sections.values()
     return Sweep(
         garbage if any(entry.modified <= cutoff for entry in garbage) else [],
@@ -68,8 +69,13 @@ def sweep(journal: Journal, listed: Sequence[Listed], min_age: float) -> Sweep:
 def abandoned_uploads(engine: Engine, scope: names.Scope, min_age: float) -> list[Unfinished]:
     """Uploads in parts that are old enough to abort. Their writers get an error and no commit."""
     uploads = engine.client.unfinished()
-    cutoff = engine.client.now() - min_age
+    cutoff = _cutoff(engine.client.now(), min_age)
     return [u for u in uploads if u.key.startswith(scope.prefix) and u.started <= cutoff]
+
+
+def _cutoff(now: float, min_age: float) -> float:
+    """With no minimum age everything is old enough, even if the server rounded its time up."""
+    return now - min_age if min_age else math.inf
 
 
 def _unreferenced(view: View, listed: Sequence[Listed]) -> list[Listed]:

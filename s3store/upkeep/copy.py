@@ -15,7 +15,7 @@ from s3store.buckets.base import Listed
 from s3store.collections._copies import Copies
 from s3store.collections._files import Progress
 from s3store.collections._text import Text
-from s3store.errors import ConflictError, CorruptError, InvalidValueError
+from s3store.errors import ConflictError, CorruptError, InvalidValueError, UnavailableError
 from s3store.journal import blobs
 from s3store.journal.draft import Draft, Upload
 from s3store.journal.engine import Engine
@@ -54,10 +54,12 @@ class _Copy:
         work = self._work
         found, there = work.take(), inventory.take(self._target, self._target_scope)
         live = [stock for stock in found.journals if stock.live]
-        self._outputs = {names.stem(c.newest.key): c.newest.key for c in there.outputs}
-        held = {stock.address.head for stock in there.journals if stock.live} | {*self._outputs}
+        self._outputs = {names.stem(c.newest.key): c for c in there.outputs}
+        held = {stock.address.head for stock in there.journals if stock.live}
+        held |= {stem for stem, copies in self._outputs.items() if copies.live}
         held -= {self._moved(stock.address.head) for stock in live}
-        self._strangers = held - {self._moved(names.stem(c.newest.key)) for c in found.outputs}
+        held -= {self._moved(names.stem(c.newest.key)) for c in found.outputs if c.live}
+        self._strangers = held
         del there, held
 
         work.expect(len(live) + len(found.outputs))
@@ -138,9 +140,14 @@ class _Copy:
     def _output(self, copies: Copies) -> tuple[str, int]:
         """The key goes along, for it tells the output's age and which save is the newest."""
         key = self._moved(copies.newest.key)
-        if self._outputs.get(names.stem(key), "") >= key:
+        there = self._outputs.get(names.stem(key))
+        if there and there.live and there.newest.key >= key:
             return _UNCHANGED
         self._target.client.upload(key, self._verified(copies.newest), "application/zstd")
+        # An output that was deleted at the destination is restored, as a record would be.
+        for entry in [*there.superseded, there.newest] if there else ():
+            if entry.key > key and (stayed := self._target.client.delete([entry.key])):
+                raise UnavailableError(f"Could not delete {entry.key}: {stayed[entry.key]}.")
         return "output", copies.newest.size
 
     def _verified(self, entry: Listed) -> Iterator[bytes]:

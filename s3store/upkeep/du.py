@@ -26,7 +26,7 @@ def du(engine: Engine, scope: names.Scope) -> list[Usage]:
         add(stock.address.scope, stock.address.kind.value, stock.live, objects, stock.bytes)
     for superseded, newest, key in found.outputs:
         size = newest.size + sum(entry.size for entry in superseded)
-        add(key.scope, "outputs", 1, 1 + len(superseded), size)
+        add(key.scope, "outputs", not key.tombstone, 1 + len(superseded), size)
     for entry in found.notes:
         add(
             names.Scope(entry.key.rpartition("notes/")[0]),

@@ -3,6 +3,7 @@
 from functools import partial
 
 from s3store import names
+from s3store.collections._copies import Verdict
 from s3store.collections._files import Progress
 from s3store.journal import sweep
 from s3store.journal.engine import Engine
@@ -42,11 +43,12 @@ def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progre
     # A scope's policy records the scope's name, so it goes too. The root's names nobody.
     root_policy = retention.policy_address(names.ROOT)
     found = work.take(lambda key, owner: owner != root_policy)
+    verdict = Verdict(engine.client.now(), "deleted")
     for _ in work.each(remove, found.journals):
         work.advance()
     remover.discard(entry.key for entry in found.notes)
     remover.flush()
-    remover.outputs(found.outputs, lambda _: _REASON)
+    remover.outputs(found.outputs, lambda _: (_REASON, verdict))
     remover.uploads(min_age=0)
     engine.runtime.drain()
     report = EraseReport(**remover.totals(), held=work.named(held.values()))

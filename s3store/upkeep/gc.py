@@ -13,6 +13,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from s3store import names, units
+from s3store.buckets.base import PAGE
 from s3store.collections import checkpoints
 from s3store.collections._files import Progress
 from s3store.errors import InvalidValueError, LeasedError
@@ -130,7 +131,12 @@ class _Pass:
         cited, batch = self._citations.noted(runs), max(BATCH, len(runs) // 10)
         self._tend([s for s in mine if s.address.kind in CITED], cited, batch)
         rules.confirm(copies.key.scope for copies in found.outputs if rules.output_expiry(copies))
-        self._remover.outputs(found.outputs, rules.output_expiry)
+        due = [copies for copies in found.outputs if rules.output_expiry(copies)]
+        rest = [copies for copies in found.outputs if not rules.output_expiry(copies)]
+        for start in range(0, len(due), PAGE):
+            rules.refresh(copies.key.scope for copies in due[start : start + PAGE])
+            self._remover.outputs(due[start : start + PAGE], rules.output_expiry)
+        self._remover.outputs(rest, lambda copies: None)
         self._remover.uploads(self._min_age, self._shard.owns)
 
         if not self._dry_run:
@@ -159,6 +165,7 @@ class _Pass:
         for start in range(0, len(pending), batch):
             taken = pending[start : start + batch]
             plans = {plan.stock.address: plan for plan in work.each(self._plan, taken) if plan}
+            self._rules.refresh(a.scope for a, p in plans.items() if p.expired or p.prunable)
             spared = self._citations.spared([p.stock.address for p in plans.values() if p.expired])
             execute = partial(self._execute, plans, spared)
             work.advance(len(taken) - len(plans))

@@ -8,7 +8,7 @@ from typing import Any
 from s3store import names
 from s3store.buckets.base import PAGE, Listed, Unfinished
 from s3store.collections import _copies
-from s3store.collections._copies import Copies
+from s3store.collections._copies import Copies, Verdict
 from s3store.journal import sweep
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
@@ -71,19 +71,28 @@ class Remover:
             size = _size(planned.garbage) + dead_bytes
             self.report(stock.address.scope, "garbage", id, reason, size)
 
-    def outputs(self, outputs: Sequence[Copies], why: Callable[[Copies], str | None]) -> None:
+    def outputs(
+        self, outputs: Sequence[Copies], why: Callable[[Copies], tuple[str, Verdict] | None]
+    ) -> None:
         """Delete the outputs for which there is a reason, and the earlier saves of the rest."""
-        judged = [(c, reason) for c in outputs if (reason := why(c)) or c.superseded]
-        self._work.advance(len(outputs) - len(judged))
-        for start in range(0, len(judged), PAGE):
-            batch = judged[start : start + PAGE]
-            doomed, kept = [c for c, why in batch if why], [c for c, why in batch if not why]
-            stayed = self._delete(partial(_copies.delete, self._client, doomed, kept))
-            for copies, reason in batch:
-                gone = [*copies.superseded, copies.newest] if reason else copies.superseded
-                if stayed is not None and not any(entry.key in stayed for entry in gone):
-                    kind = "output" if reason else "garbage"
-                    reason = reason or f"{counted(len(gone), 'earlier save')} of an output"
+
+        def judge(copies: Copies) -> Verdict | None:
+            return found[1] if (found := why(copies)) else None
+
+        now = self._client.now()
+        busy = [c for c in outputs if (c.live and why(c)) or c.superseded or c.lapsed(now)]
+        self._work.advance(len(outputs) - len(busy))
+        for start in range(0, len(busy), PAGE):
+            batch = busy[start : start + PAGE]
+            stayed = self._delete(partial(_copies.remove, self._client, batch, judge))
+            for copies in batch:
+                found = why(copies) if copies.live else None
+                gone = [*copies.superseded, copies.newest] if found else copies.superseded
+                gone = [entry for entry in gone if entry.size]  # A tombstone is not worth a line.
+                if gone and stayed is not None and not any(entry.key in stayed for entry in gone):
+                    kind = "output" if found else "garbage"
+                    earlier = f"{counted(len(gone), 'earlier save')} of an output"
+                    reason = found[0] if found else earlier
                     self.report(copies.key.scope, kind, copies.key.slug, reason, _size(gone))
             self._work.advance(len(batch))
 

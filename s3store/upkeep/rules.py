@@ -1,10 +1,12 @@
 """The policies that one gc applies, by scope, and what they say of a record."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from functools import partial
 
 from s3store import units
-from s3store.collections._copies import Copies
+from s3store.collections._copies import Copies, Verdict
 from s3store.journal.view import View
 from s3store.names import Address, Kind, Scope
 from s3store.upkeep import retention
@@ -12,6 +14,9 @@ from s3store.upkeep.inventory import Stock
 from s3store.upkeep.notes import Note, Notes, Standing, version_of
 from s3store.upkeep.policy import Policy, from_facts
 from s3store.upkeep.work import Work
+
+FRESH = 60
+"""For how many seconds a pass acts on a policy before it reads that policy again."""
 
 
 class Rules:
@@ -21,6 +26,7 @@ class Rules:
         self.began = work.engine.client.now()
         self._policies = {work.scope: policy}
         self._unconfirmed: dict[Scope, Stock] = {}
+        self._read_at: dict[Scope, float] = defaultdict(partial(float, self.began))
 
     def find(self, stocks: Iterable[Stock]) -> None:
         """Take in the policies of the scopes inside."""
@@ -41,6 +47,19 @@ class Rules:
             above = {s: self._unconfirmed.get(s) for scope in scopes for s in _upwards(scope)}
             self._read([self._unconfirmed.pop(scope) for scope, stock in above.items() if stock])
 
+    def refresh(self, scopes: Iterable[Scope]) -> None:
+        """Before deleting in these scopes, take in what was changed in their policies meanwhile."""
+        engine = self._work.engine
+        now = engine.client.now()
+
+        def read(scope: Scope) -> None:
+            nearest = partial(retention.nearest_policy, engine, scope)
+            policy = self._work.attempt(retention.policy_address(scope).head, nearest)
+            self._policies[scope] = policy or Policy()
+            self._read_at[scope] = now
+
+        list(engine.runtime.stream(read, {s for s in scopes if now - self._read_at[s] > FRESH}))
+
     def expiry(self, address: Address, standing: Standing) -> str | None:
         """Why the record may go, if it may."""
         policy = self._policy(address.scope)
@@ -55,8 +74,12 @@ class Rules:
             return None
         return f"unfinished, {reason}" if standing.unfinished else reason
 
-    def output_expiry(self, copies: Copies) -> str | None:
-        return self._too_old(copies.saved, self._policy(copies.key.scope).outputs)
+    def output_expiry(self, copies: Copies) -> tuple[str, Verdict] | None:
+        """Why the output may go, if it may, and which of its saves go with it."""
+        age = self._policy(copies.key.scope).outputs
+        if age and copies.live and (reason := self._too_old(copies.saved, age)):
+            return reason, Verdict(self.began - age.total_seconds(), "expired")
+        return None
 
     def keep(self, address: Address) -> int:
         """How many checkpoints to keep; 0 for all."""

@@ -95,11 +95,11 @@ class Work:
 
         def newest(copies: Copies) -> R | None:
             absences, prefix = Absences(), f"{names.stem(copies.newest.key)}~"
-            found: Copies | None = copies
+            found = copies if copies.live else None
             while found:
                 with suppress(Stale), absences.judged():
                     return job(found)
-                found = next(_copies.group(self.engine.client.objects(prefix)), None)
+                found = _copies.find(self.engine.client, prefix)
             return None
 
         return self.through(newest, outputs, reads_data)
@@ -153,7 +153,7 @@ class Work:
 
     def learn_all(self, found: Inventory) -> None:
         """Read one record in each scope whose name is hashed."""
-        samples = {copies.key.scope: copies.newest for copies in found.outputs}
+        samples = {copies.key.scope: copies.newest for copies in found.outputs if copies.live}
         samples |= {s.address.scope: s.head for s in found.journals if s.head and s.live}
 
         def read(entry: Listed) -> None:

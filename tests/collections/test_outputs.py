@@ -1,4 +1,5 @@
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 
@@ -11,8 +12,9 @@ from s3store import (
     TooLargeError,
     UnavailableError,
 )
+from s3store.buckets.base import Transient
 from tests.support.proxy import DROP_REPLY, Reply, once
-from tests.support.stored import keys, zero
+from tests.support.stored import earlier, keys, zero
 
 LINES = "".join(f"line {n} é\n" for n in range(1000))
 owners = pytest.mark.parametrize("owner", [{}, {"conversation_id": "c"}], ids=["free", "owned"])
@@ -60,7 +62,11 @@ def test_cleanup_leaves_young_and_owned_outputs(archive):
     assert outputs.cleanup(older_than="7 days") == outputs.cleanup("never") == 0
     assert (outputs.get("o"), len(keys(archive, "outputs/"))) == ("second", 1)
     assert outputs.cleanup(older_than=timedelta(0)) == 1
-    assert (keys(archive, "outputs/"), outputs.get("o", conversation_id="c")) == ([], "owned")
+    assert (outputs.list().items, outputs.get("o", conversation_id="c")) == ([], "owned")
+    assert [key[-10:] for key in keys(archive, "outputs/")] == ["is-expired"]
+    with earlier(archive, hours=-2):
+        assert outputs.cleanup("7 days") == 0
+    assert keys(archive, "outputs/") == []
 
 
 def test_a_save_that_races_cleanup_is_kept(wire, s3_options):
@@ -99,7 +105,83 @@ def test_a_failed_delete_is_reported_and_brings_no_old_text_back(wire):
     rule = once(Reply(200, body=body.encode()), lambda request: request.method == "POST")
     with wire.faults(rule=rule), pytest.raises(UnavailableError, match="AccessDenied"):
         archive.outputs.cleanup(timedelta(0))
+    assert archive.outputs.list().items == []
+
+
+REMOVALS = {
+    "delete": lambda archive, id: archive.outputs.delete(id),
+    "cleanup": lambda archive, id: archive.outputs.cleanup(timedelta(0)),
+    "gc": lambda archive, id: (archive.retention.set(outputs=timedelta(0, 0, 1)), archive.gc()),
+    "erase": lambda archive, id: archive.erase(),
+}
+
+
+def unanswered_save(archive, id, text):
+    """Returns a function that makes the save's request land."""
+    archive._engine.prepare_to_write()
+    bucket = archive._engine.client.bucket
+    silence = patch.object(bucket, "put", side_effect=Transient("no answer"))
+    with silence as put, pytest.raises(OutcomeUnknownError):
+        archive.outputs.save(id, text)
+    return lambda: bucket.put(*put.call_args.args)
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
+@pytest.mark.parametrize("id", ["o", None])
+def test_a_save_that_lands_after_a_removal_stays_removed(options, removal, id):
+    archive = s3store.open(**options)
+    if id:
+        archive.outputs.save(id, "first")
+    land = unanswered_save(s3store.open(**options, timeout=0.01), id, "late")
+    if not id:
+        land()  # What lands later is its repeat.
+        id = archive.outputs.list().items[0].id
+    REMOVALS[removal](archive, id)
+    archive.retention.clear()
+    archive.gc(min_age="0s")
+    land()
+    with pytest.raises(NotFoundError):
+        archive.outputs.get(id)
+    assert (archive.outputs.list().items, archive.check().counts) == ([], {})
+    with earlier(archive, hours=1):  # Not even a slow clock loses a save that begins afterwards.
+        archive.outputs.save(id, "again")
+    land()
+    archive.gc()
+    assert (archive.outputs.get(id), len(keys(archive, "outputs/"))) == ("again", 1)
+
+
+def test_a_save_that_lands_late_does_not_replace_a_newer_one(options):
+    archive = s3store.open(**options)
+    land = unanswered_save(s3store.open(**options, timeout=0.01), "o", "old")
+    archive.outputs.save("o", "new")
+    land()
     assert archive.outputs.get("o") == "new"
+
+
+def test_a_delete_between_a_lost_reply_and_the_repeat_holds(wire, s3_options):
+    outputs, other = s3store.open(**wire.options).outputs, s3store.open(**s3_options).outputs
+    outputs.save("checks", "the server")
+    actions = iter([lambda: DROP_REPLY, lambda: other.delete("o")])
+    with wire.faults(rule=lambda request: next(actions)() if request.is_write else None):
+        outputs.save("o", "text")
+    assert [output.id for output in other.list()] == ["checks"]
+
+
+def test_a_copy_restores_a_deleted_output():
+    archive, backup = s3store.open("memory://"), s3store.open("memory://")
+    saved = archive.scope("Ann").outputs.save("o", "text")
+    archive.copy(backup)
+    archive.scope("Ann").outputs.delete("o")
+    assert (archive.scopes(), archive.copy(backup).counts) == ([], {})
+    assert backup.copy(archive).counts == {"output": 1}
+    assert archive.scope("Ann").outputs.info("o") == saved
+
+
+def test_cleanup_of_everything_trusts_no_clock(archive):
+    archive.outputs.save("o", "text")
+    with earlier(archive, hours=0.001):
+        assert archive.outputs.cleanup(timedelta(0)) == 1
+    assert archive.outputs.list().items == []
 
 
 def test_an_unanswered_save_is_not_called_refused(wire):

@@ -1,3 +1,7 @@
+import time
+
+import pytest
+
 from s3store import names
 from s3store.journal.head import TOMBSTONE_SIZE
 
@@ -21,7 +25,7 @@ def test_nothing_of_the_scope_is_left_but_tombstones(world, fill):
     assert report.ok
     assert report.items == planned.items
     assert world.holding("secret") == world.holding('"ann@example.com"') == []
-    assert {len(body) for body in world.objects(prefix).values()} == {TOMBSTONE_SIZE}
+    assert {len(body) for body in world.objects(prefix).values()} == {0, TOMBSTONE_SIZE}
     assert world.archive.scopes() == ["ann@example.community"]
     assert {k: v for k, v in before.items() if prefix not in k}.items() <= world.objects().items()
     assert ann.erase().items == []
@@ -51,3 +55,27 @@ def test_the_roots_policy_stays(archive, fill):
     assert archive.erase().ok
     assert archive.retention.get() == policy
     assert [usage.collection for usage in archive.du() if usage.records] == ["retention"]
+
+
+@pytest.mark.parametrize("job", [lambda a: a.erase(), lambda a: a.gc(min_age="0s")])
+def test_leftovers_go_although_the_server_rounded_their_time_up(world, job, monkeypatch):
+    world.archive.conversations.append("c", "hi")
+    with monkeypatch.context() as rounding:
+        rounding.setattr(world.bucket, "now", lambda: time.time() + 1)
+        for slug in ("c", "never-committed"):
+            world.bucket.put(f"objects/conversations/{slug}/artifact.x~0-{'0' * 16}", b"secret")
+        world.bucket.start_upload(f"objects/conversations/c/artifact.y~0-{'0' * 16}", "a/b")
+    assert all(e.modified > time.time() for e in world.bucket.page("objects/").objects)
+    assert job(world.archive).ok
+    assert (world.holding("secret"), world.bucket.unfinished()) == ([], [])
+
+
+@pytest.mark.parametrize("part", ["objects/", "outputs/", "marks/"])
+def test_whatever_stays_is_a_failure(world, fill, part):
+    fill(world.archive)
+    world.bucket.put(f"objects/conversations/orphan/artifact.x~0-{'0' * 16}", b"secret")
+    before = set(world.objects(part))
+    with world.refusing_deletes(part):
+        assert {failure.key for failure in world.archive.erase().failures} == before
+    assert world.archive.erase().ok
+    assert world.holding("secret") == []

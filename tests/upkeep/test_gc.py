@@ -11,6 +11,7 @@ import s3store
 from s3store import Plan, Run, names
 from s3store.buckets.base import Transient
 from s3store.upkeep.work import PATIENCE
+from tests.support.stored import earlier
 
 KINDS = ("runs", "plans", "conversations", "checkpoints", "outputs")
 EVERYTHING = {"conversation": 1, "output": 1, "plan": 1, "run": 1, "thread": 1}
@@ -348,6 +349,19 @@ def test_progress_ends_at_the_total_and_the_log_holds_no_content(world, fill, ca
     assert "secret" not in caplog.text
 
 
+@pytest.mark.parametrize("scope", [(), ("ann",)])
+def test_a_policy_that_is_relaxed_during_a_long_pass_is_obeyed(world, fill, scope):
+    ann = fill(world.archive.scope("ann"))
+    age(world)
+
+    def relax():
+        world.archive.scope(*scope).retention.set(**dict.fromkeys(KINDS, "never"))
+        world.wait(days=0.001)
+
+    assert world.racing("get", "heads/checkpoints/", relax).gc().items == []
+    assert ann.outputs.get("o") == "secret"
+
+
 def test_budget_for_expiring_outputs(world):
     for _ in range(2100):
         world.archive.outputs.save(None, "old")
@@ -361,10 +375,10 @@ def test_budget_for_expiring_outputs(world):
 
 def test_budgets_at_the_wire(wire):
     archive = s3store.open(**wire.options)
-    for _ in range(25):
-        archive.outputs.save(None, "text")
-    archive.retention.set(outputs="1ms", conversations="9d")
-    time.sleep(0.01)
+    with earlier(archive, hours=3):
+        for _ in range(25):
+            archive.outputs.save(None, "text")
+    archive.retention.set(outputs="2h", conversations="9d")
     with wire.measure(quiet=0) as cost:
         assert archive.gc().counts == {"output": 25}
     assert cost.requests <= 1 + 1 + 5
