@@ -70,9 +70,9 @@ class _Latch:
 class Runtime:
     """The real clock, real randomness and a pool of threads."""
 
-    in_flight = InFlight()
+    sends = InFlight()
     """Shared by every archive that the process has open."""
-    reset_after_fork(in_flight)
+    reset_after_fork(sends)
 
     def __init__(self) -> None:
         self._random = random.SystemRandom()

@@ -74,11 +74,11 @@ class Client:
 
     def sending(self, key: str, callers: Sequence[calls.Call]) -> AbstractContextManager[None]:
         """A block that writes `key`. If one of the callers is cancelled, `settle` waits for it."""
-        return self.runtime.in_flight.sending(self._root + key, callers, self.runtime.event())
+        return self.runtime.sends.sending(self._root + key, callers, self.runtime.event())
 
     def settle(self, prefix: str) -> None:
         """Wait for the writes under `prefix` that this process's cancelled calls have sent."""
-        self.runtime.in_flight.settle(self._root + prefix)
+        self.runtime.sends.settle(self._root + prefix)
 
     def get(self, key: str, *, limit: int, unless: str | None = None) -> Fetched | None:
         found = self._retry("reads", key, lambda: self.bucket.get(key, limit=limit, unless=unless))
