@@ -9,10 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
-
-if TYPE_CHECKING:
-    from s3store.runtime import Event
+from typing import Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -59,11 +56,18 @@ def shielded(job: Callable[[], T]) -> T:
     return Call().run(job)
 
 
+class Event(Protocol):
+    """What one thread sets and others wait for. `Runtime.event` makes one."""
+
+    def set(self) -> None: ...
+    def wait(self, timeout: float | None = None) -> bool: ...
+
+
 @dataclass(frozen=True, eq=False)
 class _Write:
     place: str
     calls: Sequence[Call]
-    settled: "Event"
+    settled: Event
 
 
 class InFlight:
@@ -80,7 +84,7 @@ class InFlight:
         self._writes: dict[_Write, None] = {}
 
     @contextmanager
-    def sending(self, place: str, calls: Sequence[Call], settled: "Event") -> Iterator[None]:
+    def sending(self, place: str, calls: Sequence[Call], settled: Event) -> Iterator[None]:
         """List a write on behalf of `calls` for the length of the block."""
         write = _Write(place, calls, settled)
         try:

@@ -14,7 +14,7 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Protocol, TypeVar
 
-from s3store.calls import InFlight
+from s3store.calls import Event, InFlight
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -43,11 +43,6 @@ def _reset_all() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reset_all)
-
-
-class Event(Protocol):
-    def set(self) -> None: ...
-    def wait(self, timeout: float | None = None) -> bool: ...
 
 
 class _Latch:

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from s3store.runtime import Event, Runtime, reset_after_fork
+from s3store.calls import Event
+from s3store.runtime import Runtime, reset_after_fork
 
 _GATHER_MOST = 0.01
 _CROWDS_REMEMBERED = 256
