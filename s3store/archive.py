@@ -1,6 +1,7 @@
 """The archive that users open."""
 
 import os
+from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -41,6 +42,11 @@ def open(
 def as_archive(archive: "Archive | str | os.PathLike[str] | None") -> "Archive":
     """What integrations do with their first argument."""
     return archive if isinstance(archive, Archive) else open(archive)
+
+
+def at_once(archive: "Archive", *jobs: Callable[[], Any]) -> list[Any]:
+    """Run the jobs side by side on the archive's threads, and return their results in order."""
+    return archive._engine.runtime.map(lambda job: job(), jobs)
 
 
 class Archive:

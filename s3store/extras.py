@@ -1,7 +1,9 @@
-"""Turning a missing optional dependency into the command that installs it."""
+"""Clear errors for an optional dependency that is missing, or that has changed."""
 
+import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class MissingExtraError(ImportError):
@@ -18,4 +20,18 @@ def requires(extra: str) -> Iterator[None]:
             f"This needs the {extra} extra ({error.name} is not installed). "
             f'In a checkout of s3store, run: pip install ".[{extra}]"',
             name=error.name,
+        ) from error
+
+
+def private_name(distribution: str, path: str) -> Any:
+    """Look up something that a framework does not promise to keep, as `module:Class.attribute`.
+
+    If it is gone, the `ImportError` says so, rather than leaving a safeguard silently off.
+    """
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError) as error:
+        raise ImportError(
+            f"s3store relies on {path}, which the installed {distribution} does not have. "
+            f"Upgrade s3store, or install an earlier {distribution}."
         ) from error

@@ -19,6 +19,8 @@ class Process(Runtime):
         super().__init__()
         self._random = random.Random(scheduler.rng.getrandbits(64))
         self.scheduler, self.name = scheduler, name
+        if hasattr(self, "sends"):  # Release 0.1.0 keeps no list of the writes under way.
+            self.sends = type(self.sends)()
         self.archive = None
         self.dead = False
         self.turns = []
