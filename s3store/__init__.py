@@ -35,6 +35,7 @@ from s3store.errors import (
 )
 from s3store.names import valid_name
 from s3store.settings import Settings
+from s3store.upkeep.kept import Kept
 from s3store.upkeep.policy import Policy
 from s3store.upkeep.reports import (
     CopyReport,
@@ -79,6 +80,7 @@ __all__ = [
     "Hold",
     "InvalidNameError",
     "InvalidValueError",
+    "Kept",
     "LeaseLostError",
     "LeasedError",
     "LimitError",

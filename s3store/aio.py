@@ -247,6 +247,9 @@ class AsyncRetention(_Twin[Retention]):
     hold = _awaited(Retention.hold)
     release = _awaited(Retention.release)
     holds = _awaited(Retention.holds)
+    kept = _awaited(Retention.kept)
+    kept_bytes = _awaited(Retention.kept_bytes)
+    kept_file = _awaited(Retention.kept_file)
 
 
 class AsyncRuns(_Twin[Runs]):

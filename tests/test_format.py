@@ -218,7 +218,10 @@ def conversation(journal):
     return {
         "metadata": journal["metadata"],
         "messages": {id: message(fields) for id, fields in journal["messages"].items()},
-        "dropped": [(key.partition(":")[2], m["data"]) for key, m in journal["dropped"].items()],
+        "dropped": [
+            *((key.partition(":")[2], m["data"]) for key, m in journal["dropped"].items()),
+            *((kept["key"], kept["value"]["data"]) for kept in journal["kept.rewind"].values()),
+        ],
         "artifacts": {name: versions(name, current) for name, current in artifacts},
         "outputs": {id: output(body)[1] for id, (_, body) in journal.blobs("outputs").items()},
         "hold": journal.head["hold"] and journal.head["hold"]["reason"],

@@ -19,6 +19,6 @@ def hold(
     reason: Annotated[str, typer.Option(help="Shown with the hold.")] = "",
     json: Json = False,
 ) -> None:
-    """Keep a record from gc, rm and erase until it is released."""
+    """Keep a record from gc, rm and erase, and keep what its writers replace or remove."""
     held = open_archive(ctx).retention.hold(kind, id, reason)
     report(json, held, f"The {held.kind} {id} is on hold.")

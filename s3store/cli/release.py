@@ -11,7 +11,7 @@ app = new_app()
 
 @app.command()
 def release(ctx: typer.Context, kind: Kind, id: str, json: Json = False) -> None:
-    """Lift a hold. If the record is past its age, the next gc deletes it."""
+    """Lift a hold, and delete what it kept. The next gc may then expire the record."""
     released = open_archive(ctx).retention.release(kind, id)
     sentence = f"Released {id}." if released else f"{id} was not on hold."
     report(json, {"id": id, "released": released}, sentence)

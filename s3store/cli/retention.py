@@ -1,14 +1,18 @@
 """`s3store retention`."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from s3store import Policy
+from s3store import Kept, Policy
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._listing import print_list
-from s3store.cli._output import fields, members, print_json
-from s3store.units import format_duration
+from s3store.cli._output import fields, members, print_json, report
+from s3store.cli._pipes import download
+from s3store.cli._progress import bytes_moved
+from s3store.cli._upkeep import Kind
+from s3store.units import format_duration, format_size
 
 app = new_app("How long records are kept after their last write. `gc` applies it.")
 
@@ -68,6 +72,54 @@ def holds(ctx: typer.Context, json: Json = False) -> None:
         },
         json,
     )
+
+
+@app.command()
+def kept(ctx: typer.Context, kind: Kind, id: str, json: Json = False) -> None:
+    """List what writes replaced or removed while the record was on hold."""
+    archive = open_archive(ctx)
+    print_list(
+        archive,
+        f"kept content of the {kind} {id}",
+        archive.retention.kept(kind, id),
+        {
+            "item": lambda item: item.id,
+            "kept": lambda item: item.kept_at,
+            "reason": lambda item: item.reason,
+            "section": lambda item: item.section,
+            "key": lambda item: item.key,
+            "value": lambda item: item.value if item.size is None else format_size(item.size),
+        },
+        json,
+        cut=True,
+        document=_document,
+    )
+
+
+@app.command()
+def fetch(
+    ctx: typer.Context,
+    kind: Kind,
+    id: str,
+    item: Annotated[str, typer.Argument(help="As `retention kept` lists it.")],
+    file: Annotated[str, typer.Argument(help="A path, or - for stdout.")] = "-",
+    json: Json = False,
+) -> None:
+    """Fetch a kept artifact or output. The file appears whole or not at all."""
+    if file == "-" and json:
+        ctx.fail("--json needs a file to write: the content itself would go to stdout.")
+    kept_file = partial(open_archive(ctx).retention.kept_file, kind, id, item)
+    if file == "-":
+        download(item, kept_file)
+        return
+    with bytes_moved(item) as advance:
+        found = kept_file(file, progress=advance)
+    sentence = f"Wrote {file}: {format_size(found.size or 0)}."
+    report(json, _document(found) | {"path": file}, sentence)
+
+
+def _document(item: Kept) -> dict[str, Any]:
+    return members(item) | {"value": item.value}
 
 
 def _show(policy: Policy, json: bool) -> None:

@@ -5,17 +5,28 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from s3store import codec
+from s3store.codec import Tree
 from s3store.collections import _logs, _pending
 from s3store.errors import NotFoundError
 from s3store.journal import documents
+from s3store.journal import kept as keeping
 from s3store.journal.documents import Ref
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
 from s3store.journal.view import View
 
-SECTION = "checkpoints"
+
+def _with_state(view: View, row: Row) -> Tree:
+    """A checkpoint's row, with its state in place of the reference to it."""
+    fields = codec.load_tree(row.value)
+    state = documents.load(view, Ref(*fields.pop("ref")))
+    return fields | {"state": state}
+
+
+SECTION = keeping.declare("checkpoints", keeping.Rule(stamps=("created",), complete=_with_state))
 """In the order of saving, so a namespace's latest is its last."""
-_LATEST = "latest"  # A row for each namespace, small enough to stay in the head.
+_LATEST = keeping.declare("latest", keeping.BOOKKEEPING)
+"""A row for each namespace, small enough to stay in the head."""
 
 
 class Record(NamedTuple):
@@ -114,6 +125,12 @@ def keep_only(draft: Draft, records: Sequence[Record], keep: Collection[str]) ->
     for record in {record.namespace: record for record in kept}.values():
         _set_latest(draft, record)
     return len(dropped)
+
+
+def drop_replaced(draft: Draft) -> None:
+    """Delete the states of checkpoints that were saved again, which otherwise stay a while."""
+    if documents.stored(draft) > len(draft[SECTION]) > 0:
+        documents.keep_only(draft, [record.ref for record in records(draft)])
 
 
 def _set_latest(draft: Draft, record: Record) -> None:

@@ -8,10 +8,11 @@ from collections.abc import Collection, Container, Iterable
 from typing import Any, NamedTuple
 
 from s3store import codec
+from s3store.journal import kept
 from s3store.journal.draft import Draft
 from s3store.journal.view import View
 
-SECTION = "writes"
+SECTION = kept.declare("writes", kept.Rule(is_bookkeeping=lambda key: "\t" not in key))
 
 
 class Write(NamedTuple):

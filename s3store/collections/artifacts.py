@@ -25,11 +25,13 @@ from s3store.errors import InvalidValueError, NotFoundError, TooManyError
 from s3store.journal import blobs
 from s3store.journal.blobs import Blob, NewBlob
 from s3store.journal.draft import Draft
+from s3store.journal.kept import Rule, declare
 from s3store.journal.layer import Row
 from s3store.journal.view import View
 from s3store.names import Id
 
-_CURRENT, _PREVIOUS = "artifacts", "previous"
+_CURRENT = declare("artifacts", Rule(stamps=("version", "updated", "kept")))
+_PREVIOUS = "previous"
 _CONTENT_TYPE = re.compile(r"[ -~]{1,255}")
 _URL_MAX_SECONDS = 7 * 24 * 3600
 

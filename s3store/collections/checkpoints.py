@@ -11,13 +11,13 @@ from typing import Any
 from s3store import codec, names
 from s3store.codec import Tree
 from s3store.collections import _ancestry, _logs, _pending
-from s3store.collections._ancestry import SECTION, Record
+from s3store.collections._ancestry import SECTION, Record, drop_replaced
 from s3store.collections._base import check_count, check_metadata, check_size, moment
 from s3store.collections._logs import LogTakenError, LogWrite
 from s3store.collections._pages import ByRecency
 from s3store.collections.writer import Writer
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError, StaleError
-from s3store.journal import documents, frames
+from s3store.journal import documents, frames, kept
 from s3store.journal.documents import Chains, Document
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
@@ -25,7 +25,16 @@ from s3store.journal.lease import LeaseBlock
 from s3store.journal.view import View
 from s3store.names import Id
 
-__all__ = ["Checkpoint", "Checkpoints", "LogTakenError", "LogWrite", "Thread", "prunable", "prune"]
+__all__ = [
+    "Checkpoint",
+    "Checkpoints",
+    "LogTakenError",
+    "LogWrite",
+    "Thread",
+    "drop_replaced",
+    "prunable",
+    "prune",
+]
 
 _FIRST_BATCH, _READ_BATCH, _BUILD_BATCH = 128, 500, 32
 _REPLACED_LEAST = 32
@@ -276,7 +285,9 @@ class Checkpoints(ByRecency[Thread]):
             source.require()
             tip = _ancestry.find(source, namespace, at) if at else None
             sections = {
-                name: (source[name].rows(), source[name].end) for name in source.head.sections
+                name: (source[name].rows(), source[name].end)
+                for name in source.head.sections
+                if not kept.is_kept(name)
             }
 
             @frames.parsing(source.address.head)  # All that it parses is the source's.
@@ -294,6 +305,7 @@ class Checkpoints(ByRecency[Thread]):
                     records = _ancestry.records(draft)
                     keep = _ancestry.with_ancestors(records, tips, lambda _: True)
                     _ancestry.keep_only(draft, records, keep)
+                drop_replaced(draft)
                 return _thread(draft, draft.written)
 
             return target.commit(change)
@@ -322,8 +334,8 @@ class Checkpoints(ByRecency[Thread]):
             draft.require()
             records = _ancestry.records(draft)
             gone = {r.key for r in records if r.id in doomed and namespace in (None, r.namespace)}
-            kept = {record.key: record for record in records if record.key not in gone}
-            for record in kept.values():
+            left = {record.key: record for record in records if record.key not in gone}
+            for record in left.values():
                 if record.needs_parent and record.parent_key in gone:
                     raise ConflictError(
                         f"Checkpoint {record.id!r} of the {draft.address} cannot be read without "
@@ -331,7 +343,7 @@ class Checkpoints(ByRecency[Thread]):
                     )
             if gone:
                 self._advance(draft)
-            return _ancestry.keep_only(draft, records, kept)
+            return _ancestry.keep_only(draft, records, left)
 
         return self._journal(thread_id).commit(change)
 
@@ -421,7 +433,7 @@ def _collect_replaced(draft: Draft) -> None:
     """
     live = len(draft[SECTION])
     if documents.stored(draft) - live > max(live, _REPLACED_LEAST):
-        documents.keep_only(draft, [record.ref for record in _ancestry.records(draft)])
+        drop_replaced(draft)
 
 
 def _moved_on(view: View, latest: str) -> StaleError:

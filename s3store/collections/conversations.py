@@ -15,7 +15,7 @@ from s3store.collections.artifacts import copy_artifacts
 from s3store.collections.outputs import copy_outputs
 from s3store.collections.writer import Revision, Writer
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError
-from s3store.journal import frames, listing
+from s3store.journal import frames, kept, listing
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
 from s3store.journal.lease import LeaseBlock
@@ -23,7 +23,10 @@ from s3store.journal.section import Section
 from s3store.journal.view import View
 from s3store.names import Id
 
-_MESSAGES, _METADATA, _DROPPED = "messages", "metadata", "dropped"
+_MESSAGES = kept.declare("messages", kept.Rule(stamps=("version", "created"), minted_keys=True))
+_METADATA = "metadata"
+_REWIND = "rewind"  # The reason for which dropped messages are kept.
+_DROPPED = "dropped"  # The section in which format 1 keeps them.
 
 Parts = Sequence[Any] | Mapping[str, Any]
 """A list, whose parts get the ids "0", "1"..., or a mapping from ids to parts."""
@@ -136,8 +139,13 @@ class Conversations(ByRecency[Conversation]):
 
         def reader(view: View) -> builtins.list[Message]:
             view.require()
-            rows = view[_DROPPED].rows()
-            return [_message(row._replace(key=row.key.partition(":")[2])) for row in rows]
+            found = [(row.key.partition(":")[2], row.value) for row in view[_DROPPED].rows()]
+            found += [(e.key, codec.dump_tree(e.value)) for e in kept.entries(view, _REWIND)]
+            # A message may have been dropped in both formats. Its last time counts.
+            distinct: dict[tuple[str, bytes], Row] = {}
+            for id, value in reversed(found):
+                distinct.setdefault((id, value.split(b",", 2)[2]), Row(0, id, len(value), value))
+            return [*map(_message, reversed(distinct.values()))]
 
         return self._journal(conversation_id).read(reader)
 
@@ -356,11 +364,14 @@ class Conversations(ByRecency[Conversation]):
         def change(draft: Draft) -> builtins.list[Row]:
             version = _advance(draft, if_version)
             edit(draft)
+            earlier = None
             if keep:
-                _set_aside(draft)
-            if replace:
+                kept.set_aside(draft, _MESSAGES, _REWIND)
+            elif replace:
                 draft[_MESSAGES].clear()
-            return [_store(draft, message, version) for message in prepared]
+                # A hold keeps no copy of a message that comes back unchanged, so its time stays.
+                earlier = View(draft.head, draft.store)[_MESSAGES] if draft.hold else None
+            return [_store(draft, message, version, earlier) for message in prepared]
 
         return [_message(row) for row in self._commit(conversation_id, change, writer)]
 
@@ -373,9 +384,11 @@ class Conversations(ByRecency[Conversation]):
         fields = {"data": message.data, "parts": message.parts}
         if isinstance(message.parts, Mapping):
             fields["parts"] = [*message.parts.values()]
-            fields["part_ids"] = [names.check_id(id, "part id") for id in message.parts]
-            if len({*fields["part_ids"]}) < len(message.parts):
+            ids = [names.check_id(id, "part id") for id in message.parts]
+            if len({*ids}) < len(ids):
                 raise InvalidValueError("Two parts have one id: an int stands for its digits.")
+            if ids != [*map(str, range(len(ids)))]:
+                fields["part_ids"] = ids
         elif isinstance(message.parts, builtins.list | tuple):
             fields["parts"] = [*message.parts]
         else:
@@ -419,10 +432,10 @@ def _advance(draft: Draft, if_version: int | None) -> int:
     return version
 
 
-def _store(draft: Draft, message: Prepared, version: int) -> Row:
+def _store(draft: Draft, message: Prepared, version: int, earlier: Section | None = None) -> Row:
     """Splice what only the commit knows into the value, which was encoded once, beforehand."""
     section = draft[_MESSAGES]
-    old = None if message.minted else section.get(message.id)
+    old = None if message.minted else (earlier or section).get(message.id)
     created = _message_time(old) if old else draft.now()
     value = b'{"version":%d,"created":%.6f,%b' % (version, created, message.value[1:])
     return message._replace(value=value).write(section)
@@ -433,15 +446,6 @@ def _message_time(row: Row) -> float:
     created: float = codec.load_tree(row.value)["created"]
     moment(created)
     return created
-
-
-def _set_aside(draft: Draft) -> None:
-    """Keyed by content, so that rewinding again and again keeps one copy of each message."""
-    for row in draft[_MESSAGES].rows():
-        content = row.value.split(b",", 2)[2]  # Without what `_store` spliced in.
-        key = f"{hashlib.sha256(content).hexdigest()[:32]}:{row.key}"
-        draft[_DROPPED].delete(key)
-        draft[_DROPPED].append(key, row.value)
 
 
 def _restamp(value: bytes, version: int) -> bytes:

@@ -26,7 +26,7 @@ from s3store.errors import (
     S3StoreError,
     UnavailableError,
 )
-from s3store.journal import blobs, frames
+from s3store.journal import blobs, frames, kept
 from s3store.journal.blobs import Blob, NewBlob
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
@@ -36,7 +36,7 @@ from s3store.names import Id
 
 T = TypeVar("T")
 
-_OUTPUTS = "outputs"
+_OUTPUTS = kept.declare("outputs", kept.Rule(stamps=("saved",), text_blobs=True))
 _CONTENT_TYPE = "application/zstd"
 _SLUG = re.compile(r"[\w-]+", re.ASCII)
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from s3store import codec
 from s3store.errors import InvalidValueError, NotFoundError, StaleError
+from s3store.journal import kept
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
@@ -21,7 +22,7 @@ Revision = int | str
 """Where a line of history stands. It is 0 while the line does not exist."""
 RevisionOf = Callable[[View, str], Revision]
 
-SECTION = "writers"
+SECTION = kept.declare("writers", kept.BOOKKEEPING)
 
 
 class Writer:

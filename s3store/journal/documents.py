@@ -15,7 +15,7 @@ from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
 from s3store.journal.view import View
 
-_SECTION = "documents"
+SECTION = "documents"
 _PATCH_OVERHEAD = 100
 _MEMORY_PER_BYTE = 3
 _RECENT = 8
@@ -49,12 +49,13 @@ class Document(NamedTuple):
         return cls(tree, line)
 
 
-def save(draft: Draft, document: Document, parent: Ref | None) -> Ref:
-    section, cache = draft[_SECTION], draft.store.cache
+def save(draft: Draft, document: Document, parent: Ref | None, name: str = SECTION) -> Ref:
+    """Add the document to the section `name`, as a patch on `parent` if that is worth it."""
+    section, cache = draft[name], draft.store.cache
     key = draft.store.client.runtime.token()
     ref, value = Ref(key, section.end, section.end, 0), _full(document.line)
     if parent:
-        patched = _patch(load(draft, parent), document.tree, parent.position, parent.base)
+        patched = _patch(load(draft, parent, name), document.tree, parent.position, parent.base)
         weight = parent.weight + len(patched) + _PATCH_OVERHEAD
         if len(patched) < len(value) and weight <= 2 * len(document.line):
             ref, value = Ref(key, section.end, parent.base, weight), patched
@@ -67,11 +68,11 @@ def save(draft: Draft, document: Document, parent: Ref | None) -> Ref:
     return ref
 
 
-def load(view: View, ref: Ref) -> Tree:
+def load(view: View, ref: Ref, name: str = SECTION) -> Tree:
     """The document. It is shared with the cache, so unpack it before handing it out."""
     if cached := view.store.cache.get(_slot(view, ref.key)):
         return cached[0]
-    tree = Chains(view, ref.base, ref.position + 1).build(ref.position)
+    tree = Chains(view, ref.base, ref.position + 1, name).build(ref.position)
     with frames.parsing(view.address.head):
         size = _MEMORY_PER_BYTE * len(codec.dump_tree(tree))
     view.store.cache.put(_slot(view, ref.key), (tree, None), size)
@@ -80,17 +81,17 @@ def load(view: View, ref: Ref) -> Tree:
 
 def count(view: View) -> int:
     """How many documents were ever saved; the first has position 0."""
-    return view[_SECTION].end
+    return view[SECTION].end
 
 
 def stored(view: View) -> int:
     """How many documents there are now."""
-    return len(view[_SECTION])
+    return len(view[SECTION])
 
 
 def keep_only(draft: Draft, kept: Collection[Ref]) -> None:
     """Delete all other documents. A patch on one of those moves to its nearest kept ancestor."""
-    section, positions = draft[_SECTION], {ref.position for ref in kept}
+    section, positions = draft[SECTION], {ref.position for ref in kept}
     if not kept:
         section.clear()
         return
@@ -117,14 +118,15 @@ def keep_only(draft: Draft, kept: Collection[Ref]) -> None:
 class Chains:
     """The stored patches in a range of positions, read in one trip. Building takes no request."""
 
-    def __init__(self, view: View, start: int, stop: int) -> None:
+    def __init__(self, view: View, start: int, stop: int, name: str = SECTION) -> None:
         self._key = view.address.head
-        self._rows: dict[int, Row] = {row.position: row for row in view[_SECTION].rows(start, stop)}
+        self._rows: dict[int, Row] = {row.position: row for row in view[name].rows(start, stop)}
         self._records: dict[int, Any] = {}
 
     @classmethod
-    def covering(cls, view: View, refs: Collection[Ref]) -> "Chains":
-        return cls(view, min(ref.base for ref in refs), max(ref.position for ref in refs) + 1)
+    def covering(cls, view: View, refs: Collection[Ref], name: str = SECTION) -> "Chains":
+        start, last = min(ref.base for ref in refs), max(ref.position for ref in refs)
+        return cls(view, start, last + 1, name)
 
     @classmethod
     def reaching(cls, view: View, start: int, stop: int) -> "Chains":

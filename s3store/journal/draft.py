@@ -12,6 +12,9 @@ from s3store.journal.section import SectionDraft
 from s3store.journal.segments import Segments
 from s3store.journal.view import EMPTY, View
 
+HOLD = "hold"
+"""The reason for which a record that is on hold keeps what its writers replace or remove."""
+
 
 @dataclass(frozen=True, slots=True)
 class Upload:
@@ -51,8 +54,11 @@ class Draft(View):
         self.counts: Counter[str] = Counter()
         """The references that this change adds (+1) and drops (-1)."""
         self.wants_purge = False
+        self.keeps_for = HOLD if head.hold else None
+        """The reason for which `kept` keeps what this change replaces or removes, if any."""
+        self.by_user = True
+        """Upkeep clears this, so that its change leaves the record's age and format alone."""
         self._next = head
-        self._restored = False
         self._written = 0.0
         self._marks = dict(head.marks)
         self._sections: dict[str, SectionDraft] = {}
@@ -63,6 +69,10 @@ class Draft(View):
             contents = self._next.sections.get(name, EMPTY)
             self._sections[name] = SectionDraft(contents, self.store, self.counts)
         return self._sections[name]
+
+    def edited(self) -> dict[str, SectionDraft]:
+        """The sections that this change has written to so far."""
+        return {name: section for name, section in self._sections.items() if section.changed}
 
     def now(self) -> float:
         return self.store.client.now()
@@ -125,7 +135,8 @@ class Draft(View):
         self._set_marks(
             {i: self.address.absolute(names.stem(m)) for i, m in original.marks.items()}
         )
-        self.facts, self.hold, self._restored = dict(original.facts), original.hold, True
+        self.facts, self.hold, self.by_user = dict(original.facts), original.hold, False
+        self.keeps_for = None  # What the original keeps arrives with its other sections.
         self._next = replace(
             self._next,
             id=original.id,
@@ -139,12 +150,12 @@ class Draft(View):
     def finish(self) -> Head | None:
         """The head with this change in it, or None if it changed nothing."""
         base, head = self.head, self._next
-        sections = {name: s.contents() for name, s in self._sections.items() if s.changed}
+        sections = {name: s.contents() for name, s in self.edited().items()}
         edited = sections or (self.facts, self._marks) != (base.facts, base.marks)
-        kept = (self.lease, self.hold, head.epoch) == (base.lease, base.hold, base.epoch)
-        if kept and not edited and not self.wants_purge:
+        same = (self.lease, self.hold, head.epoch) == (base.lease, base.hold, base.epoch)
+        if same and not edited and not self.wants_purge:
             return None
-        by_user = bool(edited) and not self._restored
+        by_user = bool(edited) and self.by_user
         return replace(
             head,
             id=head.id or self.address.id,

@@ -18,7 +18,7 @@ from s3store.errors import (
     S3StoreError,
     UnavailableError,
 )
-from s3store.journal import frames
+from s3store.journal import frames, kept
 from s3store.journal import head as heads
 from s3store.journal.compaction import Compaction
 from s3store.journal.draft import Draft, NotUploaded, Uploaded
@@ -211,6 +211,7 @@ class Journal:
                 # A fork's change also reads its source.
                 with absences.judged(only=draft), frames.parsing(self.address.head):
                     request.result = request.context.run(request.change, draft)
+                    kept.keep_outgoing(draft)
             except Stale:
                 raise
             except (Exception, calls.Cancelled) as error:

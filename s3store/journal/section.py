@@ -104,6 +104,9 @@ class SectionDraft(Section):
         super().__init__(contents, store)
         self._references = references
         self.changed = False
+        self.cleared = False
+        """Whether all of the earlier rows are outgoing."""
+        self._hidden: set[str] = set()
 
     def append(self, key: str, value: bytes, objects: Sequence[str] = ()) -> Row:
         """Add a key that is known to be absent, such as a freshly minted one."""
@@ -128,8 +131,10 @@ class SectionDraft(Section):
             self._writable().remove(old)
         return True
 
-    def clear(self) -> None:
+    def clear(self, *, keep: bool = True) -> None:
+        """Delete every row. Without `keep`, the caller has already kept them."""
         if self._count or self._segments:
+            self.cleared |= keep
             dropped = [segment.name for segment in self._segments]
             with suppress(CorruptError):  # Damage must not stop a delete; the sweep finds the rest.
                 dropped = self.objects()
@@ -152,6 +157,12 @@ class SectionDraft(Section):
         self._references.update(segment.name for segment in contents.segments)
         self.changed = True
 
+    def outgoing(self, before: Section) -> list[Row]:
+        """The rows of the section as it was `before` that have been written over or deleted."""
+        if self.cleared:
+            return before.rows()
+        return sorted(filter(None, map(before.get, self._hidden)))
+
     def contents(self) -> Contents:
         return Contents(self._count, self.end, tuple(self._segments), self._inline)
 
@@ -159,6 +170,7 @@ class SectionDraft(Section):
         """Account for the key's present row, which is about to be replaced or deleted."""
         row, number = self._locate(key)
         if row:
+            self._hidden.add(key)
             self._references.subtract(row.objects)
             if number is not None:
                 segment: Segment = self._segments[number]

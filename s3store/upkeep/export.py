@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, TypeVar
@@ -32,12 +33,13 @@ from s3store.errors import InvalidValueError
 from s3store.journal.blobs import Blob
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
+from s3store.journal.kept import rule_of
 from s3store.journal.view import View
 from s3store.names import Kind
-from s3store.upkeep import inventory
+from s3store.upkeep import inventory, kept
 from s3store.upkeep.inventory import Stock
 from s3store.upkeep.reports import Report
-from s3store.upkeep.work import Work, log
+from s3store.upkeep.work import NOUNS, Work, log
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Collection)
@@ -66,7 +68,8 @@ def export(engine: Engine, scope: names.Scope, folder: FilePath, progress: Progr
 
     def journal(stock: Stock) -> _Spool:
         def reader(view: View) -> _Spool:
-            rows = _TABLES[view.address.kind](_Pinned(engine, view)) if view.facts else ()
+            own = _TABLES[view.address.kind](_Pinned(engine, view))
+            rows = chain(own, _kept(view)) if view.facts else ()
             return _Spool(root, work.path(view.address.scope.slugs), rows)
 
         try:
@@ -156,6 +159,18 @@ def _thread(journal: _Pinned) -> Rows:
 def _store(table: str, journal: _Pinned) -> Rows:
     for key, value in Store(journal).items():
         yield table, {"store": journal.view.id, "key": key, "value": _json(value)}
+
+
+def _kept(view: View) -> Rows:
+    owner = {"kind": NOUNS[view.address.kind], "record_id": view.id}
+    items = kept.items(view)[::-1]
+    while items:  # Each is let go once it is written: values that share patches are large apart.
+        item = items.pop()
+        yield "kept", owner | _columns(item) | {"value": _json(item.value)}
+        if rule_of(item.section).text_blobs:
+            parts = codecs.iterdecode(kept.content(view, item.id)[1], "utf-8", "surrogatepass")
+            for number, part in enumerate(parts):
+                yield "kept_output_parts", owner | {"id": item.id, "part": number, "text": part}
 
 
 _TABLES: dict[Kind, Callable[[_Pinned], Rows]] = {

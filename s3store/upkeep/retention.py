@@ -5,16 +5,19 @@ from dataclasses import replace
 from typing import Unpack
 
 from s3store import names
+from s3store.collections import _files, checkpoints
 from s3store.collections._base import moment
+from s3store.collections._files import FilePath, Progress
 from s3store.errors import InvalidValueError
-from s3store.journal import frames, head
-from s3store.journal.draft import Draft
+from s3store.journal import frames, head, kept
+from s3store.journal.draft import HOLD, Draft
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
 from s3store.names import Id, Kind
 from s3store.upkeep import inventory
 from s3store.upkeep.inventory import Stock
+from s3store.upkeep.kept import Kept, content, items
 from s3store.upkeep.policy import Policy, PolicyChanges, checked, from_facts, to_facts
 from s3store.upkeep.reports import Hold
 from s3store.upkeep.work import NOUNS
@@ -60,7 +63,11 @@ class Retention:
         _policy_journal(self._engine, self._scope).commit(Draft.delete)
 
     def hold(self, kind: str, id: Id, reason: str = "") -> Hold:
-        """Keep a record from `gc`, `delete` and `erase`. It can still be written to."""
+        """Keep a record from `gc`, `delete` and `erase`.
+
+        The record can still be written to. Whatever a write replaces or removes is kept until the
+        hold is released, and `kept` reads it.
+        """
         if not isinstance(reason, str) or len(reason) > REASON_MAX_LENGTH:
             raise InvalidValueError(f"A reason is text of at most {REASON_MAX_LENGTH} characters.")
 
@@ -73,14 +80,51 @@ class Retention:
         return self._journal(kind, id).maintain(change)
 
     def release(self, kind: str, id: Id) -> bool:
-        """Whether the record was on hold. Its age has kept running meanwhile."""
+        """Lift the hold, and delete what it kept. Returns whether the record was on hold.
+
+        The record's age has kept running meanwhile.
+        """
 
         def change(draft: Draft) -> bool:
             draft.require()
-            held, draft.hold = draft.hold, None
+            held, draft.hold, draft.by_user = draft.hold, None, False
+            if kept.drop(draft, HOLD) and draft.address.kind is Kind.THREAD:
+                checkpoints.drop_replaced(draft)
             return held is not None
 
         return self._journal(kind, id).maintain(change)
+
+    def kept(self, kind: str, id: Id) -> list[Kept]:
+        """What writes have replaced or removed and the record still keeps, oldest first.
+
+        >>> import s3store
+        >>> archive = s3store.open("memory://kept")
+        >>> store = archive.stores.open("prices")
+        >>> store["tea"] = 3
+        >>> _ = archive.retention.hold("store", "prices")
+        >>> store["tea"] = 4
+        >>> [(item.key, item.value) for item in archive.retention.kept("store", "prices")]
+        [('tea', 3)]
+        """
+        return self._journal(kind, id).read(items)
+
+    def kept_bytes(self, kind: str, id: Id, item_id: str) -> bytes:
+        """The bytes of a kept artifact, or the UTF-8 text of a kept output."""
+        item_id = names.check_id(item_id, "item id")
+        return self._journal(kind, id).read(lambda view: b"".join(content(view, item_id)[1]))
+
+    def kept_file(
+        self, kind: str, id: Id, item_id: str, path: FilePath, *, progress: Progress = None
+    ) -> Kept:
+        """Stream a kept artifact or output into a file, which appears whole or not at all."""
+        item_id = names.check_id(item_id, "item id")
+
+        def reader(view: View) -> Kept:
+            item, chunks = content(view, item_id)
+            _files.write(path, chunks, item.size or 0, progress)
+            return item
+
+        return self._journal(kind, id).read(reader)
 
     def holds(self) -> list[Hold]:
         """The holds in this scope, not counting scopes inside it. Reads every record's head."""

@@ -25,3 +25,17 @@ def test_a_wrong_call_stores_nothing(cli, folder, tmp_path, words, cause):
     result = cli("retention", "set", *words)
     assert (result.status, [*(tmp_path / "archive").iterdir()]) == (2, [])
     assert cause in result.err
+
+
+def test_kept_and_fetch(cli, folder, tmp_path):
+    folder.artifacts.put("c", "f", "evidence")
+    folder.conversations.append("c", "said", id="m")
+    cli("hold", "conversation", "c")
+    folder.artifacts.put("c", "f", "")
+    folder.conversations.pop("c")
+    assert '"data":"said"' in cli("retention", "kept", "conversation", "c").out
+    file, message = cli("retention", "kept", "conversation", "c", "--json").json["items"]
+    assert (file["key"], file["size"], message["value"]["data"]) == ("f", 8, "said")
+    assert cli("retention", "fetch", "conversation", "c", file["id"]).out == "evidence"
+    cli("retention", "fetch", "conversation", "c", file["id"], tmp_path / "f")
+    assert (tmp_path / "f").read_text() == "evidence"

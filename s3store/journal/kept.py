@@ -1,0 +1,216 @@
+"""Kept content: rows that a commit would have dropped, set aside with a reason and a time.
+
+A kept row is an ordinary row of a section named after its reason, and it references the blob that
+the original did. So sweeps spare it, copies carry it and checks verify it without knowing of it.
+
+While a record is on hold, every commit keeps whatever it replaces or removes, in any section. A
+collection need do nothing for that. It declares a `Rule` only for a section that is special.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from s3store import codec
+from s3store.codec import Tree
+from s3store.journal import documents, frames
+from s3store.journal.documents import Chains, Document, Ref
+from s3store.journal.draft import Draft
+from s3store.journal.layer import Row
+from s3store.journal.view import View
+
+_PREFIX = "kept."
+_BLOB_FIELDS = ("size", "sha256", "content_type")
+_PATCHED_FROM = 2048  # A smaller value costs less to keep whole than to patch.
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """How the rows of a section are kept, where that differs from keeping each as it is."""
+
+    is_bookkeeping: Callable[[str], bool] = lambda key: False
+    """Whether the row with this key holds nothing of a user's, and so is never kept."""
+    stamps: tuple[str, ...] = ()
+    """The fields that every write sets anew. A row that differs only in these has not changed."""
+    minted_keys: bool = False
+    """Whether the same content, when it is written again, may come under a new key."""
+    complete: Callable[[View, Row], Tree] | None = None
+    """The whole value of a row that has part of its content in another section."""
+    text_blobs: bool = False
+    """Whether the rows' blobs are text, stored in the form of an output."""
+
+
+BOOKKEEPING = Rule(is_bookkeeping=lambda key: True)
+"""The rule for a section that holds only indexes, pointers or derived values."""
+
+_PLAIN = Rule()
+_rules = {documents.SECTION: BOOKKEEPING}  # A document is kept with the row that refers to it.
+
+
+def declare(section: str, rule: Rule) -> str:
+    """Give a rule to the sections of this name, in every kind of record. Returns the name."""
+    _rules[section] = rule
+    return section
+
+
+def rule_of(section: str) -> Rule:
+    """The rule that was declared for the section, or else the one that keeps every row."""
+    return _rules.get(section, _PLAIN)
+
+
+def is_kept(section: str) -> bool:
+    """Whether the section holds kept content, which a fork must leave behind."""
+    return section.startswith(_PREFIX)
+
+
+class Entry(NamedTuple):
+    """One thing that was kept."""
+
+    row: Row
+    """The kept row itself. Its key is the entry's id, and its blob is the original's."""
+    reason: str
+    time: float
+    section: str
+    key: str
+    value: Tree
+
+
+def keep_outgoing(draft: Draft) -> None:
+    """Keep all that the draft replaces or removes, if it has a reason to. Every commit calls it."""
+    if (reason := draft.keeps_for) is None:
+        return
+    before = View(draft.head, draft.store)
+    for name, section in draft.edited().items():
+        if is_kept(name) or (rule := rule_of(name)) is BOOKKEEPING:
+            continue
+        removed = []
+        for old in section.outgoing(before[name]):
+            # A blob that is still referenced has only moved, as to an artifact's earlier versions.
+            if rule.is_bookkeeping(old.key) or any(draft.counts[b] >= 0 for b in old.objects):
+                continue
+            if (new := section.get(old.key)) is None:
+                removed.append(old)
+            elif _content(before, rule, old) != _content(draft, rule, new):
+                _add_version(draft, reason, name, old)
+        if rule.complete is None and (section.cleared or len(removed) > 1):
+            _add_distinct(draft, reason, name, removed)
+        else:
+            for old in removed:
+                _add_version(draft, reason, name, old)
+
+
+def set_aside(draft: Draft, section: str, reason: str) -> None:
+    """Empty the section, and keep one copy of each distinct row, the last taken out last."""
+    kept, rule = draft[_PREFIX + reason], rule_of(section)
+    for row in draft[section].rows():
+        id = _digest(section, row.key, _content(draft, rule, row))
+        kept.delete(id)
+        _append(draft, reason, id, section, row, b'"value":%b' % row.value)
+    draft[section].clear(keep=False)
+
+
+def drop(draft: Draft, reason: str) -> int:
+    """Delete all that was kept for this reason. Returns how many entries that was."""
+    count = len(draft[_PREFIX + reason])
+    for name in (_PREFIX + reason, *_patch_sections(reason)):
+        draft[name].clear()
+    return count
+
+
+def reasons(view: View) -> list[str]:
+    """The reasons for which the record keeps, or once kept, anything."""
+    names = (name.removeprefix(_PREFIX) for name in view.head.sections if is_kept(name))
+    return [name for name in names if "." not in name]
+
+
+def entries(view: View, reason: str) -> list[Entry]:
+    """All that is kept for this reason, in the order of keeping."""
+    return [*_entries(view, reason, view[_PREFIX + reason].rows())]
+
+
+def find(view: View, id: str) -> Entry | None:
+    """The entry with this id, whatever its reason."""
+    for reason in reasons(view):
+        if row := view[_PREFIX + reason].get(id):
+            return next(_entries(view, reason, [row]))
+    return None
+
+
+def _entries(view: View, reason: str, rows: Sequence[Row]) -> Iterator[Entry]:
+    with frames.parsing(view.address.head):
+        parsed = [codec.load_tree(row.value) for row in rows]
+        refs = [Ref(*fields["ref"]) for fields in parsed if "ref" in fields]
+        trees: Iterator[Tree] = iter(())
+        if refs:
+            chains = Chains.covering(view, refs, _patch_sections(reason)[0])
+            trees = chains.build_each(ref.position for ref in refs)
+        for row, fields in zip(rows, parsed, strict=True):
+            value = next(trees) if "ref" in fields else fields["value"]
+            key = codec.unpack(fields["key"])
+            yield Entry(row, reason, fields["kept"], fields["section"], key, value)
+
+
+def _add_version(draft: Draft, reason: str, section: str, row: Row) -> None:
+    """Keep one row. A large value is a patch on the last that was kept of its key.
+
+    So a value that grows, and is written whole each time, costs only what it grew by.
+    """
+    rule, line = rule_of(section), row.value
+    if rule.complete:
+        line = codec.dump_tree(rule.complete(View(draft.head, draft.store), row))
+    body = b'"value":%b' % line
+    if len(line) >= _PATCHED_FROM:
+        patches, latest = _patch_sections(reason)
+        # Rows that share their content's storage resemble one another, whatever their keys.
+        family = _digest(section, "" if rule.complete else row.key)
+        parent = draft[latest].get(family)
+        document = Document(codec.load_tree(line), line)
+        ref = documents.save(draft, document, parent and Ref(*codec.loads(parent.value)), patches)
+        body = b'"ref":%b' % draft[latest].put(family, codec.dumps([*ref])).value
+    _append(draft, reason, draft.store.client.runtime.token(), section, row, body)
+
+
+def _add_distinct(draft: Draft, reason: str, section: str, rows: Sequence[Row]) -> None:
+    """Keep rows that leave together, but for those that an earlier rewrite has kept already.
+
+    Where keys say nothing, a row is known by its content and by that of the row before it, so that
+    the same short answer to two questions is kept twice.
+    """
+    kept, rule = draft[_PREFIX + reason], rule_of(section)
+    seen: Counter[str] = Counter()
+    previous = b""
+    for row in rows:
+        content = _content(draft, rule, row)
+        likeness = _digest(section, previous if rule.minted_keys else row.key, content)
+        seen[likeness] += 1
+        if kept.find(id := _digest(likeness, str(seen[likeness]))) is None:
+            _append(draft, reason, id, section, row, b'"value":%b' % row.value)
+        previous = content
+
+
+def _append(draft: Draft, reason: str, id: str, section: str, row: Row, body: bytes) -> None:
+    fields = {"kept": draft.written, "section": section, "key": row.key}
+    if row.objects:
+        described = codec.load_tree(row.value)
+        fields |= {name: described[name] for name in _BLOB_FIELDS}
+    draft[_PREFIX + reason].append(id, b"%b,%b}" % (codec.dumps(fields)[:-1], body), row.objects)
+
+
+def _content(view: View, rule: Rule, row: Row) -> bytes:
+    """The row's value without its stamps."""
+    if not (rule.stamps or rule.complete):
+        return row.value
+    tree = rule.complete(view, row) if rule.complete else codec.load_tree(row.value)
+    return codec.dump_tree({name: tree[name] for name in tree if name not in rule.stamps})
+
+
+def _digest(*parts: str | bytes) -> str:
+    encoded = (p.encode(errors="surrogatepass") if isinstance(p, str) else p for p in parts)
+    return hashlib.sha256(b"".join(b"%d:%b" % (len(p), p) for p in encoded)).hexdigest()[:24]
+
+
+def _patch_sections(reason: str) -> tuple[str, str]:
+    """The section of large values, and the one that names the last of them for each key."""
+    return f"{_PREFIX}{reason}.documents", f"{_PREFIX}{reason}.latest"

@@ -1,0 +1,79 @@
+"""Kept content as users read it: what a hold or a rewind saved from being dropped."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from s3store import codec
+from s3store.codec import Tree
+from s3store.collections._base import moment
+from s3store.collections._text import Text
+from s3store.errors import InvalidValueError, NotFoundError
+from s3store.journal import frames, kept
+from s3store.journal.blobs import Blob
+from s3store.journal.view import View
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Something that a write replaced or removed, and that its record still keeps."""
+
+    id: str
+    """Names this item to `retention.kept_bytes` and `retention.kept_file`."""
+    reason: str
+    """`hold`, or `rewind` for a message that `conversations.rewind` took out."""
+    kept_at: datetime
+    """When it was replaced or removed."""
+    section: str
+    """The part of the record that it was in, such as `messages`, `artifacts` or `items`."""
+    key: str
+    """Its id, name or key there."""
+    size: int | None
+    """The bytes of an artifact or an output. None for anything else."""
+    _tree: Tree = field(repr=False)
+    _head: str = field(repr=False, compare=False)
+
+    @cached_property
+    def value(self) -> Any:
+        """What it held. For an artifact or an output, that is all but the bytes."""
+        with frames.parsing(self._head):
+            return codec.unpack(self._tree)
+
+
+def items(view: View) -> list[Kept]:
+    """All that the record keeps, in the order in which it was replaced or removed."""
+    view.require()
+    entries = [entry for reason in kept.reasons(view) for entry in kept.entries(view, reason)]
+    return [_item(view, entry) for entry in sorted(entries, key=lambda entry: entry.time)]
+
+
+def content(view: View, id: str) -> tuple[Kept, Iterator[bytes]]:
+    """A kept artifact or output, and its bytes, which are fetched as they are wanted."""
+    view.require()
+    if (entry := kept.find(view, id)) is None:
+        raise NotFoundError(f"The {view.address} keeps nothing with the id {id!r}.")
+    if not entry.row.objects:
+        raise InvalidValueError(
+            f"The kept item {id} is no artifact or output, so it has no bytes. Read its value."
+        )
+    blob = Blob(view, entry.row)
+    is_text = kept.rule_of(entry.section).text_blobs
+    return _item(view, entry), Text.decode(blob.key, blob.chunks()) if is_text else blob.chunks()
+
+
+def _item(view: View, entry: kept.Entry) -> Kept:
+    size = None
+    if entry.row.objects:
+        size = entry.value["text_size" if kept.rule_of(entry.section).text_blobs else "size"]
+    return Kept(
+        id=entry.row.key,
+        reason=entry.reason,
+        kept_at=moment(entry.time),
+        section=entry.section,
+        key=entry.key,
+        size=size,
+        _tree=entry.value,
+        _head=view.address.head,
+    )
