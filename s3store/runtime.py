@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Protocol, TypeVar
@@ -94,6 +94,10 @@ class Runtime:
 
     def event(self) -> Event:
         return _Latch()
+
+    def lock(self) -> AbstractContextManager[object]:
+        """A lock that its holder may keep while it waits for a request."""
+        return threading.Lock()
 
     def daemon(self, job: Callable[[], object]) -> None:
         """Start a long-lived job that does not keep the process alive."""

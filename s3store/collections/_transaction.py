@@ -5,7 +5,6 @@ runs them again on the real head: if any result differs, something that it read 
 """
 
 import os
-import threading
 from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
@@ -81,7 +80,8 @@ class Transaction(Block[None]):
         super().__init__(locks=bool(lock))
         self._journal, self._wait = journal, check_wait(journal, wait)
         self._lease = LeaseBlock(journal, wait) if lock else None
-        self.mutex = threading.Lock()  # Tasks that one task starts share its transaction.
+        self.mutex = journal.engine.runtime.lock()
+        """Tasks that one task starts share its transaction."""
         self.active_in: int | None = None
 
     def open(self) -> None:

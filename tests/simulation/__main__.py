@@ -12,11 +12,12 @@ import traceback
 from collections import Counter
 
 from tests.simulation import paths
+from tests.simulation.focus import FOCUSES
 from tests.simulation.world import SeedFailed, World, run_seeds
 
 
-def replay(seed):
-    world = World(seed)
+def replay(seed, focus=None):
+    world = World(seed, focus)
     print(world.conditions)
     try:
         world.run()
@@ -32,9 +33,10 @@ def main():
     parser.add_argument("--seeds", type=int, default=1000, help="how many seeds to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--replay", type=int, metavar="SEED", help="run one, and print every step")
+    parser.add_argument("--focus", choices=FOCUSES, help="draw only conditions of this kind")
     arguments = parser.parse_args()
     if arguments.replay is not None:
-        return replay(arguments.replay)
+        return replay(arguments.replay, arguments.focus)
     if arguments.seeds < 1:
         parser.error("--seeds must be at least 1")
 
@@ -44,7 +46,7 @@ def main():
     try:
         with paths.counting(tally):
             for done in range(0, len(seeds), 1000):
-                tally.update(run_seeds(batch := seeds[done : done + 1000]))
+                tally.update(run_seeds(batch := seeds[done : done + 1000], arguments.focus))
                 print(f"{done + len(batch):,} seeds passed", flush=True)
     except SeedFailed:
         sys.exit(traceback.format_exc())

@@ -1,10 +1,16 @@
 """The safeguards that `mutate` takes away, one at a time, to show that the simulation can fail."""
 
 from s3store.buckets.client import Client
+from s3store.calls import Call, InFlight
+from s3store.collections import _copies, _logs, _scopes
 from s3store.collections._transaction import Transaction
 from s3store.collections.artifacts import Artifacts
+from s3store.collections.checkpoints import Checkpoints
 from s3store.collections.conversations import Conversations
-from s3store.journal import blobs, head, listing, sweep
+from s3store.collections.outputs import Outputs
+from s3store.collections.plans import Plans
+from s3store.collections.writer import Writer
+from s3store.journal import blobs, head, kept, listing, sweep
 from s3store.journal.compaction import Compaction
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
@@ -12,130 +18,312 @@ from s3store.journal.lease import LeaseBlock
 from s3store.journal.publish import publish
 from s3store.journal.tenure import admit
 from s3store.journal.view import Absences, View
+from s3store.upkeep import copy, inventory
+from s3store.upkeep.erase import erase
 from s3store.upkeep.notes import Standing
 from s3store.upkeep.removal import Remover
+from s3store.upkeep.retention import Retention
 
 TOKEN, SAME_TOKEN = "self._runtime.token()", "'0' * 16"
 LOOK_UP = "if in_doubt and (current := reload())"
 VERDICT = "current if winner == head.commit_at(head.seq) else None"
 FORGOTTEN = 'cause = "the journal no longer remembers that commit"'
+AGE = "self.written if by_user else head.written"
+OWN_STAMP = "stamp.value != codec.dumps([token, before])"
 
-# The name begins with the number of the invariant. Each edit is a function, a text that occurs
-# once in it, and what to put there.
+# A name begins with the number of the invariant, or with its subject. The first item is the focus
+# under which seeds are drawn. Each edit after it is a function, a text that occurs once in that
+# function, and what to put there.
 MUTATIONS = {
-    "3: commits share one id": [(Journal._land, TOKEN, SAME_TOKEN)],
+    "1: only a group's leader hears that its commit failed": [
+        "groups",
+        (Journal._serve, "for request in batch:", "for request in batch[:1]:"),
+    ],
+    "1: one caller's refusal fails its group": [
+        "groups",
+        (Journal._apply, "request.error = error", "raise"),
+    ],
+    "2: a deleted record's head is deleted": [
+        "deletes",
+        (
+            Journal._land,
+            "return True",
+            "return not (head.is_tombstone and self._delete([self.address.head]))",
+        ),
+    ],
+    "3: commits share one id": ["forgotten commits", (Journal._land, TOKEN, SAME_TOKEN)],
     "3: tombstones are alike, so an ETag comes back": [
-        (head.tombstone, "head.seq, head.epoch, head.commits[-_ID:]", "0, head.epoch, ''")
+        "deletes",
+        (head.tombstone, "head.seq, head.epoch, head.commits[-_ID:]", "0, head.epoch, ''"),
     ],
-    "3: a tombstone forgets the versions": [(head.tombstone, ", top=head.top, floor=head.top", "")],
+    "3: a tombstone forgets the versions": [
+        "deletes",
+        (head.tombstone, ", top=head.top, floor=head.top", ""),
+    ],
     "3: a delete under a lease forgets the versions": [
-        (Draft.delete, ", floor=self._next.top", "")
+        "leased deletes",
+        (Draft.delete, ", floor=self._next.top", ""),
     ],
-    "3: an artifact's delete forgets its version": [(Artifacts.delete, "draft.retire", "id")],
-    "4: a send takes the present ETag": [(publish, "base.etag", "reload().etag")],
+    "3: an artifact's delete forgets its version": [
+        "artifacts",
+        (Artifacts.delete, "draft.retire", "id"),
+    ],
+    "4: a send takes the present ETag": ["races", (publish, "base.etag", "reload().etag")],
     "4: a 412 after a lost reply is a plain loss": [
-        (publish, "Refused:\n                if not in_doubt", "Refused:\n                if True")
+        "doubt",
+        (publish, "Refused:\n                if not in_doubt", "Refused:\n                if True"),
     ],
     "4: a refused connection ends the doubt": [
-        (publish, "in_doubt or failure.sent", "failure.sent")
+        "refused resends",
+        (publish, "in_doubt or failure.sent", "failure.sent"),
     ],
     "4: a send that has not landed yet never will": [
-        (publish, LOOK_UP, f"if reload().head.seq < head.seq: return None\n            {LOOK_UP}")
+        "doubt",
+        (publish, LOOK_UP, f"if reload().head.seq < head.seq: return None\n            {LOOK_UP}"),
     ],
-    "4: any commit at our number is ours": [(publish, VERDICT, "current")],
-    "4: no commit at our number is ours": [(publish, VERDICT, "None")],
-    "4: a forgotten commit was ours": [(publish, FORGOTTEN, "return current")],
-    "4: a forgotten commit was another's": [(publish, FORGOTTEN, "return None")],
-    "4: running out of time means not written": [(publish, "if in_doubt:", "if False:")],
+    "4: any commit at our number is ours": ["doubt", (publish, VERDICT, "current")],
+    "4: no commit at our number is ours": ["doubt", (publish, VERDICT, "None")],
+    "4: a forgotten commit was ours": ["forgotten commits", (publish, FORGOTTEN, "return current")],
+    "4: a forgotten commit was another's": [
+        "forgotten commits",
+        (publish, FORGOTTEN, "return None"),
+    ],
+    "4: running out of time means not written": ["outages", (publish, "if in_doubt:", "if False:")],
     "4: an error while in doubt means not written": [
-        (publish, "error:\n        if not in_doubt", "error:\n        if True")
+        "doubt",
+        (publish, "error:\n        if not in_doubt", "error:\n        if True"),
     ],
     "4: an interrupted group was not written": [
-        (Journal._verdict, "return OutcomeUnknownError(", "return UnavailableError(")
+        "groups",
+        (Journal._verdict, "return OutcomeUnknownError(", "return UnavailableError("),
     ],
-    "5: a refusal rests on the cache": [(Journal._commit, "elif fresh", "elif True")],
+    "5: a refusal rests on the cache": ["races", (Journal._commit, "elif fresh", "elif True")],
     "5: the changes of a group do not see each other": [
-        (Journal._apply, "Draft(head,", "Draft(start,")
+        "groups",
+        (Journal._apply, "Draft(head,", "Draft(start,"),
     ],
     "5: a version is not checked on a rebase": [
+        "races",
         (Conversations._write, "prepared = ", "first = iter([if_version]); prepared = "),
         (Conversations._write, "_advance(draft, if_version)", "_advance(draft, next(first, None))"),
     ],
     "5: the count limit is not checked on a rebase": [
+        "artifacts",
         (Artifacts._put, "blob = ", "first = iter([True]); blob = "),
         (Artifacts._put, "if old is None", "if next(first, False) and old is None"),
     ],
     "5: a transaction's reads are not checked": [
-        (Transaction._replay, "!= result:", "!= result and False:")
+        "calm transactions",
+        (Transaction._replay, "!= result:", "!= result and False:"),
     ],
-    "5: a delete ignores a hold": [(Draft.check_not_held, "if self.hold", "if False")],
+    "5: a delete ignores a hold": ["holds", (Draft.check_not_held, "if self.hold", "if False")],
     "5: expiry trusts its plan's age": [
-        (Remover.record, "why(view) if", "(not view.head.hold and 'planned') if")
+        "expiry",
+        (Remover.record, "why(view) if", "(not view.head.hold and 'planned') if"),
     ],
     "5: expiry ignores a lease": [
+        "expiry of leased records",
         (Standing.of.__func__, "head.lease.expires", "0.0"),
         (Remover.record, "journal.commit", "journal.maintain"),
     ],
-    "6: a blob's name is used again": [(Journal._upload, TOKEN, SAME_TOKEN)],
-    "6: a segment's name is used again": [(Compaction._write, TOKEN, SAME_TOKEN)],
+    "6: a blob's name is used again": ["artifacts", (Journal._upload, TOKEN, SAME_TOKEN)],
+    "6: a segment's name is used again": ["segments", (Compaction._write, TOKEN, SAME_TOKEN)],
     "6: a commit does not wait for its uploads": [
+        "markers",
         (
             Draft._set_marks,
             'self.store.client.put(key, b"")',
             "self.store.client.runtime.start(lambda: self.store.client.put(key, b''))",
-        )
+        ),
     ],
     "6: a fork shares its source's blobs": [
-        (blobs.adopt, "rows = list(rows)", "return list(rows)")
+        "forks",
+        (blobs.adopt, "rows = list(rows)", "return list(rows)"),
     ],
     "6: the loser of a race deletes what it dropped": [
-        (Journal._land, "_discard(compaction.written)", "_discard(compaction.dropped)")
+        "segments",
+        (Journal._land, "_discard(compaction.written)", "_discard(compaction.dropped)"),
     ],
     "6: a writer in doubt deletes its uploads": [
-        (Journal.maintain, "not isinstance(request.error, OutcomeUnknownError)", "True")
+        "uploads",
+        (Journal.maintain, "not isinstance(request.error, OutcomeUnknownError)", "True"),
     ],
-    "6: the first 404 is damage": [(Absences.judged, "missing.key in self._missed", "True")],
-    "6: a fork's target judges its source's 404": [(Journal._apply, "only=draft", "")],
+    "6: the first 404 is damage": [
+        "segments",
+        (Absences.judged, "missing.key in self._missed", "True"),
+    ],
+    "6: a fork's target judges its source's 404": ["forks", (Journal._apply, "only=draft", "")],
     "6: a marker counts without its head": [
-        (listing.marked, "names.stem(mark) == prefix + place", "view.facts")
+        "markers",
+        (listing.marked, "names.stem(mark) == prefix + place", "view.facts"),
     ],
-    "7: no fence": [(sweep.execute, "draft.fence()", "pass")],
+    "7: no fence": ["sweeps", (sweep.execute, "draft.fence()", "pass")],
     "7: no fence on a missing head": [
-        (sweep.execute, "draft.fence()", "draft.head.seq and draft.fence()")
+        "sweeps of new records",
+        (sweep.execute, "draft.fence()", "draft.head.seq and draft.fence()"),
     ],
     "7: a commit takes uploads of any epoch": [
+        "sweeps",
         (Journal._apply, "base.epoch", "0"),
         (Draft.fence, "self._epoch + 1", "self.head.epoch + 1"),
     ],
-    "7: a tombstone forgets the epoch": [(head.tombstone, "head.epoch", "0")],
+    "7: a tombstone forgets the epoch": [
+        "sweeps of deleted records",
+        (head.tombstone, "head.epoch", "0"),
+    ],
     "7: the sweep trusts the head from before its fence": [
-        (sweep.execute, "journal.read(lambda view: _unreferenced(view, listed))", "planned.garbage")
+        "sweeps",
+        (
+            sweep.execute,
+            "journal.read(lambda view: _unreferenced(view, listed))",
+            "planned.garbage",
+        ),
     ],
     "7: the sweep lists after its fence": [
-        (sweep.execute, "(view, listed)", "(view, [*journal.engine.client.objects('')])")
+        "sweeps",
+        (sweep.execute, "(view, listed)", "(view, [*journal.engine.client.objects('')])"),
     ],
-    "7: the sweep overlooks markers": [(View.references, ", *self.head.marks.values()", "")],
-    "7: the sweep leaves deleted rows": [(sweep.execute, "draft.wants_purge =", "_ =")],
+    "7: the sweep overlooks markers": [
+        "markers",
+        (View.references, ", *self.head.marks.values()", ""),
+    ],
+    "7: the sweep leaves deleted rows": ["segments", (sweep.execute, "draft.wants_purge =", "_ =")],
     "7: the sweep leaves unfinished uploads": [
-        (sweep.abandoned_uploads, "u.started <= cutoff", "False")
+        "uploads",
+        (sweep.abandoned_uploads, "u.started <= cutoff", "False"),
     ],
-    "8: a holder's token is not checked": [(admit, "lease.token != tenure.token or ", "")],
+    "8: a holder's token is not checked": [
+        "leases",
+        (admit, "lease.token != tenure.token or ", ""),
+    ],
     "8: a holder writes once its lease is gone": [
+        "leases",
         (
             admit,
             "lease is None or lease.token != tenure.token or left <= 0",
             "lease and lease.token != tenure.token",
-        )
+        ),
     ],
-    "8: others ignore a lease": [(admit, "elif lease and left > 0", "elif False")],
-    "8: a write leaves a lapsed lease in place": [(admit, "draft.lease = None", "pass")],
-    "8: taking a lease ignores its holder": [(LeaseBlock._take, "admit(draft, None)", "pass")],
-    "8: a lease is not renewed": [(LeaseBlock._renew, "if draft.lease:", "if False:")],
+    "8: others ignore a lease": ["calm leases", (admit, "elif lease and left > 0", "elif False")],
+    "8: a write leaves a lapsed lease in place": ["leases", (admit, "draft.lease = None", "pass")],
+    "8: taking a lease ignores its holder": [
+        "calm leases",
+        (LeaseBlock._take, "admit(draft, None)", "pass"),
+    ],
+    "8: a lease is not renewed": [
+        "calm leases",
+        (LeaseBlock._renew, "if draft.lease:", "if False:"),
+    ],
     "8: a renewal takes a lost lease back": [
-        (LeaseBlock._renew, "self.check(draft)", "draft.lease or self._take(draft)")
+        "leases",
+        (LeaseBlock._renew, "self.check(draft)", "draft.lease or self._take(draft)"),
     ],
-    "8: a release frees anyone's lease": [(LeaseBlock._release, "self._is_mine(draft)", "True")],
-    "8: a transaction commits without its lock": [(Transaction._commit, "lease.check(draft)", "")],
-    "8: a transaction keeps its lock": [(Transaction._commit, "draft.lease = None", "")],
-    "11: the server is trusted unchecked": [(Client.verify, "raise ConfigError", "ConfigError")],
+    "8: a release frees anyone's lease": [
+        "leases",
+        (LeaseBlock._release, "self._is_mine(draft)", "True"),
+    ],
+    "8: a transaction commits without its lock": [
+        "transactions",
+        (Transaction._commit, "lease.check(draft)", ""),
+    ],
+    "8: a transaction keeps its lock": [
+        "calm transactions",
+        (Transaction._commit, "draft.lease = None", ""),
+    ],
+    "9: an outage is a missing record": [
+        "outages",
+        (Journal._reload, "except Missing", "except (Missing, UnavailableError)"),
+    ],
+    "9: a 403 is a missing record": [
+        "outages",
+        (
+            Journal._reload,
+            "except Missing",
+            "except (Missing, __import__('s3store').AccessDeniedError)",
+        ),
+    ],
+    "10: a hold or a sweep renews the age": ["ages", (Draft.finish, AGE, "self.written")],
+    "10: a write does not renew the age": [
+        "ages",
+        (Draft.finish, AGE, "head.written or self.written"),
+    ],
+    "10: pruning or copying renews the age": [
+        "pruning",
+        (Draft.restore, "=original.written", "=self.written"),
+    ],
+    "11: the server is trusted unchecked": [
+        "bad server",
+        (Client.verify, "raise ConfigError", "ConfigError"),
+    ],
+    "writer: one that was overtaken goes on": [
+        "writers",
+        (Writer._commit, "raise self._overtaken(draft)", "pass"),
+    ],
+    "writer: any stamp is its own": ["writers", (Writer._commit, OWN_STAMP, "False")],
+    "writer: its own write overtakes it": ["lone writers", (Writer._commit, OWN_STAMP, "True")],
+    "thread: its lease guards nothing": [
+        "leased threads",
+        (Checkpoints.lease, "_journal(thread_id)", "_journal('another')"),
+    ],
+    "log: pruning forgets what a branch shares": [
+        "logs",
+        (_logs.keep_only, "held = _held(section, ", "held = (lambda ends: dict(sorted(ends)))("),
+    ],
+    "log: an entry that is taken is acknowledged": [
+        "logs",
+        (_logs.extend, "if again and [row", "if True or [row"),
+    ],
+    "plan: it stays listed under its first query": [
+        "plans",
+        (Plans.save, "draft.mark(", "draft.head.marks or draft.mark("),
+    ],
+    "output: a delete leaves no tombstone": ["outputs", (_copies.bury, "client.put(", "(")],
+    "output: a save overlooks the tombstone": [
+        "outputs",
+        (Outputs._save, "_copies.group(listed)", "_copies.group(listed) if other.live"),
+    ],
+    "scope: one that holds only tombstones is listed": [
+        "scopes",
+        (_scopes._path, " and entry.size != TOMBSTONE_SIZE", ""),
+        (_scopes._path, " if v.facts else None", ""),
+    ],
+    "erase: it reaches scopes with longer names": [
+        "erasure",
+        (inventory.take, "scope.prefix", "scope.prefix.removesuffix('/')"),
+    ],
+    "erase: it leaves what its records referenced": ["erasure", (erase, "remover.flush()", "")],
+    "erase: it spares an orphan whose time was rounded up": [
+        "erasure",
+        (sweep._cutoff, " if min_age else math.inf", ""),
+    ],
+    "copy: a record of the same length has not changed": [
+        "copies",
+        (copy._fingerprint, "head.written, ", ""),
+    ],
+    "copy: it leaves blobs behind": ["copies", (copy._fill, "_has_blobs(contents)", "False")],
+    "hold: what a write replaces is not kept": [
+        "holds",
+        (kept.keep_outgoing, "keeps_for) is None", "keeps_for) is None or True"),
+    ],
+    "hold: a kept artifact loses its bytes": [
+        "holds",
+        (kept._append, "body), row.objects)", "body))"),
+    ],
+    "hold: a release deletes nothing": [
+        "holds",
+        (Retention.release, "kept.drop(draft, HOLD)", "False"),
+    ],
+    "cancel: the call goes on": ["cancellation", (Call.cancel, "True", "False")],
+    "cancel: a commit that was being prepared is sent": [
+        "cancellation",
+        (publish, "withdrawn() and", "False and"),
+    ],
+    "cancel: the next call does not wait": [
+        "cancellation",
+        (InFlight.settle, "write.settled.wait()", "pass"),
+    ],
+    "cancel: the lease is not released": [
+        "cancelled leases",
+        (LeaseBlock.close, "calls.shielded(", "calls.current().run("),
+    ],
 }

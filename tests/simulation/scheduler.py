@@ -2,10 +2,13 @@
 
 import heapq
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from itertools import count
 
 from greenlet import getcurrent, greenlet
 
+from s3store.calls import Cancelled, InFlight
 from s3store.runtime import Runtime
 
 START = 1_800_000_000.0
@@ -55,7 +58,7 @@ class Process(Runtime):
         self.scheduler, self.name, self.skew = scheduler, name, skew
         self.dead = False
         self.paused_until = 0.0
-        self._chores = []
+        self.sends, self._chores = InFlight(), []
 
     def clock(self):
         """Its belief of the server's time."""
@@ -76,6 +79,9 @@ class Process(Runtime):
     def event(self):
         return Event(self)
 
+    def lock(self):
+        return Lock(self)
+
     def sleep(self, seconds):
         Event(self).wait(seconds)
 
@@ -93,13 +99,19 @@ class Process(Runtime):
         scheduler.threads[thread] = self
         scheduler.after(self.random() * 1e-3, thread.switch)
 
+    def offload(self, job, *, at_once=False):
+        self.daemon(job)
+
     def start(self, job):
+        return self._start(partial(copy_context().run, job))
+
+    def _start(self, job):
         done, outcome = Event(self), {}
 
         def work():
             try:
                 outcome["result"] = job()
-            except Exception as error:
+            except (Exception, Cancelled) as error:
                 outcome["error"] = error
             finally:
                 done.set()
@@ -114,7 +126,7 @@ class Process(Runtime):
         return result
 
     def background(self, chore):
-        self._chores.append(self.start(chore))
+        self._chores.append(self._start(chore))
 
     def drain(self):
         while self._chores:
@@ -149,6 +161,20 @@ class Event:
         if process.dead:
             raise Crash
         return self._is_set
+
+
+class Lock:
+    def __init__(self, process):
+        self._process, self._released = process, None
+
+    def __enter__(self):
+        while self._released:
+            self._released.wait()
+        self._released = Event(self._process)
+
+    def __exit__(self, *error):
+        self._released.set()
+        self._released = None
 
 
 class Inline(Runtime):

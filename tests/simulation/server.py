@@ -1,6 +1,7 @@
 """A bucket with the quirks of real servers, and the unreliable network in front of it."""
 
 from functools import partial, partialmethod
+from math import ceil, floor
 
 from greenlet import getcurrent
 
@@ -10,6 +11,9 @@ from s3store.buckets.memory import MemoryBucket
 from s3store.errors import AccessDeniedError
 from tests.simulation.history import Landing
 from tests.simulation.scheduler import START, Crash
+
+UNAWAITED = ("lands late", "crash", "KeyboardInterrupt")
+"""The faults after which a request lands when its sender has stopped waiting for it."""
 
 
 class Server(MemoryBucket):
@@ -48,8 +52,9 @@ class Server(MemoryBucket):
         objects = listing.objects
         if objects and self._quirk("no ETags in listings"):
             objects = [entry._replace(etag="") for entry in objects]
-        if objects and self._quirk("whole seconds"):
-            objects = [entry._replace(modified=entry.modified // 1) for entry in objects]
+        for quirk, rounded in {"times rounded down": floor, "times rounded up": ceil}.items():
+            if objects and self._quirk(quirk):
+                objects = [entry._replace(modified=rounded(entry.modified)) for entry in objects]
         return listing._replace(objects=objects)
 
     def _store(self, key, data, content_type):
@@ -74,6 +79,7 @@ class Connection:
     def __init__(self, world, process):
         self._world, self._process, self._rng = world, process, world.rng
         self._last = self._cut_until = 0.0
+        self._first_sent = {}
 
     def now(self):
         self._last = max(self._process.clock(), self._last + TICK)
@@ -87,10 +93,12 @@ class Connection:
 
     def _request(self, verb, *args, **options):
         process, scheduler = self._process, self._world.scheduler
-        request = partial(self._land, self._world.tick(), verb, args, options)
         if process.dead:
             raise Crash
-        fault = self._fault(verb, args)
+        fault, sent = self._fault(verb, args), [self._world.tick()]
+        if verb in ("put", "swap", "finish_upload") and fault != "connection refused":
+            sent.append(self._first_sent.setdefault(args[:2], sent[0]))
+        request = partial(self._land, sent, fault in UNAWAITED, verb, args, options)
         there, back = self._rng.uniform(0.002, 0.02), self._rng.uniform(0.002, 0.02)
         match fault:
             case "connection refused" | "409" | "429" | "503":
@@ -100,7 +108,7 @@ class Connection:
                 raise AccessDeniedError(fault)
             case "412 on an unchanged head":
                 raise Refused
-            case "lands late" | "crash" | "KeyboardInterrupt":
+            case _ if fault in UNAWAITED:
                 # Either in the thick of the retries, or at any time after.
                 scheduler.after(self._rng.choice([4 * back, self._long()]), request)
                 process.dead = fault == "crash"
@@ -141,9 +149,9 @@ class Connection:
         world.log(self._process.name, fault, "in", verb)
         return fault
 
-    def _land(self, sent, verb, args, options):
+    def _land(self, sent, late, verb, args, options):
         world = self._world
-        world.server.landing = Landing(self._process, sent, world.tick())
+        world.server.landing = Landing(self._process, sent, world.tick(), late)
         world.tally["total", "requests"] += 1
         world.log(self._process.name, verb, *args[:1])
         try:

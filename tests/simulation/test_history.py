@@ -1,12 +1,12 @@
 import pytest
 
 from tests.simulation.history import UNKNOWN, Call, Landing, check
-from tests.simulation.model import Conversation
+from tests.simulation.model.conversations import Conversation
 from tests.simulation.scheduler import Violation
 
 
 def append(text, start, end, outcome):
-    return Call("append", (None, text, None), "write", None, "p", 0, start, end, outcome)
+    return Call("append", (None, text, None, None), "write", None, "p", 0, start, end, outcome)
 
 
 def read(texts, start):
@@ -15,7 +15,7 @@ def read(texts, start):
 
 
 A, B_IN_DOUBT = append("a", 1, 2, 1), append("b", 3, 6, UNKNOWN)
-LATE = [Landing("p", sent=4, landed=20)]
+LATE = [Landing("p", sent=[4], landed=20)]
 
 
 @pytest.mark.parametrize(
@@ -51,5 +51,5 @@ def test_any_other_fails(calls):
 def test_many_unknown_calls_do_not_multiply_the_orders():
     texts = [f"t{n}" for n in range(30)]
     calls = [append(text, 3 * n, 3 * n + 2, UNKNOWN) for n, text in enumerate(texts)]
-    landings = [Landing("p", sent=3 * n + 1, landed=500 - n) for n in range(30)]
+    landings = [Landing("p", sent=[3 * n + 1], landed=500 - n) for n in range(30)]
     check("c", Conversation(), [*calls, read(texts[::-1], 1000)], landings)

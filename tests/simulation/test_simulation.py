@@ -52,7 +52,7 @@ def test_a_replay_is_the_same_in_another_process_with_other_hashes():
 
 
 def test_a_failure_names_its_seed_and_replays():
-    with mutated(MUTATIONS["4: no commit at our number is ours"]):
+    with mutated(MUTATIONS["4: no commit at our number is ours"][1:]):
         with pytest.raises(SeedFailed) as failed:
             run_seeds(range(QUICK))
         seed = failed.value.seed

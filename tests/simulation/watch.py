@@ -1,5 +1,7 @@
 """Checks on the bucket itself, made at every change, so that a failure points at its cause."""
 
+import math
+
 from s3store import names
 from s3store.buckets.base import Missing
 from s3store.errors import CorruptError
@@ -15,12 +17,14 @@ class Watch:
         self._world, self._objects = world, world.server.objects
         self._heads, self._references = {}, {}
         self._holders, self._folders = {}, set()
+        self._touched, self._held = {}, {}
         self.landings = []
 
     def stored(self, key, old, new, landing):
         self._check_key(key)
         address = names.owner(key)
         if address and key != address.head:
+            self._touched[key] = self._world.tick()
             if old not in (None, new):
                 raise Violation(f"An immutable object was overwritten: {key}")
             return
@@ -38,6 +42,21 @@ class Watch:
             if (address := names.owner(key)) and key in self._references.get(address.head, ()):
                 raise Violation(f"A referenced object was deleted: {key}")
 
+    def untouched_since(self, tick):
+        """The segments, blobs and markers that were neither stored nor newly referenced since."""
+        return [key for key in self._objects if self._touched.get(key, tick) < tick]
+
+    def held_since(self, tick, address):
+        return self._held.get(address.head, 0) > tick
+
+    def holds_anything(self, scope_name):
+        """After the last sweep, when no text is left of an output that was deleted."""
+        records = [key for key, head in self._heads.items() if head.facts]
+        texts = [
+            k for k, found in self._objects.items() if found.data and names.parse_output_key(k)
+        ]
+        return any(key.startswith(names.ROOT.child(scope_name).prefix) for key in records + texts)
+
     def check_clean(self):
         """After the last sweep."""
         referenced = set().union(*self._references.values())
@@ -48,6 +67,9 @@ class Watch:
             *(stem for stem in outputs if outputs.count(stem) > 1),
             *(upload.key for upload in self._world.server.unfinished()),
         ]
+        leased = [key for key, head in self._heads.items() if head.lease]
+        if leased and self._world.conditions.calm:
+            raise Violation(f"A lease was never released, though nothing went wrong: {leased}")
         if garbage:
             raise Violation(f"Garbage is left after the last sweep: {garbage}")
 
@@ -71,7 +93,11 @@ class Watch:
             references = {missing.key}
         if dangling := references - self._objects.keys():
             raise Violation(f"A commit references what is not there: {sorted(dangling)}")
+        added = references - self._references.get(address.head, set())
+        self._touched |= dict.fromkeys(added, world.tick())
         self._references[address.head] = references
+        if head.hold or old.hold:
+            self._held[address.head] = math.inf if head.hold else world.tick()
 
         token = head.lease and head.lease.token
         self._holders.setdefault(token, sender)
@@ -88,6 +114,8 @@ class Watch:
                 world.expired(address)
             elif _checkpoints(head) < _checkpoints(old):
                 world.pruned(address)
+        if sender.name == "erase" and old.facts and not head.facts:
+            world.erased(address)
         world.tally["total", "commits"] += 1
         world.tally["path", "tombstone"] += head.is_tombstone
         world.tally["path", "fence"] += head.epoch > old.epoch

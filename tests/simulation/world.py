@@ -1,7 +1,9 @@
-"""One seed: clients and two sweepers work on a faulty bucket, and then all is checked."""
+"""One seed: clients and jobs work on a faulty bucket, and then all is checked."""
 
 import random
+from asyncio import CancelledError
 from collections import Counter, defaultdict
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from itertools import count
@@ -18,74 +20,84 @@ from s3store.errors import (
     LeasedError,
     NotFoundError,
     OutcomeUnknownError,
-    S3StoreError,
     UnavailableError,
 )
 from s3store.journal.engine import Engine
 from tests.simulation import history
 from tests.simulation.conditions import Conditions
+from tests.simulation.focus import FOCUSES
 from tests.simulation.scheduler import Crash, Inline, Process, Scheduler, Violation
 from tests.simulation.server import Connection, Server
+from tests.simulation.twin import Task
 from tests.simulation.watch import Watch
-from tests.simulation.workload import MIXES
+from tests.simulation.workload import jobs
 
 
 class SeedFailed(AssertionError):
-    def __init__(self, seed):
-        super().__init__(
-            f"Seed {seed} failed. Replay it: python -m tests.simulation --replay {seed}"
+    def __init__(self, seed, focus):
+        super().__init__(seed, focus)
+        self.seed, self.focus = seed, focus
+
+    def __str__(self):
+        command = f"python -m tests.simulation --replay {self.seed}"
+        return f"Seed {self.seed} failed. Replay it: {command}" + (
+            f" --focus '{self.focus}'" if self.focus else ""
         )
-        self.seed = seed
 
 
-def run_seeds(seeds):
+def run_seeds(seeds, focus=None):
     """Returns how often each fault, quirk, error and path came up."""
     tally = Counter()
     for seed in seeds:
-        world = World(seed)
+        world = World(seed, focus)
         try:
             world.run()
         except Exception as error:
-            raise SeedFailed(seed) from error
+            raise SeedFailed(seed, focus) from error
         tally.update(world.tally)
     return tally
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, focus=None):
+        """With no focus given, one seed in four takes each of them in turn."""
+        turn = [*FOCUSES][seed // 4 % len(FOCUSES)] if seed % 4 == 3 else "anything"
         self.rng = random.Random(seed)
-        self.conditions = Conditions(self.rng)
-        self.mix, self.ids = self.rng.choice(MIXES), self.rng.choice([["x"], ["x"], ["x", "x1"]])
+        self.conditions = Conditions(self.rng, FOCUSES[focus or turn])
         self.scheduler = Scheduler(self.rng)
         self.server = Server(self)
         self.watch = Watch(self)
         roomy = self.conditions.settings.model_copy(update={"cache_bytes": 2**20})
         self.observer = Archive(Engine(self.server, Inline(), roomy))
         self.tally, self.trace = Counter(), []
-        self.memory, self.expiries, self.refused_forks = {}, set(), []
+        self.memory, self.refused_forks = {}, []
+        self.removed = {}
+        """When a job last deleted or pruned each record."""
         self.callers = set()
         """The user's own threads."""
-        self.favourite = self.rng.choice([*self.rng.choice(self.mix).weights])
-        self._calls, self._archives = defaultdict(list), {}
+        self.calls, self._archives = defaultdict(list), {}
         self._texts, self._ticks = count(1), count(1)
 
     def run(self):
-        with self.conditions.shrunk():
-            if self.conditions.expiry and not self.conditions.ignored:
+        conditions = self.conditions
+        with conditions.shrunk():
+            if conditions.expiry and not conditions.ignored:
                 self._quietly(self._set_policy)
-            for number, threads in enumerate(self.conditions.threads):
+            for number, threads in enumerate(conditions.threads):
                 for _ in range(threads):
-                    self._thread(f"client-{number}", self._work, self.conditions.steps)
+                    self._thread(f"client-{number}", self._work, conditions.steps)
             # A client may sweep too, unless its expiries could be taken for its deletes.
-            shares = not self.conditions.expiry and self.rng.random() < 0.5
+            shares = not conditions.expiry and self.rng.random() < 0.5
             for name in ("sweeper-0", "client-0" if shares else "sweeper-1"):
-                self._thread(name, self._sweep, self.rng.randint(1, 2))
+                self._thread(name, partial(self._job, jobs.gc), conditions.passes)
+            if name := conditions.job:
+                self._thread(name, partial(self._job, getattr(jobs, name)), conditions.passes + 1)
             self.scheduler.run()
             self._quietly(self._finish)
-        models = {kind.kind: kind.model for kind in self.mix}
-        for (kind, id), calls in self._calls.items():
-            if id in self.ids:
-                history.check(f"{kind}/{id}", models[kind](), calls, self.watch.landings)
+        for kind, model in {kind.kind: kind.model for kind in conditions.mix}.items():
+            for place in conditions.places:
+                name, calls = "/".join([*place.scope, kind, place.id]), self.calls[place.key(kind)]
+                history.check(name, model(), calls, self.watch.landings, conditions.skew)
 
     def log(self, *words):
         self.trace.append((self.scheduler.now, *words))
@@ -93,22 +105,28 @@ class World:
     def text(self):
         return f"t{next(self._texts)}"
 
-    def calls(self, kind, id):
-        return self._calls[kind, id]
-
     def tick(self):
         """Orders events more finely than the clock does."""
         return next(self._ticks)
 
-    def begin(self, name, args, role, holder=None, process=None):
+    def begin(self, name, args, role, holder=None, process=None, guard=None):
         call = history.Call(name, args, role, holder, process, self.scheduler.now, self.tick())
+        call.guard = guard
         self.log(f"call {call.start}:", name, args)
         return call
 
-    def end(self, call, outcome):
-        call.end, call.outcome = self.tick(), outcome
+    def end(self, call, outcome, key=None):
+        """With a key, the call is also filed under that record."""
+        call.end, call.until, call.outcome = self.tick(), self.scheduler.now, outcome
+        if key:
+            self.calls[key].append(call)
         self.log(f"call {call.start} gives", outcome)
         self.tally["total", f"{call.role} calls checked"] += 1
+
+    def abandon(self, call, error):
+        """The caller will never learn the outcome, which stays unknown."""
+        call.cancelled = isinstance(error, CancelledError)
+        call.end, call.until = error.args[0] if call.cancelled else self.tick(), self.scheduler.now
 
     def excuse(self, error):
         """Accept an error that says nothing about any record, if it has a cause."""
@@ -128,17 +146,22 @@ class World:
         conditions = self.conditions
         if not conditions.expiry:
             raise Violation(f"The {address} expired without a policy.")
-        slack = 2 * conditions.skew + ("whole seconds" in conditions.quirks) + 1e-3
-        self._by_sweeper(address, "expire", self.scheduler.now - conditions.expiry + slack)
-        self.expiries.add((address.kind, address.slug))
+        slack = 2 * conditions.skew + ("times rounded down" in conditions.quirks) + 1e-3
+        self._by_job("gc", address, "expire", self.scheduler.now - conditions.expiry + slack)
 
     def pruned(self, address):
-        self._by_sweeper(address, "trim", self.conditions.keep_checkpoints)
+        self._by_job("gc", address, "trim", self.conditions.keep_checkpoints)
 
-    def _by_sweeper(self, address, name, argument):
-        self.end(call := self.begin(name, (argument,), "upkeep"), None)
-        self.calls(str(address.kind), address.slug).append(call)
-        self.tally["path", f"gc: {name}"] += 1
+    def erased(self, address):
+        if not self.conditions.in_job_scope(address):
+            raise Violation(f"An erasure reached outside its scope: {address.head}")
+        self._by_job("erase", address, "delete")
+
+    def _by_job(self, job, address, name, *args):
+        key = (tuple(address.scope.slugs), str(address.kind), address.slug)
+        self.end(self.begin(name, args, "upkeep"), None, key)
+        self.removed[key] = self.tick()
+        self.tally["path", f"{job}: {name}"] += 1
 
     def _open(self, name):
         """The archive of that process, which starts afresh after a crash."""
@@ -177,31 +200,23 @@ class World:
         archive.retention.set(
             conversations=age,
             runs=age,
+            plans=age,
             checkpoints=age,
             keep_checkpoints=self.conditions.keep_checkpoints,
         )
 
     def _work(self, archive):
-        rng = self.rng
-        archive._engine.runtime.sleep(rng.random() * rng.choice([0, 0.05, 0.05, 0.3, 0.3, 3]))
-        rng.choice(self.mix)(self, archive, rng.choice(self.ids)).step()
+        rng, conditions = self.rng, self.conditions
+        archive._engine.runtime.sleep(rng.random() * rng.choice(conditions.pauses))
+        kind, place = rng.choice(conditions.mix), rng.choice(conditions.places)
+        task = Task(self, archive._engine.runtime) if rng.random() < conditions.awaiting else None
+        with suppress(CancelledError):
+            kind(self, archive, place, task).step()
 
-    def _sweep(self, archive):
-        archive._engine.runtime.sleep(self.rng.random() * self.rng.choice([0.5, 2, 5]))
-        try:
-            self._gc(archive, self.conditions.min_age)
-        except S3StoreError as error:
-            if "There is no archive" not in str(error):  # It ran before the first write.
-                self.excuse(error)
-
-    def _gc(self, archive, min_age):
-        for failure in archive.gc(min_age=timedelta(seconds=min_age)).failures:
-            self.tally["error", "a failure in gc's report"] += 1
-            expected = self.server.faulty and (
-                not self.conditions.calm or "partial deletes" in self.conditions.quirks
-            )
-            if "is damaged" in failure.reason or not expected:
-                raise Violation(f"gc failed without a cause: {failure}")
+    def _job(self, job, archive):
+        longest = self.rng.choice(self.conditions.job_pauses)
+        archive._engine.runtime.sleep(self.rng.random() * longest)
+        job(self, archive)
 
     def _finish(self, archive):
         """With nothing left in flight: read everything, sweep, and look for what should be gone."""
@@ -210,17 +225,20 @@ class World:
                 raise Violation(f"A server that ignores conditions was trusted: {sorted(written)}")
             self.tally["path", "server refused"] += 1
             return
-        for kind in self.mix:
-            for id in self.ids:
-                kind(self, archive, id).read_all()
-            kind(self, archive, self.ids[0]).list()
-        for id in self.refused_forks:
-            try:
-                archive.conversations.get(id)
-            except NotFoundError:
-                continue
-            raise Violation(f"The refused fork {id} is there.")
+        for kind in self.conditions.mix:
+            for place in self.conditions.places:
+                records = kind(self, archive, place)
+                records.read("everything", do=records.everything)
+            records.list()
+        for scope, id in self.refused_forks:
+            with suppress(NotFoundError):
+                archive.scope(*scope).conversations.get(id)
+                raise Violation(f"The refused fork {id} is there.")
         if names.ROOT_KEY in self.server.objects:
             archive._engine.runtime.sleep(2 * self.conditions.skew + 1)
-            self._gc(archive, min_age=0)
+            jobs.gc(self, archive, min_age=0)
         self.watch.check_clean()
+        known = {place.scope[0] for place in self.conditions.places if place.scope} | {jobs.BACKUP}
+        scopes = sorted(filter(self.watch.holds_anything, known))
+        if (listed := archive.scopes()) != scopes:
+            raise Violation(f"The scopes are {scopes}, but are listed as {listed}.")

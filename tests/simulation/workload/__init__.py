@@ -1,0 +1,1 @@
+"""What users and their jobs do, through the public interface."""
