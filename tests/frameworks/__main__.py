@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import multiprocessing
 import sys
 import time
@@ -26,6 +27,7 @@ def attempt(name, seed):
 
 def prepare(name):
     scenarios.load(name)
+    logging.disable()  # Frameworks log each failure that a scenario provokes.
     gc.freeze()  # A framework's modules are many, and need not be scanned again and again.
 
 

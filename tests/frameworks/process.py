@@ -26,7 +26,7 @@ class Process(Runtime):
         self.turns = []
         """The turns that are under way in it."""
         self.objects = {}
-        self.lock = threading.RLock()
+        self.setup_lock = threading.RLock()
         self._waits, self._loop = set(), None
 
     def monotonic(self):
@@ -64,7 +64,7 @@ class Process(Runtime):
 
     def submit(self, coroutine):
         """Run `coroutine` on the process's one event loop, and return a future of its result."""
-        with self.lock:
+        with self.setup_lock:
             if self._loop is None:
                 self._loop = _Loop(self)
                 threading.Thread(target=self._serve, name=f"{self.name} loop", daemon=True).start()

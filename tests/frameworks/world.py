@@ -165,7 +165,7 @@ class Worker:
 
     def shared(self, factory, key=None):
         """The result of `factory()`, made once for each process. `factory` must send nothing."""
-        with self._process.lock:
+        with self._process.setup_lock:
             return self._once((None, key or _identity(factory)), factory)
 
     def own(self, factory, key=None):
