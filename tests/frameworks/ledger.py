@@ -30,6 +30,7 @@ class Turn:
     def __init__(self, name, process):
         self.name, self.process = name, process
         self.result = self.error = None
+        self.ended = False
         self.interrupted = False
         """Whether it ended in a crash or a cancellation."""
         self.landed = 0
@@ -47,7 +48,7 @@ class Turn:
 
     @property
     def outcome(self):
-        if self.interrupted or self.raised(OutcomeUnknownError):
+        if not self.ended or self.interrupted or self.raised(OutcomeUnknownError):
             return UNKNOWN
         if self.error is None:
             return ACKNOWLEDGED

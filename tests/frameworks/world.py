@@ -199,8 +199,10 @@ class Worker:
             ledger.running.reset(token)
             process.turns.remove(turn)
         turn.interrupted |= process.dead
+        turn.ended = True
         world.log(f"{turn} ends")
-        if turn.error and not (process.dead or turn.raised((S3StoreError, expect))):
+        expected = turn.raised((S3StoreError, expect)) and not turn.raised(AssertionError)
+        if turn.error and not (process.dead or expected):
             raise turn.error
         return turn
 
