@@ -42,6 +42,8 @@ QUIRKS = (
     "times rounded down",
     "times rounded up",
 )
+FAILING = ("one write a second per key", "partial deletes")
+"""The quirks that make requests fail."""
 IGNORED = (("If-Match",), ("If-None-Match",), ("If-Match", "If-None-Match"))
 MIXES = (
     *([kind] for kind in (Messages, Artifacts, Runs, Plans, Stores, Threads, Outputs)),
@@ -82,7 +84,7 @@ class Conditions:
         self.faults = unless_calm(draw("faults", faults), [])
         self.fault_rate = draw("fault_rate", 0.02, 0.05, 0.1, 0.2)
         quirks = draw("quirks", [quirk for quirk in QUIRKS if rng.random() < 0.25])
-        self.quirks = unless_calm(quirks, [q for q in quirks if q != "one write a second per key"])
+        self.quirks = unless_calm(quirks, [quirk for quirk in quirks if quirk not in FAILING])
         self.skew = unless_calm(draw("skew", 0, 0, 0.2, 3), 0)
 
         self.mix, self.places = draw("mix", *MIXES), draw("places", *PLACES)

@@ -43,6 +43,7 @@ FOCUSES = {
     "anything": {},
     "bad server": {"ignored": IGNORED},
     "races": _crowd(Messages, {"append": 10}, **_WARM),
+    "stale caches": _crowd(Messages, {"append": 40}, threads=[[1, 1, 1]], pauses=[(0.5,)], **_WARM),
     "doubt": _crowd(
         Messages,
         {"append": 40},
@@ -60,10 +61,16 @@ FOCUSES = {
     "deletes": _crowd(
         Messages, {"append": 20, "delete": 30}, "lands late", "slow request", **_WARM
     ),
+    "deletes without versions": _crowd(
+        Artifacts, {"save_output": 90, "delete": 90}, "lands late", inline_weight=[2000]
+    ),
     "leased deletes": _crowd(Messages, {"append": 20, "delete": 20, "lease": 20}),
     "artifacts": _crowd(Artifacts, {"put": 20, "remove": 15}, "503", **_WARM),
     "uploads": _crowd(
         Artifacts, {"put": 20, "get": 10}, "lands late", "outage", "crash", timeout=[0.3]
+    ),
+    "uploads in doubt": _crowd(
+        Artifacts, {"put": 90}, "lands late", fault_rate=[0.3], timeout=[0.02]
     ),
     "forks": _crowd(Artifacts, {"put": 20, "fork": 20}, "slow request"),
     "segments": _crowd(
@@ -80,17 +87,26 @@ FOCUSES = {
         "slow request",
         **_BUSY_JOBS | {"threads": [[1]], "fault_rate": [0.4], "job_pauses": [(0.2,)]},
     ),
-    "expiry": _crowd(Messages, {"append": 10}, "slow request", **_AGEING),
+    "expiry": _crowd(
+        Messages,
+        {"append": 90},
+        **_AGEING | {"pauses": [(0.5,)], "passes": [12], "job_pauses": [(0.3,)]},
+        threads=[[1]],
+    ),
     "expiry of leased records": _crowd(Messages, {"lease": 20}, **_AGEING),
     "ages": _crowd(Messages, {"hold": 10, "updated": 10}, pauses=[(0.5,)]),
-    "pruning": _crowd(Threads, {"save": 20}, expiry=[60], keep_checkpoints=[2]),
+    "pruning": _crowd(Threads, {"save": 20}, expiry=[60], keep_checkpoints=[2], threads=[[1]]),
     "holds": _crowd(
         Messages,
         {"hold": 8, "delete": 3, "kept": 2},
         "lost reply",
         mix=[[Messages], [Artifacts], [Runs], [Plans], [Stores], [Threads]],
     ),
+    "held artifacts": _crowd(Artifacts, {"hold": 8}, holding=[("hold",)]),
     "leases": _crowd(Messages, {"lease": 20, "append": 20}, *_SLOW, skew=[0, 3], lease_wait=[3]),
+    "lapsed leases": _crowd(
+        Messages, {"lease": 15, "append": 60}, "503", skew=[3], threads=[[1, 1, 1]]
+    ),
     "calm leases": _crowd(Messages, {"lease": 20}),
     "leased threads": _crowd(Threads, {"lease": 20}),
     "transactions": _crowd(Stores, {"transfer": 20}, *_SLOW, skew=[0, 3], lease_wait=[3]),
@@ -98,15 +114,23 @@ FOCUSES = {
     "writers": _crowd(Messages, {"session": 40}, "outage", mix=[[Messages], [Runs], [Threads]]),
     "lone writers": _crowd(Messages, {"session": 90}, "outage", threads=[[1]], timeout=[0.3]),
     "cancellation": _crowd(Messages, {"append": 20, "transcript": 10}, *_SLOW, **_CANCELLING),
+    "reads after a cancellation": _crowd(
+        Messages,
+        {"append": 90, "transcript": 90},
+        "slow request",
+        threads=[[1]],
+        pauses=[(0,)],
+        **_CANCELLING,
+    ),
     "cancelled leases": _crowd(Messages, {"lease": 30}, mix=[[Messages], [Stores]], **_CANCELLING),
     "plans": _crowd(Plans, {}, "lost reply"),
-    "logs": _crowd(Threads, {"save": 10, "prune": 4, "log": 4}),
+    "logs": _crowd(Threads, {"save": 10, "prune": 4, "log": 4}, threads=[[1, 1]]),
     "outputs": _crowd(
         Outputs,
         {"delete": 2, "read_all": 4},
-        *("lands late", "lands late", "outage"),
-        fault_rate=[0.5],
-        timeout=[0.3],
+        "lands late",
+        fault_rate=[0.3],
+        timeout=[0.02, 2],
         skew=[0, 3],
         quirks=[(), ("times rounded up",)],
     ),

@@ -53,7 +53,7 @@ MUTATIONS = {
     ],
     "3: commits share one id": ["forgotten commits", (Journal._land, TOKEN, SAME_TOKEN)],
     "3: tombstones are alike, so an ETag comes back": [
-        "deletes",
+        "deletes without versions",
         (head.tombstone, "head.seq, head.epoch, head.commits[-_ID:]", "0, head.epoch, ''"),
     ],
     "3: a tombstone forgets the versions": [
@@ -97,7 +97,10 @@ MUTATIONS = {
         "groups",
         (Journal._verdict, "return OutcomeUnknownError(", "return UnavailableError("),
     ],
-    "5: a refusal rests on the cache": ["races", (Journal._commit, "elif fresh", "elif True")],
+    "5: a refusal rests on the cache": [
+        "stale caches",
+        (Journal._commit, "elif fresh", "elif True"),
+    ],
     "5: the changes of a group do not see each other": [
         "groups",
         (Journal._apply, "Draft(head,", "Draft(start,"),
@@ -145,7 +148,7 @@ MUTATIONS = {
         (Journal._land, "_discard(compaction.written)", "_discard(compaction.dropped)"),
     ],
     "6: a writer in doubt deletes its uploads": [
-        "uploads",
+        "uploads in doubt",
         (Journal.maintain, "not isinstance(request.error, OutcomeUnknownError)", "True"),
     ],
     "6: the first 404 is damage": [
@@ -205,7 +208,10 @@ MUTATIONS = {
         ),
     ],
     "8: others ignore a lease": ["calm leases", (admit, "elif lease and left > 0", "elif False")],
-    "8: a write leaves a lapsed lease in place": ["leases", (admit, "draft.lease = None", "pass")],
+    "8: a write leaves a lapsed lease in place": [
+        "lapsed leases",
+        (admit, "draft.lease = None", "pass"),
+    ],
     "8: taking a lease ignores its holder": [
         "calm leases",
         (LeaseBlock._take, "admit(draft, None)", "pass"),
@@ -306,7 +312,7 @@ MUTATIONS = {
         (kept.keep_outgoing, "keeps_for) is None", "keeps_for) is None or True"),
     ],
     "hold: a kept artifact loses its bytes": [
-        "holds",
+        "held artifacts",
         (kept._append, "body), row.objects)", "body))"),
     ],
     "hold: a release deletes nothing": [
@@ -319,7 +325,7 @@ MUTATIONS = {
         (publish, "withdrawn() and", "False and"),
     ],
     "cancel: the next call does not wait": [
-        "cancellation",
+        "reads after a cancellation",
         (InFlight.settle, "write.settled.wait()", "pass"),
     ],
     "cancel: the lease is not released": [

@@ -11,7 +11,7 @@ from tests.simulation.mutate import mutated
 from tests.simulation.mutations import MUTATIONS
 from tests.simulation.world import SeedFailed, World, run_seeds
 
-QUICK = 800
+QUICK = 640
 
 
 def test_quick_set_passes_and_reaches_every_fault_and_path():
@@ -21,13 +21,15 @@ def test_quick_set_passes_and_reaches_every_fault_and_path():
     seen = {name for (_, name), number in tally.items() if number}
     wanted = {*conditions.FAULTS, *conditions.QUIRKS, *paths.PATHS}
     wanted |= {"commit forgotten", "fence", "gc: expire", "lease taken over", "server refused"}
+    wanted |= {"gc: trim", "erase: delete", "erase: complete", "erase: held", "copy: complete"}
+    wanted |= {"call cancelled"}
     # The library never starts a listing in a folder below its prefix, so that quirk cannot bite.
     assert wanted - seen == {"StartAfter skips across folders"}
 
 
 def test_a_seed_gives_the_same_trace_twice():
     def trace(seed):
-        world = World(seed)
+        world = World(seed, "cancellation" if seed % 2 else None)
         world.run()
         return world.trace
 

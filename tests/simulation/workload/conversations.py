@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from s3store.errors import NotFoundError, OutcomeUnknownError, S3StoreError
 from tests.simulation.model.conversations import Conversation
+from tests.simulation.model.record import BLOBS
 from tests.simulation.workload.records import Records
 
 NOISE = random.Random(0).randbytes(450).hex()
@@ -98,7 +99,7 @@ class Messages(Records):
         return self._transcript(None), self.contents(), self._versions(), self._updated()
 
     def kept_text(self, item):
-        if item.size is None:
+        if item.section not in BLOBS:
             return item.value["data"] if item.section == "messages" else item.value
         data = self.archive.retention.kept_bytes(self.noun, self.id, item.id)
         return data.decode().removesuffix(NOISE)

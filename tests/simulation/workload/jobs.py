@@ -74,8 +74,7 @@ def _succeeded(world, job):
         if "There is no archive" not in str(error):  # It ran before the first write.
             world.excuse(error)
         return None
-    conditions = world.conditions
-    faulty = world.server.faulty and (not conditions.calm or "partial deletes" in conditions.quirks)
+    faulty = world.server.faulty and not world.conditions.calm
     for failure in report.failures:
         world.tally["error", "a failure in a job's report"] += 1
         if "is damaged" in failure.reason or not (faulty or "is leased to" in failure.reason):
