@@ -103,10 +103,14 @@ class Conversations(ByRecency[Conversation]):
         *,
         metadata: MetadataChange | None = None,
         if_version: int | None = None,
+        if_new: bool = False,
         writer: Writer | None = None,
     ) -> builtins.list[Message]:
-        """Add messages, each a `NewMessage` or just its data, in one commit."""
-        return self._write(conversation_id, messages, metadata, if_version, writer, replace=False)
+        """Add messages, each a `NewMessage` or just its data, in one commit.
+
+        With `if_new`, an id that is already there raises `ConflictError`, and nothing is written.
+        """
+        return self._write(conversation_id, messages, metadata, if_version, writer, if_new=if_new)
 
     def replace(
         self,
@@ -352,8 +356,9 @@ class Conversations(ByRecency[Conversation]):
         if_version: int | None,
         writer: Writer | None,
         *,
-        replace: bool,
+        replace: bool = False,
         keep: bool = False,
+        if_new: bool = False,
     ) -> builtins.list[Message]:
         if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
             raise InvalidValueError("messages must be a list of messages. Use append for one.")
@@ -363,6 +368,9 @@ class Conversations(ByRecency[Conversation]):
 
         def change(draft: Draft) -> builtins.list[Row]:
             version = _advance(draft, if_version)
+            for message in prepared if if_new else ():
+                if not message.minted and draft[_MESSAGES].get(message.id):
+                    raise ConflictError(f"The {draft.address} has a message {message.id!r}.")
             edit(draft)
             earlier = None
             if keep:

@@ -59,3 +59,12 @@ def test_locate_gives_the_last_written_conversation_with_the_message(archive):
     for conversation, message in [("a", "shared"), ("a", "own"), ("b", "shared"), ("c", "x")]:
         chats.append(conversation, {}, id=message)
     assert [chats.locate(id) for id in ("own", "shared", "absent")] == ["a", "b", None]
+
+
+def test_if_new_refuses_a_known_id_and_writes_nothing(archive):
+    chats, first = archive.conversations, s3store.NewMessage("one", id="m1")
+    chats.extend("c1", [first], if_new=True)
+    with pytest.raises(s3store.ConflictError, match="has a message 'm1'"):
+        chats.extend("c1", ["two", first], metadata={"k": 1}, if_new=True)
+    conversation, messages = chats.read("c1")
+    assert (conversation.metadata, [message.data for message in messages]) == ({}, ["one"])

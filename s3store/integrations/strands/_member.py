@@ -3,7 +3,7 @@
 Its messages have the ids `AGENT_ID/0`, `AGENT_ID/1`..., and stay when they leave its context.
 The conversation's metadata has, under the member's key,
 
-    revision    a random token, which tells whether anyone else has saved this member since
+    revision    a random token, new with each save, by which a `Writer` guards that key
     count       how many messages it has had
     context     the numbers of those that it holds now, in its order, as [start, stop] ranges
     fields      the names of the pieces of its state
@@ -11,21 +11,14 @@ The conversation's metadata has, under the member's key,
 and under `KEY/FIELD` each of those pieces, so that one that did not change is not sent again.
 """
 
-import copy
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from s3store import (
-    ConflictError,
-    Conversation,
-    NewMessage,
-    NotFoundError,
-    OutcomeUnknownError,
-    codec,
-)
+from s3store import Conversation, NewMessage, NotFoundError, StaleError, Writer, codec
 from s3store.collections.conversations import Conversations
 
 
@@ -41,13 +34,13 @@ class Member:
     def __init__(self, chats: Conversations, session_id: str, kind: str, id: str) -> None:
         self._chats, self._session_id, self._id = chats, session_id, id
         self._key, self._name = f"{kind}s/{id}", f"{kind} {id!r}"
+        self._writer = Writer(0, line=self._key)
+        # Flushes take turns, or else an earlier state could land over a later one.
         self._noting, self._flushing = threading.Lock(), threading.Lock()
         self._context: dict[int, Any] = {}
         self._count = 0
         self._state = b""  # Encoded, because `==` takes 1 for True.
         self._unsaved: deque[_Change] = deque()
-        # The revision last read or written, and those of later writes that may have landed.
-        self._revisions: set[str | None] = {None}
 
     def load(self) -> tuple[list[Any], dict[str, Any]] | None:
         """The context, which the caller must copy, and the state. None if never saved."""
@@ -58,19 +51,20 @@ class Member:
             total = conversation.message_count
             return max(total - min((start for start, _ in spans), default=total), 0)
 
-        try:
-            for last in (needed, None):
-                conversation, messages = self._chats.read(self._session_id, last=last)
-                summary = conversation.metadata.get(self._key)
-                if summary is None or self._adopt(summary, {m.id: m.data for m in messages}):
-                    break
-        except NotFoundError:
-            return None
-        if summary is None:
-            return None
-        self._count, self._revisions = summary["count"], {summary["revision"]}
+        for last in (needed, None):
+            self._writer, self._context = Writer(line=self._key), {}
+            try:
+                conversation, messages = self._chats.read(
+                    self._session_id, last=last, writer=self._writer
+                )
+            except NotFoundError:
+                return None
+            if (summary := conversation.metadata.get(self._key)) is None:
+                return None
+            if self._adopt(summary, {message.id: message.data for message in messages}):
+                break
         state = {field: conversation.metadata[self._field(field)] for field in summary["fields"]}
-        self._state = codec.dumps(state)
+        self._count, self._state = summary["count"], codec.dumps(state)
         return [*self._context.values()], state
 
     def note(self, messages: Iterable[Any], state: dict[str, Any]) -> None:
@@ -91,12 +85,21 @@ class Member:
                 else:
                     number, count = count, count + 1
                 context[number] = self._context.get(number)
-                if context[number] != message:
-                    context[number] = changed[number] = copy.deepcopy(message)
+                if (edited := _edited(context[number], message)) is not None:
+                    context[number] = changed[number] = edited
             if changed or [*context] != [*self._context] or encoded != self._state:
                 self._context, self._count, self._state = context, count, encoded
                 summary = {"count": count, "context": _ranges(context), "fields": [*state]}
                 self._unsaved.append(_Change(changed, summary, state))
+
+    def withdraw_last(self) -> None:
+        """Forget the newest message, which was noted just now and certainly not stored."""
+        with self._noting:
+            self._count -= 1
+            self._context.pop(self._count, None)
+            change = self._unsaved[-1]
+            change.messages.pop(self._count, None)
+            change.summary.update(count=self._count, context=_ranges(self._context))
 
     def flush(self) -> None:
         """Write all that was noted, in one commit. What fails goes with the next flush."""
@@ -104,29 +107,20 @@ class Member:
             if not (changes := self._unsaved.copy()):
                 return
             messages = {n: message for change in changes for n, message in change.messages.items()}
-            revision, latest = uuid4().hex, changes[-1]
-            entries = {self._field(field): value for field, value in latest.state.items()}
-            entries[self._key] = {"revision": revision, **latest.summary}
-
-            def metadata(present: dict[str, Any]) -> dict[str, Any]:
-                if present.get(self._key, {}).get("revision") not in self._revisions:
-                    raise ConflictError(
-                        f"The {self._name} of the session {self._session_id!r} was saved or "
-                        "deleted by someone else since it was restored. Nothing was written; "
-                        "build it again to go on from there, or give it an id of its own."
-                    )
-                return present | entries
-
-            rows = [
-                NewMessage(codec.lenient(message), id=self._message_id(number))
-                for number, message in messages.items()
-            ]
+            rows = [NewMessage(data, id=self._message_id(n)) for n, data in messages.items()]
+            entries = {self._field(field): value for field, value in changes[-1].state.items()}
+            entries[self._key] = {"revision": uuid4().hex, **changes[-1].summary}
             try:
-                self._chats.extend(self._session_id, rows, metadata=metadata)
-            except OutcomeUnknownError:
-                self._revisions.add(revision)
-                raise
-            self._revisions = {revision}
+                # Given as a function, metadata is only written where it differs.
+                self._chats.extend(
+                    self._session_id, rows, metadata=lambda old: old | entries, writer=self._writer
+                )
+            except StaleError as error:
+                raise StaleError(
+                    f"The {self._name} of the session {self._session_id!r} was saved or deleted "
+                    "by someone else since it was restored. This save was refused; build it again "
+                    "to go on from there, or give it an id of its own."
+                ) from error
             for _ in changes:
                 self._unsaved.popleft()
 
@@ -141,6 +135,15 @@ class Member:
 
     def _field(self, name: str) -> str:
         return f"{self._key}/{name}"
+
+
+def _edited(stored: Any, message: Any) -> Any:
+    """A copy of the message as it would be stored, or None if it is stored like that already."""
+    with suppress(Exception):  # An array in the message refuses to be compared.
+        if stored == message:
+            return None
+    plain = codec.lenient(message)
+    return None if stored is not None and codec.dumps(stored) == codec.dumps(plain) else plain
 
 
 def _ranges(numbers: Iterable[int]) -> list[list[int]]:

@@ -1,9 +1,12 @@
 """A Strands session as a conversation."""
 
+import asyncio
+import logging
 import os
+import sys
 from contextlib import suppress
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from strands import Snapshot, hooks
 from strands.bidi.hooks import BidiAgentStopEvent, BidiBeforeConnectionRestartEvent
@@ -13,16 +16,16 @@ from strands.types.agent import LocalAgent
 from strands.types.content import Message
 from strands.types.exceptions import SessionException
 
-from s3store import Archive, NotFoundError, aio
+from s3store import Archive, NotFoundError, OutcomeUnknownError, S3StoreError, aio
 from s3store.archive import as_archive
 from s3store.integrations.strands._member import Member
 from s3store.integrations.strands.storage import forget_context
 from s3store.names import Id, check_id
 
+log = logging.getLogger("s3store")
+
 _AGENT_EVENTS: list[type[hooks.BaseHookEvent]] = [
-    hooks.MessageAddedEvent,
     hooks.MessageUpdatedEvent,
-    hooks.AfterInvocationEvent,
     BidiAgentStopEvent,
     BidiBeforeConnectionRestartEvent,
 ]
@@ -36,15 +39,22 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
     """Saves each message with the agent's state in one commit, and restores both as they were.
 
     Agents with different ids share a session freely. Of two copies of one agent, the one that
-    falls behind gets `ConflictError`.
+    falls behind gets `StaleError`.
+
+    Give it an archive or a URL, or None for the one in the settings.
     """
 
     def __init__(self, archive: Archive | str | os.PathLike[str] | None, session_id: Id) -> None:
         self.archive = as_archive(archive)
         self.session_id = check_id(session_id, "session id")
         self._members: WeakKeyDictionary[LocalAgent | MultiAgentBase, Member] = WeakKeyDictionary()
+        # The agents whose invocation has yet to save its prompt, and those whose last save failed.
+        self._prompted: WeakSet[LocalAgent] = WeakSet()
+        self._failed: WeakSet[LocalAgent] = WeakSet()
 
     def register_hooks(self, registry: hooks.HookRegistry, **kwargs: Any) -> None:
+        """Have the agent or orchestrator restored when it is built, and saved as it runs."""
+
         async def save_agent(event: Any) -> None:
             await aio.call(self._note_agent(event.agent).flush)
 
@@ -57,12 +67,15 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
             hooks.MultiAgentInitializedEvent, lambda e: self.initialize_multi_agent(e.source)
         )
         # Last, so that what other hooks change is part of the same save.
-        registry.add_callback(_AGENT_EVENTS, save_agent, order=hooks.HookOrder.SDK_LAST)
-        registry.add_callback(
-            _ORCHESTRATOR_EVENTS, save_orchestrator, order=hooks.HookOrder.SDK_LAST
-        )
+        last = hooks.HookOrder.SDK_LAST
+        registry.add_callback(hooks.BeforeInvocationEvent, self._begin, order=last)
+        registry.add_callback(hooks.MessageAddedEvent, self._save_message, order=last)
+        registry.add_callback(hooks.AfterInvocationEvent, self._end, order=last)
+        registry.add_callback(_AGENT_EVENTS, save_agent, order=last)
+        registry.add_callback(_ORCHESTRATOR_EVENTS, save_orchestrator, order=last)
 
     def initialize(self, agent: LocalAgent, **kwargs: Any) -> None:
+        """Restore the agent from its last save. A new agent's first messages are saved."""
         manager = agent.context_manager
         if manager and (offloaded := manager.archive) and not offloaded.is_durable:
             raise SessionException(
@@ -78,6 +91,7 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
             self.sync_agent(agent)
 
     def append_message(self, message: Message, agent: LocalAgent, **kwargs: Any) -> None:
+        """Save the agent, after adding the message to it unless it is there already."""
         if not _holding(agent, message):
             agent.messages.append(message)
         self.sync_agent(agent)
@@ -85,6 +99,7 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
     def redact_latest_message(
         self, redact_message: Message, agent: LocalAgent, **kwargs: Any
     ) -> None:
+        """Replace the content of the newest message, in the agent and in the archive."""
         newest = [m for m in agent.messages[-1:] if m["role"] == redact_message["role"]]
         if not (redacted := _holding(agent, redact_message) or newest):
             raise SessionException("No message to redact.")
@@ -93,13 +108,16 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
         self.sync_agent(agent)
 
     def sync_agent(self, agent: LocalAgent, **kwargs: Any) -> None:
+        """Save whatever has changed in the agent's messages and state."""
         self._note_agent(agent).flush()
 
     def initialize_multi_agent(self, source: MultiAgentBase, **kwargs: Any) -> None:
+        """Restore a `Graph` or a `Swarm` from its last save."""
         if saved := self._member(source).load():
             source.deserialize_state(saved[1])
 
     def sync_multi_agent(self, source: MultiAgentBase, **kwargs: Any) -> None:
+        """Save the state of a `Graph` or a `Swarm`, if it has changed."""
         self._note_orchestrator(source).flush()
 
     async def delete_session(self) -> None:
@@ -107,6 +125,40 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
         with suppress(NotFoundError):
             await self.archive.aio.conversations.delete(self.session_id)
         await forget_context(self.archive, self.session_id)
+
+    def _begin(self, event: hooks.BeforeInvocationEvent) -> None:
+        self._failed.discard(event.agent)
+        if event.messages and not event.cancel:
+            self._prompted.add(event.agent)
+
+    async def _save_message(self, event: hooks.MessageAddedEvent) -> None:
+        """Save, and take back a prompt that was refused, so that a retry does not double it."""
+        agent, member = event.agent, self._note_agent(event.agent)
+        is_prompt = agent in self._prompted and agent.messages[-1] is event.message
+        self._prompted.discard(agent)
+        self._failed.discard(agent)
+        try:
+            await aio.call(member.flush)
+        except S3StoreError as error:
+            self._failed.add(agent)
+            if is_prompt and not isinstance(error, OutcomeUnknownError):
+                agent.messages.pop()
+                member.withdraw_last()
+            raise
+
+    async def _end(self, event: hooks.AfterInvocationEvent) -> None:
+        """Save, but never hide the failed save or the cancellation that ended the invocation."""
+        self._prompted.discard(event.agent)
+        if event.agent in self._failed:
+            self._failed.remove(event.agent)
+            return
+        cancelled = event.result is None and isinstance(sys.exception(), asyncio.CancelledError)
+        try:
+            await aio.call(self._note_agent(event.agent).flush)
+        except S3StoreError as error:
+            if not cancelled:
+                raise
+            log.warning("Could not save a cancelled invocation. %s", error)
 
     def _note_agent(self, agent: LocalAgent) -> Member:
         member = self._member(agent)

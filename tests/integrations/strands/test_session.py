@@ -1,14 +1,15 @@
 import asyncio
-import json
+import contextvars
 import random
 import runpy
+import time
 
 import pytest
 import zstandard
 
 pytest.importorskip("strands")
 
-from strands import Agent, hooks, tool
+from strands import hooks
 from strands.agent.conversation_manager import (
     NullConversationManager,
     SlidingWindowConversationManager,
@@ -16,96 +17,23 @@ from strands.agent.conversation_manager import (
 )
 from strands.bidi.agent import BidiAgent
 from strands.bidi.models.model import BidiModel
-from strands.models import Model
 from strands.multiagent import GraphBuilder, Status, Swarm
 from strands.session import SnapshotSessionManager
-from strands.storage import InMemoryStorage, Storage
+from strands.storage import InMemoryStorage
 from strands.types.exceptions import (
-    ContextWindowOverflowException,
     SessionException,
     StorageError,
 )
 
 import s3store
 from s3store.integrations.strands import StrandsSessionManager, StrandsStorage
+from tests.integrations.strands.support import Echo, agent_on, bare, session_of, texts, unlimited
 from tests.support.buckets import in_forks
 from tests.support.examples import EXAMPLES
 from tests.support.prose import prose
-from tests.support.proxy import DROP_REPLY, Reply, once
+from tests.support.proxy import Reply
 
 pytestmark = pytest.mark.filterwarnings("ignore:The conversation_manager", "ignore:context_window")
-
-
-class Echo(Model):
-    """Answers "re: PROMPT". "call TOOL", "secret" and "overflow" do what they say."""
-
-    overflowed = False
-
-    def update_config(self, **config): ...
-    def get_config(self):
-        return {}
-
-    def structured_output(self, *args, **kwargs):
-        raise NotImplementedError
-
-    async def stream(self, messages, *args, **kwargs):
-        text = messages[-1]["content"][0].get("text", "result")
-        if text == "overflow" and len(messages) > 4 and not self.overflowed:
-            self.overflowed = True
-            raise ContextWindowOverflowException("too long")
-        yield {"messageStart": {"role": "assistant"}}
-        if calls := text.startswith("call "):
-            use = {"toolUseId": f"use-{len(messages)}", "name": text.split()[1]}
-            yield {"contentBlockStart": {"start": {"toolUse": use}}}
-            yield {"contentBlockDelta": {"delta": {"toolUse": {"input": "{}"}}}}
-        elif "secret" in text:
-            yield {"redactContent": {"redactUserContentMessage": "[redacted]"}}
-            yield {"contentBlockDelta": {"delta": {"text": "blocked"}}}
-        else:
-            yield {"contentBlockDelta": {"delta": {"text": f"re: {text[:40]}"}}}
-        yield {"contentBlockStop": {}}
-        yield {"messageStop": {"stopReason": "tool_use" if calls else "end_turn"}}
-
-
-@tool
-def count(agent) -> int:
-    """Count up."""
-    agent.state.set("count", (agent.state.get("count") or 0) + 1)
-    return agent.state.get("count")
-
-
-@tool(context=True)
-def approve(tool_context) -> str:
-    """Ask a person."""
-    return tool_context.interrupt("approval", reason={"amount": 5})
-
-
-@tool
-def dump() -> str:
-    """Say a lot."""
-    return " ".join(f"word{n}" for n in range(8000))
-
-
-def bare(**options):
-    return Agent(
-        **{"model": Echo(), "tools": [count, approve, dump], "callback_handler": None} | options
-    )
-
-
-def agent_on(archive, session_id="s", **options):
-    return bare(session_manager=StrandsSessionManager(archive, session_id), **options)
-
-
-def unlimited(archive, **options):
-    return agent_on(archive, conversation_manager=NullConversationManager(), **options)
-
-
-def session_of(agent):
-    return agent.take_snapshot(preset="session").data
-
-
-def texts(messages):
-    return [getattr(m, "data", m)["content"][0].get("text") for m in messages]
 
 
 def history(count):
@@ -263,28 +191,6 @@ def test_a_stateful_model_gets_its_state_and_no_history(memory):
     assert texts(memory.conversations.messages("s")) == ["hi", "re: hi"]
 
 
-async def test_what_a_context_manager_offloads_survives_and_dies_with_the_session(memory):
-    with pytest.raises(SessionException, match="storage=StrandsStorage"):
-        agent_on(memory, context_manager="auto")
-    storage = StrandsStorage(memory)
-    first = agent_on(memory, context_manager="auto", storage=storage)
-    await first.invoke_async("call dump")
-    second = agent_on(memory, context_manager="auto", storage=StrandsStorage(memory))
-    assert second.messages == first.messages
-    assert "word4000 " not in json.dumps(second.messages)
-    offloaded = second.context_manager.archive
-    kept = [await offloaded.retrieve(key) for key in await offloaded.list()]
-    assert "word4000 " in json.dumps(kept)
-
-    await storage.write("context/s2/other", b"stays")
-    for _ in range(2):
-        await StrandsSessionManager(memory, "s").delete_session()
-    assert await storage.list("") == ["context/s2/other"]
-    assert agent_on(memory).messages == []
-    with pytest.raises(s3store.ConflictError, match="saved or deleted"):
-        await second.invoke_async("hello")
-
-
 async def test_a_bidirectional_agent_resumes(memory):
     class Silent(BidiModel):
         update_config, get_config = Echo.update_config, Echo.get_config
@@ -412,7 +318,7 @@ def test_the_copy_that_falls_behind_is_refused_before_its_model_is_called(memory
     ahead("first")
     with pytest.raises(s3store.ConflictError, match="agent 'default' of the session 's'"):
         behind("second")
-    assert texts(behind.messages) == ["second"]
+    assert behind.messages == []
     assert texts(memory.conversations.messages("s")) == ["first", "re: first"]
 
 
@@ -470,6 +376,54 @@ def test_a_save_of_unknown_outcome_is_settled_by_the_next(wire, landed):
     assert texts(s3store.open(**wire.options).conversations.messages("s")) == expected
 
 
+def test_a_refused_prompt_leaves_nothing_and_its_retry_is_there_once(memory):
+    agent = agent_on(memory)
+    agent("first")
+    with memory.conversations.lease("s"), pytest.raises(s3store.LeasedError):
+        contextvars.Context().run(agent, "second")
+    assert texts(agent.messages) == ["first", "re: first"]
+    agent("second")
+    stored = memory.conversations.messages("s")
+    assert texts(stored) == texts(agent_on(memory).messages) == texts(agent.messages)
+    assert texts(stored) == ["first", "re: first", "second", "re: second"]
+    assert [message.id for message in stored] == [f"default/{n}" for n in range(4)]
+
+
+@pytest.mark.parametrize("same_agent", [True, False])
+async def test_a_worker_goes_on_after_it_cancels_a_save_in_flight(wire, same_agent):
+    archive, loop = s3store.open(**wire.options), asyncio.get_running_loop()
+    agent, arrived = agent_on(archive), asyncio.Event()
+    await agent.invoke_async("first")
+
+    def slow(request):
+        loop.call_soon_threadsafe(arrived.set)
+        time.sleep(0.1)
+
+    with wire.faults(rule=slow):
+        task = asyncio.create_task(agent.invoke_async("cancelled"))
+        await arrived.wait()
+        task.cancel()
+        await asyncio.wait([task])
+    await (agent if same_agent else agent_on(archive)).invoke_async("next")
+    assert task.cancelled()
+    expected = ["first", "re: first", "cancelled", "next", "re: next"]
+    assert texts(agent_on(archive).messages) == expected
+
+
+def test_numpy_values_are_stored_as_the_values_that_they_stand_for(memory):
+    numpy, sessions = pytest.importorskip("numpy"), StrandsSessionManager(memory, "s")
+    agent = bare(session_manager=sessions)
+    agent.state.set("score", numpy.float64(0.5))  # Strands takes no other NumPy number as state.
+    result = {"json": {"n": numpy.int64(3), "all": numpy.array([1, 2])}}
+    agent.messages.append({"role": "user", "content": [result]})
+    for _ in range(2):
+        sessions.sync_agent(agent)
+    restored = agent_on(memory)
+    assert repr(restored.state.get()) == "{'score': 0.5}"
+    assert repr(restored.messages[0]["content"]) == "[{'json': {'n': 3, 'all': [1, 2]}}]"
+    assert memory.conversations.get("s").version == 1
+
+
 def test_an_outage_is_never_an_empty_session(wire):
     archive = s3store.open(**wire.options, timeout=0.2)
     with wire.faults(errors={503: 1}):
@@ -494,63 +448,6 @@ async def test_the_event_loop_runs_during_every_save(wire):
     assert archive.stats().retries == 0
 
 
-async def outcome(call):
-    try:
-        return await call
-    except StorageError as error:
-        return str(error)
-
-
-@pytest.mark.parametrize("seed", range(5))
-async def test_storage_answers_as_strands_in_memory_storage(memory, seed):
-    rng, roots = random.Random(seed), (StrandsStorage(memory), InMemoryStorage())
-    pieces = ["a", "a", "ab", "A", "/", "/", "/", "//", "..", "é ", "\\", "."]
-    values = [b"", b"red fox", b"\xff\x00", b'["$bytes", "red"]', b"\xed\xa0\xbd"]
-    for _ in range(300):
-        key = "".join(rng.choices(pieces, k=rng.randrange(8)))
-        short = key[: rng.randrange(4)]
-        name, *arguments = rng.choice(
-            [("write", key, rng.choice(values))] * 3
-            + [("read", key), ("delete", key), ("list", key), ("list", short), ("search", "red")]
-        )
-        folder = rng.choice([None, None, "a", "a/ab/", "a/a/a"])
-        views = [root.namespace(folder) if folder else root for root in roots]
-        ours, theirs = [await outcome(getattr(view, name)(*arguments)) for view in views]
-        assert ours == theirs, (folder, name, arguments)
-    keys = await roots[1].list("")
-    assert await roots[0].list("") == keys
-    assert [await roots[0].read(key) for key in keys] == [await roots[1].read(key) for key in keys]
-
-
-def test_storage_serves_strands_own_session_manager(options):
-    def agent():
-        storage = StrandsStorage(s3store.open(**options))
-        assert isinstance(storage, Storage)
-        return bare(storage=storage, session_manager=SnapshotSessionManager("s"))
-
-    first = agent()
-    first("call count")
-    assert session_of(agent()) == session_of(first)
-
-
-async def test_storage_takes_one_request_and_survives_a_dropped_reply(wire):
-    storage = StrandsStorage(s3store.open(**wire.options)).namespace("context/s")
-    await storage.write("a", b"1")
-    with wire.measure(quiet=0) as cost:
-        await storage.write("b", b"2")
-        assert await storage.list("") == ["a", "b"]
-        assert await storage.read("a") == b"1"
-    assert cost.requests == 3
-    with wire.faults(rule=once(DROP_REPLY)):
-        await storage.delete("a")
-    assert await storage.list("") == ["b"]
-
-
 def test_the_example_runs(capsys):
     runpy.run_path(str(EXAMPLES / "strands_session.py"), run_name="__main__")
     assert "resumed with 2 messages and state {'name': 'Ann'}" in capsys.readouterr().out
-
-
-def test_the_storages_archive_defaults_to_the_settings(tmp_path, monkeypatch):
-    monkeypatch.setenv("S3STORE_URL", str(tmp_path))
-    assert StrandsStorage().archive.url == str(tmp_path)

@@ -1,0 +1,138 @@
+"""The state that an app's or a user's sessions share: a reserved store in that scope.
+
+A session's commit notes each change to it as an intent, in the metadata under `shared/`. The writer
+then applies the intent to the store. If it fails to, whoever next loads the session does.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+from google.adk.sessions import State
+
+from s3store import (
+    Archive,
+    Conversation,
+    NotFoundError,
+    OutcomeUnknownError,
+    S3StoreError,
+    aio,
+)
+from s3store.collections.tickets import Intent, Reading, Tickets
+from s3store.integrations.adk._forms import under
+
+log = logging.getLogger("s3store")
+
+_STORE, _INTENTS = "adk-state", "shared/"
+
+
+class Share:
+    """The keys of one prefix, `app:` or `user:`."""
+
+    def __init__(self, scope: Archive, prefix: str) -> None:
+        self._tickets, self._prefix = Tickets(scope.stores.reserved(_STORE)), prefix
+
+    @classmethod
+    def of_app(cls, archive: Archive, app_name: str) -> Self:
+        """The `app:` state."""
+        return cls(archive.scope(app_name), State.APP_PREFIX)
+
+    @classmethod
+    def of_user(cls, archive: Archive, app_name: str, user_id: str) -> Self:
+        """The `user:` state."""
+        return cls(archive.scope(app_name, user_id), State.USER_PREFIX)
+
+    async def read(self) -> Reading:
+        """What the store holds."""
+        return await aio.call(self._tickets.read)
+
+    async def intend(
+        self, delta: Mapping[str, Any], confirm: Callable[[], Awaitable[object]] | None
+    ) -> dict[str, Any]:
+        """The metadata that notes this share's keys of `delta` as intents.
+
+        `confirm` is awaited before the store is created. It raises if the session is gone, so that
+        an agent that is still running does not bring an erased user's name back.
+        """
+        if not (values := under(self._prefix, delta)):
+            return {}
+        try:
+            ticket = await aio.call(self._tickets.issue, create=confirm is None)
+        except NotFoundError:
+            if confirm:
+                await confirm()
+            ticket = await aio.call(self._tickets.issue, create=True)
+        return {_INTENTS + self._prefix + key: [*ticket, value] for key, value in values.items()}
+
+    def intents(self, metadata: Mapping[str, Any]) -> list[Intent]:
+        """This share's intents in a session's metadata."""
+        noted = under(_INTENTS + self._prefix, metadata)
+        return [Intent(key, *fields) for key, fields in noted.items()]
+
+    async def apply(self, metadata: Mapping[str, Any]) -> None:
+        """Apply the intents in a session's metadata."""
+        if intents := self.intents(metadata):
+            await aio.call(self._tickets.apply, intents)
+
+    def unfinished(self, reading: Reading, sessions: Iterable[Conversation]) -> list[Intent]:
+        """The sessions' intents that the reading does not show as applied."""
+        return [i for s in sessions for i in self.intents(s.metadata) if reading.lacks(i)]
+
+    async def finish(self, reading: Reading, unfinished: list[Intent]) -> dict[str, Any]:
+        """Apply what writers left unfinished, and return the state under its prefix."""
+        if unfinished:
+            try:
+                await aio.call(self._tickets.apply, unfinished)
+            except S3StoreError as error:  # A reader without the right to write still gets it all.
+                log.info("Left a change of %s state for a later load: %s", self._prefix, error)
+            reading = await self.read()
+        return {self._prefix + key: value for key, value in reading.after(unfinished).items()}
+
+
+class SharedState(NamedTuple):
+    """Both shares of one session, whose requests go out together."""
+
+    app: Share
+    user: Share
+
+    @classmethod
+    def of(cls, archive: Archive, app_name: str, user_id: str) -> Self:
+        """The shared state of that user's sessions."""
+        return cls(Share.of_app(archive, app_name), Share.of_user(archive, app_name, user_id))
+
+    async def read(self) -> list[Reading]:
+        """What each store holds."""
+        return await asyncio.gather(*(share.read() for share in self))
+
+    async def intend(
+        self, delta: Mapping[str, Any], confirm: Callable[[], Awaitable[object]] | None = None
+    ) -> dict[str, Any]:
+        """The metadata that notes the `app:` and `user:` keys of `delta` as intents."""
+        app, user = await asyncio.gather(*(share.intend(delta, confirm) for share in self))
+        return app | user
+
+    async def apply(self, metadata: Mapping[str, Any]) -> None:
+        """Apply the intents in a session's metadata."""
+        await asyncio.gather(*(share.apply(metadata) for share in self))
+
+    async def finish(self, readings: list[Reading], session: Conversation) -> dict[str, Any]:
+        """Apply what the session's writers left unfinished, and return the state."""
+        pairs = zip(self, readings, strict=True)
+        app, user = await asyncio.gather(
+            *(share.finish(seen, share.unfinished(seen, [session])) for share, seen in pairs)
+        )
+        return app | user
+
+
+@contextmanager
+def after_commit(done: str) -> Iterator[None]:
+    """Report a failure that follows the session's commit as one that left something written."""
+    try:
+        yield
+    except S3StoreError as error:
+        raise OutcomeUnknownError(
+            f"{done}, but the call could not finish. Any change of app: or user: state takes "
+            f"effect when the session is next loaded. {error}"
+        ) from error
