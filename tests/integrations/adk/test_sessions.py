@@ -22,7 +22,8 @@ from google.genai.types import Content, Part
 
 import s3store
 from s3store.integrations.adk import AdkArtifactService, AdkSessionService
-from tests.integrations.adk.support import ANN, (
+from tests.integrations.adk.support import (
+    ANN,
     HERE,
     PARTS,
     VALUES,
