@@ -25,9 +25,9 @@ from s3store.journal.draft import Draft, NotUploaded, Uploaded
 from s3store.journal.engine import Engine
 from s3store.journal.group import Ticket
 from s3store.journal.head import Head
+from s3store.journal.own_lease import admit, own_lease
 from s3store.journal.publish import Stored, publish
 from s3store.journal.segments import Segments
-from s3store.journal.tenure import admit, current_tenure
 from s3store.journal.view import Absences, Stale, View
 
 T = TypeVar("T")
@@ -104,17 +104,17 @@ class Journal:
         `change` runs again on every head that it might replace (invariant 5), perhaps on another
         thread, so it must do nothing but read and write the draft.
         """
-        tenure = current_tenure(self.identity)
+        own = own_lease(self.identity)
 
         def admitted(draft: Draft) -> T:
-            admit(draft, tenure)
+            admit(draft, own)
             return change(draft)
 
         try:
             return self.maintain(admitted, linger=linger)
         except LeaseLostError:
-            if tenure:
-                tenure.told = True
+            if own:
+                own.told = True
             raise
 
     def maintain(self, change: Callable[[Draft], T], *, linger: float = 0.0) -> T:

@@ -22,7 +22,7 @@ from s3store.errors import (
 from s3store.journal.draft import Draft
 from s3store.journal.head import Lease
 from s3store.journal.journal import Journal
-from s3store.journal.tenure import Tenure, admit, current_tenure, tenures
+from s3store.journal.own_lease import OwnLease, admit, own_lease, own_leases
 from s3store.journal.view import View
 
 T = TypeVar("T", covariant=True)
@@ -102,9 +102,9 @@ class LeaseBlock(Block[None]):
         self._wait = check_wait(journal, wait)
 
     def open(self) -> None:
-        if current_tenure(self._journal.identity):
+        if own_lease(self._journal.identity):
             raise RuntimeError(f"This thread or task already holds the {self._journal.address}.")
-        self._tenure = Tenure(self._runtime.token())
+        self._own = OwnLease(self._runtime.token())
         self._stopped = self._runtime.event()
         self._sent = False
         try:
@@ -115,22 +115,22 @@ class LeaseBlock(Block[None]):
         self._runtime.daemon(self._keep_renewing)
 
     def bind(self) -> None:
-        tenures.set({**tenures.get(), self._journal.identity: self._tenure})
+        own_leases.set({**own_leases.get(), self._journal.identity: self._own})
 
     def unbind(self) -> None:
-        forget(tenures, self._tenure)
+        forget(own_leases, self._own)
 
     def close(self, failed: bool) -> None:
         """Release the lease. If that fails, it runs out by itself."""
-        tenure = self._tenure
-        if tenure.ended or tenure.pid != os.getpid():
+        own = self._own
+        if own.ended or own.pid != os.getpid():
             return
         self.end()
         held = True
         if self._sent:
             with suppress(S3StoreError):
                 held = calls.shielded(lambda: self._journal.maintain(self._release))
-        if not (held or failed or tenure.told):
+        if not (held or failed or own.told):
             raise LeaseLostError(
                 f"The lease on the {self._journal.address} ran out before the block ended, "
                 "so others may have written since."
@@ -138,11 +138,11 @@ class LeaseBlock(Block[None]):
 
     def end(self) -> None:
         """Stop renewing, as after a commit that released the lease itself."""
-        self._tenure.ended = True
+        self._own.ended = True
         self._stopped.set()
 
     def check(self, draft: Draft) -> None:
-        admit(draft, self._tenure)
+        admit(draft, self._own)
 
     def _acquire(self) -> None:
         refusal: S3StoreError | None = None
@@ -160,7 +160,7 @@ class LeaseBlock(Block[None]):
         if not self._is_mine(draft):  # Else an earlier attempt took it, and we never heard.
             admit(draft, None)
         holder = f"process {os.getpid()} on {socket.gethostname()}"
-        draft.lease = Lease(self._tenure.token, holder, draft.now() + self._seconds)
+        draft.lease = Lease(self._own.token, holder, draft.now() + self._seconds)
         self._sent = True
         return View(draft.head, draft.store)
 
@@ -186,4 +186,4 @@ class LeaseBlock(Block[None]):
         return mine
 
     def _is_mine(self, draft: Draft) -> bool:
-        return draft.lease is not None and draft.lease.token == self._tenure.token
+        return draft.lease is not None and draft.lease.token == self._own.token

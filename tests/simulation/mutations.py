@@ -15,8 +15,8 @@ from s3store.journal.compaction import Compaction
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
 from s3store.journal.lease import LeaseBlock
+from s3store.journal.own_lease import admit
 from s3store.journal.publish import publish
-from s3store.journal.tenure import admit
 from s3store.journal.view import Absences, View
 from s3store.upkeep import copy, inventory
 from s3store.upkeep.erase import erase
@@ -197,14 +197,14 @@ MUTATIONS = {
     ],
     "8: a holder's token is not checked": [
         "leases",
-        (admit, "lease.token != tenure.token or ", ""),
+        (admit, "lease.token != own.token or ", ""),
     ],
     "8: a holder writes once its lease is gone": [
         "leases",
         (
             admit,
-            "lease is None or lease.token != tenure.token or left <= 0",
-            "lease and lease.token != tenure.token",
+            "lease is None or lease.token != own.token or left <= 0",
+            "lease and lease.token != own.token",
         ),
     ],
     "8: others ignore a lease": ["calm leases", (admit, "elif lease and left > 0", "elif False")],

@@ -11,7 +11,7 @@ from s3store.journal.draft import Draft
 
 
 @dataclass
-class Tenure:
+class OwnLease:
     """One holder's claim to one journal."""
 
     token: str
@@ -21,16 +21,18 @@ class Tenure:
     """Whether the holder has been told that the lease is lost."""
 
 
-tenures: ContextVar[Mapping[Hashable, Tenure]] = ContextVar("tenures", default=MappingProxyType({}))
+own_leases: ContextVar[Mapping[Hashable, OwnLease]] = ContextVar(
+    "own_leases", default=MappingProxyType({})
+)
 
 
-def current_tenure(journal: Hashable) -> Tenure | None:
+def own_lease(journal: Hashable) -> OwnLease | None:
     """The caller's claim. A forked child has none, nor has a task that outlives the block."""
-    tenure = tenures.get().get(journal)
-    return tenure if tenure and not tenure.ended and tenure.pid == os.getpid() else None
+    own = own_leases.get().get(journal)
+    return own if own and not own.ended and own.pid == os.getpid() else None
 
 
-def admit(draft: Draft, tenure: Tenure | None) -> None:
+def admit(draft: Draft, own: OwnLease | None) -> None:
     """Refuse the write unless its caller holds the lease, or nobody does.
 
     1. A holds the lease and is paused.  2. By B's clock it has run out, so B's commit removes it.
@@ -40,8 +42,8 @@ def admit(draft: Draft, tenure: Tenure | None) -> None:
     """
     lease = draft.lease
     left = lease.expires - draft.now() if lease else 0
-    if tenure:
-        if lease is None or lease.token != tenure.token or left <= 0:
+    if own:
+        if lease is None or lease.token != own.token or left <= 0:
             raise LeaseLostError(
                 f"The lease on the {draft.address} ran out or was taken over, so nothing was "
                 "written. Take the lease again and read afresh."
