@@ -31,7 +31,7 @@ from s3store.journal.blobs import Blob, NewBlob
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
 from s3store.journal.listing import Found, fetched, parse_cursor
-from s3store.journal.view import Absences, Stale, View
+from s3store.journal.view import MissingKeys, Stale, View
 from s3store.names import Id
 
 T = TypeVar("T")
@@ -241,9 +241,9 @@ class Outputs(Collection):
 
         if conversation_id is not None:
             return self._journal(conversation_id).read(owned)
-        absences = Absences()
+        missing_keys = MissingKeys()
         while True:  # A copy vanishes only if it was superseded or deleted, so list again.
-            with suppress(Stale), absences.judged():
+            with suppress(Stale), missing_keys.judged():
                 return reader(self._stored(self._require(id)))
 
     def _stored(self, copies: Copies) -> _Stored:
@@ -295,14 +295,14 @@ class Outputs(Collection):
 
         def describe(_: str, copies: Copies) -> OutputInfo | None:
             while True:  # A copy vanishes only if it was superseded or deleted.
-                with suppress(Stale), absences.judged():
+                with suppress(Stale), missing_keys.judged():
                     return self._stored(copies).info()
                 newer = _copies.find(self._engine.client, f"{names.stem(copies.newest.key)}~")
                 if newer is None:
                     return None
                 copies = newer
 
-        absences = Absences()
+        missing_keys = MissingKeys()
         return fetched(self._engine, outputs, describe, batch)
 
 

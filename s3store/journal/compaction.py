@@ -11,7 +11,7 @@ from s3store.errors import CorruptError
 from s3store.journal.head import Contents, Head
 from s3store.journal.layer import Layer, Row
 from s3store.journal.segments import Segment, Segments
-from s3store.journal.view import Absences
+from s3store.journal.view import MissingKeys
 
 KIB, MIB = 2**10, 2**20
 
@@ -34,8 +34,8 @@ def is_dirty(contents: Contents) -> bool:
 class Compaction:
     """The segments that one attempt at a commit writes and drops."""
 
-    def __init__(self, store: Segments, epoch: int, absences: Absences) -> None:
-        self._store, self._epoch, self._absences = store, epoch, absences
+    def __init__(self, store: Segments, epoch: int, missing_keys: MissingKeys) -> None:
+        self._store, self._epoch, self._missing_keys = store, epoch, missing_keys
         self._runtime = store.client.runtime
         self.written: list[str] = []
         self.dropped: list[str] = []
@@ -58,7 +58,7 @@ class Compaction:
     ) -> Contents:
         """Damage to an old segment must not stop new writes."""
         try:
-            with self._absences.judged():
+            with self._missing_keys.judged():
                 return step(name, contents)
         except CorruptError as damage:
             self.damage = damage

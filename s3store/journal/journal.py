@@ -28,7 +28,7 @@ from s3store.journal.head import Head
 from s3store.journal.own_lease import admit, own_lease
 from s3store.journal.publish import Stored, publish
 from s3store.journal.segments import Segments
-from s3store.journal.view import Absences, Stale, View
+from s3store.journal.view import MissingKeys, Stale, View
 
 T = TypeVar("T")
 log = logging.getLogger("s3store")
@@ -77,12 +77,12 @@ class Journal:
         a reader or a change fails to parse is damage, so check arguments beforehand.
         """
         self._client.settle(self.address.head)
-        absences = Absences()
+        missing_keys = MissingKeys()
         stored = self._cached()
         if not (stored and stored.etag == listed_etag):
             stored = self._reload()
         for _ in self._runtime.attempts(self.engine.settings.conflict_timeout):
-            with suppress(Stale), absences.judged(), frames.parsing(self.address.head):
+            with suppress(Stale), missing_keys.judged(), frames.parsing(self.address.head):
                 return reader(View(stored.head, self._store))
             stored = self._reload()
         raise UnavailableError(f"The {self.address} changes faster than it can be read.")
@@ -179,11 +179,11 @@ class Journal:
 
     def _commit(self, batch: Sequence[Request]) -> None:
         """The commit loop: run the changes on a head, then try to replace that very head."""
-        absences = Absences()
+        missing_keys = MissingKeys()
         for base, fresh in self._bases():
             with suppress(Stale):
-                if head := self._apply(batch, base.head, absences):
-                    if self._land(batch, base, head, absences):
+                if head := self._apply(batch, base.head, missing_keys):
+                    if self._land(batch, base, head, missing_keys):
                         return
                 # A refusal, or "nothing changed", must not rest on the cache (invariant 5).
                 elif fresh or all(isinstance(request.error, _NO_ANSWER) for request in batch):
@@ -200,7 +200,9 @@ class Journal:
         for _ in self._runtime.attempts(self.engine.settings.conflict_timeout, 0.005, most=0.5):
             yield self._reload(), True
 
-    def _apply(self, batch: Sequence[Request], base: Head, absences: Absences) -> Head | None:
+    def _apply(
+        self, batch: Sequence[Request], base: Head, missing_keys: MissingKeys
+    ) -> Head | None:
         """Run the changes in turn. One caller's refusal leaves the others' changes standing."""
         head = start = replace(base, by_user=False)
         for request in batch:
@@ -209,7 +211,7 @@ class Journal:
             try:
                 request.call.check()
                 # A fork's change also reads its source.
-                with absences.judged(only=draft), frames.parsing(self.address.head):
+                with missing_keys.judged(only=draft), frames.parsing(self.address.head):
                     request.result = request.context.run(request.change, draft)
                     kept.keep_outgoing(draft)
             except Stale:
@@ -221,11 +223,13 @@ class Journal:
                     head, request.draft = changed, draft
         return None if head is start else head
 
-    def _land(self, batch: Sequence[Request], base: Stored, head: Head, absences: Absences) -> bool:
+    def _land(
+        self, batch: Sequence[Request], base: Stored, head: Head, missing_keys: MissingKeys
+    ) -> bool:
         """Try to make `head` the successor of `base`, then delete whatever that leaves unused."""
         self.engine.prepare_to_write()
         drafts = [request.draft for request in batch if request.draft]
-        compaction = Compaction(self._store, base.head.epoch, absences)
+        compaction = Compaction(self._store, base.head.epoch, missing_keys)
         head = replace(
             compaction.settle(head, purge=any(draft.wants_purge for draft in drafts)),
             seq=base.head.seq + 1,

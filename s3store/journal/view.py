@@ -50,7 +50,7 @@ class Stale(Exception):
     """An object that the head references is gone, so there should be a newer head."""
 
 
-class Absences:
+class MissingKeys:
     """Tells an object that a commit dropped from one that was lost (invariant 6).
 
     1. A reader gets a head.  2. A writer commits a merge, and deletes the old segments.

@@ -15,7 +15,7 @@ from s3store.collections._files import Progress
 from s3store.errors import ConflictError, CorruptError, HeldError, S3StoreError
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
-from s3store.journal.view import Absences, Stale, View
+from s3store.journal.view import MissingKeys, Stale, View
 from s3store.names import Kind
 from s3store.runtime import WORKERS
 from s3store.upkeep import inventory
@@ -94,10 +94,10 @@ class Work:
         """Like `through`. If a listed save is gone, the job gets the one that replaced it."""
 
         def newest(copies: Copies) -> R | None:
-            absences, prefix = Absences(), f"{names.stem(copies.newest.key)}~"
+            missing_keys, prefix = MissingKeys(), f"{names.stem(copies.newest.key)}~"
             found = copies if copies.live else None
             while found:
-                with suppress(Stale), absences.judged():
+                with suppress(Stale), missing_keys.judged():
                     return job(found)
                 found = _copies.find(self.engine.client, prefix)
             return None

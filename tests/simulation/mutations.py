@@ -17,7 +17,7 @@ from s3store.journal.journal import Journal
 from s3store.journal.lease import LeaseBlock
 from s3store.journal.own_lease import admit
 from s3store.journal.publish import publish
-from s3store.journal.view import Absences, View
+from s3store.journal.view import MissingKeys, View
 from s3store.upkeep import copy, inventory
 from s3store.upkeep.erase import erase
 from s3store.upkeep.notes import Standing
@@ -153,7 +153,7 @@ MUTATIONS = {
     ],
     "6: the first 404 is damage": [
         "segments",
-        (Absences.judged, "missing.key in self._missed", "True"),
+        (MissingKeys.judged, "missing.key in self._missed", "True"),
     ],
     "6: a fork's target judges its source's 404": ["forks", (Journal._apply, "only=draft", "")],
     "6: a marker counts without its head": [
