@@ -141,7 +141,7 @@ class Transaction(Block[None]):
             self._journal.read(self._replayed)
 
     def _replayed(self, view: View) -> SectionDraft:
-        items = Draft(view.head, view.store, view.head.epoch, {})[ITEMS]
+        items = Draft(view.head, view.segments, view.head.epoch, {})[ITEMS]
         self._replay(items)
         return items
 

@@ -446,7 +446,7 @@ def _moved_on(view: View, latest: str) -> StaleError:
 def _together(view: View, *reads: Callable[[], Any]) -> list[Any]:
     """Make the reads in one trip."""
     if view.sealed:
-        return view.store.client.runtime.map(call, reads)
+        return view.segments.client.runtime.map(call, reads)
     return [read() for read in reads]
 
 

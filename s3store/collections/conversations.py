@@ -378,7 +378,7 @@ class Conversations(ByRecency[Conversation]):
             elif replace:
                 draft[_MESSAGES].clear()
                 # A hold keeps no copy of a message that comes back unchanged, so its time stays.
-                earlier = View(draft.head, draft.store)[_MESSAGES] if draft.hold else None
+                earlier = View(draft.head, draft.segments)[_MESSAGES] if draft.hold else None
             return [_store(draft, message, version, earlier) for message in prepared]
 
         return [_message(row) for row in self._commit(conversation_id, change, writer)]

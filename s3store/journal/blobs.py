@@ -54,7 +54,7 @@ class Blob:
     """The blob of a row that was read with its value."""
 
     def __init__(self, view: View, row: Row) -> None:
-        self._client = view.store.client
+        self._client = view.segments.client
         with frames.parsing(view.address.head):
             self.key = view.address.absolute(row.objects[0])
             self.fields: dict[str, Any] = codec.loads(row.value)
@@ -79,7 +79,7 @@ def adopt(draft: Draft, source: View, rows: Iterable[Row]) -> list[Row]:
 
     def copy(blob: Blob) -> Upload:
         def write(key: str) -> None:
-            draft.store.client.upload(key, blob.chunks(), blob.fields["content_type"])
+            draft.segments.client.upload(key, blob.chunks(), blob.fields["content_type"])
 
         label = names.stem(blob.key).rpartition("/")[2]
         return Upload(draft.address.object_stem(label), write, blob.key, small=blob.size <= _SMALL)

@@ -51,8 +51,8 @@ class Document(NamedTuple):
 
 def save(draft: Draft, document: Document, parent: Ref | None, name: str = SECTION) -> Ref:
     """Add the document to the section `name`, as a patch on `parent` if that is worth it."""
-    section, cache = draft[name], draft.store.cache
-    key = draft.store.client.runtime.token()
+    section, cache = draft[name], draft.segments.cache
+    key = draft.segments.client.runtime.token()
     ref, value = Ref(key, section.end, section.end, 0), _full(document.line)
     if parent:
         patched = _patch(load(draft, parent, name), document.tree, parent.position, parent.base)
@@ -70,12 +70,12 @@ def save(draft: Draft, document: Document, parent: Ref | None, name: str = SECTI
 
 def load(view: View, ref: Ref, name: str = SECTION) -> Tree:
     """The document. It is shared with the cache, so unpack it before handing it out."""
-    if cached := view.store.cache.get(_slot(view, ref.key)):
+    if cached := view.segments.cache.get(_slot(view, ref.key)):
         return cached[0]
     tree = Chains(view, ref.base, ref.position + 1, name).build(ref.position)
     with frames.parsing(view.address.head):
         size = _MEMORY_PER_BYTE * len(codec.dump_tree(tree))
-    view.store.cache.put(_slot(view, ref.key), (tree, None), size)
+    view.segments.cache.put(_slot(view, ref.key), (tree, None), size)
     return tree
 
 

@@ -47,8 +47,8 @@ Uploaded = dict[tuple[Upload, int], str]
 class Draft(View):
     """A change reads and writes this. If the change raises, the draft is thrown away."""
 
-    def __init__(self, head: Head, store: Segments, epoch: int, uploaded: Uploaded) -> None:
-        super().__init__(head, store)
+    def __init__(self, head: Head, segments: Segments, epoch: int, uploaded: Uploaded) -> None:
+        super().__init__(head, segments)
         self.facts = dict(head.facts)
         self.lease, self.hold = head.lease, head.hold
         self.counts: Counter[str] = Counter()
@@ -67,7 +67,7 @@ class Draft(View):
     def __getitem__(self, name: str) -> SectionDraft:
         if name not in self._sections:
             contents = self._next.sections.get(name, EMPTY)
-            self._sections[name] = SectionDraft(contents, self.store, self.counts)
+            self._sections[name] = SectionDraft(contents, self.segments, self.counts)
         return self._sections[name]
 
     def edited(self) -> dict[str, SectionDraft]:
@@ -75,7 +75,7 @@ class Draft(View):
         return {name: section for name, section in self._sections.items() if section.changed}
 
     def now(self) -> float:
-        return self.store.client.now()
+        return self.segments.client.now()
 
     @property
     def written(self) -> float:
@@ -179,7 +179,7 @@ class Draft(View):
             if self.address.absolute(names.stem(name)) == stems.get(index)
         }
         new = [index for index in stems if index not in marks]
-        uploads = [Upload(stems[i], lambda key: self.store.client.put(key, b"")) for i in new]
+        uploads = [Upload(stems[i], lambda key: self.segments.client.put(key, b"")) for i in new]
         marks |= zip(new, self.attach(uploads, meanwhile), strict=True)
         self.counts.subtract(self._marks.values())
         self.counts.update(marks.values())

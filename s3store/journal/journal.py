@@ -42,9 +42,11 @@ _in_line: ContextVar[tuple[object, ...]] = ContextVar("in_line", default=())
 class Request(Ticket):
     """One caller's change, and what came of it the last time it ran."""
 
-    def __init__(self, change: Callable[[Draft], object], linger: float, store: Segments) -> None:
+    def __init__(
+        self, change: Callable[[Draft], object], linger: float, segments: Segments
+    ) -> None:
         self.change, self.linger = change, linger
-        self.store = store
+        self.segments = segments
         """The caller's own: a leader that found the journal by listing knows no id or scope."""
         self.call = calls.Call(calls.current())
         self.context = copy_context()
@@ -65,7 +67,7 @@ class Journal:
         self.engine, self.address = engine, address
         self.identity = (engine, address.head)
         self._client, self._runtime = engine.client, engine.runtime
-        self._store = Segments(engine.client, engine.cache, address)
+        self._segments = Segments(engine.client, engine.cache, address)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Journal, (self.engine, self.address)
@@ -83,7 +85,7 @@ class Journal:
             stored = self._reload()
         for _ in self._runtime.attempts(self.engine.settings.conflict_timeout):
             with suppress(Stale), missing_keys.judged(), frames.parsing(self.address.head):
-                return reader(View(stored.head, self._store))
+                return reader(View(stored.head, self._segments))
             stored = self._reload()
         raise UnavailableError(f"The {self.address} changes faster than it can be read.")
 
@@ -93,8 +95,8 @@ class Journal:
         if cached := self._cached():
             reloaded = self._runtime.start(self._reload)
             with suppress(S3StoreError, Missing), frames.parsing(self.address.head):
-                guess = reader(View(cached.head, self._store))
-                if valid(View(reloaded().head, self._store), guess):
+                guess = reader(View(cached.head, self._segments))
+                if valid(View(reloaded().head, self._segments), guess):
                     return guess
         return self.read(reader)
 
@@ -120,7 +122,7 @@ class Journal:
     def maintain(self, change: Callable[[Draft], T], *, linger: float = 0.0) -> T:
         """Like `commit`, whoever holds the lease: for leases, holds and sweeps."""
         self._client.settle(self.address.head)
-        request = Request(change, linger, self._store)
+        request = Request(change, linger, self._segments)
         for _ in range(_UPLOAD_ROUNDS):
             copy_context().run(self._join, request)  # Not even Ctrl-C leaves `_in_line` set.
             if not isinstance(request.error, NotUploaded):
@@ -207,7 +209,7 @@ class Journal:
         head = start = replace(base, by_user=False)
         for request in batch:
             request.error = request.draft = None
-            draft = Draft(head, request.store, base.epoch, request.uploaded)
+            draft = Draft(head, request.segments, base.epoch, request.uploaded)
             try:
                 request.call.check()
                 # A fork's change also reads its source.
@@ -229,7 +231,7 @@ class Journal:
         """Try to make `head` the successor of `base`, then delete whatever that leaves unused."""
         self.engine.prepare_to_write()
         drafts = [request.draft for request in batch if request.draft]
-        compaction = Compaction(self._store, base.head.epoch, missing_keys)
+        compaction = Compaction(self._segments, base.head.epoch, missing_keys)
         head = replace(
             compaction.settle(head, purge=any(draft.wants_purge for draft in drafts)),
             seq=base.head.seq + 1,
@@ -275,7 +277,7 @@ class Journal:
         keys = [self.address.absolute(name) for name in unused]
         if keys := [key for key in keys if names.owner(key) == self.address]:
             for key in keys:
-                self._store.forget(key)
+                self._segments.forget(key)
             self._runtime.background(partial(self._delete, keys))
 
     def _delete(self, keys: list[str]) -> None:

@@ -81,7 +81,7 @@ def keep_outgoing(draft: Draft) -> None:
     """Keep all that the draft replaces or removes, if it has a reason to. Every commit calls it."""
     if (reason := draft.keeps_for) is None:
         return
-    before = View(draft.head, draft.store)
+    before = View(draft.head, draft.segments)
     for name, section in draft.edited().items():
         if is_kept(name) or (rule := rule_of(name)) is BOOKKEEPING:
             continue
@@ -159,7 +159,7 @@ def _add_version(draft: Draft, reason: str, section: str, row: Row) -> None:
     """
     rule, line = rule_of(section), row.value
     if rule.complete:
-        line = codec.dump_tree(rule.complete(View(draft.head, draft.store), row))
+        line = codec.dump_tree(rule.complete(View(draft.head, draft.segments), row))
     body = b'"value":%b' % line
     if len(line) >= _PATCHED_FROM:
         patches, latest = _patch_sections(reason)
@@ -169,7 +169,7 @@ def _add_version(draft: Draft, reason: str, section: str, row: Row) -> None:
         document = Document(codec.load_tree(line), line)
         ref = documents.save(draft, document, parent and Ref(*codec.loads(parent.value)), patches)
         body = b'"ref":%b' % draft[latest].put(family, codec.dumps([*ref])).value
-    _append(draft, reason, draft.store.client.runtime.token(), section, row, body)
+    _append(draft, reason, draft.segments.client.runtime.token(), section, row, body)
 
 
 def _add_distinct(draft: Draft, reason: str, section: str, rows: Sequence[Row]) -> None:

@@ -162,7 +162,7 @@ class LeaseBlock(Block[None]):
         holder = f"process {os.getpid()} on {socket.gethostname()}"
         draft.lease = Lease(self._own.token, holder, draft.now() + self._seconds)
         self._sent = True
-        return View(draft.head, draft.store)
+        return View(draft.head, draft.segments)
 
     def _keep_renewing(self) -> None:
         pause = self._seconds / 3

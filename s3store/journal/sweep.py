@@ -36,7 +36,7 @@ class Sweep:
 def plan(view: View, listed: Sequence[Listed], min_age: float) -> Sweep:
     """`listed` are the journal's objects and markers, listed before the head was read."""
     garbage = _unreferenced(view, listed)
-    cutoff = _cutoff(view.store.client.now(), min_age)
+    cutoff = _cutoff(view.segments.client.now(), min_age)
     sections = view.head.sections.values()
     return Sweep(
         garbage if any(entry.modified <= cutoff for entry in garbage) else [],

@@ -14,10 +14,10 @@ EMPTY = Contents()
 
 
 class View:
-    def __init__(self, head: Head, store: Segments) -> None:
+    def __init__(self, head: Head, segments: Segments) -> None:
         self.head = head
-        self.store = store
-        self.address = store.address
+        self.segments = segments
+        self.address = segments.address
         self.facts: dict[str, Any] = head.facts
 
     @property
@@ -30,7 +30,7 @@ class View:
         return any(contents.segments for contents in self.head.sections.values())
 
     def __getitem__(self, name: str) -> Section:
-        return Section(self.head.sections.get(name, EMPTY), self.store)
+        return Section(self.head.sections.get(name, EMPTY), self.segments)
 
     def require(self) -> None:
         if not self.facts:

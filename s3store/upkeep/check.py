@@ -83,7 +83,7 @@ class _Journal:
         for segment in contents.segments:
             with self._noting():
                 self._present(view.address.absolute(segment.name), segment.size)
-                view.store.fetch(segment, values=self._read_data)
+                view.segments.fetch(segment, values=self._read_data)
         if len(self._faults) > before:
             return
         with self._noting():

@@ -172,11 +172,11 @@ def _fill(draft: Draft, source: View) -> None:
         old = source.address.absolute(segment.name)
 
         def write(key: str) -> None:
-            body = source.store.client.read(old, 0, segment.size)
+            body = source.segments.client.read(old, 0, segment.size)
             frames = body[: segment.index_size], body[segment.index_size :]
             if [*map(crc32, frames)] != [segment.index_crc, segment.values_crc]:
                 raise CorruptError(old, "it fails its checksum")
-            draft.store.client.put(key, body)
+            draft.segments.client.put(key, body)
 
         label = names.stem(segment.name).rpartition("/")[2]
         return Upload(draft.address.object_stem(label), write, origin=old)

@@ -201,7 +201,7 @@ class _Pass:
             expired = bool(view.facts and self._rules.expiry(address, standing))
             pruned, after = 0, head
             if keep and free and not expired and checkpoints.prunable(view, keep):
-                trial = Draft(head, view.store, head.epoch, {})
+                trial = Draft(head, view.segments, head.epoch, {})
                 pruned, after = checkpoints.prune(trial, keep), trial.finish() or head
             if stock.live:
                 note = Note.of(view, version_of(stock.head), keep if free and not pruned else 0)

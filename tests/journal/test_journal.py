@@ -19,7 +19,7 @@ def stage():
 
 def setting(archive, name):
     return Request(
-        lambda draft: draft.facts.update({name: len(draft.facts)}), 0, journal(archive)._store
+        lambda draft: draft.facts.update({name: len(draft.facts)}), 0, journal(archive)._segments
     )
 
 
@@ -28,7 +28,7 @@ def refusing(archive):
         draft.facts["half done"] = True
         raise NotFoundError
 
-    return Request(change, 0, journal(archive)._store)
+    return Request(change, 0, journal(archive)._segments)
 
 
 def test_a_version_is_checked_again_on_a_rebase(stage):

@@ -135,8 +135,8 @@ MUTATIONS = {
         "markers",
         (
             Draft._set_marks,
-            'self.store.client.put(key, b"")',
-            "self.store.client.runtime.start(lambda: self.store.client.put(key, b''))",
+            'self.segments.client.put(key, b"")',
+            "self.segments.client.runtime.start(lambda: self.segments.client.put(key, b''))",
         ),
     ],
     "6: a fork shares its source's blobs": [
