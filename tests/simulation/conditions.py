@@ -108,7 +108,7 @@ class Conditions:
         self.min_age = unless_calm(draw("min_age", 0, 0, 0.5), 5)
 
         self.settings = Settings.model_construct(
-            url="memory://simulation",
+            url="s3://simulation",  # Only a name: `World` gives each process its bucket.
             artifact_max_count=MAX_ARTIFACTS,
             cache_bytes=draw("cache_bytes", 0, 6000, 2**20, 2**20),
             lease_seconds=1.5,

@@ -56,7 +56,7 @@ FOCUSES = {
     "refused resends": _crowd(
         Messages, {"append": 40}, "lands late", "connection refused", fault_rate=[0.4]
     ),
-    "outages": _crowd(Messages, {"transcript": 10}, "outage", "403", timeout=[0.3]),
+    "outages": _crowd(Messages, {"transcript": 10, "list": 5}, "outage", "403", timeout=[0.3]),
     "groups": _crowd(Messages, {"append": 40}, "KeyboardInterrupt", "403", threads=[[6], [3, 3]]),
     "deletes": _crowd(
         Messages, {"append": 20, "delete": 30}, "lands late", "slow request", **_WARM

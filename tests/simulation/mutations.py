@@ -240,13 +240,9 @@ MUTATIONS = {
         "outages",
         (Journal._reload, "except Missing", "except (Missing, UnavailableError)"),
     ],
-    "9: a 403 is a missing record": [
+    "9: an outage ends a listing": [
         "outages",
-        (
-            Journal._reload,
-            "except Missing",
-            "except (Missing, __import__('s3store').AccessDeniedError)",
-        ),
+        (Client.pages, "while True:", "with suppress(UnavailableError):\n      while True:"),
     ],
     "10: a hold or a sweep renews the age": ["ages", (Draft.finish, AGE, "self.written")],
     "10: a write does not renew the age": [

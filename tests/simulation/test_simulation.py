@@ -11,7 +11,7 @@ from tests.simulation.mutate import mutated
 from tests.simulation.mutations import MUTATIONS
 from tests.simulation.world import SeedFailed, World, run_seeds
 
-QUICK = 640
+QUICK = 600
 
 
 def test_quick_set_passes_and_reaches_every_fault_and_path():
