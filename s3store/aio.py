@@ -216,6 +216,10 @@ class AsyncConversations(_Twin[Conversations]):
     iter = _iterated(Conversations.iter)
     lease = _blocked(Conversations.lease)
 
+    def store(self, conversation_id: Id) -> "AsyncStore":
+        """The store that the conversation owns. This makes no request."""
+        return AsyncStore(self.sync.store(conversation_id))
+
 
 class AsyncOutputs(_Twin[Outputs]):
     save = _awaited(Outputs.save)

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 from s3store import codec, names
 from s3store.collections._base import Prepared, check_count, check_metadata, check_version, moment
 from s3store.collections._pages import BATCH, ByRecency, every
+from s3store.collections._transaction import ITEMS
 from s3store.collections.artifacts import copy_artifacts
 from s3store.collections.outputs import copy_outputs
+from s3store.collections.stores import Store
 from s3store.collections.writer import Revision, Writer
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError
 from s3store.journal import frames, kept, listing
@@ -303,15 +305,23 @@ class Conversations(ByRecency[Conversation]):
         """The conversation's metadata, version and times, without its messages."""
         return self._read(conversation_id, self._load, writer)
 
+    def store(self, conversation_id: Id) -> Store:
+        """The store that the conversation owns: it is forked, held, expired and deleted with it.
+
+        This makes no request. A write to the store leaves the conversation's version as it is.
+        """
+        return Store(self._journal(conversation_id))
+
     def fork(self, conversation_id: Id, new_id: Id, *, at: Id | None = None) -> Conversation:
-        """Copy the conversation up to and including message `at`, with artifacts and outputs."""
+        """Copy the conversation up to and including message `at`, with all that it owns."""
         target = self._journal(new_id)
         key = None if at is None else names.check_id(at, "message id")
 
         def reader(source: View) -> Conversation:
             source.require()
             stop = _find(source, key, Section.find).position + 1 if key else None
-            messages, metadata = source[_MESSAGES].rows(0, stop), source[_METADATA].rows()
+            messages = source[_MESSAGES].rows(0, stop)
+            whole = {name: source[name].rows() for name in (_METADATA, ITEMS)}
 
             @frames.parsing(source.address.head)  # All that it parses is the source's.
             def change(draft: Draft) -> Conversation:
@@ -322,8 +332,9 @@ class Conversations(ByRecency[Conversation]):
                 version = _advance(draft, None)
                 for row in messages:
                     draft[_MESSAGES].append(row.key, _restamp(row.value, version))
-                for row in metadata:
-                    draft[_METADATA].append(row.key, row.value)
+                for name, rows in whole.items():
+                    for row in rows:
+                        draft[name].append(row.key, row.value)
                 return _conversation(draft, draft.written)
 
             return target.commit(change)

@@ -68,3 +68,12 @@ def test_if_new_refuses_a_known_id_and_writes_nothing(archive):
         chats.extend("c1", ["two", first], metadata={"k": 1}, if_new=True)
     conversation, messages = chats.read("c1")
     assert (conversation.metadata, [message.data for message in messages]) == ({}, ["one"])
+
+
+def test_a_conversations_store_is_forked_and_deleted_with_it(archive):
+    chats = archive.conversations
+    chats.store("c1")["draft"] = {"to": "ann"}
+    assert (chats.get("c1").version, [*archive.stores.list()]) == (0, [])
+    chats.fork("c1", "c2")
+    chats.delete("c1")
+    assert (dict(chats.store("c1")), dict(chats.store("c2"))) == ({}, {"draft": {"to": "ann"}})
