@@ -138,6 +138,8 @@ class World:
             causes += (ConfigError,)
         if self.server.faulty and not self.conditions.calm:
             causes += (AccessDeniedError, ConflictError, OutcomeUnknownError, UnavailableError)
+        if self.conditions.job == "erase" and "was aborted by another" in str(error):
+            causes += (UnavailableError,)  # An erasure does not wait for uploads in parts.
         if not isinstance(error, causes):
             raise Violation(f"{type(error).__name__} without a cause: {error}") from error
 
