@@ -257,10 +257,15 @@ class Conversations(ByRecency[Conversation]):
         conversation_id: Id,
         id: Id | None = None,
         *,
+        check: Callable[[Message], object] | None = None,
         if_version: int | None = None,
         writer: Writer | None = None,
     ) -> Message | None:
-        """Remove and return the message of that id, or the last; None if there are none."""
+        """Remove and return the message of that id, or the last; None if there are none.
+
+        If `check(message)` raises, the message stays. It runs inside the commit, again after a
+        lost race, and must not use the archive.
+        """
         key = None if id is None else names.check_id(id, "message id")
         check_count("if_version", if_version)
 
@@ -268,6 +273,10 @@ class Conversations(ByRecency[Conversation]):
             draft.require()
             check_version(draft.address, draft.facts.get("version", 0), if_version)
             for row in [_find(draft, key, Section.get)] if key else draft[_MESSAGES].last(1):
+                if check:
+                    message = _message(row)
+                    with frames.foreign():
+                        check(message)
                 draft[_MESSAGES].delete(row.key)
                 return _message(row._replace(value=_restamp(row.value, _advance(draft, None))))
             return None

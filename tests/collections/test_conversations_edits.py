@@ -77,3 +77,18 @@ def test_a_conversations_store_is_forked_and_deleted_with_it(archive):
     chats.fork("c1", "c2")
     chats.delete("c1")
     assert (dict(chats.store("c1")), dict(chats.store("c2"))) == ({}, {"draft": {"to": "ann"}})
+
+
+def test_a_checked_pop_judges_the_stored_message_and_not_a_cached_one(options):
+    chats, other = (s3store.open(**options).conversations for _ in range(2))
+
+    def only_drafts(message):
+        if message.data != "draft":
+            raise KeyError(message.data)
+
+    chats.append("c", "draft")
+    other.append("c", "final")
+    with pytest.raises(KeyError, match="final"):
+        chats.pop("c", check=only_drafts)
+    assert other.pop("c").data == "final"
+    assert chats.pop("c", check=only_drafts).data == "draft"
