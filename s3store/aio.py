@@ -259,6 +259,7 @@ class AsyncRetention(_Twin[Retention]):
 class AsyncRuns(_Twin[Runs]):
     save = _awaited(Runs.save)
     update = _awaited(Runs.update)
+    upsert = _awaited(Runs.upsert)
     get = _awaited(Runs.get)
     add_tool_call = _awaited(Runs.add_tool_call)
     tool_calls = _awaited(Runs.tool_calls)

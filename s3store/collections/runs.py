@@ -2,7 +2,7 @@
 
 import builtins
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import partial
@@ -106,6 +106,16 @@ class ToolCall(Model):
     metadata: dict[str, Any] = Field(default_factory=dict)
 
 
+class RunChanges(RunFields, total=False):
+    """What a function that is given to `Runs.upsert` returns: fields to set, and calls to add."""
+
+    tool_calls: Iterable[ToolCall]
+
+
+_Edit = Callable[[Draft], tuple[dict[str, Tree] | None, builtins.list[Prepared]]]
+"""Gives a run's next fields, or None to keep its version, and the tool calls to record."""
+
+
 class Runs(Collection):
     kind = names.Kind.RUN
 
@@ -118,10 +128,8 @@ class Runs(Collection):
         takes the place of that check.
         """
         run = Run._checked(run)
-        fields = self._pack(run, RunFields.__annotations__)
-        return self._save(
-            run.id, lambda _: fields, None if writer else run.version, tool_calls, writer
-        )
+        edit = self._pack(run, RunFields.__annotations__), self._prepare_all(tool_calls)
+        return self._save(run.id, lambda _: edit, None if writer else run.version, writer)
 
     def update(
         self,
@@ -133,11 +141,54 @@ class Runs(Collection):
         **changes: Unpack[RunFields],
     ) -> Run:
         """Change some fields, and keep the rest as they are stored."""
-        if unknown := changes.keys() - RunFields.__annotations__:
-            settable = ", ".join(RunFields.__annotations__)
-            raise InvalidValueError(f"Cannot update {min(unknown)!r}. A run has {settable}.")
-        fields = self._pack(Run._checked({"id": "", **changes}), changes)
-        return self._save(id, lambda draft: _latest(draft) | fields, if_version, tool_calls, writer)
+        fields, calls = self._pack_changes(changes), self._prepare_all(tool_calls)
+        return self._save(id, lambda draft: (_latest(draft) | fields, calls), if_version, writer)
+
+    def upsert(
+        self,
+        id: Id,
+        edit: Callable[[Run], RunChanges] | None = None,
+        *,
+        tool_calls: Iterable[ToolCall] = (),
+        writer: Writer | None = None,
+        **changes: Unpack[RunFields],
+    ) -> Run:
+        """Set some fields and record some tool calls in one commit, creating the run if need be.
+
+        The run gets a new version only if a field changes. Changes that depend on the stored run
+        come from `edit`, which is given that run, or a blank one of version 0. It may be called
+        more than once, so it must have no other effect.
+
+        >>> import s3store
+        >>> runs = s3store.open("memory://upsert").runs
+        >>> runs.upsert("r1", state="IN_PROGRESS").version
+        1
+        >>> runs.upsert("r1", state="IN_PROGRESS").version
+        1
+        >>> runs.upsert("r1", lambda run: {"data": run.data | {"tries": 1}}).data
+        {'tries': 1}
+        """
+        if not (edit is None or callable(edit)):
+            raise InvalidValueError("edit must be a function. Give fields as keywords.")
+        blank = Run(id=names.check_id(id))
+        given, given_calls = self._pack_changes(changes), self._prepare_all(tool_calls)
+
+        def edited(draft: Draft) -> tuple[dict[str, Tree] | None, builtins.list[Prepared]]:
+            old = _latest(draft) if draft.facts else self._pack(blank, RunFields.__annotations__)
+            new, calls = old | given, given_calls
+            if edit:
+                stored = _run(draft, old) if draft.facts else blank.model_copy(deep=True)
+                with frames.foreign():
+                    if not isinstance(more := edit(stored), dict):
+                        raise InvalidValueError("edit must return a dict of the fields to change.")
+                    fields: dict[str, Any] = dict(more)
+                    calls = calls + self._prepare_all(fields.pop("tool_calls", ()))
+                    new |= self._pack_changes(fields)
+            # The bytes are compared too, because Python takes 1, 1.0 and True to be equal.
+            same = draft.facts and new == old and codec.dump_tree(new) == codec.dump_tree(old)
+            return None if same else new, calls
+
+        return self._save(id, edited, None, writer)
 
     def get(self, id: Id, *, version: int | None = None, writer: Writer | None = None) -> Run:
         """The run as it is, or as an earlier save left it."""
@@ -255,24 +306,21 @@ class Runs(Collection):
         """A `with` block during which nobody else can write to the run."""
         return LeaseBlock(self._journal(id), wait)
 
-    def _save(
-        self,
-        id: Id,
-        fields: Callable[[Draft], dict[str, Tree]],
-        if_version: int | None,
-        tool_calls: Iterable[ToolCall],
-        writer: Writer | None,
-    ) -> Run:
+    def _save(self, id: Id, edit: _Edit, if_version: int | None, writer: Writer | None) -> Run:
         check_count("if_version", if_version)
-        if isinstance(tool_calls, ToolCall) or not isinstance(tool_calls, Iterable):
-            raise InvalidValueError("tool_calls must be a list of tool calls.")
-        calls = [self._prepare(call) for call in tool_calls]
 
         def change(draft: Draft) -> Callable[[], Run]:
+            check_version(draft.address, draft.facts.get("version", 0), if_version)
+            fields, calls = edit(draft)
+            tree = _latest(draft) if fields is None else add_version(draft, fields)
+            for call in calls:
+                call.write(draft[_CALLS])
+            return partial(_run, draft, tree)
+
+        def add_version(draft: Draft, fields: dict[str, Tree]) -> dict[str, Tree]:
             facts, now = draft.facts, draft.now()
-            check_version(draft.address, facts.get("version", 0), if_version)
             parent = Ref(*facts["latest"]) if facts else None
-            tree = fields(draft) | {"version": draft.next_version(facts.get("version", 0))}
+            tree = fields | {"version": draft.next_version(facts.get("version", 0))}
             document = Document.of(tree := tree | {"updated": now}, self._limit)
             created = facts.get("created", began)
             rank = names.rank(created, newest_first=True)
@@ -282,9 +330,7 @@ class Runs(Collection):
             facts |= {name: codec.unpack(tree[name]) for name in ("state", "version", *_LINKS)}
             facts |= {"created": created, "first": facts.get("first", tree["version"])}
             facts["latest"] = [*documents.save(draft, document, parent)]
-            for call in calls:
-                call.write(draft[_CALLS])
-            return partial(_run, draft, tree)
+            return tree
 
         began = self._engine.client.now()  # Fixed, so that a new run's markers are written once.
         return self._commit(id, change, writer)()
@@ -297,6 +343,17 @@ class Runs(Collection):
         if "state" in fields:
             fields["state"] = str(fields["state"])
         return codec.pack_fields(fields, self._limit)
+
+    def _pack_changes(self, changes: Mapping[str, Any]) -> dict[str, Tree]:
+        if unknown := changes.keys() - RunFields.__annotations__:
+            settable = ", ".join(RunFields.__annotations__)
+            raise InvalidValueError(f"Cannot update {min(unknown)!r}. A run has {settable}.")
+        return self._pack(Run._checked({"id": "", **changes}), changes)
+
+    def _prepare_all(self, calls: Iterable[ToolCall]) -> builtins.list[Prepared]:
+        if isinstance(calls, ToolCall) or not isinstance(calls, Iterable):
+            raise InvalidValueError("tool_calls must be a list of tool calls.")
+        return [self._prepare(call) for call in calls]
 
     def _prepare(self, call: ToolCall) -> Prepared:
         fields = dict(ToolCall._checked(call))

@@ -132,3 +132,36 @@ def test_bad_input_is_refused_before_any_request():
         with pytest.raises(InvalidValueError, match=cause):
             call()
     assert archive.stats().requests == 0
+
+
+def test_upsert_creates_a_run_and_adds_a_version_only_for_a_change(archive):
+    runs, call = archive.runs, s3store.ToolCall(tool_name="weigh")
+    made = runs.upsert("r", data={"n": 1}, tool_calls=[call])
+    assert (made.version, made.state, made) == (1, "NOT_STARTED", runs.get("r"))
+    assert runs.upsert("r", data={"n": 1}, tool_calls=[call]) == made
+    changed = runs.upsert("r", lambda run: {"data": {"n": True}, "tool_calls": [call]}, error="e")
+    assert (changed.version, changed.data["n"] is True, changed.error) == (2, True, "e")
+    assert len(runs.tool_calls("r")) == 3
+
+
+def test_upsert_edits_the_stored_run_and_not_a_cached_one(options):
+    clients = [s3store.open(**options).runs for _ in range(2)]
+    for runs in clients * 2:
+        runs.upsert("r", lambda run: {"data": {"n": run.data.get("n", 0) + 1}})
+    clients[0].upsert("r", data={"n": 3})  # What that client last saw.
+    assert [run.data["n"] for run in clients[1].history("r")] == [1, 2, 3, 4, 3]
+
+
+@pytest.mark.parametrize(
+    ("edit", "error"),
+    [
+        (lambda run: run.data["absent"], KeyError),
+        (lambda run: None, s3store.InvalidValueError),
+        (lambda run: {"version": 3}, s3store.InvalidValueError),
+        ({"state": "FAILED"}, s3store.InvalidValueError),
+    ],
+)
+def test_a_bad_edit_writes_nothing(tmp_path, edit, error):
+    with pytest.raises(error):
+        s3store.open(tmp_path).runs.upsert("r", edit)
+    assert not s3store.open(tmp_path).runs.list()

@@ -1,3 +1,6 @@
+import asyncio
+import contextvars
+import copy
 import enum
 import gc
 import multiprocessing
@@ -15,16 +18,19 @@ pytest.importorskip("burr")
 from burr.core import ApplicationBuilder, State, action, default, expr
 from burr.core.action import streaming_action
 from burr.core.parallelism import MapStates
+from burr.core.persistence import BaseStatePersister
 from burr.integrations.pydantic import PydanticTypingSystem
 from burr.integrations.serde import pydantic as pydantic_serde
 
 import s3store
 from s3store import ConflictError
+from s3store.collections.checkpoints import Checkpoints
 from s3store.integrations.burr import (
     ActionRecorder,
     AsyncActionRecorder,
     AsyncBurrPersister,
     BurrPersister,
+    _internals,
 )
 from tests.support.buckets import in_forks
 from tests.support.examples import python, run_example
@@ -181,6 +187,150 @@ def test_reading_a_live_application_does_not_disturb_it(memory):
             persister.load(None, "app")
             persister.load(None, "app", 0)
     assert stored(memory) == "abc"
+
+
+def stream_step(app):
+    app.stream_result(halt_after=["note"], inputs={"text": "X"})[1].get()
+
+
+def replace_state_and_step(app):
+    app.update_state(State(app.state.get_all()))
+    take(app, "X")
+
+
+class Delegating(BaseStatePersister):
+    """A program's own persister around ours."""
+
+    def __init__(self, archive):
+        self.inner = BurrPersister(archive)
+
+    def load(self, *args):
+        return self.inner.load(*args)
+
+    def save(self, *args):
+        self.inner.save(*args)
+
+    def list_app_ids(self, *args):
+        return self.inner.list_app_ids(*args)
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "step", "go"),
+    [
+        (BurrPersister, note, lambda app: take(app, "X")),
+        (BurrPersister, note, lambda app: take(copy.deepcopy(app), "X")),
+        (BurrPersister, note, replace_state_and_step),
+        (BurrPersister, note, stream_step),
+        (BurrPersister, stream, stream_step),
+        (Delegating, note, lambda app: take(app, "X")),
+    ],
+)
+def test_nothing_freshens_a_stale_application(memory, kind, step, go, resumed):
+    persister = kind(memory)
+    take(build(persister), "a" * resumed)
+    stale = build(persister, step=step)
+    take(winner := build(persister), "b")
+    for sequence_id in (None, 0, 1, 9, None):
+        with pytest.raises(s3store.StaleError):
+            contextvars.copy_context().run(go, stale)  # Burr's note of a failed stream stays there.
+        persister.load(None, "app", sequence_id)
+        build(persister, at=sequence_id)
+    assert take(winner, "c") == stored(memory) == "a" * resumed + "bc"
+
+
+def unresumable(persister):
+    made = ApplicationBuilder().with_actions(note).with_transitions(("note", "note"))
+    made = made.with_entrypoint("note").with_state(notes=[]).with_identifiers(app_id="app")
+    return made.with_state_persister(persister).build()
+
+
+@pytest.mark.parametrize("start", [unresumable, lambda p: build(p, fork_from_app_id="source")])
+def test_an_application_that_starts_an_id_over_is_guarded_from_when_it_is_built(memory, start):
+    persister = BurrPersister(memory)
+    persister.save(None, "source", 0, "note", State({"notes": []}), "completed")
+    take(old := build(persister), "abc")
+    first, second = start(persister), start(persister)
+    assert take(first, "d") == stored(memory) == "d"
+    for stale in (old, second, second):
+        with pytest.raises(s3store.StaleError):
+            take(stale, "X")
+    assert take(first, "e") == stored(memory) == "de"
+
+
+def test_a_program_may_save_an_applications_state_or_a_loaded_one_itself(memory):
+    take(app := build(persister := BurrPersister(memory)), "a")
+    loaded = persister.load(None, "app")["state"]
+    app.update_state(app.state.append(notes="b"))
+    persister.save(None, "app", app.sequence_id, "note", app.state, "completed")
+    assert take(app, "c") == stored(memory) == "abc"
+    with pytest.raises(s3store.StaleError):
+        persister.save(None, "app", 1, "note", loaded.append(notes="X"), "completed")
+    assert app.state.keys() == ["notes", "__SEQUENCE_ID", "__PRIOR_STEP"]
+
+
+def test_applications_that_share_a_typing_system_are_told_apart(memory):
+    typing = PydanticTypingSystem(pydantic.create_model("Notes", notes=(list[str], ...)))
+    slow, fast = (builder(BurrPersister(memory)).with_typing(typing).build() for _ in range(2))
+    take(fast, "a")
+    with pytest.raises(s3store.StaleError):
+        take(slow, "X")
+    assert fast.state.data.notes == ["a"]
+
+
+async def test_a_sync_action_of_an_async_application_is_saved(memory):
+    app = await builder(AsyncBurrPersister(memory)).abuild()
+    for text in ("a", "ab", "abc"):
+        await app.astep({"text": text[-1]})
+        assert stored(memory) == text
+
+
+def test_a_step_whose_save_fails_under_stream_result_is_not_saved_as_failed(memory, monkeypatch):
+    app, save = recorded(memory, last=1), Checkpoints.save
+
+    def fail_once(*args, **kwargs):
+        monkeypatch.setattr(Checkpoints, "save", save)
+        raise s3store.UnavailableError("An outage.")
+
+    monkeypatch.setattr(Checkpoints, "save", fail_once)
+    with pytest.raises(s3store.UnavailableError):
+        stream_step(app)
+    assert BurrPersister(memory).load(None, "app") is None
+    assert len(memory.runs.tool_calls("app")) == 1
+
+
+async def test_a_cancelled_action_is_not_taken_for_completed(memory):
+    started = asyncio.Event()
+
+    @action(reads=[], writes=[])
+    async def hang(state: State) -> State:
+        started.set()
+        await asyncio.Event().wait()
+
+    made = builder(AsyncBurrPersister(memory), step=hang, last=0)
+    task = asyncio.create_task(
+        (await made.with_hooks(AsyncActionRecorder(memory)).abuild()).astep()
+    )
+    await started.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert build(BurrPersister(memory), last=0).get_next_action().name == "note"
+    assert [call.status for call in memory.runs.tool_calls("app")] == ["FAILED"]
+
+
+@pytest.mark.parametrize(
+    ("name", "changed"),
+    [
+        ("_caller", lambda *kinds: None),
+        ("hooks_of", lambda builder: builder.renamed),
+        ("set_typing_system", lambda state, typing_system: None),
+    ],
+)
+def test_a_change_in_burrs_internals_is_an_import_error(monkeypatch, name, changed):
+    monkeypatch.setattr(_internals, name, changed)
+    with pytest.raises(ImportError, match="cannot tell applications apart"):
+        _internals.check()
 
 
 def test_two_processes_never_interleave_through_dropped_replies(minio_wire):
@@ -356,6 +506,44 @@ def test_the_recorder_archives_each_action_across_workers(archive, options):
     assert [c.step for c in calls if "source" in c.metadata] == [0, 4]
     assert "def note(" in calls[0].metadata["source"]
     assert all(call.duration > 0 and call.started_at.tzinfo for call in calls)
+
+
+def test_a_refused_step_is_recorded_as_such_and_leaves_the_runs_state(memory):
+    recorder = ActionRecorder(memory)
+    slow, fast = (builder(BurrPersister(memory), last=1).with_hooks(recorder).build() for _ in "ab")
+    fast.run(halt_after=["done"], inputs={"text": "a"})
+    with pytest.raises(ConflictError):
+        slow.run(halt_after=["note"], inputs={"text": "X"})
+    assert memory.runs.get("app").state == "COMPLETE"
+    assert [call.status for call in memory.runs.tool_calls("app")] == [*["SUCCESS"] * 2, "REFUSED"]
+
+
+def test_the_recorder_goes_by_the_run_as_it_is_stored(memory):
+    take(app := recorded(memory), "a")
+    memory.runs.upsert(
+        "app", lambda run: {"metadata": run.metadata | {"by": "ann"}}, state="FAILED"
+    )
+    take(app, "b")
+    assert memory.runs.get("app").state == "IN_PROGRESS"
+    app.run(halt_after=["note"])
+    assert memory.runs.get("app").metadata["by"] == "ann"
+
+
+async def test_a_shared_recorder_keeps_two_applications_steps_apart(memory):
+    both = asyncio.Barrier(2)
+
+    @action(reads=[], writes=[])
+    async def echo(state: State, text: str) -> tuple[dict, State]:
+        await both.wait()
+        return {"text": text}, state
+
+    def app():
+        made = ApplicationBuilder().with_actions(echo).with_transitions(("echo", "echo"))
+        return made.with_entrypoint("echo").with_identifiers(app_id="app").with_hooks(recorder)
+
+    recorder = AsyncActionRecorder(memory)
+    await asyncio.gather(*(app().build().astep({"text": text}) for text in "ab"))
+    assert [call.input == call.output for call in memory.runs.tool_calls("app")] == [True, True]
 
 
 def test_a_stream_is_one_request_and_a_changed_source_is_recorded_again(memory):

@@ -1,21 +1,25 @@
 """Burr's state persisters, on `archive.checkpoints`: a thread for each application."""
 
 import os
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from enum import Enum
 from pathlib import PurePath
 from typing import Any, Self
 
 from burr.common.types import BaseCopyable
-from burr.core import State
+from burr.core import ApplicationBuilder, State
 from burr.core.persistence import AsyncBaseStatePersister, BaseStatePersister, PersistedStateData
 from pydantic import AnyUrl
 
-from s3store import Archive, InvalidValueError, NotFoundError, aio, codec
+from s3store import Archive, Checkpoint, InvalidValueError, NotFoundError, aio, codec
 from s3store.archive import as_archive
-from s3store.integrations.burr._bookmarks import Bookmark, bookmarks
+from s3store.integrations.burr import _internals
+from s3store.integrations.burr._guard import Guard, Position
 
 _FRAMEWORK = "burr"
+
+Builder = ApplicationBuilder[Any] | None
 
 
 def partition(archive: Archive, partition_key: str | None) -> Archive:
@@ -32,69 +36,87 @@ class _Persister(BaseCopyable):
     ) -> None:
         self.archive = as_archive(archive)
         self.serde_kwargs = serde_kwargs or {}
-        self._identity = object()
 
     def copy(self) -> Self:
+        """Another persister on the same archive. Burr makes one for each sub-application."""
         return type(self)(self.archive, serde_kwargs=self.serde_kwargs)
 
     def set_serde_kwargs(self, serde_kwargs: dict[str, Any]) -> None:
+        """Replace the keyword arguments that go to Burr's serializer."""
         self.serde_kwargs = serde_kwargs
 
-    def _save(
+    def _guard(self, builder: Builder) -> None:
+        """Guard the application that will save through this persister, from this moment on."""
+        if builder is None:
+            return
+        guard = Guard.for_builder(builder)
+        guard.has_saver = True
+        if not isinstance(_internals.resumes_from(builder), _Persister):  # Else its load does this.
+            partition_key, app_id = _internals.ids_of(builder)
+            _read(partition(self.archive, partition_key), app_id, None, guard)
+
+    def _saving(
         self,
         partition_key: str | None,
         app_id: str,
         sequence_id: int,
-        position: str,
+        action_name: str,
         state: State[Any],
         status: str,
-    ) -> None:
-        archive = partition(self.archive, partition_key)
-        app = _app(archive, app_id)
-        mark = bookmarks.before(app, sequence_id, self._identity)
+    ) -> Callable[[], None]:
+        """Note what is to be saved, and return the blocking call that saves it."""
+        archive, guard = partition(self.archive, partition_key), Guard.of(state) or Guard()
+        real, status = guard.corrected(state, status)
+        if real is None:
+            return lambda: None
+        position = guard.positions.setdefault(_thread(archive, app_id), Position())
+        after_save = guard.take_after_save()
 
-        def save(data: Any) -> str:
-            return archive.checkpoints.save(
+        def store(data: Any) -> None:
+            archive.checkpoints.save(
                 app_id,
                 sequence_id,
                 data,
-                parent=mark.sequence_id if mark and mark.sequence_id >= 0 else None,
-                metadata=codec.lenient({"position": position, "status": status}),
-                if_revision=mark.revision if mark else None,
+                parent=_parent(sequence_id, position),
+                metadata=codec.lenient({"position": action_name, "status": status}),
+                writer=position.writer,
                 check_parent=False,
                 framework=_FRAMEWORK,
-            ).revision
+            )
 
-        data = state.serialize(**self.serde_kwargs)
-        try:
-            revision = save(data)
-        except InvalidValueError:  # Refused before any request.
-            revision = save(_plain(data, codec.MAX_DEPTH))
-        bookmarks.add(app, Bookmark(sequence_id, revision, self._identity, loaded=False), mark)
+        def save() -> None:
+            try:
+                data = real.serialize(**self.serde_kwargs)
+                try:
+                    store(data)
+                except InvalidValueError:  # Refused before any request.
+                    store(_plain(data, codec.MAX_DEPTH))
+            except Exception as error:
+                for job in after_save:
+                    job(error)
+                raise
+            position.sequence_id = sequence_id
+            for job in after_save:
+                job(None)
+
+        return save
 
     def _load(
-        self, partition_key: str | None, app_id: str | None, sequence_id: int | None
+        self, partition_key: str | None, app_id: str | None, sequence_id: int | None, by: Builder
     ) -> PersistedStateData | None:
-        archive = partition(self.archive, partition_key)
         if app_id is None and (app_id := next(self._app_ids(partition_key), None)) is None:
             return None
-        latest = saved = None
-        try:
-            latest = archive.checkpoints.get(app_id)
-            rewinds = sequence_id is not None and str(sequence_id) != latest.id
-            saved = archive.checkpoints.get(app_id, sequence_id) if rewinds else latest
-        except NotFoundError:
-            pass
-        at, revision = int(saved.id) if saved else -1, latest.revision if latest else ""
-        bookmarks.add(_app(archive, app_id), Bookmark(at, revision, self._identity, loaded=True))
+        guard = Guard.for_builder(by) if by else Guard()
+        saved = _read(partition(self.archive, partition_key), app_id, sequence_id, guard)
         if saved is None:
             return None
+        guard.mark(state := State.deserialize(saved.state, **self.serde_kwargs))
         return PersistedStateData(
             partition_key=partition_key or "",
             app_id=app_id,
-            sequence_id=at,
+            sequence_id=int(saved.id),
             position=saved.metadata["position"],
-            state=State.deserialize(saved.state, **self.serde_kwargs),
+            state=state,
             created_at=saved.created_at.isoformat(),
             status=saved.metadata["status"],
         )
@@ -105,9 +127,20 @@ class _Persister(BaseCopyable):
 
 
 class BurrPersister(_Persister, BaseStatePersister):
-    """For `with_state_persister` and `initialize_from`. It needs no `initialize()`."""
+    """Saves an application's state after each step, and loads it to resume.
+
+    Give it to `with_state_persister` and `initialize_from`. Any number of applications and threads
+    may share one. It takes an archive or a URL, and `serde_kwargs` for Burr's serializer.
+
+    >>> persister = BurrPersister("memory://burr-persister")
+    >>> persister.save(None, "till", 0, "add", State({"total": 2}), "completed")
+    >>> persister.load(None, "till")["state"]["total"]
+    2
+    """
 
     def is_initialized(self) -> bool:
+        """Always true. A builder that asks this has its application guarded from then on."""
+        self._guard(_internals.calling_builder())
         return True
 
     def save(
@@ -120,8 +153,12 @@ class BurrPersister(_Persister, BaseStatePersister):
         status: str,
         **kwargs: Any,
     ) -> None:
-        """Raises `ConflictError` if another worker has saved since this one loaded or saved."""
-        self._save(partition_key, app_id, sequence_id, position, state, status)
+        """Store a step as the application's latest.
+
+        Raises `StaleError` if `state` comes from an application or from `load`, and someone else
+        has saved under this id since that application was built or that state was loaded.
+        """
+        self._saving(partition_key, app_id, sequence_id, position, state, status)()
 
     def load(
         self,
@@ -130,11 +167,14 @@ class BurrPersister(_Persister, BaseStatePersister):
         sequence_id: int | None = None,
         **kwargs: Any,
     ) -> PersistedStateData | None:
-        """That step or the last saved, of that application or the partition's most recent."""
-        return self._load(partition_key, app_id, sequence_id)
+        """Return the step with that sequence id, or the last saved, or None if there is none.
+
+        An `app_id` of None stands for the application in the partition that saved last.
+        """
+        return self._load(partition_key, app_id, sequence_id, _internals.calling_builder())
 
     def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
-        """Most recently saved first."""
+        """Return the ids of the partition's applications, the most recently saved first."""
         return list(self._app_ids(partition_key))
 
 
@@ -142,6 +182,8 @@ class AsyncBurrPersister(_Persister, AsyncBaseStatePersister):
     """`BurrPersister` for applications that are built with `abuild`."""
 
     async def is_initialized(self) -> bool:
+        """See `BurrPersister.is_initialized`."""
+        await aio.call(self._guard, _internals.calling_builder())
         return True
 
     async def save(
@@ -154,7 +196,8 @@ class AsyncBurrPersister(_Persister, AsyncBaseStatePersister):
         status: str,
         **kwargs: Any,
     ) -> None:
-        await aio.call(self._save, partition_key, app_id, sequence_id, position, state, status)
+        """See `BurrPersister.save`."""
+        await aio.call(self._saving(partition_key, app_id, sequence_id, position, state, status))
 
     async def load(
         self,
@@ -163,14 +206,36 @@ class AsyncBurrPersister(_Persister, AsyncBaseStatePersister):
         sequence_id: int | None = None,
         **kwargs: Any,
     ) -> PersistedStateData | None:
-        return await aio.call(self._load, partition_key, app_id, sequence_id)
+        """See `BurrPersister.load`."""
+        builder = _internals.calling_builder()
+        return await aio.call(self._load, partition_key, app_id, sequence_id, builder)
 
     async def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
+        """See `BurrPersister.list_app_ids`."""
         return await aio.call(lambda: list(self._app_ids(partition_key)))
 
 
-def _app(archive: Archive, app_id: str) -> Hashable:
+def _read(
+    archive: Archive, app_id: str, sequence_id: int | None, guard: Guard
+) -> Checkpoint | None:
+    """Read a step, and start the guard's writer for the thread from what the thread is now."""
+    position = guard.positions[_thread(archive, app_id)] = Position()
+    with suppress(NotFoundError):
+        saved = archive.checkpoints.get(app_id, sequence_id, writer=position.writer)
+        position.sequence_id = int(saved.id) if saved.id.isdecimal() else None
+        return saved
+    return None
+
+
+def _thread(archive: Archive, app_id: str) -> Hashable:
     return archive.settings.endpoint_url, archive.url, archive.scope_names, str(app_id)
+
+
+def _parent(sequence_id: int, position: Position) -> int | None:
+    """The step that this one follows. Burr skips a sequence id when it refuses a step's inputs."""
+    if position.sequence_id is None or not sequence_id:
+        return None
+    return min(position.sequence_id, sequence_id - 1)
 
 
 def _plain(value: Any, depth: int) -> Any:

@@ -3,17 +3,15 @@
 Each is saved from a model or from its document, and read by passing its document to `build`.
 """
 
-import hashlib
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar, cast
 
 from s3store import (
     Archive,
-    ConflictError,
     InvalidValueError,
     NotFoundError,
     Plan,
@@ -22,9 +20,11 @@ from s3store import (
     Store,
     TooLargeError,
     ToolCall,
+    Writer,
     codec,
 )
 from s3store.cache import Cache
+from s3store.collections.runs import RunFields
 from s3store.integrations.portia.values import Types, join, split
 
 T = TypeVar("T")
@@ -32,74 +32,76 @@ Document = dict[str, Any]
 Build = Callable[[Document], T]
 
 PAGE_SIZE = 50
-_REMEMBERED_BYTES = 4 * 2**20
-_ENTRY_BYTES = 300
+_RUNS_REMEMBERED = 10_000
 _TYPES = "portia_types"  # In metadata. It also tells Portia's records from others in the archive.
 _USER = "user"
-
-
-class _Seen(NamedTuple):
-    version: int = 0
-    digest: bytes = b""
+_VERSION = "_s3store_version"
+"""Portia's runs have no field for a version. Copies and pickles keep this attribute instead."""
 
 
 @dataclass
-class _Copy:
-    """One object that stands for a run. Portia saves it from several threads."""
+class _Holder:
+    """The writer of one object that stands for a run. Portia saves it from several threads."""
 
-    run_id: str = ""
-    seen: _Seen | None = None
+    run: Callable[[], Any] = lambda: None
+    """A weak reference to the object."""
+    writer: Writer | None = None
+    is_saved: bool = False
+    """Whether the last save of the object was acknowledged."""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Records:
+    """The work of `PortiaStorage`. Every save is made, or confirmed, by the server."""
+
     def __init__(self, archive: Archive) -> None:
         self._archive, self._runs = archive, archive.runs
-        self._last = Cache(_REMEMBERED_BYTES)  # What was last read or written, by kind and id.
-        # Portia's runs have no room for a version, so it is kept here for as long as they live.
-        self._copies: dict[int, _Copy] = {}
+        self._holders: dict[tuple[str, int], _Holder] = {}  # By the run's id and the object's.
+        self._versions = Cache(_RUNS_REMEMBERED)  # For objects that do not know their own.
 
     def save_plan(self, plan: Any) -> None:
+        """Store the plan, in place of any other with its id."""
         document, types = split(plan)
-        id, digest = document["id"], _digest(document, types)
-        if self._last.get(("plan", id)) != digest:
-            self._last.discard(("plan", id))
-            query = document["plan_context"]["query"]
-            stored = Plan(id=id, query=query, data=document, metadata={_TYPES: _inner(types)})
-            self._archive.plans.save(stored)
-            self._last.put(("plan", id), digest, _ENTRY_BYTES)
+        query, metadata = document["plan_context"]["query"], {_TYPES: _inner(types)}
+        stored = Plan(id=document["id"], query=query, data=document, metadata=metadata)
+        self._archive.plans.save(stored)
 
     def plan(self, id: str, build: Build[T]) -> T:
-        self._last.discard(("plan", id))
-        return self._plan(_ours(self._archive.plans.get(id)), build)
+        """Return the plan with that id. Raises `NotFoundError` if Portia saved none."""
+        return _plan(_ours(self._archive.plans.get(id)), build)
 
     def plan_by_query(self, query: str, build: Build[T]) -> T:
+        """Return the first plan that was saved with exactly that query."""
         for plan in self._archive.plans.find(query):
             if _TYPES in plan.metadata:
-                return self._plan(plan, build)
+                return _plan(plan, build)
         raise NotFoundError(f"No plan found for query: {query}")
 
     def save_run(self, run: Any) -> None:
-        """Raises `ConflictError` if the run was saved since this object of it was read or saved.
+        """Store the run. Raises `StaleError` if it has changed since this object was read or saved.
 
-        An object that was neither, such as a copy, goes by the last one that was.
+        An object's first save takes the run over. Later ones add a version only if it differs.
         """
-        copy = self._copy(run)
-        with copy.lock:
-            document, types = split(run)
-            id, digest = document["id"], _digest(document, types)
-            seen = (copy.run_id == id and copy.seen) or self._last.get(("run", id)) or _Seen()
-            if seen.digest != digest:
-                self._saw(copy, id, _Seen(seen.version))  # A write that fails may yet have landed.
-                seen = _Seen(self._write(document, types, seen.version), digest)
-                self._saw(copy, id, seen)
-            copy.run_id, copy.seen = id, seen
+        id = split(run["id"] if isinstance(run, dict) else run.id)[0]
+        holder = self._holder(id, run)
+        with holder.lock:
+            fields = _run_fields(run)
+            if holder.writer is None:
+                holder.writer = self._first_writer(id, run, fields)
+            was_saved, holder.is_saved = holder.is_saved, False
+            if was_saved:
+                saved = self._runs.upsert(id, writer=holder.writer, **fields)
+            else:  # A commit fences off other workers, and an unanswered save that may yet land.
+                saved = self._runs.save(Run(id=id, **fields), writer=holder.writer)
+            holder.is_saved = True
+            self._note(run, saved)
 
     def run(self, id: str, build: Build[T]) -> T:
+        """Return the run with that id. Raises `NotFoundError` if Portia saved none."""
         try:
             return self._run(_ours(self._runs.get(id)), build)
         except NotFoundError:
-            self._last.discard(("run", id))
+            self._versions.discard(id)
             raise
 
     def runs(self, state: str | None, page: int | None, build: Build[Any]) -> Document:
@@ -117,11 +119,13 @@ class Records:
         }
 
     def caught_up(self, run: Any, newer: Any) -> None:
-        """Note that `run` was given the contents of `newer`, and so has its version."""
-        copy, source = self._copy(run), self._copy(newer)
-        copy.run_id, copy.seen = source.run_id, source.seen
+        """Note that `run` was given the contents of `newer`, and so carries on in its place."""
+        id, _ = vars(run)[_VERSION] = vars(newer)[_VERSION]
+        holder = self._holder(id, run)
+        holder.writer, holder.is_saved = None, False
 
     def save_tool_call(self, call: Any) -> None:
+        """Add the call to its run, with as much of its input and output as fits."""
         fields = {name: codec.lenient(value) for name, value in dict(call).items()}
         run_id = fields["plan_run_id"]
 
@@ -136,9 +140,12 @@ class Records:
                 duration=fields["latency_seconds"],
                 metadata={"end_user_id": fields["end_user_id"]},
             )
-            self._add_to(run_id, lambda: self._runs.add_tool_call(run_id, record))
+            if self._is_known(run_id):  # If it has been deleted, it must stay so.
+                self._runs.add_tool_call(run_id, record)
+            else:  # Portia's backends take calls and outputs of a run that was never saved.
+                self._runs.upsert(run_id, tool_calls=[record])
 
-        # An error here would fail the run, so keep as much of the call as fits.
+        # An error here would fail the run.
         input, output, cut = fields["input"], fields["output"], "<over record_max_bytes>"
         for kept in ((input, output), (input, cut), (cut, output)):
             with suppress(TooLargeError):
@@ -146,105 +153,87 @@ class Records:
         return add(cut, cut)
 
     def save_output(self, run_id: str, name: str, output: Any) -> None:
-        """Refused like a stale run, whose worker would otherwise replace the present one's."""
-        version = (self._last.get(("run", run_id)) or _Seen()).version or None
+        """Keep a step's output beside its run. A stale worker is refused, as in `save_run`."""
         value = [*split(output)]
-        self._add_to(run_id, lambda: self._runs.set_value(run_id, name, value, if_version=version))
+        # Portia does not say which object of the run is saving, but has put the output in it.
+        for holder in self._holders_of(run_id):
+            if (run := holder.run()) is not None and _step_outputs(run).get(name) is output:
+                writer = holder.writer or Writer(self._version(run_id, run))
+                return self._runs.set_value(run_id, name, value, writer=writer)
+        if not self._is_known(run_id):
+            self._runs.upsert(run_id)
+        return self._runs.set_value(run_id, name, value, if_version=self._versions.get(run_id))
 
     def output(self, run_id: str, name: str) -> Any:
+        """Return what `save_output` last kept under that name."""
         return join(*self._runs.value(run_id, name))
 
     def save_end_user(self, user: Any) -> Document:
-        """Returns the user as stored: with the `additional_data` of earlier saves."""
+        """Store the user, and return it with the `additional_data` of earlier saves merged in."""
         document, _ = split(user)
-        id = document["external_id"]
+        store = self._user_store(document["external_id"])
 
         def merged(old: Document | None) -> Document:
             earlier = old["additional_data"] if old else {}
             return {**document, "additional_data": earlier | document["additional_data"]}
 
         def change(store: Store) -> Document:
-            if (new := merged(old := store.get(_USER))) != old:
-                store[_USER] = new
+            store[_USER] = new = merged(store.get(_USER))
             return new
 
-        if line := self._last.get((_USER, id)):
-            last: Document = codec.loads(line)
-            if merged(last) == last:
-                return last
-        self._last.discard((_USER, id))
-        return self._saw_user(self._user_store(id).transact(change))
+        # Portia saves the user after every tool call, nearly always unchanged.
+        old = store.get(_USER)
+        return new if (new := merged(old)) == old else store.transact(change)
 
     def end_user(self, id: str) -> Document | None:
-        self._last.discard((_USER, id))
-        user = self._user_store(id).get(_USER)
-        return self._saw_user(user) if user else None
-
-    def _plan(self, stored: Plan, build: Build[T]) -> T:
-        plan = build(join(stored.data, stored.metadata[_TYPES]))
-        self._last.put(("plan", stored.id), _digest(*split(plan)), _ENTRY_BYTES)
-        return plan
+        """Return the user with that external id, if there is one."""
+        user: Document | None = self._user_store(id).get(_USER)
+        return user
 
     def _run(self, stored: Run, build: Build[T]) -> T:
         # The archive's state rules, so that an operator can end a run. Portia has no CANCELLED.
         state = RunState.FAILED if stored.state == RunState.CANCELLED else stored.state
         run = build(join(stored.data | {"state": str(state)}, stored.metadata[_TYPES]))
-        self._saw(self._copy(run), stored.id, _Seen(stored.version, _digest(*split(run))))
+        self._note(run, stored)
         return run
 
-    def _write(self, document: Document, types: Types, version: int) -> int:
-        final = document["outputs"]["final_output"] or {}
-        error = final.get("value", final.get("summary")) if document["state"] == "FAILED" else None
-        run = Run(
-            id=document["id"],
-            state=document["state"],
-            data=document,
-            plan_id=document["plan_id"],
-            error=error if type(error) is str else None,
-            metadata={_TYPES: _inner(types)},
-            version=version,
-        )
-        try:
-            return self._runs.save(run).version
-        except ConflictError:
-            if version:
-                raise
-            stored = self._runs.get(run.id)
-            if (stored.data, stored.metadata, stored.state) == (run.data, run.metadata, run.state):
-                return stored.version
-            if stored.data or stored.metadata:
-                raise
-        # Only what `_add_to` left there.
-        return self._runs.save(run.model_copy(update={"version": stored.version})).version
+    def _note(self, run: Any, stored: Run) -> None:
+        """Remember the version that the object has just been read or saved as."""
+        if not isinstance(run, dict):
+            vars(run)[_VERSION] = stored.id, stored.version
+            self._holder(stored.id, run)
+        if stored.version > (self._versions.get(stored.id) or 0):
+            self._versions.put(stored.id, stored.version, 1)
 
-    def _add_to(self, run_id: str, add: Callable[[], object]) -> None:
-        """Portia's backends take calls and outputs of a run that was never saved."""
-        try:
-            add()
-        except NotFoundError:
-            if (self._last.get(("run", run_id)) or _Seen()).version:
-                raise  # It was deleted, and must stay so.
-            with suppress(ConflictError):
-                self._runs.save(Run(id=run_id))
-            add()
+    def _version(self, id: str, run: Any) -> int | None:
+        """The version that the object stems from, or else the last that was read or saved here."""
+        run_id, version = getattr(run, _VERSION, ("", None))
+        return cast(int | None, version if run_id == id else self._versions.get(id))
 
-    def _copy(self, run: object) -> _Copy:
+    def _first_writer(self, id: str, run: Any, fields: RunFields) -> Writer:
+        """The object's writer. If its version is unknown, it may replace nothing that differs."""
+        writer = Writer(version := self._version(id, run))
+        if version is None:
+            with suppress(NotFoundError):
+                stored = self._runs.get(id, writer=writer)
+                is_blank = not (stored.data or stored.metadata)  # It holds only calls and outputs.
+                if not is_blank and any(getattr(stored, k) != v for k, v in fields.items()):
+                    return Writer(version=0)
+        return writer
+
+    def _is_known(self, run_id: str) -> bool:
+        return bool(self._versions.get(run_id))
+
+    def _holder(self, run_id: str, run: object) -> _Holder:
         if isinstance(run, dict):  # A bare document, whose life cannot be watched.
-            return _Copy()
-        new = _Copy()
-        if (copy := self._copies.setdefault(id(run), new)) is new:
-            weakref.finalize(run, self._copies.pop, id(run))
-        return copy
+            return _Holder()
+        new, key = _Holder(weakref.ref(run)), (run_id, id(run))
+        if (holder := self._holders.setdefault(key, new)) is new:
+            weakref.finalize(run, self._holders.pop, key)
+        return holder
 
-    def _saw(self, copy: _Copy, id: str, seen: _Seen) -> None:
-        copy.run_id, copy.seen = id, seen
-        if seen.version >= (self._last.get(("run", id)) or _Seen()).version:
-            self._last.put(("run", id), seen, _ENTRY_BYTES)
-
-    def _saw_user(self, user: Document) -> Document:
-        line = codec.dumps(user)
-        self._last.put((_USER, user["external_id"]), line, len(line) + _ENTRY_BYTES)
-        return user
+    def _holders_of(self, run_id: str) -> list[_Holder]:
+        return [holder for (id, _), holder in self._holders.copy().items() if id == run_id]
 
     def _user_store(self, id: str) -> Store:
         return self._archive.stores.reserved(f"portia/end-user/{id}")
@@ -264,5 +253,23 @@ def _inner(types: Types) -> Types:
     return {"items": types.get("items", {})}
 
 
-def _digest(document: Document, types: Types) -> bytes:
-    return hashlib.sha256(codec.dumps([document, _inner(types)])).digest()
+def _plan(stored: Plan, build: Build[T]) -> T:
+    return build(join(stored.data, stored.metadata[_TYPES]))
+
+
+def _run_fields(run: Any) -> RunFields:
+    document, types = split(run)
+    final = document["outputs"]["final_output"] or {}
+    error = final.get("value", final.get("summary")) if document["state"] == "FAILED" else None
+    return RunFields(
+        state=document["state"],
+        data=document,
+        plan_id=document["plan_id"],
+        error=error if type(error) is str else None,
+        metadata={_TYPES: _inner(types)},
+    )
+
+
+def _step_outputs(run: Any) -> dict[str, Any]:
+    outputs: dict[str, Any] = dict(run.outputs)["step_outputs"]
+    return outputs

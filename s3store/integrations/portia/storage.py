@@ -7,7 +7,7 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from s3store import Archive, NotFoundError, S3StoreError
+from s3store import Archive, NotFoundError, S3StoreError, aio
 from s3store.archive import as_archive
 from s3store.extras import requires
 from s3store.integrations.portia.records import Document, Records
@@ -27,7 +27,11 @@ with requires("portia"):
 
 
 class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]
-    """For `portia.storage`; `attach` also covers sub-plans. The async twins are inherited."""
+    """Keeps Portia's plans, runs, tool calls, outputs and end users in an archive or at a URL.
+
+    Set it as `portia.storage`, or call `attach`, which also covers sub-plans. Every failure of the
+    archive is raised as Portia's `StorageError`, with s3store's error as its cause.
+    """
 
     def __init__(self, archive: Archive | str | PathLike[str] | None = None) -> None:
         self.archive = as_archive(archive)
@@ -37,18 +41,22 @@ class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]
         return type(self), (self.archive,)
 
     def save_plan(self, plan: Plan) -> None:
+        """Store the plan, in place of any other with its id."""
         with _errors():
             self._records.save_plan(plan)
 
     def get_plan(self, plan_id: PlanUUID) -> Plan:
+        """Return the plan, or raise `PlanNotFoundError`."""
         with _errors(absent=PlanNotFoundError(plan_id)):
             return self._records.plan(str(plan_id), Plan.model_validate)
 
     def get_plan_by_query(self, query: str) -> Plan:
+        """Return the first plan that was saved with exactly this query."""
         with _errors():
             return self._records.plan_by_query(query, Plan.model_validate)
 
     def plan_exists(self, plan_id: PlanUUID) -> bool:
+        """Say whether Portia has saved a plan with this id."""
         try:
             self.get_plan(plan_id)
         except PlanNotFoundError:
@@ -56,25 +64,30 @@ class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]
         return True
 
     def save_plan_run(self, plan_run: PlanRun) -> None:
+        """Store the run, unless it has changed since this object of it was read or saved."""
         with _errors():
             self._records.save_run(plan_run)
 
     def get_plan_run(self, plan_run_id: PlanRunUUID) -> PlanRun:
+        """Return the run, or raise `PlanRunNotFoundError`."""
         with _errors(absent=PlanRunNotFoundError(plan_run_id)):
             return self._records.run(str(plan_run_id), _plan_run)
 
     def get_plan_runs(
         self, run_state: PlanRunState | None = None, page: int | None = None
     ) -> PlanRunListResponse:
+        """List Portia's runs, oldest first: all of them, or a page of 50 from `page=1`."""
         state = getattr(run_state, "value", run_state)
         with _errors():
             return PlanRunListResponse(**self._records.runs(state, page, _plan_run))
 
     def save_tool_call(self, tool_call: ToolCallRecord) -> None:
+        """Add the call to the tool calls of its run."""
         with _errors():
             self._records.save_tool_call(tool_call)
 
     def save_end_user(self, end_user: EndUser) -> EndUser:
+        """Store the user, merging `additional_data` with what is stored."""
         with _errors():
             stored = self._records.save_end_user(end_user)
         for key, value in stored["additional_data"].items():
@@ -82,6 +95,7 @@ class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]
         return end_user
 
     def get_end_user(self, external_id: str) -> EndUser | None:
+        """Return the user, or None if there is none."""
         with _errors():
             stored = self._records.end_user(external_id)
         return EndUser.model_construct(**stored) if stored else None
@@ -89,6 +103,7 @@ class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]
     def save_plan_run_output(
         self, output_name: str, output: Output, plan_run_id: PlanRunUUID
     ) -> Output:
+        """Keep a large output beside its run, and return a reference to it."""
         _check_size(output_name, output)
         if isinstance(output, AgentMemoryValue):
             return output
@@ -98,10 +113,35 @@ class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]
         return AgentMemoryValue(output_name=output_name, plan_run_id=plan_run_id, summary=summary)
 
     def get_plan_run_output(self, output_name: str, plan_run_id: PlanRunUUID) -> LocalDataValue:
+        """Return an output that `save_plan_run_output` kept."""
         with _errors():
             return LocalDataValue.model_validate(
                 self._records.output(str(plan_run_id), output_name)
             )
+
+    # The async reads are inherited. The inherited saves would go on after they were cancelled.
+
+    async def asave_plan(self, plan: Plan) -> None:
+        """See `save_plan`."""
+        await aio.call(self.save_plan, plan)
+
+    async def asave_plan_run(self, plan_run: PlanRun) -> None:
+        """See `save_plan_run`."""
+        await aio.call(self.save_plan_run, plan_run)
+
+    async def asave_tool_call(self, tool_call: ToolCallRecord) -> None:
+        """See `save_tool_call`."""
+        await aio.call(self.save_tool_call, tool_call)
+
+    async def asave_end_user(self, end_user: EndUser) -> EndUser:
+        """See `save_end_user`."""
+        return await aio.call(self.save_end_user, end_user)
+
+    async def asave_plan_run_output(
+        self, output_name: str, output: Output, plan_run_id: PlanRunUUID
+    ) -> Output:
+        """See `save_plan_run_output`."""
+        return await aio.call(self.save_plan_run_output, output_name, output, plan_run_id)
 
 
 def attach(
@@ -144,7 +184,8 @@ def _wait_for_ready(
     """A PlanV2 goes on with the object that waited, which would be stale and lack the answer."""
     ready = type(portia).wait_for_ready(portia, plan_run, *args, **kwargs)
     vars(plan_run).update(vars(ready), structured_output_schema=plan_run.structured_output_schema)
-    storage._records.caught_up(plan_run, ready)
+    if ready is not plan_run:
+        storage._records.caught_up(plan_run, ready)
     return plan_run
 
 

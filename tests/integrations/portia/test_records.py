@@ -1,5 +1,7 @@
 """The translation, on documents of the shape that Portia 0.9 writes. It needs no SDK."""
 
+import copy
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -81,14 +83,13 @@ def test_plans_by_id_and_by_query(opened, archive):
         records.plan("not-portia", dict)
 
 
-def test_a_plan_that_has_expired_is_saved_again(archive):
-    records = Records(archive)
+def test_a_plan_that_was_deleted_or_replaced_is_saved_again(opened, archive):
+    records = opened()
     records.save_plan(plan())
-    archive.plans.delete("plan-1")
-    with pytest.raises(s3store.NotFoundError):
-        records.plan("plan-1", dict)
-    records.save_plan(plan())
-    assert archive.plans.get("plan-1").data == plan()
+    for spoil in (archive.plans.delete, lambda id: opened().save_plan(plan(id, "Another"))):
+        spoil("plan-1")
+        records.save_plan(plan())
+        assert archive.plans.get("plan-1").data == plan()
 
 
 def test_a_run_is_an_ordinary_run_of_the_archive(opened, archive):
@@ -163,19 +164,80 @@ def test_threads_that_save_one_object_do_not_refuse_each_other(archive):
     assert len(archive.runs.get("prun-1").data["outputs"]["clarifications"]) == 12
 
 
-def test_a_save_of_what_was_last_read_or_written_makes_no_request(options):
-    for reads in (False, True):
-        records = Records(archive := s3store.open(**options))
-        if reads:
-            records.plan("plan-1", dict), records.run("prun-1", dict), records.end_user("keeper:1")
-        else:
-            records.save_plan(plan()), records.save_run(run()), records.save_end_user(user(a="1"))
-        archive.close()
-        before = archive.stats()
-        records.save_plan(plan())
-        records.save_run(run())
-        assert records.save_end_user(user()) == user(a="1")
-        assert archive.stats() == before
+def test_a_save_that_changes_nothing_is_confirmed_with_one_read(memory):
+    records, held = Records(memory), Held(**run())
+    records.save_run(held), records.save_end_user(user(a="1"))
+    memory.close()
+    before = memory.stats()
+    records.save_run(held)
+    assert records.save_end_user(user()) == user(a="1")
+    assert (memory.stats().reads - before.reads, memory.stats().writes) == (2, before.writes)
+
+
+@pytest.mark.parametrize("kind", [dict, Held.model_validate])
+@pytest.mark.parametrize("change", ["deleted", "cancelled", "saved"])
+def test_a_repeated_save_is_refused_if_the_run_has_changed(memory, kind, change):
+    records, other = Records(memory), Records(s3store.open(memory.url))
+    records.save_run(held := kind(run()))
+    records.save_output("prun-1", "$kg", value(1))
+    if change == "deleted":
+        memory.runs.delete("prun-1")
+    elif change == "cancelled":
+        memory.runs.update("prun-1", state="CANCELLED")
+    else:
+        other.save_run(other.run("prun-1", dict) | {"current_step_index": 1})
+    with pytest.raises(s3store.StaleError):
+        records.save_run(held)
+    with pytest.raises((s3store.StaleError, s3store.NotFoundError)):
+        records.save_output("prun-1", "$kg", value(1))
+
+
+def test_of_two_workers_that_resume_a_crashed_run_one_is_refused_at_once(memory):
+    records = Records(memory)
+    records.save_run(run())
+    first, second = (records.run("prun-1", Held.model_validate) for _ in range(2))
+    records.save_run(first)
+    with pytest.raises(s3store.StaleError):
+        records.save_run(second)
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, Held.model_copy, lambda o: pickle.loads(pickle.dumps(o))]
+)
+def test_a_copy_has_the_version_of_its_original(memory, clone):
+    records = Records(memory)
+    records.save_run(held := Held(**run()))
+    early = clone(held)
+    held.current_step_index = 1
+    records.save_run(held)
+    with pytest.raises(s3store.StaleError):
+        records.save_run(early)
+    Records(memory).save_run(clone(held))
+    with pytest.raises(s3store.StaleError):
+        records.save_run(held)
+    assert held.model_dump() == run(step=1)
+
+
+def test_a_stale_worker_cannot_replace_an_output_through_a_shared_storage(memory):
+    records = Records(memory)
+    records.save_run(slow := Held(**run()))
+    records.save_run(fast := records.run("prun-1", Held.model_validate))
+
+    def put(held, kg):
+        held.outputs["step_outputs"]["$kg"] = output = value(kg)
+        records.save_output("prun-1", "$kg", output)
+
+    put(fast, "fast")
+    with pytest.raises(s3store.StaleError):
+        put(slow, "slow")
+    assert records.output("prun-1", "$kg") == value("fast")
+
+
+def test_an_end_user_is_saved_again_after_another_clients_change(opened):
+    first, second = opened(), opened()
+    for client, tier in ((first, "gold"), (second, "free"), (first, "gold")):
+        client.save_end_user(user(tier=tier))
+        assert opened().end_user("keeper:1") == user(tier=tier)
 
 
 def test_a_change_of_type_alone_is_saved(archive):
@@ -270,7 +332,7 @@ def test_end_users_merge_their_data_across_processes(opened):
     assert second.end_user("keeper:1") == user(a="1", b=None, c="3")
 
 
-def test_50_steps_of_4_kb_take_under_150_requests_and_1_mb(wire, s3_options):
+def test_50_steps_of_4_kb_take_4_requests_each_and_under_1_mb(wire, s3_options):
     """In the order of Portia's calls: 2N+3 saves of the run, N+3 of its user, N tool calls."""
     records, held = Records(archive := s3store.open(**wire.options)), Held(**run())
     with wire.measure(quiet=0) as cost:
@@ -290,7 +352,8 @@ def test_50_steps_of_4_kb_take_under_150_requests_and_1_mb(wire, s3_options):
         held.state = "COMPLETE"
         records.save_run(held)
         archive.close()
-    assert cost.requests < 150
+    assert cost.requests < 4 * 50 + 35
+    assert archive.stats().writes < 2 * 50 + 25
     with closing(boto_client(s3_options["endpoint_url"])) as client:
         listing = client.list_objects_v2(Bucket=BUCKET, Prefix=s3_options["url"].split("/")[-1])
     assert sum(entry["Size"] for entry in listing["Contents"]) < 1_000_000

@@ -1,5 +1,9 @@
 """Through the real SDK, whose pins need an environment of its own."""
 
+import asyncio
+import contextvars
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pytest
@@ -116,6 +120,49 @@ def test_errors_are_portias_own(wire):
         storage.plan_exists(run.plan_id)
 
 
+def test_a_run_carries_its_version_unseen(memory):
+    storage, run = PortiaStorage(memory), new_run()
+    fresh = run.model_copy(deep=True)
+    storage.save_plan_run(run)
+    assert (run, repr(run), run.model_dump_json()) == (fresh, repr(fresh), fresh.model_dump_json())
+    copies = [run.model_copy(), pickle.loads(pickle.dumps(run))]
+    PortiaStorage(memory).save_plan_run(run.model_copy(update={"current_step_index": 1}))
+    storage.get_plan_run(run.id)
+    for stale in (run, *copies):
+        with pytest.raises(StorageError):
+            storage.save_plan_run(stale)
+
+
+def test_an_overtaken_worker_leaves_the_winners_large_output(memory):
+    portia, calls = connect(memory), []
+
+    def weigh():
+        calls.append(number := len(calls))
+        if number == 0:  # Another worker takes the run over meanwhile, through the same storage.
+            [run] = portia.storage.get_plan_runs().results
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(portia.resume, run, plan=plan).result(60)
+        return prose(number, 20_000)
+
+    plan = sdk.PlanBuilderV2("Weigh").function_step(function=weigh).build()
+    with pytest.raises(StorageError):
+        portia.run_plan(plan)
+    [run] = portia.storage.get_plan_runs(PlanRunState.COMPLETE).results
+    assert run.outputs.final_output.full_value(portia.storage) == prose(1, 20_000)
+
+
+async def test_a_cancelled_save_does_not_land_later(memory):
+    storage = PortiaStorage(memory)
+    await storage.asave_end_user(EndUser(external_id="ann", name="Ann"))
+    with memory.stores.reserved("portia/end-user/ann").transaction(lock=True):
+        saving = storage.asave_end_user(EndUser(external_id="ann", name="Late"))
+        task = asyncio.create_task(saving, context=contextvars.Context())
+        await asyncio.sleep(0.1)
+        task.cancel()
+    await asyncio.sleep(0.5)
+    assert (await storage.aget_end_user("ann")).name == "Ann"
+
+
 def test_a_strange_output_does_not_fail_the_run(tmp_path):
     run = connect(tmp_path).run_plan(returning(len, 1).build())
     assert run.state == PlanRunState.COMPLETE
@@ -148,13 +195,13 @@ def test_a_waiting_plan_goes_on_with_another_processs_answer(tmp_path, monkeypat
     assert (run.state, run.outputs.final_output.get_value()) == (PlanRunState.COMPLETE, 7)
 
 
-def test_50_steps_of_4_kb_take_under_150_requests(wire):
+def test_50_steps_of_4_kb_take_4_requests_each(wire):
     plan = returning(*(prose(n, 4096) for n in range(50))).build()
     portia = connect(archive := s3store.open(**wire.options))
     with wire.measure(quiet=0) as cost:
         assert portia.run_plan(plan).state == PlanRunState.COMPLETE
         archive.close()
-    assert cost.requests < 150
+    assert cost.requests < 4 * 50 + 35
 
 
 def test_the_example_is_resumed_by_a_second_process(shared_options):

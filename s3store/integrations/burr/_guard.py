@@ -1,0 +1,103 @@
+"""Which application a saved state comes from, and so which writer the save goes through.
+
+Each application gets a `Guard` as its first hook. The guard marks the application's states, and a
+persister finds it there. The mark is on the state's typing system, which Burr hands on to every
+derived state and never shows or serializes.
+"""
+
+import copy
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from burr.core import ApplicationBuilder, State
+from burr.lifecycle import PostApplicationCreateHook, PostRunStepHook
+
+from s3store import Writer
+from s3store.integrations.burr import _internals
+
+_MARK = "_s3store_guard"
+
+AfterSave = Callable[[BaseException | None], None]
+"""Work that is run once a step's save has ended, and is given the save's error."""
+
+
+@dataclass
+class Position:
+    """Where an application stands in one checkpoint thread."""
+
+    writer: Writer = field(default_factory=Writer)
+    sequence_id: int | None = None
+    """The step that it last loaded or saved."""
+
+
+class Guard(PostApplicationCreateHook, PostRunStepHook):
+    """What the persisters know of one application, or of one state that a program has loaded."""
+
+    def __init__(self) -> None:
+        self.positions: dict[Hashable, Position] = {}
+        """By thread, since an application may load from one archive and save to another."""
+        self.is_built = False
+        self.has_saver = False
+        """Whether the application saves its steps through one of our persisters."""
+        self.after_save: list[AfterSave] = []
+        """The recorder's work on the last step."""
+        self._reported: State[Any] | None = None
+        """The state that Burr last gave to hooks."""
+        self._correction: tuple[State[Any] | None, str] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"after_save": [], "_reported": None, "_correction": None}
+
+    @classmethod
+    def for_builder(cls, builder: ApplicationBuilder[Any]) -> Self:
+        """The guard of the application that is being built, which is added if it has none yet."""
+        hooks = _internals.hooks_of(builder)
+        if not (hooks and isinstance(guard := hooks[0], cls) and not guard.is_built):
+            hooks[:] = [guard := cls(), *(hook for hook in hooks if not isinstance(hook, cls))]
+        return guard
+
+    @staticmethod
+    def of(state: State[Any]) -> "Guard | None":
+        """The guard that marked this state, or a state from which it is derived."""
+        return getattr(state.typing_system, _MARK, None)
+
+    def mark(self, state: State[Any]) -> None:
+        """Make this the state's guard."""
+        if Guard.of(state) is not self:
+            typing_system = copy.copy(state.typing_system)  # Applications may share the original.
+            vars(typing_system)[_MARK] = self
+            _internals.set_typing_system(state, typing_system)
+
+    def post_application_create(self, *, state: State[Any], **_: Any) -> None:
+        """Mark the first state."""
+        self.is_built = True
+        self.mark(state)
+
+    def post_run_step(
+        self, *, state: State[Any], result: Any, exception: BaseException | None, **_: Any
+    ) -> None:
+        """Mark the state that is about to be saved, and note if Burr misreports the step."""
+        self.mark(state)  # The program may have given the application a state of its own making.
+        is_repeat, self._reported = self._reported is state, state
+        self._correction = None
+        if (
+            is_repeat
+        ):  # If a hook raises, `stream_result` reports the finished step again, as failed.
+            self._correction = None, ""
+        elif result is None and exception is None and (app := _internals.calling_application()):
+            # Burr reports success, with the state from before the action, if the action was
+            # cancelled or interrupted, and also if it was a sync action under `astep`.
+            self._correction = app.state, "failed" if app.state is state else "completed"
+
+    def corrected(self, state: State[Any], status: str) -> tuple[State[Any] | None, str]:
+        """The state and the status to save in place of these. The state is None for no save."""
+        if self._correction is None or state is not self._reported:
+            return state, status
+        correction, self._correction = self._correction, None
+        return correction
+
+    def take_after_save(self) -> list[AfterSave]:
+        """Hand over the work that waits for a save, so that only one caller runs it."""
+        jobs, self.after_save = self.after_save, []
+        return jobs
