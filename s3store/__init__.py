@@ -11,6 +11,7 @@ from s3store.collections.checkpoints import Checkpoint, LogTakenError, LogWrite,
 from s3store.collections.conversations import Conversation, Message, NewMessage, Transcript
 from s3store.collections.outputs import OutputInfo, Truncated
 from s3store.collections.plans import Plan
+from s3store.collections.policy import Policy
 from s3store.collections.runs import Run, RunState, ToolCall
 from s3store.collections.stores import Store, StoreInfo
 from s3store.collections.writer import Writer
@@ -36,7 +37,6 @@ from s3store.errors import (
 from s3store.names import valid_name
 from s3store.settings import Settings
 from s3store.upkeep.kept import Kept
-from s3store.upkeep.policy import Policy
 from s3store.upkeep.reports import (
     CopyReport,
     EraseReport,

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 from s3store import names
 from s3store import settings as settings_module
 from s3store.buckets.counters import Stats
-from s3store.collections import _scopes
-from s3store.collections._files import FilePath, Progress
+from s3store.collections import kinds, scopes
 from s3store.collections.artifacts import Artifacts
 from s3store.collections.checkpoints import Checkpoints
 from s3store.collections.conversations import Conversations
+from s3store.collections.files import FilePath, Progress
 from s3store.collections.outputs import Outputs
 from s3store.collections.plans import Plans
 from s3store.collections.runs import Runs
@@ -103,7 +103,7 @@ class Archive:
 
     def scopes(self) -> list[str]:
         """The names of the scopes directly inside this one that hold anything, sorted."""
-        return _scopes.children(self._engine, self._scope)
+        return scopes.children(self._engine, self._scope)
 
     # Upkeep is imported on first use: most processes never need it, and start-up time counts.
 
@@ -178,7 +178,8 @@ class Archive:
     def exists(self) -> bool:
         """Whether anything was ever written at this URL, in any scope."""
         # A scope's folder, opened by its own URL, has no root key.
-        places = (names.ROOT_KEY, "heads/", names.ROOT.outputs, names.ROOT.children)
+        folders = (kind.prefix(names.ROOT).partition("/")[0] + "/" for kind in kinds.every())
+        places = (names.ROOT_KEY, *dict.fromkeys(folders), names.ROOT.children)
         return any(next(self._engine.client.objects(place, limit=1), None) for place in places)
 
     def stats(self) -> Stats:

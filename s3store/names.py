@@ -2,24 +2,26 @@
 
 s3store.txt                                  marks the root of an archive
 heads/KIND/SLUG                              a journal's head
+heads/KIND/order.hints                       when some of those heads were written; only a hint
 objects/KIND/SLUG/LABEL~EPOCH-TOKEN          its segments and blobs
 marks/KIND/INDEX/RANK~SLUG~EPOCH-TOKEN       its markers
-outputs/SLUG~RANK-TOKEN                      a save of an output that no conversation owns
-outputs/SLUG~RANK-is-deleted, -is-expired    its tombstone
 notes/gc-I-of-N                              what one worker's last gc saw; only a hint
 scopes/SLUG/...                              the same again, for a scope
+
+KIND is the folder of a kind of journal. A kind that is no journal lays out a folder of its own.
 """
 
 import hashlib
 import re
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Literal
+from typing import NamedTuple
 
 from s3store.errors import InvalidNameError
 
 Id = str | int
-Tombstone = Literal["deleted", "expired"]
+"""What users may give as the id of anything. An int stands for its decimal text."""
 
 ID_MAX_BYTES = 512
 NAME_MAX_LENGTH = 200
@@ -29,39 +31,31 @@ ROOT_KEY = "s3store.txt"
 # Lower case only, and no device names, so that no file system confuses two slugs.
 _PLAIN = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,63}")
 _NAME = re.compile(rf"[A-Za-z0-9._/-]{{1,{NAME_MAX_LENGTH}}}")
-_SLUG = r"[a-z0-9_-]+"
+SLUG = r"[a-z0-9_-]+"
 _STAMP = r"~\d+-[0-9a-f]{16}"
-_SCOPES = rf"(?P<scope>(?:scopes/{_SLUG}/)*)"
+SCOPES = rf"(?P<scope>(?:scopes/{SLUG}/)*)"
 
 
-class Kind(StrEnum):
-    """What a journal holds; also its folder."""
+class Naming(NamedTuple):
+    """How the journals of one kind are named."""
 
-    CONVERSATION = "conversations"
-    PLAN = "plans"
-    POLICY = "retention"
-    RESERVED = "reserved"
-    RUN = "runs"
-    STORE = "stores"
-    THREAD = "checkpoints"
-
-    @property
-    def noun(self) -> str:
-        nouns = {Kind.THREAD: "checkpoint thread", Kind.RESERVED: "reserved store"}
-        return nouns.get(self, self.removesuffix("s"))
+    noun: str
+    """What a sentence calls one."""
+    slug: Callable[[str], str]
+    """How an id stands in keys."""
 
 
-_KIND = f"(?P<kind>{'|'.join(Kind)})"
+JOURNALS: dict[str, Naming] = {}
+"""Each kind of journal, by its folder. `collections.kinds.register` fills this in."""
+
+_KIND = r"(?P<kind>[a-z]+)"
 _OWNED_KEYS = (
-    re.compile(rf"{_SCOPES}heads/{_KIND}/(?P<slug>{_SLUG})"),
-    re.compile(rf"{_SCOPES}objects/{_KIND}/(?P<slug>{_SLUG})/[\w.!-]+{_STAMP}"),
-    re.compile(rf"{_SCOPES}marks/{_KIND}/{_SLUG}/\d+~(?P<slug>{_SLUG}){_STAMP}"),
+    re.compile(rf"{SCOPES}heads/{_KIND}/(?P<slug>{SLUG})"),
+    re.compile(rf"{SCOPES}objects/{_KIND}/(?P<slug>{SLUG})/[\w.!-]+{_STAMP}"),
+    re.compile(rf"{SCOPES}marks/{_KIND}/{SLUG}/\d+~(?P<slug>{SLUG}){_STAMP}"),
 )
-_OUTPUT_KEY = re.compile(
-    rf"{_SCOPES}outputs/(?P<slug>{_SLUG})~(?P<micros>\d{{17}})-"
-    r"(?:[0-9a-f]{16}|is-(?P<tombstone>deleted|expired))"
-)
-_NOTES_KEY = re.compile(rf"{_SCOPES}notes/gc-\d+-of-(?P<workers>\d+)")
+_HINTS_KEY = re.compile(rf"{SCOPES}heads/{_KIND}/order\.hints")
+_NOTES_KEY = re.compile(rf"{SCOPES}notes/gc-\d+-of-(?P<workers>\d+)")
 
 
 def check_id(id: object, what: str = "id") -> str:
@@ -89,6 +83,7 @@ def valid_name(name: object) -> bool:
 
 
 def check_name(name: str) -> str:
+    """The artifact name as a plain string, or `InvalidNameError`."""
     if not valid_name(name):
         raise InvalidNameError(
             f"{name!r:.80} is not an artifact name: use 1 to {NAME_MAX_LENGTH} of "
@@ -98,6 +93,7 @@ def check_name(name: str) -> str:
 
 
 def digest(text: str) -> str:
+    """A slug for any text, which cannot be the slug of a plain id."""
     return "_" + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:40]
 
 
@@ -119,6 +115,7 @@ def stamp(stem: str, epoch: int, token: str) -> str:
 
 
 def stem(key: str) -> str:
+    """The key of an object without its last part, which makes it unique."""
     return key.rpartition("~")[0]
 
 
@@ -131,45 +128,50 @@ class Scope:
     """Empty if the scope was found by listing."""
 
     def child(self, name: Id) -> "Scope":
+        """The scope of this name directly inside this one."""
         name = check_id(name, "scope name")
         if len(self.names) >= SCOPE_MAX_DEPTH:
             raise InvalidNameError(f"Scopes nest at most {SCOPE_MAX_DEPTH} deep.")
         return Scope(f"{self.children}{slug(name)}/", (*self.names, name))
 
-    def address(self, kind: Kind, id: Id) -> "Address":
-        id = check_id(id, f"{kind.noun} id")
-        return Address(self, kind, slug(id), id)
+    def address(self, kind: str, id: Id) -> "Address":
+        """Where the journal of this kind and id lives."""
+        naming = JOURNALS[kind]
+        id = check_id(id, f"{naming.noun} id")
+        return Address(self, kind, naming.slug(id), id)
 
-    def heads(self, kind: Kind) -> str:
+    def heads(self, kind: str) -> str:
+        """The prefix of the heads of one kind."""
         return f"{self.prefix}heads/{kind}/"
 
-    def marks(self, kind: Kind, index: str) -> str:
+    def order_hints(self, kind: str) -> str:
+        """The key that tells when heads were written. It lies among them, for listings to see."""
+        return f"{self.heads(kind)}order.hints"
+
+    def marks(self, kind: str, index: str) -> str:
+        """The prefix of the markers in one index."""
         return f"{self.prefix}marks/{kind}/{index}/"
 
     @property
     def children(self) -> str:
+        """The prefix of the scopes inside this one."""
         return f"{self.prefix}scopes/"
 
     @property
-    def outputs(self) -> str:
-        return f"{self.prefix}outputs/"
-
-    @property
     def slugs(self) -> list[str]:
+        """The slug of each scope from the root down to this one."""
         return self.prefix.split("/")[1::2]
 
     @property
     def parent(self) -> "Scope | None":
+        """The scope around this one; None for the root."""
         if not self.prefix:
             return None
         return Scope(self.prefix.removesuffix(f"scopes/{self.slugs[-1]}/"), self.names[:-1])
 
     def notes(self, worker: int, workers: int) -> str:
+        """The key of the notes that one of so many `gc` workers keeps."""
         return f"{self.prefix}notes/gc-{worker}-of-{workers}"
-
-    def output_copies(self, id: str) -> str:
-        """The prefix of every save of one output."""
-        return f"{self.outputs}{slug(id)}~"
 
 
 ROOT = Scope()
@@ -177,68 +179,57 @@ ROOT = Scope()
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    """Where one journal lives."""
+    """Where one record lives. The methods give the keys of a journal."""
 
     scope: Scope
-    kind: Kind
+    kind: str
+    """The folder of the record's kind."""
     slug: str
     id: str | None = field(default=None, compare=False)
-    """None if the journal was found by listing."""
+    """None if the record was found by listing."""
 
     def __str__(self) -> str:
-        return f"{self.kind.noun} {self.id or self.slug!r}"
+        return f"{self.noun} {self.id or self.slug!r}"
+
+    @property
+    def noun(self) -> str:
+        """What a sentence calls the record."""
+        return JOURNALS[self.kind].noun if self.kind in JOURNALS else "record"
 
     @property
     def head(self) -> str:
+        """The key of the head."""
         return self.scope.heads(self.kind) + self.slug
 
     def object_stem(self, label: str) -> str:
+        """The key of a segment or a blob, before `stamp` completes it."""
         return f"{self.scope.prefix}objects/{self.kind}/{self.slug}/{label.replace('/', '!')}"
 
     def marker_stem(self, index: str, rank: str) -> str:
+        """The key of a marker, before `stamp` completes it."""
         return f"{self.scope.marks(self.kind, index)}{rank}~{self.slug}"
 
-    # Heads hold keys relative to their scope, so a scope's folder is an archive in its own right.
-
     def relative(self, key: str) -> str:
+        """A key as a head holds it: without the scope, whose folder is thus an archive too."""
         return key.removeprefix(self.scope.prefix)
 
     def absolute(self, name: str) -> str:
+        """The key for a name that a head holds."""
         return self.scope.prefix + name
 
 
 def owner(key: str) -> Address | None:
     """The journal whose head, object or marker this is; None for any other key."""
     for pattern in _OWNED_KEYS:
-        if match := pattern.fullmatch(key):
-            return Address(Scope(match["scope"]), Kind(match["kind"]), match["slug"])
+        if (match := pattern.fullmatch(key)) and match["kind"] in JOURNALS:
+            return Address(Scope(match["scope"]), sys.intern(match["kind"]), match["slug"])
     return None
 
 
-@dataclass(frozen=True, slots=True)
-class OutputKey:
-    """The parts of the key of one save of an output, or of its tombstone."""
-
-    scope: Scope
-    slug: str
-    saved: float
-    tombstone: str | None
-
-
-def output_key(scope: Scope, id: str, saved: float, token: str) -> str:
-    return f"{scope.output_copies(id)}{rank(saved)}-{token}"
-
-
-def tombstone_key(save: str, until: float, tombstone: Tombstone) -> str:
-    """A key that sorts above every save of the same output up to that time."""
-    return f"{stem(save)}~{rank(until)}-is-{tombstone}"
-
-
-def parse_output_key(key: str) -> OutputKey | None:
-    if not (match := _OUTPUT_KEY.fullmatch(key)):
-        return None
-    saved = int(match["micros"]) / 1e6
-    return OutputKey(Scope(match["scope"]), match["slug"], saved, match["tombstone"])
+def order_hints_of(key: str) -> tuple[Scope, str] | None:
+    """The scope and the kind whose order this key gives hints on; None for any other key."""
+    match = _HINTS_KEY.fullmatch(key)
+    return (Scope(match["scope"]), match["kind"]) if match and match["kind"] in JOURNALS else None
 
 
 def notes_workers(key: str) -> int | None:

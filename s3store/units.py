@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from s3store.errors import InvalidValueError
 
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _SECONDS = {
     name: seconds
     for names, seconds in {
@@ -91,6 +92,16 @@ def format_size(size: int) -> str:
     while round(amount, 1) >= 1024 and len(units) > 1:
         amount, units = amount / 1024, units[1:]
     return f"{amount:.1f}".removesuffix(".0") + f" {units[0]}"
+
+
+def counted(number: int, noun: str) -> str:
+    """A number and its noun, such as `1 run` or `2,000 runs`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def moment(seconds: float) -> datetime:
+    """The aware datetime of a time in Unix seconds."""
+    return _EPOCH + timedelta(0, seconds)  # For a wild time, `fromtimestamp` raises OSError.
 
 
 def parse_moment(text: str) -> datetime:

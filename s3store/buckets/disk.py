@@ -31,7 +31,30 @@ def translated(root: str, key: str | None = None) -> Iterator[None]:
         raise UnavailableError(message) from error
 
 
+def write_file(path: str, data: bytes, mode: str = "xb") -> float:
+    """Write durably. Returns the file's modification time."""
+    with open(path, mode) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+        return os.fstat(file.fileno()).st_mtime
+
+
+def size_of(path: str) -> int:
+    """The size of a file, or 0 if there is none."""
+    try:
+        return os.stat(path).st_size
+    except FileNotFoundError:
+        return 0
+
+
+def is_full(error: OSError) -> bool:
+    """Whether the error says that the disk, or the user's share of it, is full."""
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def sync_folder(path: str) -> None:
+    """Make the changes to a folder's entries durable."""
     if os.name == "nt":  # Windows cannot open a folder.
         return
     descriptor = os.open(path, os.O_RDONLY)

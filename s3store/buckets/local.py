@@ -4,8 +4,8 @@ import os
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from secrets import token_hex
@@ -28,12 +28,27 @@ from s3store.buckets.base import (
     check_size,
 )
 from s3store.buckets.clock import ServerClock
-from s3store.buckets.disk import WORK, make_folder, move, sync_folder, translated, walk
+from s3store.buckets.disk import (
+    WORK,
+    is_full,
+    make_folder,
+    move,
+    size_of,
+    sync_folder,
+    translated,
+    walk,
+    write_file,
+)
 from s3store.buckets.memory import etag_of
 from s3store.errors import InvalidNameError, OutcomeUnknownError, S3StoreError
 from s3store.runtime import reset_after_fork
 
 STRIPES = 64
+"""How many locks the keys share. One more guards the reserve."""
+RESERVE = 256 * 1024
+BLOCK = 4096
+TINY = 192
+"""A new object of this size may use the reserve: a tombstone has to, and a record is larger."""
 LOCK_SECONDS = 5
 PAUSED_WALKS = 16
 UNSAFE = set("\0\\:" if os.name == "nt" else "\0")
@@ -44,18 +59,24 @@ class LocalBucket:
 
     In the work folder, `<id>.tmp` is a file being written, and `<id>.key` names the key of an
     upload in parts.
+
+    Deleting begins with a write, which a full disk would refuse. So the work folder also holds the
+    file `reserve`, whose space is lent to a write that leaves its object no larger on disk. The
+    methods are described in `Bucket`.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._root = os.path.abspath(path)
         self._work = os.path.join(self._root, WORK)
+        self._reserve = os.path.join(self._work, "reserve")
         self._clock = ServerClock()
         self.reset()
         reset_after_fork(self)
 
     def reset(self) -> None:
+        """Forget the locks and listings of the parent process."""
         # File locks are polled, so the threads of one process queue here first.
-        self._stripes = [threading.Lock() for _ in range(STRIPES)]
+        self._stripes = [threading.Lock() for _ in range(STRIPES + 1)]
         # Resuming a walk spares each page from reading and sorting a large folder again.
         self._walks: OrderedDict[str, tuple[list[str], Iterator[str]]] = OrderedDict()
 
@@ -75,18 +96,18 @@ class LocalBucket:
             return file.read(max(min(stop, os.fstat(file.fileno()).st_size) - start, 0))
 
     def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
-        with self._staged(data) as temporary, self._locked(key):
-            self._install(temporary, key)
+        self._write(key, data)
 
     def swap(self, key: str, data: bytes, etag: str | None) -> str:
-        with self._staged(data) as temporary, self._locked(key):
+        def check() -> None:
             try:
                 current = etag_of(Path(self._path(key)).read_bytes())
             except FileNotFoundError:
                 current = None
             if current != etag:
                 raise Refused
-            self._install(temporary, key)
+
+        self._write(key, data, check)
         return etag_of(data)
 
     def delete(self, keys: Sequence[str]) -> dict[str, str]:
@@ -147,6 +168,7 @@ class LocalBucket:
         upload = token_hex(16)
         with translated(self._root):
             make_folder(self._work)
+            self._fill_reserve()
             self._scratch(upload, "key").write_bytes(key.encode())
             self._scratch(upload).touch()
         return upload
@@ -207,29 +229,65 @@ class LocalBucket:
     def _scratch(self, upload: str, kind: str = "tmp") -> Path:
         return Path(self._work, f"{os.path.basename(upload)}.{kind}")
 
-    @contextmanager
-    def _staged(self, data: bytes) -> Iterator[Path]:
-        """A durable temporary file that holds `data`."""
-        temporary = self._scratch(token_hex(16))
+    def _write(self, key: str, data: bytes, check: Callable[[], None] = lambda: None) -> None:
+        """Make `data` the object, unless `check` raises under the key's lock."""
         try:
             with translated(self._root, ""):
                 make_folder(self._work)
-                since = time.monotonic()
-                with temporary.open("xb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                    self._clock.observe(os.fstat(file.fileno()).st_mtime, since)
-                yield temporary
+                try:
+                    self._fill_reserve()
+                    self._replace(key, data, check)
+                except OSError as error:
+                    if not is_full(error):
+                        raise
+                    check()  # A refusal needs no space.
+                    blocks = -(-size_of(self._path(key)) // BLOCK)
+                    if len(data) > max(blocks * BLOCK, TINY):
+                        raise
+                    with self._borrowed(len(data) + 4 * BLOCK):  # A folder may grow too.
+                        self._replace(key, data, check)
         except Missing:
             raise Transient("a temporary file or its folder vanished", sent=False) from None
+
+    def _replace(self, key: str, data: bytes, check: Callable[[], None]) -> None:
+        temporary = self._scratch(token_hex(16))
+        try:
+            since = time.monotonic()
+            self._clock.observe(write_file(str(temporary), data), since)
+            with self._locked(key):
+                check()
+                self._install(temporary, key)
         finally:
             with suppress(OSError):
                 temporary.unlink()
 
+    def _fill_reserve(self) -> None:
+        """Every write begins with this, so that the reserve has the first claim on free space."""
+        if size_of(self._reserve) < RESERVE:
+            with self._stripe(STRIPES):
+                self._top_up()
+
+    def _top_up(self) -> None:
+        # Random bytes take their space on a file system that compresses, too.
+        write_file(self._reserve, os.urandom(max(RESERVE - size_of(self._reserve), 0)), "ab")
+
     @contextmanager
-    def _locked(self, key: str) -> Iterator[None]:
-        stripe = crc32(os.fsencode(key)) % STRIPES
+    def _borrowed(self, size: int) -> Iterator[None]:
+        """Free so many bytes of the reserve, for one writer at a time."""
+        with self._stripe(STRIPES):
+            with suppress(FileNotFoundError):
+                os.truncate(self._reserve, max(size_of(self._reserve) - size, 0))
+            try:
+                yield
+            finally:
+                with suppress(OSError):  # The next write tries again.
+                    self._top_up()
+
+    def _locked(self, key: str) -> AbstractContextManager[None]:
+        return self._stripe(crc32(os.fsencode(key)) % STRIPES)
+
+    @contextmanager
+    def _stripe(self, stripe: int) -> Iterator[None]:
         lock = FileLock(os.path.join(self._work, f"{stripe}.lock"))
         try:
             with self._stripes[stripe], lock.acquire(LOCK_SECONDS, poll_interval=0.002):

@@ -18,6 +18,7 @@ Limit = Annotated[
 Cursor = Annotated[
     str | None, typer.Option("--cursor", metavar="CURSOR", help="Go on after an earlier page.")
 ]
+Since = Annotated[str | None, typer.Option(help="Written since 12h, yesterday, 2026-01-31...")]
 All = Annotated[bool, typer.Option("--all", "-a", help="List every page.")]
 
 

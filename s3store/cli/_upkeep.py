@@ -7,18 +7,11 @@ import typer
 
 from s3store import GcReport, Report
 from s3store.cli._output import complain, members, print_json, say, table
+from s3store.collections import kinds
 from s3store.units import format_size
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would go; write nothing.")]
-Kind = Annotated[str, typer.Argument(help="conversation, run, plan, thread or store.")]
-
-_NOUNS = {
-    "checkpoints": ("pruned thread", "pruned threads"),
-    "garbage": ("record's garbage", "records' garbage"),
-    "policy": ("policy", "policies"),
-    "reserved": ("reserved store", "reserved stores"),
-    "upload": ("unfinished upload", "unfinished uploads"),
-}
+Kind = Annotated[str, typer.Argument(help=f"One of {', '.join(kinds.holdable())}.")]
 
 
 def path(scope: tuple[str, ...]) -> str | None:
@@ -26,8 +19,15 @@ def path(scope: tuple[str, ...]) -> str | None:
 
 
 def tally(counts: Mapping[str, int]) -> str:
-    words = (f"{n:,} {_NOUNS.get(kind, (kind, f'{kind}s'))[n != 1]}" for kind, n in counts.items())
-    return ", ".join(words) or "nothing"
+    """A report's counts in words, such as `2 runs, 1 pruned thread`."""
+    nouns = {
+        "garbage": ("record's garbage", "records' garbage"),
+        "upload": ("unfinished upload", "unfinished uploads"),
+    }
+    for kind in kinds.every():
+        one, several = kind.noun or kind.name, kind.plural or kind.folder
+        nouns |= {kind.folder: (f"pruned {one}", f"pruned {several}"), kind.name: (one, several)}
+    return ", ".join(f"{n:,} {nouns[kind][n != 1]}" for kind, n in counts.items()) or "nothing"
 
 
 def finish(report: Report, json: bool, summary: str) -> None:

@@ -9,7 +9,7 @@ import typer
 
 from s3store import Checkpoint, Page, names
 from s3store.cli._common import Json, delete_each, new_app, open_archive
-from s3store.cli._listing import All, Cursor, Limit, paged, print_list
+from s3store.cli._listing import All, Cursor, Limit, Since, paged, print_list
 from s3store.cli._output import fields, heading, members, print_json, report
 
 app = new_app("Threads of checkpoints.")
@@ -21,18 +21,21 @@ Namespace = Annotated[str, typer.Option(help="The checkpoint's namespace.", show
 def ls(
     ctx: typer.Context,
     thread: Annotated[str | None, typer.Argument(help="List this thread's checkpoints.")] = None,
+    since: Since = None,
     limit: Limit = None,
     cursor: Cursor = None,
     all: All = False,
     json: Json = False,
 ) -> None:
     """List threads, or the checkpoints of one, newest first."""
+    if since and thread is not None:
+        ctx.fail("--since picks threads, so it takes no THREAD.")
     archive = open_archive(ctx)
     if thread is None:
         print_list(
             archive,
-            "checkpoints",
-            paged(archive.checkpoints, limit, cursor, all),
+            "such threads" if since else "checkpoints",
+            paged(archive.checkpoints, limit, cursor, all, since=since),
             {
                 "thread": lambda thread: thread.id,
                 "checkpoints": lambda thread: thread.checkpoint_count,

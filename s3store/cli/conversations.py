@@ -6,7 +6,7 @@ import typer
 
 from s3store import Message
 from s3store.cli._common import Json, delete_each, new_app, open_archive
-from s3store.cli._listing import All, Cursor, Limit, paged, print_list
+from s3store.cli._listing import All, Cursor, Limit, Since, paged, print_list
 from s3store.cli._output import cell, fields, heading, members, print_json, say
 
 app = new_app("Conversations and their messages.")
@@ -15,6 +15,7 @@ app = new_app("Conversations and their messages.")
 @app.command()
 def ls(
     ctx: typer.Context,
+    since: Since = None,
     limit: Limit = None,
     cursor: Cursor = None,
     all: All = False,
@@ -24,8 +25,8 @@ def ls(
     archive = open_archive(ctx)
     print_list(
         archive,
-        "conversations",
-        paged(archive.conversations, limit, cursor, all),
+        "such conversations" if since else "conversations",
+        paged(archive.conversations, limit, cursor, all, since=since),
         {
             "id": lambda chat: chat.id,
             "messages": lambda chat: chat.message_count,

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from s3store.cli._common import Json, delete_each, new_app, open_archive
-from s3store.cli._listing import All, Cursor, Limit, paged, print_list
+from s3store.cli._listing import All, Cursor, Limit, Since, paged, print_list
 from s3store.cli._output import fields, heading, print_json
 
 app = new_app("Plans.")
@@ -15,19 +15,22 @@ app = new_app("Plans.")
 def ls(
     ctx: typer.Context,
     query: Annotated[str | None, typer.Option(help="All plans with exactly this query.")] = None,
+    since: Since = None,
     limit: Limit = None,
     cursor: Cursor = None,
     all: All = False,
     json: Json = False,
 ) -> None:
     """List plans, most recently written first."""
-    if query is not None and (limit or cursor):
-        ctx.fail("--query takes neither --limit nor --cursor.")
+    if query is not None and (since or limit or cursor):
+        ctx.fail("--query takes none of --since, --limit and --cursor.")
     archive = open_archive(ctx)
     print_list(
         archive,
-        "plans" if query is None else "such plans",
-        paged(archive.plans, limit, cursor, all) if query is None else archive.plans.find(query),
+        "plans" if query is None and not since else "such plans",
+        paged(archive.plans, limit, cursor, all, since=since)
+        if query is None
+        else archive.plans.find(query),
         {
             "id": lambda plan: plan.id,
             "updated": lambda plan: plan.updated_at,

@@ -8,7 +8,7 @@ import typer
 
 from s3store import InvalidValueError, NotFoundError
 from s3store.cli._common import PARSING, Json, delete_each, new_app, open_archive
-from s3store.cli._listing import All, Cursor, Limit, paged, print_list
+from s3store.cli._listing import All, Cursor, Limit, Since, paged, print_list
 from s3store.cli._output import note, print_text, report, safe_json, table, write
 from s3store.cli._pipes import uploadable
 
@@ -18,6 +18,7 @@ app = new_app("Key-value stores.")
 @app.command()
 def ls(
     ctx: typer.Context,
+    since: Since = None,
     limit: Limit = None,
     cursor: Cursor = None,
     all: All = False,
@@ -27,8 +28,8 @@ def ls(
     archive = open_archive(ctx)
     print_list(
         archive,
-        "stores",
-        paged(archive.stores, limit, cursor, all),
+        "such stores" if since else "stores",
+        paged(archive.stores, limit, cursor, all, since=since),
         {
             "name": lambda store: store.name,
             "keys": lambda store: store.count,

@@ -1,12 +1,12 @@
 """What all collections share: their place in the archive, and checks of common arguments."""
 
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from s3store import codec, names
+from s3store.collections.kinds import Snapshot
 from s3store.collections.writer import Revision, Writer
 from s3store.errors import InvalidValueError, StaleError, TooLargeError
 from s3store.journal.draft import Draft
@@ -19,8 +19,6 @@ from s3store.names import Id
 from s3store.settings import Settings
 
 T = TypeVar("T")
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Prepared(NamedTuple):
@@ -36,7 +34,9 @@ class Prepared(NamedTuple):
 
 
 class Collection:
-    kind: ClassVar[names.Kind]
+    kind: ClassVar[str]
+    """The folder of the kind whose journals hold the collection's records."""
+    _snapshot: Snapshot | None = None
 
     def __init__(self, engine: Engine, scope: names.Scope) -> None:
         self._engine, self._scope = engine, scope
@@ -46,8 +46,15 @@ class Collection:
     def settings(self) -> Settings:
         return self._engine.settings
 
+    @classmethod
+    def _as_of(cls, snapshot: Snapshot) -> Self:
+        """A collection in which every read is of the snapshot's record, as of its head."""
+        collection = cls(snapshot.engine, snapshot.address.scope)
+        collection._snapshot = snapshot
+        return collection
+
     def _journal(self, id: Id) -> Journal:
-        return Journal(self._engine, self._scope.address(self.kind, id))
+        return self._snapshot or Journal(self._engine, self._scope.address(self.kind, id))
 
     def _read(self, id: Id, reader: Callable[[View], T], writer: Writer | None) -> T:
         """Read the record. A writer that has not read yet guards it from this point."""
@@ -66,7 +73,9 @@ class Collection:
     def _revision(self, view: View, line: str) -> Revision:
         """Where the line of history that a writer guards stands."""
         if line:
-            raise InvalidValueError(f"A {self.kind.noun} has no lines. Leave out line=.")
+            raise InvalidValueError(
+                f"A {names.JOURNALS[self.kind].noun} has no lines. Leave out line=."
+            )
         return self._version(view)
 
     def _version(self, view: View) -> int:
@@ -114,10 +123,6 @@ def _checked(writer: object) -> Writer:
     if not isinstance(writer, Writer):
         raise InvalidValueError(f"writer must be an `s3store.Writer`, not {type(writer).__name__}.")
     return writer
-
-
-def moment(time: float) -> datetime:
-    return _EPOCH + timedelta(0, time)  # For a wild time, `fromtimestamp` raises OSError.
 
 
 def check_size(what: str, size: int, setting: str, limit: int) -> None:

@@ -4,17 +4,20 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import Generic, TypeVar
 
+from s3store import units
 from s3store.collections._base import Collection, check_count
 from s3store.errors import CorruptError
-from s3store.journal import listing
+from s3store.journal import listing, recency
 from s3store.journal.listing import Found
 from s3store.journal.view import View
 
 T = TypeVar("T")
 OnDamage = Callable[[CorruptError], object] | None
+Since = datetime | timedelta | str | None
 
 BATCH = 100
 _POSITION = re.compile(r"\d{1,18}", re.ASCII)
@@ -46,7 +49,19 @@ def position_of(cursor: str | None) -> int:
     return int(listing.parse_cursor(_POSITION, cursor)[0]) if cursor else 0
 
 
+def time_of(since: Since, now: float) -> float:
+    """A `since=` argument in Unix seconds. None is before every record."""
+    if since is None:
+        return 0
+    if isinstance(since, timedelta):
+        return now - since.total_seconds()
+    time = since if isinstance(since, datetime) else units.parse_moment(str(since))
+    # The ends of the calendar have no local time, and no record is near them.
+    return time.replace(year=min(max(time.year, 4), 9996)).timestamp()
+
+
 def page_size(limit: int) -> int:
+    """Check a page's `limit=`."""
     check_count("limit", limit, 1, optional=False)
     return min(limit, 2**30)  # Leaves room to count past it, also for `sys.maxsize`.
 
@@ -77,18 +92,22 @@ def every(found: Iterator[Found[T]], on_damage: OnDamage) -> Iterator[T]:
 class ByRecency(Collection, Generic[T]):
     """A collection that lists its records by their last write."""
 
-    def list(self, *, limit: int = 50, cursor: str | None = None) -> Page[T]:
-        """One page, most recently written first."""
-        return page(lambda size: self._recent(size, cursor), limit)
+    def list(self, *, since: Since = None, limit: int = 50, cursor: str | None = None) -> Page[T]:
+        """One page, most recently written first.
 
-    def iter(self, *, on_damage: OnDamage = None) -> Iterator[T]:
+        `since` leaves out the records last written before it. It is a datetime, a timedelta before
+        now, or text such as `"12h"` or `"2026-01-31"`.
+        """
+        return page(lambda size: self._recent(size, cursor, since), limit)
+
+    def iter(self, *, since: Since = None, on_damage: OnDamage = None) -> Iterator[T]:
         """Every page. Damage goes to `on_damage`, or else is raised after the last item."""
-        return every(self._recent(BATCH, None), on_damage)
+        return every(self._recent(BATCH, None, since), on_damage)
 
     def _load(self, view: View) -> T:
         raise NotImplementedError
 
-    def _recent(self, batch: int, cursor: str | None) -> Iterator[Found[T]]:
-        return listing.recent(
-            self._engine, self._scope, self.kind, self._load, batch=batch, cursor=cursor
-        )
+    def _recent(self, batch: int, cursor: str | None, since: Since = None) -> Iterator[Found[T]]:
+        place = (self._engine, self._scope, self.kind)
+        earliest = time_of(since, self._engine.client.now())
+        return recency.recent(*place, self._load, batch=batch, cursor=cursor, since=earliest)

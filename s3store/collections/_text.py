@@ -17,9 +17,12 @@ from typing import NamedTuple
 import zstandard
 
 from s3store import codec
+from s3store.collections.kinds import Rows
 from s3store.errors import ConfigError, CorruptError, InvalidValueError
+from s3store.units import moment
 
 FORMAT = 1
+CONTENT_TYPE = "application/zstd"
 _BLOCK = 256 * 1024
 _TAIL = 64 * 1024  # The first read: all of a small object, and the index of up to about 1 GiB.
 _MAX_BLOCK = 1024 * 1024  # No frame is read or expanded past these, whatever it claims.
@@ -211,6 +214,21 @@ class Text:
         if len(data) != stop - start:
             raise CorruptError(self._key, "it is cut short")
         return data
+
+
+def text_rows(
+    text: Text, download: Callable[[], Iterable[bytes]], saved: float, owner: str | None
+) -> Rows:
+    """An output's rows in an export. The text goes in parts, as engines limit a line's length."""
+    which = {"conversation_id": owner, "id": text.id}
+    yield "outputs", which | {"size": text.size, "lines": text.lines, "saved_at": moment(saved)}
+    parts: Iterable[str] = (
+        [text.whole()]  # The read of the index has fetched all of it.
+        if text.size <= _TAIL
+        else codecs.iterdecode(Text.decode(text._key, download()), "utf-8", "surrogatepass")
+    )
+    for number, part in enumerate(parts):
+        yield "output_parts", which | {"part": number, "text": part}
 
 
 def _after(raw: bytes, newlines: int) -> int:

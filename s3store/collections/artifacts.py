@@ -11,16 +11,15 @@ from typing import Any, Protocol, runtime_checkable
 from s3store import codec, names
 from s3store.buckets.base import BINARY
 from s3store.buckets.client import SINGLE
-from s3store.collections import _files
+from s3store.collections import files
 from s3store.collections._base import (
     Collection,
     check_count,
     check_metadata,
     check_size,
     check_version,
-    moment,
 )
-from s3store.collections._files import FilePath, Progress
+from s3store.collections.files import FilePath, Progress
 from s3store.errors import InvalidValueError, NotFoundError, TooManyError
 from s3store.journal import blobs
 from s3store.journal.blobs import Blob, NewBlob
@@ -29,6 +28,7 @@ from s3store.journal.kept import Rule, declare
 from s3store.journal.layer import Row
 from s3store.journal.view import View
 from s3store.names import Id
+from s3store.units import moment
 
 _CURRENT = declare("artifacts", Rule(stamps=("version", "updated", "kept")))
 _PREVIOUS = "previous"
@@ -67,7 +67,7 @@ class ArtifactStore(Protocol):
 
 
 class Artifacts(Collection):
-    kind = names.Kind.CONVERSATION
+    kind = "conversations"
 
     def put(
         self,
@@ -102,10 +102,10 @@ class Artifacts(Collection):
         progress: Progress = None,
     ) -> ArtifactInfo:
         """Like `put`, streaming from a file."""
-        size = _files.size_of(path)
+        size = files.size_of(path)
         options = (content_type, metadata, if_version, keep_previous)
         return self._put(
-            conversation_id, name, size, lambda: _files.read(path, size, progress), *options
+            conversation_id, name, size, lambda: files.read(path, size, progress), *options
         )
 
     def get(self, conversation_id: Id, name: str, *, version: int | None = None) -> Artifact:
@@ -132,7 +132,7 @@ class Artifacts(Collection):
 
         def reader(view: View) -> ArtifactInfo:
             blob, info = Blob(view, row := find(view)), _info(row)
-            _files.write(path, blob.chunks(), blob.size, progress)
+            files.write(path, blob.chunks(), blob.size, progress)
             return info
 
         return self._journal(conversation_id).read(reader)

@@ -1,20 +1,23 @@
 """Checkpoints: a thread's saved states, which form a tree, each with its pending writes."""
 
 import builtins
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property, partial
 from operator import call
 from typing import Any
 
 from s3store import codec, names
 from s3store.codec import Tree
-from s3store.collections import _ancestry, _logs, _pending
+from s3store.collections import _ancestry, _logs, _pending, kinds
 from s3store.collections._ancestry import SECTION, Record, drop_replaced
-from s3store.collections._base import check_count, check_metadata, check_size, moment
+from s3store.collections._base import check_count, check_metadata, check_size
 from s3store.collections._logs import LogTakenError, LogWrite
 from s3store.collections._pages import ByRecency
+from s3store.collections.kinds import Rows, Snapshot, Trimming, columns, json_text
+from s3store.collections.policy import Policy
 from s3store.collections.writer import Writer
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError, StaleError
 from s3store.journal import documents, frames, kept
@@ -24,6 +27,7 @@ from s3store.journal.layer import Row
 from s3store.journal.lease import LeaseBlock
 from s3store.journal.view import View
 from s3store.names import Id
+from s3store.units import counted, moment
 
 __all__ = [
     "Checkpoint",
@@ -74,7 +78,7 @@ class Thread:
 
 
 class Checkpoints(ByRecency[Thread]):
-    kind = names.Kind.THREAD
+    kind = "checkpoints"
 
     def save(
         self,
@@ -501,3 +505,39 @@ def _checkpoint(view: View, record: Record, tree: Tree, writes: dict[Any, Any]) 
 def _thread(view: View, updated: float) -> Thread:
     times = moment(view.facts["created"]), moment(updated)
     return Thread(view.id, len(view[SECTION]), *times, view.facts.get("framework"))
+
+
+@kinds.register
+class ThreadKind(kinds.JournalKind):
+    """Checkpoint threads, as upkeep sees them."""
+
+    folder, name = Checkpoints.kind, "thread"
+    noun, plural = "checkpoint thread", "checkpoint threads"
+    holdable = by_recency = True
+
+    def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
+        return policy.checkpoints
+
+    def trimming(self, policy: Policy) -> Trimming | None:
+        if not (keep := policy.keep_checkpoints):
+            return None
+        return Trimming(
+            setting=keep,
+            due=lambda view: 0 if prunable(view, keep) else math.inf,
+            apply=lambda draft: prune(draft, keep),
+            reason=lambda count: f"{counted(count, 'checkpoint')} before the last {keep}",
+        )
+
+    def after_release(self, draft: Draft) -> None:
+        drop_replaced(draft)
+
+    def rows(self, snapshot: Snapshot) -> Rows:
+        id, checkpoints = snapshot.view.id, Checkpoints._as_of(snapshot)
+        logs: set[tuple[str, str]] = set()
+        for checkpoint in checkpoints.history(id, namespace=None):
+            logs.update((checkpoint.namespace, name) for name in checkpoint.logs)
+            yield "checkpoints", columns(checkpoint, "metadata", "writes", "logs", "state")
+        for namespace, name in sorted(logs):
+            which = {"thread_id": id, "namespace": namespace, "name": name}
+            for position, entry in enumerate(checkpoints.log(id, name, namespace=namespace)):
+                yield "checkpoint_logs", which | {"position": position, "data": json_text(entry)}

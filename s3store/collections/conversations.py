@@ -5,28 +5,33 @@ import dataclasses
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from s3store import codec, names
-from s3store.collections._base import Prepared, check_count, check_metadata, check_version, moment
+from s3store.collections import kinds
+from s3store.collections._base import Prepared, check_count, check_metadata, check_version
 from s3store.collections._pages import BATCH, ByRecency, every
 from s3store.collections._transaction import ITEMS
-from s3store.collections.artifacts import copy_artifacts
-from s3store.collections.outputs import copy_outputs
+from s3store.collections.artifacts import Artifacts, copy_artifacts
+from s3store.collections.kinds import Rows, Snapshot, columns, json_text
+from s3store.collections.outputs import copy_outputs, output_rows
+from s3store.collections.policy import Policy
 from s3store.collections.stores import Store
 from s3store.collections.writer import Revision, Writer
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError
-from s3store.journal import frames, kept, listing
+from s3store.journal import frames, kept, recency
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
 from s3store.journal.lease import LeaseBlock
 from s3store.journal.section import Section
 from s3store.journal.view import View
 from s3store.names import Id
+from s3store.units import moment
 
 _MESSAGES = kept.declare("messages", kept.Rule(stamps=("version", "created"), minted_keys=True))
 _METADATA = "metadata"
+_EXPORT_BATCH = 500
 _REWIND = "rewind"  # The reason for which dropped messages are kept.
 _DROPPED = "dropped"  # The section in which format 1 keeps them.
 
@@ -79,7 +84,7 @@ class Transcript(NamedTuple):
 class Conversations(ByRecency[Conversation]):
     """Each write to messages or metadata can be guarded, by `if_version=` or by a `Writer`."""
 
-    kind = names.Kind.CONVERSATION
+    kind = "conversations"
 
     def append(
         self,
@@ -201,7 +206,7 @@ class Conversations(ByRecency[Conversation]):
         def holder(view: View) -> str | None:
             return view.id if view[_MESSAGES].find(key) else None
 
-        found = listing.recent(self._engine, self._scope, self.kind, holder, batch=BATCH)
+        found = recency.recent(self._engine, self._scope, self.kind, holder, batch=BATCH)
         return next(filter(None, every(found, None)), None)
 
     def set_data(
@@ -526,3 +531,31 @@ def _conversation(view: View, updated: float) -> Conversation:
         created_at=moment(view.facts["created"]),
         updated_at=moment(updated),
     )
+
+
+@kinds.register
+class ConversationKind(kinds.JournalKind):
+    """Conversations, with their artifacts and outputs, as upkeep sees them."""
+
+    folder, name = Conversations.kind, "conversation"
+    holdable = by_recency = True
+
+    def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
+        return policy.conversations
+
+    def rows(self, snapshot: Snapshot) -> Rows:
+        id, chats = snapshot.view.id, Conversations._as_of(snapshot)
+        owner = {"conversation_id": id}
+        yield "conversations", columns(chats.get(id), "metadata")
+        position, after = 0, None
+        while messages := chats.messages(id, first=_EXPORT_BATCH, after=after):
+            for message in messages:
+                yield "messages", owner | {"position": position} | columns(message, "data", "parts")
+                position, after = position + 1, message.id
+        for message in chats.dropped(id):
+            yield "dropped_messages", owner | columns(message, "data", "parts")
+        for artifact in Artifacts._as_of(snapshot).list(id):
+            yield "artifacts", owner | columns(artifact, "metadata")
+        for key, value in chats.store(id).items():
+            yield "conversation_items", owner | {"key": key, "value": json_text(value)}
+        yield from output_rows(snapshot.view)

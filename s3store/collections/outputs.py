@@ -1,4 +1,8 @@
-"""Tool outputs that are too long for a model's context, kept whole and read by lines."""
+"""Tool outputs that are too long for a model's context, kept whole and read by lines.
+
+An output that a conversation owns is a blob of that conversation's journal. The module `unowned`
+stores the others.
+"""
 
 import math
 import re
@@ -11,21 +15,15 @@ from typing import NamedTuple, TypeVar
 
 from s3store import codec, names, units
 from s3store.buckets.client import PutInDoubt
-from s3store.buckets.clock import TICK
-from s3store.collections import _copies, _files
-from s3store.collections._base import Collection, check_count, check_size, moment
-from s3store.collections._copies import Copies, Verdict
-from s3store.collections._files import FilePath, Progress
+from s3store.collections import files
+from s3store.collections._base import Collection, check_count, check_size
 from s3store.collections._pages import BATCH, OnDamage, Page, every, page, position_of
 from s3store.collections._preview import preview
-from s3store.collections._text import Encoder, Text
-from s3store.errors import (
-    InvalidValueError,
-    NotFoundError,
-    OutcomeUnknownError,
-    S3StoreError,
-    UnavailableError,
-)
+from s3store.collections._text import CONTENT_TYPE, Encoder, Text, text_rows
+from s3store.collections.files import FilePath, Progress
+from s3store.collections.kinds import ListedObjects, Rows, Verdict
+from s3store.collections.unowned import UNOWNED, newest, time_in
+from s3store.errors import InvalidValueError, NotFoundError, OutcomeUnknownError, UnavailableError
 from s3store.journal import blobs, frames, kept
 from s3store.journal.blobs import Blob, NewBlob
 from s3store.journal.draft import Draft
@@ -33,27 +31,33 @@ from s3store.journal.layer import Row
 from s3store.journal.listing import Found, fetched, parse_cursor
 from s3store.journal.view import MissingKeys, Stale, View
 from s3store.names import Id
+from s3store.units import moment
 
 T = TypeVar("T")
 
 _OUTPUTS = kept.declare("outputs", kept.Rule(stamps=("saved",), text_blobs=True))
-_CONTENT_TYPE = "application/zstd"
 _SLUG = re.compile(r"[\w-]+", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
 class OutputInfo:
+    """What is known of an output without reading its text."""
+
     id: str
     size: int
     """Of the text, in UTF-8 bytes."""
     lines: int
     saved_at: datetime
     conversation_id: str | None = None
+    """The conversation that owns it, if any."""
 
 
 @dataclass(frozen=True, slots=True)
 class Truncated:
+    """What `outputs.truncate` returns."""
+
     preview: str
+    """The text to give the model. If it was cut, it names the id."""
     id: str | None
     """Where the whole text is; None if it fitted, and nothing was stored."""
 
@@ -65,12 +69,30 @@ class _Stored(NamedTuple):
 
 
 class Outputs(Collection):
-    """With `conversation_id=`, given to every call, an output belongs to that conversation."""
+    r"""Long texts, stored whole and read by lines. This is `archive.outputs`.
 
-    kind = names.Kind.CONVERSATION
+    With `conversation_id=`, given to every call, an output belongs to that conversation, and is
+    forked, held, expired and deleted with it.
+
+    >>> import s3store
+    >>> outputs = s3store.open("memory://").outputs
+    >>> cut = outputs.truncate("".join(f"line {n}\n" for n in range(1000)), max_lines=10)
+    >>> outputs.read(cut.id, offset=400, limit=2)
+    'line 400\nline 401\n'
+    """
+
+    kind = "conversations"
 
     def save(self, id: Id | None, text: str, *, conversation_id: Id | None = None) -> OutputInfo:
-        """Store the text, in place of any with this id. None mints an id, and saves a request."""
+        """Store the text, in place of any with this id. None mints an id, and saves a request.
+
+        >>> import s3store
+        >>> outputs = s3store.open("memory://").outputs
+        >>> outputs.save("build-log", "It works.").size
+        9
+        >>> outputs.get("build-log")
+        'It works.'
+        """
         _check_text(text)
         return self._save(id, _size(text), partial(_chunks, text), conversation_id)
 
@@ -83,8 +105,8 @@ class Outputs(Collection):
         progress: Progress = None,
     ) -> OutputInfo:
         """Like `save`, streaming from a UTF-8 file."""
-        size = _files.size_of(path)
-        return self._save(id, size, partial(_files.read, path, size, progress), conversation_id)
+        size = files.size_of(path)
+        return self._save(id, size, partial(files.read, path, size, progress), conversation_id)
 
     def truncate(
         self,
@@ -95,7 +117,10 @@ class Outputs(Collection):
         keep: str = "both",
         conversation_id: Id | None = None,
     ) -> Truncated:
-        """A preview within the limits, which keeps the `head`, the `tail` or `both` ends."""
+        """Cut the text to a preview within the limits, and store the whole if it did not fit.
+
+        The preview keeps the `head`, the `tail` or `both` ends of the text.
+        """
         _check_text(text)
         check_count("max_lines", max_lines, 1, optional=False)
         check_count("max_bytes", max_bytes, 1, optional=False)
@@ -107,6 +132,8 @@ class Outputs(Collection):
         return Truncated(short, id)
 
     def get(self, id: Id, *, conversation_id: Id | None = None) -> str:
+        """The whole text. Raises `NotFoundError` if there is no such output."""
+
         def reader(stored: _Stored) -> str:
             return self._text(stored).whole(self._engine.client.download(stored.key, stored.size))
 
@@ -124,7 +151,7 @@ class Outputs(Collection):
 
         def reader(stored: _Stored) -> OutputInfo:
             info, chunks = stored.info(), self._engine.client.download(stored.key, stored.size)
-            _files.write(path, Text.decode(stored.key, chunks), info.size, progress)
+            files.write(path, Text.decode(stored.key, chunks), info.size, progress)
             return info
 
         return self._read_output(id, conversation_id, reader)
@@ -147,6 +174,7 @@ class Outputs(Collection):
         )
 
     def info(self, id: Id, *, conversation_id: Id | None = None) -> OutputInfo:
+        """The output's size, number of lines and time of saving."""
         return self._read_output(id, conversation_id, lambda stored: stored.info())
 
     def list(
@@ -162,9 +190,11 @@ class Outputs(Collection):
         return every(self._found(conversation_id, BATCH, None), on_damage)
 
     def delete(self, id: Id, *, conversation_id: Id | None = None) -> None:
+        """Delete the output. Raises `NotFoundError`, or `HeldError` if its owner is on hold."""
         id = names.check_id(id, "output id")
         if conversation_id is None:
-            return self._delete_unowned(id)
+            with _in_doubt(f"The output {id!r} may have been deleted."):
+                return UNOWNED.delete(self._engine, self._require(id))
 
         def change(draft: Draft) -> None:
             _find(draft, id)
@@ -177,22 +207,24 @@ class Outputs(Collection):
         """Delete the outputs of that age that no conversation owns. Returns how many."""
         age = older_than if older_than == timedelta(0) else units.parse_duration(older_than)
         seconds = age.total_seconds() if isinstance(age, timedelta) else math.inf
-        found = [*_copies.group(self._engine.client.objects(self._scope.outputs))]
-        cutoff = self._engine.client.now() - seconds
+        found = [*UNOWNED.listed(self._engine, self._scope)]
+        expired = Verdict(self._engine.client.now() - seconds, by_age=True)
 
-        def judge(copies: Copies) -> Verdict | None:
-            old = not seconds or copies.saved <= cutoff  # A listed time may be ahead of our clock.
-            return Verdict(cutoff, "expired") if copies.live and old else None
+        def judge(output: ListedObjects) -> Verdict | None:
+            # An age of zero takes all, for a listed time may be ahead of our clock.
+            old = not seconds or UNOWNED.written(output) <= expired.until
+            return expired if output.live and old else None
 
+        judged = [(output, judge(output)) for output in found]
         with _in_doubt("Some outputs may have been deleted."):
-            failures = _copies.remove(self._engine.client, found, judge)
+            failures = UNOWNED.remove(self._engine, judged)
         if failures:
             key, reason = next(iter(failures.items()))
             raise UnavailableError(
                 f"Could not delete {len(failures)} stored outputs, such as {key} ({reason}). "
                 "Any others were deleted; try again."
             )
-        return sum(1 for copies in found if judge(copies))
+        return sum(1 for _, verdict in judged if verdict)
 
     def _save(
         self,
@@ -203,7 +235,6 @@ class Outputs(Collection):
         *,
         minted: bool = False,
     ) -> OutputInfo:
-        client, runtime = self._engine.client, self._engine.runtime
         check_size("An output", size, "output_max_bytes", self._engine.settings.output_max_bytes)
         name = self._mint() if id is None else names.check_id(id, "output id")
         encoders = []
@@ -212,25 +243,22 @@ class Outputs(Collection):
             encoders.append(Encoder(name, chunks(), self._scope.names))
             return encoders[-1]
 
-        if conversation_id is not None:
-            blob = NewBlob(client, encode, _CONTENT_TYPE)
+        if conversation_id is None:
+            address = UNOWNED.address(self._scope, name)
+            with _in_doubt(f"The output {name!r} may have been saved."):
+                saved = UNOWNED.save(self._engine, address, encode(), minted=minted or id is None)
+            return OutputInfo(name, size, encoders[-1].lines, moment(saved))
 
-            def change(draft: Draft) -> OutputInfo:
-                objects = blob.attach(draft, f"output.{names.slug(name)}")
-                draft.facts.setdefault("created", now := draft.now())
-                fields = {"text_size": size, "lines": encoders[-1].lines, "saved": now}
-                row = draft[_OUTPUTS].put(name, codec.dumps(blob.fields | fields), objects)
-                return _owned_info(draft, row)
+        blob = NewBlob(self._engine.client, encode, CONTENT_TYPE)
 
-            return self._journal(conversation_id).commit(change)
+        def change(draft: Draft) -> OutputInfo:
+            objects = blob.attach(draft, f"output.{names.slug(name)}")
+            draft.facts.setdefault("created", now := draft.now())
+            fields = {"text_size": size, "lines": encoders[-1].lines, "saved": now}
+            row = draft[_OUTPUTS].put(name, codec.dumps(blob.fields | fields), objects)
+            return _owned_info(draft, row)
 
-        self._engine.prepare_to_write()
-        listed = () if minted or id is None else client.objects(self._scope.output_copies(name))
-        saved = max([client.now(), *(other.key.saved + TICK for other in _copies.group(listed))])
-        key = names.output_key(self._scope, name, saved, runtime.token())
-        with _in_doubt(f"The output {name!r} may have been saved."):
-            client.upload(key, encode(), _CONTENT_TYPE)
-        return OutputInfo(name, size, encoders[-1].lines, moment(saved))
+        return self._journal(conversation_id).commit(change)
 
     def _read_output(self, id: Id, conversation_id: Id | None, reader: Callable[[_Stored], T]) -> T:
         id = names.check_id(id, "output id")
@@ -242,16 +270,17 @@ class Outputs(Collection):
         if conversation_id is not None:
             return self._journal(conversation_id).read(owned)
         missing_keys = MissingKeys()
-        while True:  # A copy vanishes only if it was superseded or deleted, so list again.
+        while True:  # A save vanishes only if it was superseded or deleted, so list again.
             with suppress(Stale), missing_keys.judged():
                 return reader(self._stored(self._require(id)))
 
-    def _stored(self, copies: Copies) -> _Stored:
+    def _stored(self, output: ListedObjects) -> _Stored:
         def info() -> OutputInfo:
             text = self._text(stored)
-            return OutputInfo(text.id, text.size, text.lines, moment(copies.key.saved))
+            return OutputInfo(text.id, text.size, text.lines, moment(time_in(save)))
 
-        stored = _Stored(copies.newest.key, copies.newest.size, info)
+        save = newest(output)
+        stored = _Stored(save.key, save.size, info)
         return stored
 
     def _text(self, stored: _Stored) -> Text:
@@ -260,19 +289,12 @@ class Outputs(Collection):
     def _mint(self) -> str:
         return f"out-{self._engine.runtime.token()}"
 
-    def _require(self, id: str) -> Copies:
-        if (copies := _copies.find(self._engine.client, self._scope.output_copies(id))) is None:
+    def _require(self, id: str) -> ListedObjects:
+        if not (output := UNOWNED.find(self._engine, UNOWNED.address(self._scope, id))).live:
             raise NotFoundError(
                 f"There is no output {id!r}. If a conversation owns it, name the conversation."
             )
-        return copies
-
-    def _delete_unowned(self, id: str) -> None:
-        client, copies = self._engine.client, self._require(id)
-        with _in_doubt(f"The output {id!r} may have been deleted."):
-            _copies.bury(client, copies, Verdict(client.now(), "deleted"))
-        with suppress(S3StoreError):  # The output is gone, and gc removes any text that stays.
-            client.delete(entry.key for entry in [*copies.superseded, copies.newest])
+        return output
 
     def _found(
         self, conversation_id: Id | None, batch: int, cursor: str | None
@@ -288,27 +310,34 @@ class Outputs(Collection):
             yield Found(_owned_info(view, row), None if row is rows[-1] else str(row.position + 1))
 
     def _unowned(self, batch: int, cursor: str | None) -> Iterator[Found[OutputInfo]]:
-        prefix = self._scope.outputs
-        after = f"{prefix}{parse_cursor(_SLUG, cursor)[0]}~~" if cursor else ""
-        listed = self._engine.client.objects(prefix, after=after)
-        outputs = ((copies.key.slug, copies) for copies in _copies.group(listed) if copies.live)
+        after = parse_cursor(_SLUG, cursor)[0] if cursor else ""
+        listed = UNOWNED.listed(self._engine, self._scope, after)
 
-        def describe(_: str, copies: Copies) -> OutputInfo | None:
-            while True:  # A copy vanishes only if it was superseded or deleted.
-                with suppress(Stale), missing_keys.judged():
-                    return self._stored(copies).info()
-                newer = _copies.find(self._engine.client, f"{names.stem(copies.newest.key)}~")
-                if newer is None:
-                    return None
-                copies = newer
+        def describe(_: str, output: ListedObjects) -> OutputInfo | None:
+            return UNOWNED.current(self._engine, output, lambda found: self._stored(found).info())
 
-        missing_keys = MissingKeys()
-        return fetched(self._engine, outputs, describe, batch)
+        return fetched(
+            self._engine, ((o.address.slug, o) for o in listed if o.live), describe, batch
+        )
 
 
 def copy_outputs(source: View, draft: Draft) -> None:
+    """Give the draft its own copy of each output that the source conversation owns."""
     for row in blobs.adopt(draft, source, source[_OUTPUTS].rows()):
         draft[_OUTPUTS].append(row.key, row.value, row.objects)
+
+
+def output_rows(view: View) -> Rows:
+    """The exported rows of the outputs that a conversation owns."""
+    for row in view[_OUTPUTS].rows():
+        blob = Blob(view, row)
+        text = Text(blob.key, blob.size, partial(view.segments.client.read, blob.key))
+        yield from text_rows(text, blob.chunks, blob.fields["saved"], view.id)
+
+
+def text_of(blob: Blob) -> Iterator[bytes]:
+    """The UTF-8 text of an owned output's blob, fetched as it is wanted."""
+    return Text.decode(blob.key, blob.chunks())
 
 
 @contextmanager
@@ -327,8 +356,8 @@ def _check_text(text: object) -> None:
 
 
 def _chunks(text: str) -> Iterator[bytes]:
-    for at in range(0, len(text), _files.CHUNK):
-        yield text[at : at + _files.CHUNK].encode(errors="surrogatepass")
+    for at in range(0, len(text), files.CHUNK):
+        yield text[at : at + files.CHUNK].encode(errors="surrogatepass")
 
 
 def _size(text: str) -> int:

@@ -1,19 +1,23 @@
 """Plans: what an agent meant to do, found by id or by the query that it answers."""
 
 import builtins
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import Field
 
 from s3store import codec, names
-from s3store.collections._base import IdField, Model, check_count, check_version, moment
+from s3store.collections import kinds
+from s3store.collections._base import IdField, Model, check_count, check_version
 from s3store.collections._pages import BATCH, ByRecency, every
+from s3store.collections.kinds import Rows, Snapshot, columns
+from s3store.collections.policy import Policy
 from s3store.errors import CorruptError
 from s3store.journal import listing
 from s3store.journal.draft import Draft
 from s3store.journal.view import View
 from s3store.names import Id
+from s3store.units import moment
 
 _PLAN = "plan"
 
@@ -29,7 +33,7 @@ class Plan(Model):
 
 
 class Plans(ByRecency[Plan]):
-    kind = names.Kind.PLAN
+    kind = "plans"
 
     def save(self, plan: Plan, *, if_version: int | None = None) -> Plan:
         """Store the plan, in place of any other with its id."""
@@ -74,3 +78,17 @@ class Plans(ByRecency[Plan]):
             updated_at=moment(view.facts["updated"]),
             **codec.loads(row.value),
         )
+
+
+@kinds.register
+class PlanKind(kinds.JournalKind):
+    """Plans, as upkeep sees them."""
+
+    folder, name = Plans.kind, "plan"
+    holdable = by_recency = True
+
+    def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
+        return policy.plans
+
+    def rows(self, snapshot: Snapshot) -> Rows:
+        yield "plans", columns(Plans._as_of(snapshot).get(snapshot.view.id), "data", "metadata")

@@ -10,8 +10,9 @@ from typing import Annotated, Any, Self, TypedDict, Unpack
 
 from pydantic import BeforeValidator, Field
 
-from s3store import codec, names, units
+from s3store import codec, names
 from s3store.codec import Tree
+from s3store.collections import kinds
 from s3store.collections._base import (
     Collection,
     IdField,
@@ -19,9 +20,10 @@ from s3store.collections._base import (
     Prepared,
     check_count,
     check_version,
-    moment,
 )
-from s3store.collections._pages import BATCH, OnDamage, Page, every, page
+from s3store.collections._pages import BATCH, OnDamage, Page, Since, every, page, time_of
+from s3store.collections.kinds import Rows, Snapshot, columns, json_text
+from s3store.collections.policy import Policy
 from s3store.collections.writer import Writer
 from s3store.errors import InvalidValueError, NotFoundError
 from s3store.journal import documents, frames, listing
@@ -30,6 +32,7 @@ from s3store.journal.draft import Draft
 from s3store.journal.lease import LeaseBlock
 from s3store.journal.view import View
 from s3store.names import Id
+from s3store.units import moment
 
 _CALLS, _VALUES = "tool_calls", "values"
 _ALL = "all"
@@ -117,7 +120,7 @@ _Edit = Callable[[Draft], tuple[dict[str, Tree] | None, builtins.list[Prepared]]
 
 
 class Runs(Collection):
-    kind = names.Kind.RUN
+    kind = "runs"
 
     def save(
         self, run: Run, *, tool_calls: Iterable[ToolCall] = (), writer: Writer | None = None
@@ -227,7 +230,7 @@ class Runs(Collection):
         self,
         *,
         state: RunState | str | None = None,
-        since: datetime | timedelta | str | None = None,
+        since: Since = None,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[Run]:
@@ -238,7 +241,7 @@ class Runs(Collection):
         self,
         *,
         state: RunState | str | None = None,
-        since: datetime | timedelta | str | None = None,
+        since: Since = None,
         on_damage: OnDamage = None,
     ) -> Iterator[Run]:
         """Every page. Damage goes to `on_damage`, or else is raised after the last item."""
@@ -362,20 +365,14 @@ class Runs(Collection):
     def _found(
         self,
         state: RunState | str | None,
-        since: datetime | timedelta | str | None,
+        since: Since,
         batch: int,
         cursor: str | None,
     ) -> Iterator[listing.Found[Run]]:
         index = _ALL if state is None else RunState.parse(state).lower()
-        until = None if since is None else names.rank(self._time(since), newest_first=True)
+        until = names.rank(time_of(since, self._engine.client.now()), newest_first=True)
         place = (self._engine, self._scope, self.kind, index)
         return listing.marked(*place, _load, batch=batch, cursor=cursor, until=until)
-
-    def _time(self, since: datetime | timedelta | str) -> float:
-        if isinstance(since, timedelta):
-            return self._engine.client.now() - since.total_seconds()
-        time = since if isinstance(since, datetime) else units.parse_moment(str(since))
-        return time.timestamp() if time.year > 1 else 0  # `datetime.min` has no local time.
 
 
 def _latest(view: View) -> dict[str, Tree]:
@@ -398,3 +395,30 @@ def _run(view: View, tree: Tree) -> Run:
 
 def _tool_call(id: str, value: bytes) -> ToolCall:
     return ToolCall.model_construct(id=id, **codec.loads(value))
+
+
+@kinds.register
+class RunKind(kinds.JournalKind):
+    """Runs, as upkeep sees them."""
+
+    folder, name = Runs.kind, "run"
+    holdable = True
+    links = (("plan_id", "plans"), ("conversation_id", "conversations"))
+
+    def unfinished(self, view: View) -> bool:
+        return not any(view.facts.get("state") == state for state in RunState if state.finished)
+
+    def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
+        return policy.unfinished_runs if unfinished else policy.runs
+
+    def rows(self, snapshot: Snapshot) -> Rows:
+        id, runs = snapshot.view.id, Runs._as_of(snapshot)
+        run = runs.get(id)
+        yield "runs", columns(run, "data", "metadata") | {"state": str(run.state)}
+        for position, call in enumerate(runs.tool_calls(id)):
+            row = columns(call, "input", "output", "metadata")
+            row["step"] = None if call.step is None else str(call.step)
+            yield "tool_calls", {"run_id": id, "position": position} | row
+        for name in (row.key for row in snapshot.view[_VALUES].rows(values=False)):
+            value = json_text(runs.value(id, name))
+            yield "run_values", {"run_id": id, "name": name, "value": value}

@@ -18,8 +18,9 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, TypeVar
 
-from s3store import codec, names
-from s3store.collections._base import check_size, moment
+from s3store import codec
+from s3store.collections import kinds
+from s3store.collections._base import check_size
 from s3store.collections._pages import ByRecency, Page, page_size, position_of
 from s3store.collections._transaction import (
     ITEMS,
@@ -29,6 +30,7 @@ from s3store.collections._transaction import (
     run,
     when_unlocked,
 )
+from s3store.collections.kinds import Rows, Snapshot, json_text
 from s3store.errors import ConflictError, InvalidValueError, StaleError
 from s3store.journal import frames
 from s3store.journal.draft import Draft
@@ -37,6 +39,7 @@ from s3store.journal.layer import Row
 from s3store.journal.section import Section, SectionDraft
 from s3store.journal.view import View
 from s3store.names import Id
+from s3store.units import moment
 
 T = TypeVar("T")
 
@@ -202,7 +205,7 @@ class Store(MutableMapping[str, Any]):
     def _encode(self, key: str, value: Any) -> bytes:
         check_size("A key", len(key.encode(errors="surrogatepass")), "fixed", KEY_MAX_BYTES)
         path, limit = f"store[{key!r:.60}]", self._journal.engine.settings.record_max_bytes
-        if self._journal.address.kind is names.Kind.RESERVED:
+        if self._journal.address.kind == "reserved":
             return codec.dumps(value, path, limit)
         with suppress(InvalidValueError):
             if codec.is_plain(line := codec.dumps(value, path, limit)):
@@ -211,7 +214,7 @@ class Store(MutableMapping[str, Any]):
 
 
 class Stores(ByRecency[StoreInfo]):
-    kind = names.Kind.STORE
+    kind = "stores"
 
     def open(self, name: Id) -> Store:
         """Makes no request. A store exists from its first write."""
@@ -219,7 +222,7 @@ class Stores(ByRecency[StoreInfo]):
 
     def reserved(self, name: Id) -> Store:
         """A store for an integration's own records: not listed, and its values keep their types."""
-        return Store(Journal(self._engine, self._scope.address(names.Kind.RESERVED, name)))
+        return Store(Journal(self._engine, self._scope.address("reserved", name)))
 
     def create(self, name: Id) -> Store:
         """Make an empty store. Raises `ConflictError` if it exists."""
@@ -314,3 +317,24 @@ def _as_json(value: Any, path: str) -> Any:
         raise InvalidValueError(f"{path} cannot be stored as JSON: {error}.") from None
     except TypeError as error:
         raise TypeError(f"{path} cannot be stored: {error}.") from None
+
+
+@kinds.register
+class StoreKind(kinds.JournalKind):
+    """Stores, as upkeep sees them. They never expire."""
+
+    folder, name = Stores.kind, "store"
+    holdable = by_recency = True
+
+    def rows(self, snapshot: Snapshot) -> Rows:
+        for key, value in Store(snapshot).items():
+            yield self.folder, {"store": snapshot.view.id, "key": key, "value": json_text(value)}
+
+
+@kinds.register
+class ReservedKind(StoreKind):
+    """The stores in which integrations keep records of their own."""
+
+    folder = name = "reserved"
+    noun, plural = "reserved store", "reserved stores"
+    holdable = by_recency = False

@@ -180,7 +180,7 @@ def decode(address: names.Address, body: bytes) -> Head:
 
 def _check(address: names.Address, head: Head) -> None:
     """What every writer keeps true, and the code that uses a head relies on."""
-    if head.id is None or names.slug(head.id) != address.slug:
+    if head.id is None or names.JOURNALS[address.kind].slug(head.id) != address.slug:
         raise ValueError("it is the head of another record")
     if head.is_tombstone:
         raise ValueError("it is neither a record nor a tombstone")

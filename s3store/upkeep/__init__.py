@@ -1,9 +1,9 @@
-"""Looking after an archive as a whole.
+"""Looking after an archive as a whole. All that it knows of a kind is in `collections.kinds`.
 
-policy, retention                what may go, and what is on hold
-gc, rules, citations, notes      the retention job
-erase, removal                   deleting a scope; the steps that it shares with gc
-check, doctor, du                verifying and measuring
-copy, export                     taking an archive elsewhere
-inventory, work, reports         what all of these share
+retention, kept                      the policy and holds, and what holds keep
+gc, rules, citations, notes, order   the retention job
+erase, removal                       deleting a scope; the steps that it shares with gc
+check, doctor, du                    verifying and measuring
+copy, export                         taking an archive elsewhere
+inventory, work, reports             what all of these share
 """

@@ -1,52 +1,43 @@
 """Verifying what is stored. It writes nothing, and trusts no cache."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 
 from s3store import names
 from s3store.buckets.base import Missing
-from s3store.collections._copies import Copies
-from s3store.collections._files import Progress
-from s3store.collections._text import Text
+from s3store.collections import kinds
+from s3store.collections.files import Progress
+from s3store.collections.kinds import ListedJournal, ListedObjects
 from s3store.errors import CorruptError
 from s3store.journal.blobs import Blob
 from s3store.journal.engine import Engine
 from s3store.journal.view import View
-from s3store.upkeep import inventory, retention
-from s3store.upkeep.inventory import Stock
+from s3store.upkeep import inventory
 from s3store.upkeep.reports import Report
-from s3store.upkeep.work import NOUNS, Work, log
-
-_exhaust: Callable[[Iterator[bytes]], object] = partial(deque, maxlen=0)
+from s3store.upkeep.work import Work, log
 
 
 def check(engine: Engine, scope: names.Scope, *, read_data: bool, progress: Progress) -> Report:
+    """Do the work of `Archive.check`."""
     inventory.require_archive(engine)
     work = Work(engine, scope, progress)
     found = work.take()
 
-    def journal(stock: Stock) -> str | None:
-        work.forget(stock.address)
-        view = work.read(stock.address, lambda view: view)
-        _Journal(work, stock, view, read_data).verify()
-        work.forget(stock.address)
-        return NOUNS[stock.address.kind] if view.facts else None
+    def journal(record: ListedJournal) -> str | None:
+        work.forget(record.address)
+        view = work.read(record.address, lambda view: view)
+        _Journal(work, record, view, read_data).verify()
+        work.forget(record.address)
+        return record.kind.name if view.facts else None
 
-    def output(copies: Copies) -> str:
-        key, size = copies.newest.key, copies.newest.size
-        text = inventory.text(engine, key, size)
-        work.learn(text.scope)
-        if names.slug(text.id) != copies.key.slug:
-            raise CorruptError(key, "it holds another output")
-        if read_data:
-            _exhaust(Text.decode(key, engine.client.download(key, size)))
-        return "output"
+    def other(record: ListedObjects) -> str:
+        work.learn(record.kind.verify(engine, record, read_data))
+        return record.kind.name
 
     counts = Counter(work.through(journal, found.journals, reads_data=read_data))
-    counts.update(work.through_outputs(output, found.outputs, reads_data=read_data))
-    size = sum(s.bytes for s in found.journals) + sum(c.newest.size for c in found.outputs)
+    counts.update(work.through_current(other, found.others, reads_data=read_data))
+    size = sum(record.bytes for record in found.records.values())
     report = Report(counts=dict(sorted(counts.items())), bytes=size, failures=work.failures())
     log.info("check: %s; %d failures", report.counts, len(report.failures))
     return report
@@ -55,15 +46,14 @@ def check(engine: Engine, scope: names.Scope, *, read_data: bool, progress: Prog
 class _Journal:
     """Verifies each object that one head references, going on past those that are damaged."""
 
-    def __init__(self, work: Work, stock: Stock, view: View, read_data: bool) -> None:
+    def __init__(self, work: Work, record: ListedJournal, view: View, read_data: bool) -> None:
         self._work, self._view, self._read_data = work, view, read_data
-        self._sizes = {entry.key: entry.size for entry in stock.objects}
+        self._sizes = {entry.key: entry.size for entry in record.objects}
         self._faults: dict[str, CorruptError] = {}
 
     def verify(self) -> None:
         view = self._view
-        if view.address.kind is names.Kind.POLICY:
-            retention.stored_policy(view)
+        kinds.of_journal(view.address).verify(view)
         for name in view.head.marks.values():
             with self._noting():
                 self._present(view.address.absolute(name), 0)
@@ -96,7 +86,7 @@ class _Journal:
                         blob = Blob(view, row)
                         self._present(blob.key, blob.size)
                         if self._read_data:
-                            _exhaust(blob.chunks())
+                            deque(blob.chunks(), maxlen=0)
 
     def _present(self, key: str, size: int) -> None:
         if key in self._sizes:

@@ -6,87 +6,93 @@ Runs expire first. A plan or conversation then goes only if no run that is still
 3. Just before deleting p, the job lists the runs again, finds r changed, reads it, and keeps p.
 
 No commit spans two journals, so a run that begins to cite p after step 3 comes too late.
+A run stands here for a record of any kind that has `links`.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from s3store.names import Address, Kind, Scope
+from s3store.collections import kinds
+from s3store.collections.kinds import ListedJournal
+from s3store.journal.recency import version_of
+from s3store.names import Address, Scope
 from s3store.runtime import WORKERS
 from s3store.upkeep import inventory
-from s3store.upkeep.inventory import Stock
-from s3store.upkeep.notes import Note, Notes, Standing, tag, version_of
+from s3store.upkeep.notes import ExpiryState, Note, Notes, tag
 from s3store.upkeep.rules import Rules
 from s3store.upkeep.work import Work
 
-CITED = (Kind.PLAN, Kind.CONVERSATION)
+
+def cited_kinds() -> set[str]:
+    """The folders of the kinds whose records another record can keep from expiring."""
+    return {folder for kind in kinds.journals() for _, folder in kind.links}
 
 
 class Citations:
     """Records are named by their `tag`. `expire` deletes a run, and tells whether it did."""
 
     def __init__(
-        self, work: Work, notes: Notes, rules: Rules, expire: Callable[[Stock], bool]
+        self, work: Work, notes: Notes, rules: Rules, expire: Callable[[ListedJournal], bool]
     ) -> None:
         self._work, self._notes, self._rules, self._expire = work, notes, rules, expire
 
-    def noted(self, runs: Iterable[Stock]) -> set[str]:
+    def noted(self, runs: Iterable[ListedJournal]) -> set[str]:
         """What kept runs are known to cite without a request: enough to keep, never to delete."""
-        known = ((run.address, note.standing) for run in runs if (note := self._notes.get(run)))
+        known = ((run.address, note.state) for run in runs if (note := self._notes.get(run)))
         return {link for run, s in known if not self._rules.expiry(run, s) for link in s.links}
 
     def spared(self, expired: Iterable[Address]) -> set[str]:
         """Those of these records that a run may still need."""
         wanted: dict[Scope, set[str]] = defaultdict(set)
+        cited = cited_kinds()
         for address in expired:
-            if address.kind in CITED:
+            if address.kind in cited:
                 wanted[address.scope].add(tag(address))
 
         def in_scope(scope: Scope) -> set[str]:
             scan = partial(self._scan, scope, wanted[scope])
-            cited = self._work.attempt(scope.heads(Kind.RUN), scan)
-            return wanted[scope] if cited is None else cited
+            needed = self._work.attempt(f"{scope.prefix}heads/", scan)
+            return wanted[scope] if needed is None else needed
 
         return set().union(*self._work.engine.runtime.stream(in_scope, wanted))
 
     def _scan(self, scope: Scope, wanted: set[str], again: bool = True) -> set[str]:
         cited: set[str] = set()
         unsure = []
-        for run in inventory.records(self._work.engine, scope, Kind.RUN):
-            standing = self._unchanged(run)
-            if standing is None or self._in_the_way(run, standing, wanted):
+        citing = (kind for kind in kinds.journals() if kind.links)
+        for run in (r for kind in citing for r in inventory.heads(self._work.engine, scope, kind)):
+            state = self._unchanged(run)
+            if state is None or self._in_the_way(run, state, wanted):
                 unsure.append(run)
             else:
-                cited |= wanted.intersection(standing.links)
+                cited |= wanted.intersection(state.links)
         for links in self._work.each(partial(self._links, wanted), unsure):
             cited |= wanted if links is None else links  # A damaged run might cite anything.
         if again and len(unsure) > WORKERS and cited != wanted:
             cited |= self._scan(scope, wanted, again=False)  # That took a while; this is quick.
         return cited
 
-    def _links(self, wanted: set[str], run: Stock) -> set[str]:
-        standing = self._unchanged(run) or self._read(run)
+    def _links(self, wanted: set[str], run: ListedJournal) -> set[str]:
+        state = self._unchanged(run) or self._read(run)
         # Such a run is another worker's, as a rule. Waiting for it would take a second round.
-        if self._in_the_way(run, standing, wanted):
+        if self._in_the_way(run, state, wanted):
             if self._expire(run):
                 self._work.forget(run.address)
                 return set()
-            standing = self._read(run)
+            state = self._read(run)
         self._work.forget(run.address)
-        return wanted.intersection(standing.links)
+        return wanted.intersection(state.links)
 
-    def _in_the_way(self, run: Stock, standing: Standing, wanted: set[str]) -> bool:
-        return not wanted.isdisjoint(standing.links) and bool(
-            self._rules.expiry(run.address, standing)
-        )
+    def _in_the_way(self, run: ListedJournal, state: ExpiryState, wanted: set[str]) -> bool:
+        return not wanted.isdisjoint(state.links) and bool(self._rules.expiry(run.address, state))
 
-    def _unchanged(self, run: Stock) -> Standing | None:
+    def _unchanged(self, run: ListedJournal) -> ExpiryState | None:
         """Only an ETag proves it, as it would in a conditional read."""
         note = self._notes.get(run)
-        return note.standing if note and run.etag else None
+        return note.state if note and run.etag else None
 
-    def _read(self, run: Stock) -> Standing:
+    def _read(self, run: ListedJournal) -> ExpiryState:
         note = self._work.read(run.address, lambda view: Note.of(view, version_of(run.head)))
         self._notes.put(run.address, note)
-        return note.standing
+        return note.state

@@ -5,29 +5,26 @@ so a later run can bring it up to date, and can tell when that would overwrite s
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from zlib import crc32
 
 from s3store import names
-from s3store.buckets.base import Listed
-from s3store.collections._copies import Copies
-from s3store.collections._files import Progress
-from s3store.collections._text import Text
-from s3store.errors import ConflictError, CorruptError, InvalidValueError, UnavailableError
-from s3store.journal import blobs
+from s3store.collections.files import Progress
+from s3store.collections.kinds import ListedJournal, ListedObjects
+from s3store.collections.policy import PolicyKind
+from s3store.errors import ConflictError, CorruptError, InvalidValueError
+from s3store.journal import blobs, recency
 from s3store.journal.draft import Draft, Upload
 from s3store.journal.engine import Engine
 from s3store.journal.head import Contents, Head
 from s3store.journal.journal import Journal
 from s3store.journal.segments import Segment
 from s3store.journal.view import View
-from s3store.names import Kind, Scope
+from s3store.names import Address, Scope
 from s3store.upkeep import inventory
-from s3store.upkeep.inventory import Stock
 from s3store.upkeep.reports import CopyReport
-from s3store.upkeep.work import NOUNS, Work, log
+from s3store.upkeep.work import Work, log
 
 _ORIGIN = "copied"
 """The fact in which a copy keeps where it came from, and its `written` and hold on arrival."""
@@ -37,6 +34,7 @@ _UNCHANGED = ("", 0)
 def copy(
     engine: Engine, scope: Scope, target: Engine, target_scope: Scope, progress: Progress
 ) -> CopyReport:
+    """Do the work of `Archive.copy`."""
     if _place(engine, scope) == _place(target, target_scope):
         raise InvalidValueError("The destination is the archive itself. Name another place.")
     inventory.require_archive(engine)
@@ -49,26 +47,26 @@ def copy(
 class _Copy:
     def __init__(self, work: Work, target: Engine, target_scope: Scope) -> None:
         self._work, self._target, self._target_scope = work, target, target_scope
+        self._changed: set[tuple[Scope, str]] = set()
 
     def run(self) -> CopyReport:
         work = self._work
         found, there = work.take(), inventory.take(self._target, self._target_scope)
-        live = [stock for stock in found.journals if stock.live]
-        self._outputs = {names.stem(c.newest.key): c for c in there.outputs}
-        held = {stock.address.head for stock in there.journals if stock.live}
-        held |= {stem for stem, copies in self._outputs.items() if copies.live}
-        held -= {self._moved(stock.address.head) for stock in live}
-        held -= {self._moved(names.stem(c.newest.key)) for c in found.outputs if c.live}
-        self._strangers = held
-        del there, held
+        arriving = {self._moved(address) for address, r in found.records.items() if r.live}
+        own = (a for a, record in there.records.items() if record.live and a not in arriving)
+        self._scopes_in_use = {address.scope.prefix for address in own}
+        self._others = {record.address: record for record in there.others}
+        del there, arriving
 
-        work.expect(len(live) + len(found.outputs))
+        live = [record for record in found.journals if record.live]
+        work.expect(len(live) + len(found.others))
         # Until a plan's runs are there, a gc of the destination would not know to keep it.
         done = [
-            *work.through(self._journal, [s for s in live if s.address.kind is Kind.RUN]),
-            *work.through(self._journal, [s for s in live if s.address.kind is not Kind.RUN]),
-            *work.through_outputs(self._output, found.outputs),
+            *work.through(self._journal, [record for record in live if record.kind.links]),
+            *work.through(self._journal, [record for record in live if not record.kind.links]),
+            *work.through_current(self._other, found.others),
         ]
+        self._write_hints(live)
         counts = Counter(noun for noun, _ in done)
         unchanged = counts.pop("", 0)
         return CopyReport(
@@ -78,23 +76,35 @@ class _Copy:
             failures=work.failures(),
         )
 
-    def _moved(self, key: str) -> str:
-        return self._target_scope.prefix + key.removeprefix(self._work.scope.prefix)
+    def _moved(self, address: Address) -> Address:
+        inner = address.scope.prefix.removeprefix(self._work.scope.prefix)
+        return replace(address, scope=Scope(self._target_scope.prefix + inner))
 
-    def _journal(self, stock: Stock) -> tuple[str, int] | None:
+    def _write_hints(self, journals: list[ListedJournal]) -> None:
+        """Copied heads have new modification times, which would make a listing read them all."""
+        listed = (self._moved(record.address) for record in journals if record.kind.by_recency)
+        for place, count in Counter((address.scope, address.kind) for address in listed).items():
+            if count > recency.FEW and place in self._changed:
+                write = partial(recency.write_hints, self._target, *place, all_heads=False)
+                self._work.attempt(place[0].order_hints(place[1]), write)
+
+    def _journal(self, record: ListedJournal) -> tuple[str, int] | None:
         def transfer(source: View) -> tuple[str, int] | None:
             if not source.facts:
                 return None
-            scope = Scope(self._moved(source.address.scope.prefix))
-            journal = Journal(self._target, scope.address(source.address.kind, source.id))
+            address = replace(self._moved(source.address), id=source.id)
+            journal = Journal(self._target, address)
             changed = journal.commit(partial(self._restore, source))
             self._target.cache.discard(journal.address.head)
-            return (NOUNS[source.address.kind], stock.bytes) if changed else _UNCHANGED
+            if not changed:
+                return _UNCHANGED
+            self._changed.add((address.scope, address.kind))
+            return record.kind.name, record.bytes
 
         try:
-            return self._work.read(stock.address, transfer)
+            return self._work.read(record.address, transfer)
         finally:
-            self._work.forget(stock.address)
+            self._work.forget(record.address)
 
     def _restore(self, source: View, draft: Draft) -> bool:
         """Make the draft what the source is. Returns whether it was anything else."""
@@ -117,7 +127,7 @@ class _Copy:
                 f"The destination has a {draft.address} of its own, which was left as it is. "
                 "Delete it there to have it copied."
             )
-        if draft.address.kind is Kind.POLICY:
+        if draft.address.kind == PolicyKind.folder:
             self._check_policy_fits(draft.address.scope)
         if own_hold:
             draft.check_not_held()
@@ -131,38 +141,17 @@ class _Copy:
         return True
 
     def _check_policy_fits(self, scope: Scope) -> None:
-        if any(key.startswith(scope.prefix) for key in self._strangers):
+        if any(prefix.startswith(scope.prefix) for prefix in self._scopes_in_use):
             raise ConflictError(
                 "The retention policy was not copied: the destination has records of its own, "
                 "which it would expire too. Set the policy there if that is wanted."
             )
 
-    def _output(self, copies: Copies) -> tuple[str, int]:
-        """The key goes along, for it tells the output's age and which save is the newest."""
-        key = self._moved(copies.newest.key)
-        there = self._outputs.get(names.stem(key))
-        if there and there.live and there.newest.key >= key:
-            return _UNCHANGED
-        self._target.client.upload(key, self._verified(copies.newest), "application/zstd")
-        # An output that was deleted at the destination is restored, as a record would be.
-        for entry in [*there.superseded, there.newest] if there else ():
-            if entry.key > key and (stayed := self._target.client.delete([entry.key])):
-                raise UnavailableError(f"Could not delete {entry.key}: {stayed[entry.key]}.")
-        return "output", copies.newest.size
-
-    def _verified(self, entry: Listed) -> Iterator[bytes]:
-        """The object's bytes. Damage is raised before their end, so it is never stored."""
-        passed: list[bytes] = []
-
-        def tapped() -> Iterator[bytes]:
-            for chunk in self._work.engine.client.download(entry.key, entry.size):
-                passed.append(chunk)
-                yield chunk
-
-        for _ in Text.decode(entry.key, tapped()):
-            yield from passed
-            passed.clear()
-        yield from passed
+    def _other(self, record: ListedObjects) -> tuple[str, int]:
+        address = self._moved(record.address)
+        there = self._others.get(address) or ListedObjects(record.kind, address)
+        changed = record.kind.copy(self._work.engine, record, self._target, there)
+        return (record.kind.name, record.entries[-1].size) if changed else _UNCHANGED
 
 
 def _fill(draft: Draft, source: View) -> None:

@@ -1,8 +1,11 @@
 """Sizes by scope and collection, from a listing."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from s3store import names
+from s3store.buckets.base import Listed
+from s3store.collections.policy import PolicyKind
 from s3store.journal.engine import Engine
 from s3store.upkeep import inventory
 from s3store.upkeep.reports import Usage
@@ -10,6 +13,7 @@ from s3store.upkeep.work import Work
 
 
 def du(engine: Engine, scope: names.Scope) -> list[Usage]:
+    """Do the work of `Archive.du`."""
     inventory.require_archive(engine)
     engine.runtime.drain()
     work = Work(engine, scope)
@@ -17,22 +21,14 @@ def du(engine: Engine, scope: names.Scope) -> list[Usage]:
     work.learn_all(found)
     rows: dict[tuple[names.Scope, str], list[int]] = defaultdict(lambda: [0, 0, 0])
 
-    def add(scope: names.Scope, collection: str, *figures: int) -> None:
-        row = rows[scope, collection]
+    def add(scope: names.Scope, folder: str, records: int, entries: Sequence[Listed]) -> None:
+        row, figures = rows[scope, folder], (records, len(entries), sum(e.size for e in entries))
         row[:] = map(sum, zip(row, figures, strict=True))
 
-    for stock in found.journals:
-        objects = bool(stock.head) + len(stock.objects)
-        add(stock.address.scope, stock.address.kind.value, stock.live, objects, stock.bytes)
-    for superseded, newest, key in found.outputs:
-        size = newest.size + sum(entry.size for entry in superseded)
-        add(key.scope, "outputs", not key.tombstone, 1 + len(superseded), size)
+    for address, record in found.records.items():
+        add(address.scope, address.kind, record.live, record.entries)
+    for place, entry in found.order_hints.items():
+        add(*place, 0, [entry])
     for entry in found.notes:
-        add(
-            names.Scope(entry.key.rpartition("notes/")[0]),
-            names.Kind.POLICY.value,
-            0,
-            1,
-            entry.size,
-        )
+        add(names.Scope(entry.key.rpartition("notes/")[0]), PolicyKind.folder, 0, [entry])
     return sorted(Usage(work.path(s.slugs), name, *row) for (s, name), row in rows.items())

@@ -3,13 +3,13 @@
 from functools import partial
 
 from s3store import names
-from s3store.collections._copies import Verdict
-from s3store.collections._files import Progress
+from s3store.collections.files import Progress
+from s3store.collections.kinds import ListedJournal, Verdict
+from s3store.collections.policy import policy_address
 from s3store.journal import sweep
 from s3store.journal.engine import Engine
 from s3store.journal.view import View
 from s3store.upkeep import inventory, retention
-from s3store.upkeep.inventory import Stock
 from s3store.upkeep.removal import Remover
 from s3store.upkeep.reports import EraseReport, Hold
 from s3store.upkeep.work import Work, log
@@ -18,6 +18,7 @@ _REASON = "erased"
 
 
 def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progress) -> EraseReport:
+    """Do the work of `Archive.erase`."""
     work = Work(engine, scope, progress)
     remover = Remover(work, dry_run)
     held: dict[names.Address, Hold] = {}
@@ -30,25 +31,30 @@ def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progre
         held.pop(view.address, None)
         return _REASON
 
-    def remove(stock: Stock) -> None:
-        if not (stock.live and remover.record(stock, why)) and stock.objects:
-            planned = work.read(stock.address, partial(sweep.plan, listed=stock.objects, min_age=0))
-            remover.garbage(stock, stock.address.slug, planned)
-        work.forget(stock.address)
+    def remove(record: ListedJournal) -> None:
+        if not (record.live and remover.journal(record, why)) and record.objects:
+            planned = work.read(
+                record.address, partial(sweep.plan, listed=record.objects, min_age=0)
+            )
+            remover.garbage(record, record.address.slug, planned)
+        work.forget(record.address)
 
     inventory.require_archive(engine)
     if not dry_run:
         engine.prepare_to_write()
     engine.runtime.drain()
     # A scope's policy records the scope's name, so it goes too. The root's names nobody.
-    root_policy = retention.policy_address(names.ROOT)
+    root_policy = policy_address(names.ROOT)
     found = work.take(lambda key, owner: owner != root_policy)
-    verdict = Verdict(engine.client.now(), "deleted")
+    verdict = Verdict(engine.client.now(), by_age=False)
     for _ in work.each(remove, found.journals):
         work.advance()
     remover.discard(entry.key for entry in found.notes)
     remover.flush()
-    remover.outputs(found.outputs, lambda _: (_REASON, verdict))
+    for hints in found.order_hints.values():
+        if hints.size and not dry_run:  # No role may delete among the heads.
+            work.attempt(hints.key, partial(engine.client.put, hints.key, b""))
+    remover.others(found.others, lambda _: (_REASON, verdict))
     remover.uploads(min_age=0)
     engine.runtime.drain()
     report = EraseReport(**remover.totals(), held=work.named(held.values()))

@@ -9,51 +9,32 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
-from datetime import UTC, datetime
-from functools import partial
+from datetime import datetime, timedelta
 from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from s3store import codec, names
-from s3store.collections._base import Collection, moment
-from s3store.collections._copies import Copies
-from s3store.collections._files import FilePath, Progress
-from s3store.collections._text import Text
-from s3store.collections.artifacts import Artifacts
-from s3store.collections.checkpoints import Checkpoints
-from s3store.collections.conversations import Conversations
-from s3store.collections.plans import Plans
-from s3store.collections.runs import Runs
-from s3store.collections.stores import Store
+from s3store.collections import kinds
+from s3store.collections.files import FilePath, Progress
+from s3store.collections.kinds import ListedJournal, ListedObjects, Rows, Snapshot, columns
 from s3store.errors import InvalidValueError
-from s3store.journal.blobs import Blob
 from s3store.journal.engine import Engine
-from s3store.journal.journal import Journal
 from s3store.journal.kept import rule_of
 from s3store.journal.view import View
-from s3store.names import Kind
 from s3store.upkeep import inventory, kept
-from s3store.upkeep.inventory import Stock
 from s3store.upkeep.reports import Report
-from s3store.upkeep.work import NOUNS, Work, log
-
-T = TypeVar("T")
-C = TypeVar("C", bound=Collection)
-Rows = Iterator[tuple[str, dict[str, Any]]]
-"""Each with the name of its table."""
+from s3store.upkeep.work import Work, log
 
 FILE_BYTES = 256 * 2**20
 _SPOOL_BYTES = 2**20
-_MESSAGES = 500
-_ONE_READ = 64 * 1024
-_FREE_FORM = {"data", "input", "logs", "metadata", "output", "parts", "writes"}
 
 
 def export(engine: Engine, scope: names.Scope, folder: FilePath, progress: Progress) -> Report:
+    """Do the work of `Archive.export`."""
     if re.match(r"\s*$|\w+://", os.fspath(folder)):
         raise InvalidValueError("An export goes into a local folder. Upload it from there.")
     root = Path(folder).expanduser()
@@ -62,150 +43,46 @@ def export(engine: Engine, scope: names.Scope, folder: FilePath, progress: Progr
     inventory.require_archive(engine)
     work = Work(engine, scope, progress)
     found = work.take()
-    stocks = [stock for stock in found.journals if stock.live and stock.address.kind in _TABLES]
-    work.expect(len(stocks) + len(found.outputs))
+    records = [record for record in found.journals if record.live]
+    work.expect(len(records) + len(found.others))
     root.mkdir(parents=True, exist_ok=True)
 
-    def journal(stock: Stock) -> _Spool:
+    def journal(record: ListedJournal) -> _Spool:
         def reader(view: View) -> _Spool:
-            own = _TABLES[view.address.kind](_Pinned(engine, view))
+            own = record.kind.rows(Snapshot(engine, view))
             rows = chain(own, _kept(view)) if view.facts else ()
             return _Spool(root, work.path(view.address.scope.slugs), rows)
 
         try:
-            return work.read(stock.address, reader)
+            return work.read(record.address, reader)
         finally:
-            work.forget(stock.address)
+            work.forget(record.address)
 
-    def output(copies: Copies) -> _Spool:
-        key, size = copies.newest.key, copies.newest.size
-        text = inventory.text(engine, key, size)
-        work.learn(text.scope)
-        rows = _output(engine, key, size, text, copies.key.saved)
-        return _Spool(root, work.path(copies.key.scope.slugs), rows)
+    def other(record: ListedObjects) -> _Spool:
+        scope_names, rows = record.kind.rows(engine, record)
+        work.learn(scope_names)
+        return _Spool(root, work.path(record.address.scope.slugs), rows)
 
     with _Files(root) as files:
-        for spool in work.through(journal, stocks):
+        for spool in work.through(journal, records):
             files.add(spool)
-        for spool in work.through_outputs(output, found.outputs):
+        for spool in work.through_current(other, found.others):
             files.add(spool)
     size = files.publish()
     log.info("export: %s, %d bytes", dict(files.counts), size)
     return Report(counts=dict(sorted(files.counts.items())), bytes=size, failures=work.failures())
 
 
-class _Pinned(Journal):
-    """One head for all reads, so that a record's rows agree and cost one request."""
-
-    def __init__(self, engine: Engine, view: View) -> None:
-        super().__init__(engine, view.address)
-        self.view = view
-
-    def read(self, reader: Callable[[View], T], *, listed_etag: str = "") -> T:
-        return reader(self.view)
-
-    def through(self, collection: type[C]) -> C:
-        pinned = collection(self.engine, self.address.scope)
-        pinned._journal = lambda id: self  # type: ignore[method-assign]
-        return pinned
-
-
-def _conversation(journal: _Pinned) -> Rows:
-    view, chats = journal.view, journal.through(Conversations)
-    owner = {"conversation_id": view.id}
-    yield "conversations", _columns(chats.get(view.id))
-    position, after = 0, None
-    while messages := chats.messages(view.id, first=_MESSAGES, after=after):
-        for message in messages:
-            yield "messages", owner | {"position": position} | _columns(message)
-            position, after = position + 1, message.id
-    for message in chats.dropped(view.id):
-        yield "dropped_messages", owner | _columns(message)
-    for artifact in journal.through(Artifacts).list(view.id):
-        yield "artifacts", owner | _columns(artifact)
-    for row in view["outputs"].rows():
-        blob = Blob(view, row)
-        text = inventory.text(journal.engine, blob.key, blob.size)
-        yield from _output(journal.engine, blob.key, blob.size, text, blob.fields["saved"], view.id)
-
-
-def _plan(journal: _Pinned) -> Rows:
-    yield "plans", _columns(journal.through(Plans).get(journal.view.id))
-
-
-def _run(journal: _Pinned) -> Rows:
-    id, runs = journal.view.id, journal.through(Runs)
-    run = runs.get(id)
-    yield "runs", _columns(run) | {"state": str(run.state)}
-    for position, call in enumerate(runs.tool_calls(id)):
-        step = {"step": None if call.step is None else str(call.step)}
-        yield "tool_calls", {"run_id": id, "position": position} | _columns(call) | step
-    for name in (row.key for row in journal.view["values"].rows(values=False)):
-        yield "run_values", {"run_id": id, "name": name, "value": _json(runs.value(id, name))}
-
-
-def _thread(journal: _Pinned) -> Rows:
-    id, checkpoints = journal.view.id, journal.through(Checkpoints)
-    logs: set[tuple[str, str]] = set()
-    for checkpoint in checkpoints.history(id, namespace=None):
-        logs.update((checkpoint.namespace, name) for name in checkpoint.logs)
-        yield "checkpoints", _columns(checkpoint) | {"state": _json(checkpoint.state)}
-    for namespace, name in sorted(logs):
-        which = {"thread_id": id, "namespace": namespace, "name": name}
-        for position, entry in enumerate(checkpoints.log(id, name, namespace=namespace)):
-            yield "checkpoint_logs", which | {"position": position, "data": _json(entry)}
-
-
-def _store(table: str, journal: _Pinned) -> Rows:
-    for key, value in Store(journal).items():
-        yield table, {"store": journal.view.id, "key": key, "value": _json(value)}
-
-
 def _kept(view: View) -> Rows:
-    owner = {"kind": NOUNS[view.address.kind], "record_id": view.id}
+    owner = {"kind": kinds.of(view.address).name, "record_id": view.id}
     items = kept.items(view)[::-1]
     while items:  # Each is let go once it is written: values that share patches are large apart.
         item = items.pop()
-        yield "kept", owner | _columns(item) | {"value": _json(item.value)}
+        yield "kept", owner | columns(item, "value")
         if rule_of(item.section).text_blobs:
             parts = codecs.iterdecode(kept.content(view, item.id)[1], "utf-8", "surrogatepass")
             for number, part in enumerate(parts):
                 yield "kept_output_parts", owner | {"id": item.id, "part": number, "text": part}
-
-
-_TABLES: dict[Kind, Callable[[_Pinned], Rows]] = {
-    Kind.CONVERSATION: _conversation,
-    Kind.PLAN: _plan,
-    Kind.RESERVED: partial(_store, "reserved"),
-    Kind.RUN: _run,
-    Kind.STORE: partial(_store, "stores"),
-    Kind.THREAD: _thread,
-}
-
-
-def _output(
-    engine: Engine, key: str, size: int, text: Text, saved: float, owner: str | None = None
-) -> Rows:
-    """The text goes in parts, because engines limit the length of a line."""
-    which = {"conversation_id": owner, "id": text.id}
-    yield "outputs", which | {"size": text.size, "lines": text.lines, "saved_at": moment(saved)}
-    if text.size <= _ONE_READ:
-        parts: Iterable[str] = [text.whole()]
-    else:
-        blocks = Text.decode(key, engine.client.download(key, size))
-        parts = codecs.iterdecode(blocks, "utf-8", "surrogatepass")
-    for number, part in enumerate(parts):
-        yield "output_parts", which | {"part": number, "text": part}
-
-
-def _columns(record: Any) -> dict[str, Any]:
-    fields = getattr(record, "__dataclass_fields__", None) or vars(record)
-    values = {name: getattr(record, name) for name in fields if not name.startswith("_")}
-    return {name: _json(v) if name in _FREE_FORM else v for name, v in values.items()}
-
-
-def _json(value: Any) -> str:
-    return codec.dump_tree(codec.to_jsonable(value)).decode()
 
 
 class _Spool:
@@ -231,9 +108,15 @@ class _Spool:
 
 
 def _time(time: datetime) -> str:
-    """One form for every row, which all engines read as a timestamp in UTC."""
-    aware = time if time.tzinfo else time.replace(tzinfo=UTC)
-    return aware.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    """One form for every row, which all engines read as a timestamp in UTC.
+
+    A time that in UTC lies hours outside the years 1 to 9999 becomes the nearest one inside them.
+    """
+    try:
+        naive = time.replace(tzinfo=None) - (time.utcoffset() or timedelta(0))
+    except OverflowError:
+        naive = datetime.min if time.year == 1 else datetime.max
+    return naive.isoformat(timespec="microseconds") + "Z"
 
 
 class _Files(ExitStack):

@@ -14,22 +14,24 @@ from typing import NamedTuple, Self
 
 from s3store import names, units
 from s3store.buckets.base import PAGE
-from s3store.collections import checkpoints
-from s3store.collections._files import Progress
+from s3store.collections import kinds
+from s3store.collections.files import Progress
+from s3store.collections.kinds import JournalKind, ListedJournal, ListedObjects
+from s3store.collections.policy import Policy, PolicyKind, policy_address
 from s3store.errors import InvalidValueError, LeasedError
 from s3store.journal import sweep
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
 from s3store.journal.head import Head
 from s3store.journal.journal import Journal
+from s3store.journal.recency import version_of
 from s3store.journal.view import View
-from s3store.names import Kind, Scope
+from s3store.names import Scope
 from s3store.upkeep import inventory, retention
-from s3store.upkeep.citations import CITED, Citations
-from s3store.upkeep.inventory import Stock
-from s3store.upkeep.notes import Note, Notes, Standing, tag, version_of
-from s3store.upkeep.policy import Policy
-from s3store.upkeep.removal import Remover, counted, sealed_bytes
+from s3store.upkeep.citations import Citations, cited_kinds
+from s3store.upkeep.notes import ExpiryState, Note, Notes, tag
+from s3store.upkeep.order import renew_hints
+from s3store.upkeep.removal import Remover, sealed_bytes
 from s3store.upkeep.reports import GcReport
 from s3store.upkeep.rules import Rules
 from s3store.upkeep.work import Work, log
@@ -39,11 +41,14 @@ _STALE_NOTES = 30 * 86_400
 
 
 class Shard(NamedTuple):
+    """One worker's share of a pass."""
+
     number: int
     of: int
 
     @classmethod
     def parse(cls, shard: tuple[int, int] | str | None) -> Self:
+        """The shard that a user gave. None is the whole."""
         if shard is None:
             return cls(0, 1)
         text = "/".join(map(str, shard)) if isinstance(shard, tuple | list) else str(shard)
@@ -55,6 +60,7 @@ class Shard(NamedTuple):
         return cls(int(match[1]), int(match[2]))
 
     def owns(self, key: str) -> bool:
+        """Whether the record or upload with this key is this worker's."""
         return self.of == 1 or zlib.crc32(key.encode()) % self.of == self.number
 
 
@@ -62,11 +68,11 @@ class Shard(NamedTuple):
 class _Plan:
     """What reading one journal showed."""
 
-    stock: Stock
+    record: ListedJournal
     id: str
     expired: bool
-    prunable: int
-    prunable_bytes: int
+    trimmable: int
+    trimmable_bytes: int
     sweep: sweep.Sweep
     dead_bytes: int
     lapsed: bool
@@ -74,7 +80,7 @@ class _Plan:
 
     @property
     def tidies(self) -> bool:
-        return bool(self.prunable or self.lapsed or self.sweep.garbage or self.sweep.dirty)
+        return bool(self.trimmable or self.lapsed or self.sweep.garbage or self.sweep.dirty)
 
 
 def gc(
@@ -85,10 +91,11 @@ def gc(
     min_age: timedelta | str,
     progress: Progress,
 ) -> GcReport:
+    """Do the work of `Archive.gc`."""
     share, seconds = Shard.parse(shard), _seconds(min_age)
     work = Work(engine, scope, progress)
     policy = work.attempt(
-        retention.policy_address(scope).head, partial(retention.nearest_policy, engine, scope)
+        policy_address(scope).head, partial(retention.nearest_policy, engine, scope)
     )
     if policy is None:
         inventory.require_archive(engine)
@@ -115,6 +122,7 @@ class _Pass:
         self._rules = Rules(work, self._notes, policy)
         expire = (lambda run: True) if dry_run else self._expire
         self._citations = Citations(work, self._notes, self._rules, expire)
+        self._touched: set[names.Address] = set()
 
     def run(self) -> GcReport:
         work, rules = self._work, self._rules
@@ -123,23 +131,19 @@ class _Pass:
             self._notes.load()
         rules.find(found.journals)
 
-        mine = [stock for stock in found.journals if self._shard.owns(stock.address.head)]
-        runs = [stock for stock in found.journals if stock.address.kind is Kind.RUN and stock.live]
-        work.expect(len(mine) + len(found.outputs))
-        self._tend([s for s in mine if s.address.kind not in CITED], set(), BATCH)
+        mine = [record for record in found.journals if self._shard.owns(record.address.head)]
+        runs = [record for record in found.journals if record.kind.links and record.live]
+        work.expect(len(mine) + len(found.others))
+        citable = cited_kinds()
+        self._tend([r for r in mine if r.address.kind not in citable], set(), BATCH)
         # Each of these batches lists the runs again. Growing with them keeps the pass linear.
         cited, batch = self._citations.noted(runs), max(BATCH, len(runs) // 10)
-        self._tend([s for s in mine if s.address.kind in CITED], cited, batch)
-        rules.confirm(copies.key.scope for copies in found.outputs if rules.output_expiry(copies))
-        due = [copies for copies in found.outputs if rules.output_expiry(copies)]
-        rest = [copies for copies in found.outputs if not rules.output_expiry(copies)]
-        for start in range(0, len(due), PAGE):
-            rules.refresh(copies.key.scope for copies in due[start : start + PAGE])
-            self._remover.outputs(due[start : start + PAGE], rules.output_expiry)
-        self._remover.outputs(rest, lambda copies: None)
+        self._tend([r for r in mine if r.address.kind in citable], cited, batch)
+        self._tend_others(found.others)
         self._remover.uploads(self._min_age, self._shard.owns)
 
         if not self._dry_run:
+            renew_hints(work, found, self._notes, self._touched, self._shard.owns, self._shard.of)
             work.attempt(self._notes.key, self._notes.save)
             self._remover.discard(
                 entry.key
@@ -150,70 +154,85 @@ class _Pass:
             self._remover.flush()
         return GcReport(**self._remover.totals())
 
-    def _wanted(self, key: str, owner: names.Address | None) -> bool:
-        """Every worker needs all policies, and the heads of all runs."""
-        if owner is None:
-            return bool(names.notes_workers(key)) or self._shard.owns(names.stem(key))
-        shared = owner.kind in (Kind.POLICY, Kind.RUN) and key == owner.head
-        return shared or self._shard.owns(owner.head)
+    def _wanted(self, key: str, address: names.Address | None) -> bool:
+        """Every worker needs the hints, all policies, and the heads of all that cite others."""
+        if address is None:
+            return True
+        kind = kinds.of(address)
+        cites = isinstance(kind, JournalKind) and kind.links
+        shared = (cites or isinstance(kind, PolicyKind)) and key == address.head
+        return shared or self._shard.owns(kind.key(address))
 
-    def _tend(self, stocks: list[Stock], cited: set[str], batch: int) -> None:
+    def _tend_others(self, records: list[ListedObjects]) -> None:
+        rules = self._rules
+        rules.confirm(record.address.scope for record in records if rules.verdict(record))
+        due = [record for record in records if rules.verdict(record)]
+        rest = [record for record in records if not rules.verdict(record)]
+        for start in range(0, len(due), PAGE):
+            rules.refresh(record.address.scope for record in due[start : start + PAGE])
+            self._remover.others(due[start : start + PAGE], rules.verdict)
+        self._remover.others(rest, lambda record: None)
+
+    def _tend(self, records: list[ListedJournal], cited: set[str], batch: int) -> None:
         work = self._work
-        pending = [stock for stock in stocks if not self._settled(stock, cited)]
-        work.advance(len(stocks) - len(pending))
-        self._rules.confirm(stock.address.scope for stock in pending)
+        pending = [record for record in records if not self._settled(record, cited)]
+        work.advance(len(records) - len(pending))
+        self._rules.confirm(record.address.scope for record in pending)
         for start in range(0, len(pending), batch):
             taken = pending[start : start + batch]
-            plans = {plan.stock.address: plan for plan in work.each(self._plan, taken) if plan}
-            self._rules.refresh(a.scope for a, p in plans.items() if p.expired or p.prunable)
-            spared = self._citations.spared([p.stock.address for p in plans.values() if p.expired])
+            plans = {plan.record.address: plan for plan in work.each(self._plan, taken) if plan}
+            self._rules.refresh(a.scope for a, p in plans.items() if p.expired or p.trimmable)
+            spared = self._citations.spared([p.record.address for p in plans.values() if p.expired])
             execute = partial(self._execute, plans, spared)
             work.advance(len(taken) - len(plans))
-            busy = [plan.stock for plan in plans.values()]
-            for stock, _ in zip(busy, work.each(execute, busy), strict=True):
-                work.forget(stock.address)
+            busy = [plan.record for plan in plans.values()]
+            for record, _ in zip(busy, work.each(execute, busy), strict=True):
+                work.forget(record.address)
                 work.advance()
             self._remover.flush()
 
-    def _settled(self, stock: Stock, cited: set[str]) -> bool:
+    def _settled(self, record: ListedJournal, cited: set[str]) -> bool:
         """Whether it is known without a read that there is nothing to do."""
-        address, keep = stock.address, self._rules.keep(stock.address)
-        if not stock.objects and (not stock.live or address.kind is Kind.POLICY):
+        address, trimming = record.address, self._rules.trimming(record.address)
+        if not record.objects and (not record.live or isinstance(record.kind, PolicyKind)):
             return True
-        note = self._notes.get(stock)
-        if note is None or not note.accounts_for(stock):
+        note = self._notes.get(record)
+        if note is None or not note.accounts_for(record):
             return False
-        if keep and note.pruned_to != keep and not self._rules.protected(note.standing):
+        due = trimming and note.needs(trimming, self._rules.began)
+        if due and not self._rules.protected(note.state):
             return False
-        return not self._rules.expiry(address, note.standing) or tag(address) in cited
+        return not self._rules.expiry(address, note.state) or tag(address) in cited
 
-    def _plan(self, stock: Stock) -> _Plan | None:
-        address, keep = stock.address, self._rules.keep(stock.address)
-        min_age = self._min_age
-        if stock.head and not stock.live:
+    def _plan(self, record: ListedJournal) -> _Plan | None:
+        address, min_age = record.address, self._min_age
+        if record.head and not record.live:
             # What a delete left behind is not some writer's upload, so it need not wait.
-            deleted = stock.head.modified
-            min_age = 0 if any(entry.modified <= deleted for entry in stock.objects) else min_age
+            deleted = record.head.modified
+            min_age = 0 if any(entry.modified <= deleted for entry in record.objects) else min_age
 
         def plan(view: View) -> _Plan:
-            head, standing = view.head, Standing.of(view)
-            free = not self._rules.protected(standing)
-            expired = bool(view.facts and self._rules.expiry(address, standing))
-            pruned, after = 0, head
-            if keep and free and not expired and checkpoints.prunable(view, keep):
-                trial = Draft(head, view.segments, head.epoch, {})
-                pruned, after = checkpoints.prune(trial, keep), trial.finish() or head
-            if stock.live:
-                note = Note.of(view, version_of(stock.head), keep if free and not pruned else 0)
+            head, state = view.head, ExpiryState.of(view)
+            free = not self._rules.protected(state)
+            expired = bool(view.facts and self._rules.expiry(address, state))
+            trimming = (
+                self._rules.trimming(address) if view.facts and free and not expired else None
+            )
+            note = Note.of(view, version_of(record.head), trimming)
+            if record.live:
                 self._notes.put(address, note)
-            swept = sweep.plan(view, stock.objects, min_age)
+            trimmed, after = 0, head
+            if trimming and note.needs(trimming, self._engine.client.now()):
+                trial = Draft(head, view.segments, head.epoch, {})
+                trimmed, after = trimming.apply(trial), trial.finish() or head
+            swept = sweep.plan(view, record.objects, min_age)
             # Rows are compressed together, so the bytes of some are known only in proportion.
-            stored = sealed_bytes(view) + (stock.head.size if stock.head else 0)
+            stored = sealed_bytes(view) + (record.head.size if record.head else 0)
             ratio = stored / max(_weight(head) + swept.dead_bytes, 1)
             freed = max(round((_weight(head) - _weight(after)) * ratio), 0)
             lapsed = bool(head.lease) and free and not view.facts
             dead = round(swept.dead_bytes * ratio)
-            return _Plan(stock, view.id, expired, pruned, freed, swept, dead, lapsed)
+            return _Plan(record, view.id, expired, trimmed, freed, swept, dead, lapsed)
 
         planned = self._work.read(address, plan)
         if planned.expired or planned.tidies:
@@ -221,52 +240,51 @@ class _Pass:
         self._work.forget(address)
         return None
 
-    def _execute(self, plans: dict[names.Address, _Plan], spared: set[str], stock: Stock) -> None:
-        plan = plans[stock.address]
-        if plan.expired and tag(stock.address) not in spared and self._expire(stock):
+    def _execute(
+        self, plans: dict[names.Address, _Plan], spared: set[str], record: ListedJournal
+    ) -> None:
+        plan = plans[record.address]
+        if plan.expired and tag(record.address) not in spared and self._expire(record):
             return
-        journal = Journal(self._engine, stock.address)
-        self._remover.garbage(stock, plan.id, plan.sweep, plan.dead_bytes)
-        pruned = plan.prunable
+        journal = Journal(self._engine, record.address)
+        self._remover.garbage(record, plan.id, plan.sweep, plan.dead_bytes)
+        trimmed = plan.trimmable
         if not self._dry_run and plan.tidies:
-            pruned = 0
+            trimmed = 0
             with suppress(LeasedError):  # Any commit removes a lease that has run out.
-                pruned = journal.commit(self._prune) if plan.prunable or plan.lapsed else 0
+                trimmed = journal.commit(self._trim) if plan.trimmable or plan.lapsed else 0
             self._note_changed(journal)
-        if pruned:
-            keep = self._rules.keep(stock.address)
-            reason = f"{counted(pruned, 'checkpoint')} before the last {keep}"
-            scope = stock.address.scope
-            self._remover.report(scope, "checkpoints", plan.id, reason, plan.prunable_bytes)
+        if trimmed and (trimming := self._rules.trimming(record.address)):
+            scope, reason = record.address.scope, trimming.reason(trimmed)
+            self._remover.report(scope, record.kind.folder, plan.id, reason, plan.trimmable_bytes)
 
-    def _expire(self, stock: Stock) -> bool:
+    def _expire(self, record: ListedJournal) -> bool:
         with suppress(LeasedError):
-            if self._remover.record(stock, lambda v: self._rules.expiry(v.address, Standing.of(v))):
+            if self._remover.journal(
+                record, lambda v: self._rules.expiry(v.address, ExpiryState.of(v))
+            ):
                 if not self._dry_run:
-                    self._notes.drop(stock.address)
+                    self._notes.drop(record.address)
                 return True
         return False
 
-    def _prune(self, draft: Draft) -> int:
-        keep = self._rules.keep(draft.address)
-        if not (keep and draft.facts) or self._rules.protected(Standing.of(draft)):
+    def _trim(self, draft: Draft) -> int:
+        trimming = self._rules.trimming(draft.address)
+        if not (trimming and draft.facts) or self._rules.protected(ExpiryState.of(draft)):
             return 0
-        draft.restore(draft.head)  # So that this is no user's write, and the thread keeps its age.
-        pruned = checkpoints.prune(draft, keep)
-        draft.wants_purge = pruned > 0
-        return pruned
+        draft.by_user = False  # So that the record keeps its age and its format.
+        trimmed = trimming.apply(draft)
+        draft.wants_purge = trimmed > 0
+        return trimmed
 
     def _note_changed(self, journal: Journal) -> None:
         """Note the head that this pass has just committed, or the next would read it again."""
-        address, keep = journal.address, self._rules.keep(journal.address)
+        address = journal.address
+        self._touched.add(address)
         self._notes.drop(address)
         stored = self._engine.cache.get(address.head)
         if stored and stored.head.facts:
-
-            def note(view: View) -> Note:
-                done = keep and not checkpoints.prunable(view, keep)
-                return Note.of(view, stored.etag, keep if done else 0)
-
+            note = partial(Note.of, version=stored.etag, trimming=self._rules.trimming(address))
             self._notes.put(address, journal.read(note, listed_etag=stored.etag))
 
 

@@ -6,101 +6,89 @@ Keys that s3store would not have written are left out here, so no job can touch 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from typing import cast
 
 from s3store import names
 from s3store.buckets.base import Listed, Missing, Unfinished
-from s3store.collections import _copies
-from s3store.collections._copies import Copies
-from s3store.collections._text import Text
+from s3store.collections import kinds
+from s3store.collections.kinds import JournalKind, Kind, ListedJournal, ListedObjects, ListedRecord
 from s3store.errors import ConfigError
 from s3store.journal import sweep
 from s3store.journal.engine import Engine
-from s3store.journal.head import TOMBSTONE_SIZE
+from s3store.names import Address, Scope
 
-
-@dataclass(slots=True)
-class Stock:
-    """All that was listed of one journal."""
-
-    address: names.Address
-    head: Listed | None = None
-    objects: list[Listed] = field(default_factory=list)
-    """Segments, blobs and markers, whether the head references them or not."""
-
-    @property
-    def live(self) -> bool:
-        return self.head is not None and self.head.size != TOMBSTONE_SIZE
-
-    @property
-    def etag(self) -> str:
-        return self.head.etag if self.head else ""
-
-    @property
-    def bytes(self) -> int:
-        return sum(entry.size for entry in (self.head, *self.objects) if entry)
+Wanted = Callable[[str, Address | None], bool]
+"""Whether to take in a key, given the record that it belongs to, if any."""
 
 
 @dataclass
 class Inventory:
-    journals: list[Stock]
-    outputs: list[Copies]
-    notes: list[Listed]
+    """The records and the hints that one listing showed."""
+
+    records: dict[Address, ListedRecord[Kind]] = field(default_factory=dict)
+    notes: list[Listed] = field(default_factory=list)
+    """What earlier passes of `gc` left for the next."""
+    order_hints: dict[tuple[Scope, str], Listed] = field(default_factory=dict)
+    """What keeps listings by recency cheap, by scope and kind."""
+
+    @property
+    def journals(self) -> list[ListedJournal]:
+        """The records that are journals."""
+        found = [r for r in self.records.values() if isinstance(r.kind, JournalKind)]
+        return cast(list[ListedJournal], found)
+
+    @property
+    def others(self) -> list[ListedObjects]:
+        """The records that are plain objects."""
+        found = [r for r in self.records.values() if not isinstance(r.kind, JournalKind)]
+        return cast(list[ListedObjects], found)
 
 
 def take(
     engine: Engine,
-    scope: names.Scope,
-    wanted: Callable[[str, names.Address | None], bool] = lambda key, owner: True,
+    scope: Scope,
+    wanted: Wanted = lambda key, address: True,
     counted: Callable[[int], object] = lambda records: None,
 ) -> Inventory:
-    stocks: dict[names.Address, Stock] = {}
-    outputs, notes = [], []
+    """List the scope. After each page, `counted` is told how many records there are so far."""
+    found = Inventory()
     for page in engine.client.pages(scope.prefix):
         for entry in page.objects:
-            address = names.owner(entry.key)
+            address = kinds.locate(entry.key)
             if not wanted(entry.key, address):
                 continue
             if address:
-                stock = stocks.get(address) or stocks.setdefault(address, Stock(address))
-                if entry.key == address.head:
-                    stock.head = entry
-                else:
-                    stock.objects.append(entry)
-            elif names.parse_output_key(entry.key):
-                outputs.append(entry)
+                if (record := found.records.get(address)) is None:
+                    record = found.records[address] = ListedRecord(kinds.of(address), address)
+                record.kind.add(record, entry)
             elif names.notes_workers(entry.key):
-                notes.append(entry)
-        counted(len(stocks) + len(outputs))
-    return Inventory([*stocks.values()], [*_copies.group(outputs)], notes)
+                found.notes.append(entry)
+            elif place := names.order_hints_of(entry.key):
+                found.order_hints[place] = entry
+        counted(len(found.records))
+    return found
 
 
-def records(engine: Engine, scope: names.Scope, kind: names.Kind) -> Iterator[Stock]:
+def heads(engine: Engine, scope: Scope, kind: JournalKind) -> Iterator[ListedJournal]:
     """The live heads of one kind in just this scope."""
-    for entry in engine.client.objects(scope.heads(kind)):
-        if (address := names.owner(entry.key)) and (stock := Stock(address, entry)).live:
-            yield stock
+    for entry in engine.client.objects(kind.prefix(scope)):
+        if (address := names.owner(entry.key)) and not kind.is_tombstone(entry):
+            yield ListedJournal(kind, address, entry)
 
 
-def text(engine: Engine, key: str, size: int) -> Text:
-    return Text(key, size, partial(engine.client.read, key))
-
-
-def abandoned_uploads(engine: Engine, scope: names.Scope, min_age: float) -> list[Unfinished]:
-    return [u for u in sweep.abandoned_uploads(engine, scope, min_age) if not u.key or _ours(u.key)]
+def abandoned_uploads(engine: Engine, scope: Scope, min_age: float) -> list[Unfinished]:
+    """The unfinished uploads of that age that s3store began."""
+    uploads = sweep.abandoned_uploads(engine, scope, min_age)
+    return [upload for upload in uploads if not upload.key or kinds.locate(upload.key)]
 
 
 def require_archive(engine: Engine) -> None:
-    """A mistyped URL must not pass for an archive with nothing in it."""
+    """Raise `ConfigError` unless there is an archive, for a mistyped URL is not an empty one."""
     with suppress(Missing):
         engine.client.read(names.ROOT_KEY, 0, 1)
         return
     # A scope's folder is an archive too, and has no root key until it is written to as one.
-    folders = [names.ROOT.outputs, names.ROOT.children, *map(names.ROOT.heads, names.Kind)]
+    folders = [names.ROOT.children, *(kind.prefix(names.ROOT) for kind in kinds.every())]
     pages = engine.runtime.map(engine.client.page, folders)
-    if not any(_ours(entry.key) for page in pages for entry in page.objects):
+    if not any(kinds.locate(entry.key) for page in pages for entry in page.objects):
         raise ConfigError(f"There is no archive at {engine.settings.url}. Check the URL.")
-
-
-def _ours(key: str) -> bool:
-    return bool(names.owner(key) or names.parse_output_key(key))

@@ -8,12 +8,12 @@ from typing import Any
 
 from s3store import codec
 from s3store.codec import Tree
-from s3store.collections._base import moment
-from s3store.collections._text import Text
+from s3store.collections.outputs import text_of
 from s3store.errors import InvalidValueError, NotFoundError
 from s3store.journal import frames, kept
 from s3store.journal.blobs import Blob
 from s3store.journal.view import View
+from s3store.units import moment
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def content(view: View, id: str) -> tuple[Kept, Iterator[bytes]]:
         )
     blob = Blob(view, entry.row)
     is_text = kept.rule_of(entry.section).text_blobs
-    return _item(view, entry), Text.decode(blob.key, blob.chunks()) if is_text else blob.chunks()
+    return _item(view, entry), text_of(blob) if is_text else blob.chunks()
 
 
 def _item(view: View, entry: kept.Entry) -> Kept:

@@ -12,65 +12,70 @@ from typing import NamedTuple, Self
 from pydantic import TypeAdapter
 
 from s3store import names
-from s3store.buckets.base import Listed, Missing
+from s3store.buckets.base import Missing
 from s3store.buckets.client import Client
-from s3store.collections.runs import RunState
+from s3store.collections import kinds
+from s3store.collections.kinds import ListedJournal, Trimming
+from s3store.collections.policy import PolicyKind, stored_policy, to_facts
 from s3store.errors import CorruptError
 from s3store.journal import frames
 from s3store.journal.compaction import is_dirty
+from s3store.journal.recency import version_of
 from s3store.journal.view import View
-from s3store.upkeep.inventory import Stock
-from s3store.upkeep.policy import to_facts
-from s3store.upkeep.retention import stored_policy
 
 FOR_EVER = 1e12
 _MAX_BYTES = 2**31
-_LINKS = {"plan_id": names.Kind.PLAN, "conversation_id": names.Kind.CONVERSATION}
-_FINISHED = [state for state in RunState if state.finished]
 
 
-class Standing(NamedTuple):
+class ExpiryState(NamedTuple):
     """All that decides whether a record may expire."""
 
     written: float
     protected_until: float
+    """When its hold or lease ends."""
     unfinished: bool
     links: tuple[str, ...]
-    """The `tag` of a run's plan and of its conversation."""
+    """The `tag` of each record that it cites, such as a run's plan."""
 
     @classmethod
     def of(cls, view: View) -> Self:
-        head, scope = view.head, view.address.scope
+        """The state of the record as of this head."""
+        head, scope, kind = view.head, view.address.scope, kinds.of_journal(view.address)
         until = FOR_EVER if head.hold else head.lease.expires if head.lease else 0.0
-        if view.address.kind is not names.Kind.RUN:
-            return cls(head.written, until, False, ())
-        cited = [
-            scope.address(kind, id) for name, kind in _LINKS.items() if (id := head.facts.get(name))
-        ]
-        unfinished = head.facts.get("state") not in _FINISHED
-        return cls(head.written, until, unfinished, tuple(map(tag, cited)))
+        ids = ((folder, head.facts.get(fact)) for fact, folder in kind.links)
+        links = tuple(tag(scope.address(folder, id)) for folder, id in ids if id)
+        return cls(head.written, until, kind.unfinished(view), links)
 
 
 class Note(NamedTuple):
+    """What a pass learnt from one head."""
+
     version: str
     objects: str
     """A digest of the keys that should be stored. Empty if the journal itself needs tidying."""
-    pruned_to: int
-    """The `keep_checkpoints` under which nothing was left to prune, or 0."""
-    standing: Standing
+    trim: tuple[int, float] | None
+    """A `Trimming`'s setting, and when it is due under that setting; None if that is not known."""
+    state: ExpiryState
     policy: dict[str, float | int | None] | None
+    """The rules, if the record is a policy."""
 
     @classmethod
-    def of(cls, view: View, version: str, pruned_to: int = 0) -> Self:
+    def of(cls, view: View, version: str, trimming: Trimming | None = None) -> Self:
+        """The note for this head, which a listing shows with this version."""
         tidy = view.facts and not any(map(is_dirty, view.head.sections.values()))
         objects = _digest(view.references()) if tidy else ""
-        policy = stored_policy(view) if view.address.kind is names.Kind.POLICY else None
+        trim = trimming and (trimming.setting, min(trimming.due(view), FOR_EVER))
+        policy = stored_policy(view) if view.address.kind == PolicyKind.folder else None
         facts = to_facts(policy) if policy else None
-        return cls(_digest([version]), objects, pruned_to, Standing.of(view), facts)
+        return cls(_digest([version]), objects, trim, ExpiryState.of(view), facts)
 
-    def accounts_for(self, stock: Stock) -> bool:
+    def accounts_for(self, record: ListedJournal) -> bool:
         """Whether a sweep would find nothing."""
-        return self.objects == _digest(entry.key for entry in stock.objects)
+        return self.objects == _digest(entry.key for entry in record.objects)
+
+    def needs(self, trimming: Trimming, now: float) -> bool:
+        """Whether the trimming may have something to remove."""
+        return self.trim is None or self.trim[0] != trimming.setting or self.trim[1] <= now
 
 
 _NOTES = TypeAdapter(dict[str, Note])
@@ -85,35 +90,36 @@ class Notes:
         self._new: dict[str, Note] = {}
 
     def load(self) -> None:
+        """Read the last pass's notes, unless they are gone or unreadable."""
         with suppress(Missing, CorruptError), frames.parsing(self.key):
             if fetched := self._client.get(self.key, limit=_MAX_BYTES):
                 self._old = _NOTES.validate_json(frames.decompress(fetched.data, _MAX_BYTES))
 
     def save(self) -> None:
+        """Store this pass's notes, if they differ from the last."""
         if self._new != self._old:
             self._client.put(self.key, frames.compress(_NOTES.dump_json(self._new), 1))
 
-    def get(self, stock: Stock) -> Note | None:
-        name = tag(stock.address)
+    def get(self, record: ListedJournal) -> Note | None:
+        """The note of the very head that was listed, if there is one."""
+        name = tag(record.address)
         note = self._new.get(name) or self._old.get(name)
-        if note is None or note.version != _digest([version_of(stock.head)]):
+        if note is None or note.version != _digest([version_of(record.head)]):
             return None
         self._new[name] = note
         return note
 
     def put(self, address: names.Address, note: Note) -> None:
+        """Keep a note for the next pass."""
         self._new[tag(address)] = note
 
     def drop(self, address: names.Address) -> None:
+        """Forget the note of a record that has changed."""
         self._new.pop(tag(address), None)
 
 
-def version_of(head: Listed | None) -> str:
-    """A folder lists no ETags. Size and time nearly always do, so they may only put work off."""
-    return (head.etag or f"{head.size} {head.modified}") if head else ""
-
-
 def tag(address: names.Address) -> str:
+    """A short name for a journal that does not show its id."""
     return _digest([address.head])
 
 

@@ -21,7 +21,7 @@ class Removal:
 
     scope: tuple[str, ...]
     kind: str
-    """A kind of record, or `checkpoints` (a thread's older ones), `garbage` or `upload`."""
+    """A kind of record, its folder if it was pruned (`checkpoints`), `garbage` or `upload`."""
     id: str
     reason: str
     bytes: int
@@ -29,6 +29,8 @@ class Removal:
 
 @dataclass(frozen=True, slots=True, order=True)
 class Hold:
+    """A record that is on hold."""
+
     scope: tuple[str, ...]
     kind: str
     id: str
@@ -38,6 +40,8 @@ class Hold:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """The result of an upkeep job."""
+
     counts: dict[str, int]
     """By kind."""
     bytes: int
@@ -45,33 +49,43 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether nothing failed."""
         return not self.failures
 
 
 @dataclass(frozen=True, kw_only=True)
 class GcReport(Report):
+    """What `gc` removed, or in a dry run would remove."""
+
     dry_run: bool
     items: list[Removal]
 
 
 @dataclass(frozen=True, kw_only=True)
 class EraseReport(GcReport):
+    """What `erase` removed, and what it had to leave."""
+
     held: list[Hold]
     """What holds kept."""
 
     @property
     def ok(self) -> bool:
+        """Whether all is gone: nothing failed, and nothing was held."""
         return not (self.failures or self.held)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CopyReport(Report):
+    """What `copy` brought over."""
+
     unchanged: int
     """Records that the destination had already."""
 
 
 @dataclass(frozen=True, slots=True, order=True)
 class Usage:
+    """What one collection of one scope takes up in the bucket."""
+
     scope: tuple[str, ...]
     collection: str
     records: int

@@ -5,35 +5,43 @@ from dataclasses import replace
 from typing import Unpack
 
 from s3store import names
-from s3store.collections import _files, checkpoints
-from s3store.collections._base import moment
-from s3store.collections._files import FilePath, Progress
+from s3store.collections import files, kinds
+from s3store.collections.files import FilePath, Progress
+from s3store.collections.kinds import ListedJournal
+from s3store.collections.policy import (
+    Policy,
+    PolicyChanges,
+    checked,
+    policy_address,
+    stored_policy,
+    to_facts,
+)
 from s3store.errors import InvalidValueError
-from s3store.journal import frames, head, kept
+from s3store.journal import head, kept
 from s3store.journal.draft import HOLD, Draft
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
-from s3store.names import Id, Kind
+from s3store.names import Id
+from s3store.units import moment
 from s3store.upkeep import inventory
-from s3store.upkeep.inventory import Stock
 from s3store.upkeep.kept import Kept, content, items
-from s3store.upkeep.policy import Policy, PolicyChanges, checked, from_facts, to_facts
 from s3store.upkeep.reports import Hold
-from s3store.upkeep.work import NOUNS
 
 REASON_MAX_LENGTH = 1000
 
-_HOLDABLE = {
-    "conversation": Kind.CONVERSATION,
-    "plan": Kind.PLAN,
-    "run": Kind.RUN,
-    "store": Kind.STORE,
-    "thread": Kind.THREAD,
-}
-
 
 class Retention:
+    """The stored retention policy, and holds. This is `archive.retention`.
+
+    >>> import s3store
+    >>> retention = s3store.open("memory://").retention
+    >>> retention.set(runs="90d", keep_checkpoints=20).runs
+    datetime.timedelta(days=90)
+    >>> retention.get().conversations is None
+    True
+    """
+
     def __init__(self, engine: Engine, scope: names.Scope) -> None:
         self._engine, self._scope = engine, scope
 
@@ -88,8 +96,8 @@ class Retention:
         def change(draft: Draft) -> bool:
             draft.require()
             held, draft.hold, draft.by_user = draft.hold, None, False
-            if kept.drop(draft, HOLD) and draft.address.kind is Kind.THREAD:
-                checkpoints.drop_replaced(draft)
+            if kept.drop(draft, HOLD):
+                kinds.of_journal(draft.address).after_release(draft)
             return held is not None
 
         return self._journal(kind, id).maintain(change)
@@ -121,7 +129,7 @@ class Retention:
 
         def reader(view: View) -> Kept:
             item, chunks = content(view, item_id)
-            _files.write(path, chunks, item.size or 0, progress)
+            files.write(path, chunks, item.size or 0, progress)
             return item
 
         return self._journal(kind, id).read(reader)
@@ -133,46 +141,42 @@ class Retention:
             hold = view.head.hold
             return describe_hold(view, hold, self._scope.names) if hold else None
 
-        def held(stock: Stock) -> Hold | None:
-            return Journal(self._engine, stock.address).read(reader, listed_etag=stock.etag)
+        def held(record: ListedJournal) -> Hold | None:
+            return Journal(self._engine, record.address).read(reader, listed_etag=record.etag)
 
-        stocks = (
-            stock
-            for kind in _HOLDABLE.values()
-            for stock in inventory.records(self._engine, self._scope, kind)
+        records = (
+            record
+            for kind in kinds.holdable().values()
+            for record in inventory.heads(self._engine, self._scope, kind)
         )
-        return sorted(filter(None, self._engine.runtime.stream(held, stocks)))
+        return sorted(filter(None, self._engine.runtime.stream(held, records)))
 
     def _journal(self, kind: str, id: Id) -> Journal:
-        noun = str(kind).strip().lower().removesuffix("s")
-        noun = re.sub(r"^checkpoint([ _-]thread)?$", "thread", noun)
-        if noun not in _HOLDABLE:
-            raise InvalidValueError(
-                f"{kind!r:.40} is not a kind that can be held: use {', '.join(_HOLDABLE)}. "
-                "A conversation's hold covers its artifacts and outputs."
-            )
-        return Journal(self._engine, self._scope.address(_HOLDABLE[noun], id))
+        holdable = kinds.holdable()
+        typed = re.sub(r"[ _-]", " ", str(kind).strip().lower()).removesuffix("s")
+        for found in holdable.values():
+            if typed in (
+                word.removesuffix("s") for word in (found.name, found.noun, found.folder) if word
+            ):
+                return Journal(self._engine, self._scope.address(found.folder, id))
+        raise InvalidValueError(
+            f"{kind!r:.40} is not a kind that can be held: use {', '.join(holdable)}. "
+            "A conversation's hold covers its artifacts and outputs."
+        )
 
 
 def describe_hold(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:
-    return Hold(scope, NOUNS[view.address.kind], view.id, moment(hold.since), hold.reason)
+    """A head's hold, as users see it."""
+    return Hold(scope, kinds.of(view.address).name, view.id, moment(hold.since), hold.reason)
 
 
 def nearest_policy(engine: Engine, scope: names.Scope | None) -> Policy | None:
+    """The scope's own policy, or else the nearest above it; None if there is none."""
     if scope is None:
         return None
     own = _policy_journal(engine, scope).read(stored_policy)
     return own or nearest_policy(engine, scope.parent)
 
 
-def policy_address(scope: names.Scope) -> names.Address:
-    return scope.address(Kind.POLICY, "policy")
-
-
 def _policy_journal(engine: Engine, scope: names.Scope) -> Journal:
     return Journal(engine, policy_address(scope))
-
-
-def stored_policy(view: View) -> Policy | None:
-    with frames.parsing(view.address.head):
-        return from_facts(view.facts) if view.facts else None

@@ -6,13 +6,14 @@ from datetime import timedelta
 from functools import partial
 
 from s3store import units
-from s3store.collections._copies import Copies, Verdict
+from s3store.collections import kinds
+from s3store.collections.kinds import ListedJournal, ListedObjects, Trimming, Verdict
+from s3store.collections.policy import Policy, PolicyKind, from_facts, policy_address, stored_policy
+from s3store.journal.recency import version_of
 from s3store.journal.view import View
-from s3store.names import Address, Kind, Scope
+from s3store.names import Address, Scope
 from s3store.upkeep import retention
-from s3store.upkeep.inventory import Stock
-from s3store.upkeep.notes import Note, Notes, Standing, version_of
-from s3store.upkeep.policy import Policy, from_facts
+from s3store.upkeep.notes import ExpiryState, Note, Notes
 from s3store.upkeep.work import Work
 
 FRESH = 60
@@ -20,32 +21,37 @@ FRESH = 60
 
 
 class Rules:
+    """The policy of each scope that a pass meets."""
+
     def __init__(self, work: Work, notes: Notes, policy: Policy) -> None:
         self._work, self._notes = work, notes
         # Ages are measured at the start, so a long pass does what its dry run would have shown.
         self.began = work.engine.client.now()
         self._policies = {work.scope: policy}
-        self._unconfirmed: dict[Scope, Stock] = {}
+        self._unconfirmed: dict[Scope, ListedJournal] = {}
         self._read_at: dict[Scope, float] = defaultdict(partial(float, self.began))
 
-    def find(self, stocks: Iterable[Stock]) -> None:
+    def find(self, records: Iterable[ListedJournal]) -> None:
         """Take in the policies of the scopes inside."""
         unknown = []
-        for stock in stocks:
-            scope = stock.address.scope
-            inside = stock.address.kind is Kind.POLICY and scope != self._work.scope
-            if inside and stock.live and stock.address == retention.policy_address(scope):
-                if (note := self._notes.get(stock)) and note.policy:
-                    self._policies[scope], self._unconfirmed[scope] = from_facts(note.policy), stock
+        for record in records:
+            scope = record.address.scope
+            inside = record.address.kind == PolicyKind.folder and scope != self._work.scope
+            if inside and record.live and record.address == policy_address(scope):
+                if (note := self._notes.get(record)) and note.policy:
+                    self._policies[scope], self._unconfirmed[scope] = (
+                        from_facts(note.policy),
+                        record,
+                    )
                 else:
-                    unknown.append(stock)
+                    unknown.append(record)
         self._read(unknown)
 
     def confirm(self, scopes: Iterable[Scope]) -> None:
-        """A policy from the notes may show that there is nothing to do, and no more."""
+        """Read these scopes' policies. One from the notes is no ground for deleting."""
         if self._unconfirmed:
             above = {s: self._unconfirmed.get(s) for scope in scopes for s in _upwards(scope)}
-            self._read([self._unconfirmed.pop(scope) for scope, stock in above.items() if stock])
+            self._read([self._unconfirmed.pop(scope) for scope, record in above.items() if record])
 
     def refresh(self, scopes: Iterable[Scope]) -> None:
         """Before deleting in these scopes, take in what was changed in their policies meanwhile."""
@@ -54,55 +60,49 @@ class Rules:
 
         def read(scope: Scope) -> None:
             nearest = partial(retention.nearest_policy, engine, scope)
-            policy = self._work.attempt(retention.policy_address(scope).head, nearest)
+            policy = self._work.attempt(policy_address(scope).head, nearest)
             self._policies[scope] = policy or Policy()
             self._read_at[scope] = now
 
         list(engine.runtime.stream(read, {s for s in scopes if now - self._read_at[s] > FRESH}))
 
-    def expiry(self, address: Address, standing: Standing) -> str | None:
+    def expiry(self, address: Address, state: ExpiryState) -> str | None:
         """Why the record may go, if it may."""
-        policy = self._policy(address.scope)
-        age = {
-            Kind.RUN: policy.unfinished_runs if standing.unfinished else policy.runs,
-            Kind.PLAN: policy.plans,
-            Kind.THREAD: policy.checkpoints,
-            Kind.CONVERSATION: policy.conversations,
-        }.get(address.kind)
-        reason = self._too_old(standing.written, age)
-        if reason is None or self.protected(standing):
+        age = kinds.of(address).age_limit(self._policy(address.scope), state.unfinished)
+        reason = self._too_old(state.written, age)
+        if reason is None or self.protected(state):
             return None
-        return f"unfinished, {reason}" if standing.unfinished else reason
+        return f"unfinished, {reason}" if state.unfinished else reason
 
-    def output_expiry(self, copies: Copies) -> tuple[str, Verdict] | None:
-        """Why the output may go, if it may, and which of its saves go with it."""
-        age = self._policy(copies.key.scope).outputs
-        if age and copies.live and (reason := self._too_old(copies.saved, age)):
-            return reason, Verdict(self.began - age.total_seconds(), "expired")
+    def verdict(self, record: ListedObjects) -> tuple[str, Verdict] | None:
+        """Why a record that is no journal may go, if it may, and which writes go with it."""
+        age = record.kind.age_limit(self._policy(record.address.scope), False)
+        if age and record.live and (reason := self._too_old(record.kind.written(record), age)):
+            return reason, Verdict(self.began - age.total_seconds(), by_age=True)
         return None
 
-    def keep(self, address: Address) -> int:
-        """How many checkpoints to keep; 0 for all."""
-        policy = self._policy(address.scope)
-        return (policy.keep_checkpoints or 0) if address.kind is Kind.THREAD else 0
+    def trimming(self, address: Address) -> Trimming | None:
+        """What to remove from within the journal, if anything."""
+        return kinds.of_journal(address).trimming(self._policy(address.scope))
 
-    def protected(self, standing: Standing) -> bool:
-        return standing.protected_until > self._work.engine.client.now()
+    def protected(self, state: ExpiryState) -> bool:
+        """Whether a hold or a lease keeps the record as it is."""
+        return state.protected_until > self._work.engine.client.now()
 
-    def _read(self, stocks: list[Stock]) -> None:
-        def read(stock: Stock) -> None:
+    def _read(self, records: list[ListedJournal]) -> None:
+        def read(record: ListedJournal) -> None:
             def reader(view: View) -> None:
-                if policy := retention.stored_policy(view):
+                if policy := stored_policy(view):
                     self._policies[view.address.scope] = policy
-                    self._notes.put(view.address, Note.of(view, version_of(stock.head)))
+                    self._notes.put(view.address, Note.of(view, version_of(record.head)))
                 else:
                     del self._policies[view.address.scope]
 
-            self._work.read(stock.address, reader)
+            self._work.read(record.address, reader)
 
         # Under a policy that cannot be read, nothing expires.
-        self._policies |= {stock.address.scope: Policy() for stock in stocks}
-        list(self._work.each(read, stocks))
+        self._policies |= {record.address.scope: Policy() for record in records}
+        list(self._work.each(read, records))
 
     def _policy(self, scope: Scope) -> Policy:
         return next(self._policies[s] for s in _upwards(scope) if s in self._policies)

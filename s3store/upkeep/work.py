@@ -8,35 +8,24 @@ from itertools import chain
 from typing import TypeVar
 
 from s3store import names
-from s3store.buckets.base import Listed
-from s3store.collections import _copies, _scopes
-from s3store.collections._copies import Copies
-from s3store.collections._files import Progress
+from s3store.collections import kinds
+from s3store.collections.files import Progress
+from s3store.collections.kinds import Kind, ListedObjects, ListedRecord
 from s3store.errors import ConflictError, CorruptError, HeldError, S3StoreError
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
-from s3store.journal.view import MissingKeys, Stale, View
-from s3store.names import Kind
+from s3store.journal.view import View
 from s3store.runtime import WORKERS
 from s3store.upkeep import inventory
-from s3store.upkeep.inventory import Inventory, Stock
+from s3store.upkeep.inventory import Inventory, Wanted
 from s3store.upkeep.reports import Failure, Hold, Removal
 
 R = TypeVar("R")
-Record = TypeVar("Record", bound=Stock | Copies)
+Record = TypeVar("Record", bound=ListedRecord[Kind])
 Scoped = TypeVar("Scoped", Failure, Hold, Removal)
 
 log = logging.getLogger("s3store")
 
-NOUNS = {
-    Kind.CONVERSATION: "conversation",
-    Kind.PLAN: "plan",
-    Kind.POLICY: "policy",
-    Kind.RESERVED: "reserved",
-    Kind.RUN: "run",
-    Kind.STORE: "store",
-    Kind.THREAD: "thread",
-}
 LARGE = 2**20
 PATIENCE = 2 * WORKERS
 """After this many failures in a row it is the server that fails, and not the records."""
@@ -53,18 +42,19 @@ class Work:
         self._gave_up = False
         self._names = {names.slug(name): name for name in scope.names}
 
-    def take(
-        self, wanted: Callable[[str, names.Address | None], bool] = lambda key, owner: True
-    ) -> Inventory:
+    def take(self, wanted: Wanted = lambda key, address: True) -> Inventory:
+        """List the scope, and expect to go through all of its records."""
         found = inventory.take(self.engine, self.scope, wanted, self.expect)
-        self.expect(len(found.journals) + len(found.outputs))
+        self.expect(len(found.records))
         return found
 
     def expect(self, total: int) -> None:
+        """Set how many records the progress counts up to."""
         self._total = total
         self.advance(0)
 
     def advance(self, records: int = 1) -> None:
+        """Count records as done."""
         self._done += records
         if self._progress:
             self._progress(self._done, self._total)
@@ -74,37 +64,31 @@ class Work:
     ) -> Iterator[R | None]:
         """The job's results in order, with None for each record that it failed on."""
         return self.engine.runtime.stream(
-            lambda record: self.attempt(_key(record), lambda: job(record)), records, ahead
+            lambda record: self.attempt(record.key, lambda: job(record)), records, ahead
         )
 
     def through(
         self, job: Callable[[Record], R | None], records: Sequence[Record], reads_data: bool = True
     ) -> Iterator[R]:
         """Like `each`, showing progress, with few large records at once, and without the Nones."""
-        small = [r for r in records if not reads_data or _bytes(r) < LARGE]
-        large = [r for r in records if reads_data and _bytes(r) >= LARGE]
+        small = [r for r in records if not reads_data or r.bytes < LARGE]
+        large = [r for r in records if reads_data and r.bytes >= LARGE]
         for result in chain(self.each(job, small), self.each(job, large, ahead=2)):
             self.advance()
             if result is not None:
                 yield result
 
-    def through_outputs(
-        self, job: Callable[[Copies], R], outputs: Sequence[Copies], reads_data: bool = True
+    def through_current(
+        self,
+        job: Callable[[ListedObjects], R],
+        records: Sequence[ListedObjects],
+        reads_data: bool = True,
     ) -> Iterator[R]:
-        """Like `through`. If a listed save is gone, the job gets the one that replaced it."""
-
-        def newest(copies: Copies) -> R | None:
-            missing_keys, prefix = MissingKeys(), f"{names.stem(copies.newest.key)}~"
-            found = copies if copies.live else None
-            while found:
-                with suppress(Stale), missing_keys.judged():
-                    return job(found)
-                found = _copies.find(self.engine.client, prefix)
-            return None
-
-        return self.through(newest, outputs, reads_data)
+        """Like `through`. If a listed object is gone, the job gets whatever replaced it."""
+        return self.through(lambda r: r.kind.current(self.engine, r, job), records, reads_data)
 
     def attempt(self, key: str, job: Callable[[], R]) -> R | None:
+        """The job's result; or None, if it failed, which is then noted under this key."""
         if self._gave_up:
             return None
         try:
@@ -125,18 +109,20 @@ class Work:
         return None
 
     def fail(self, key: str, reason: str, known_id: str = "") -> None:
-        if address := names.owner(key):
-            scope, kind, id = address.scope, NOUNS[address.kind], address.slug
-        elif output := names.parse_output_key(key):
-            scope, kind, id = output.scope, "output", output.slug
+        """Note a failure, under the record that the key belongs to."""
+        if address := kinds.locate(key):
+            scope, kind, id = address.scope, kinds.of(address).name, address.slug
         else:
             scope, kind, id = self.scope, "archive", ""
         self._failures[key] = Failure(tuple(scope.slugs), kind, known_id or id, key, reason)
 
     def failures(self) -> list[Failure]:
+        """All that has failed so far, sorted."""
         return self.named(self._failures.values())
 
     def read(self, address: names.Address, reader: Callable[[View], R]) -> R:
+        """Read a journal, and learn the names of its scopes."""
+
         def learning(view: View) -> R:
             self.learn(view.head.scope)
             return reader(view)
@@ -144,36 +130,29 @@ class Work:
         return Journal(self.engine, address).read(learning)
 
     def forget(self, address: names.Address) -> None:
-        """A job meets each head once, so caching them all would only swell the process."""
+        """Drop a head from the cache. A job meets each once, and would only swell the process."""
         self.engine.cache.discard(address.head)
 
     def learn(self, scope_names: Iterable[str]) -> None:
-        """A hashed scope's name is known only from what is stored inside it."""
+        """Note the names that a record gives its scopes: a hashed one is known in no other way."""
         self._names.update({names.slug(name): name for name in scope_names})
 
     def learn_all(self, found: Inventory) -> None:
         """Read one record in each scope whose name is hashed."""
-        samples = {copies.key.scope: copies.newest for copies in found.outputs if copies.live}
-        samples |= {s.address.scope: s.head for s in found.journals if s.head and s.live}
+        live = (record for record in found.records.values() if record.live)
+        samples = {r.address.scope: r for r in live if "/_" in r.address.scope.prefix}
 
-        def read(entry: Listed) -> None:
+        def read(record: ListedRecord[Kind]) -> None:
             with suppress(CorruptError):  # The slug stands in for the name.
-                self.learn(_scopes._path(self.engine, entry) or ())
+                path = record.kind.scope_names(self.engine, record.address, record.entries[-1])
+                self.learn(path or ())
 
-        hashed = (entry for scope, entry in samples.items() if "/_" in scope.prefix)
-        list(self.engine.runtime.stream(read, hashed))
+        list(self.engine.runtime.stream(read, samples.values()))
 
     def path(self, slugs: Iterable[str]) -> tuple[str, ...]:
+        """The names of these scopes, or their slugs where the names are not known."""
         return tuple(self._names.get(slug, slug) for slug in slugs)
 
     def named(self, items: Iterable[Scoped]) -> list[Scoped]:
         """Sorted, with the names of their scopes in place of slugs as far as they are known."""
         return sorted(replace(i, scope=self.path(i.scope)) if i.scope else i for i in items)
-
-
-def _bytes(record: Stock | Copies) -> int:
-    return record.bytes if isinstance(record, Stock) else record.newest.size
-
-
-def _key(record: Stock | Copies) -> str:
-    return record.address.head if isinstance(record, Stock) else record.newest.key

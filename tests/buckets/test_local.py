@@ -108,7 +108,7 @@ def test_emptied_folders_go_while_others_write_to_them(bucket, root):
 
     assert in_forks(4, churn) == [0] * 4
     assert os.listdir(root) == [WORK]
-    assert len(os.listdir(root / WORK)) <= STRIPES
+    assert len(os.listdir(root / WORK)) <= STRIPES + 2  # The reserve has a lock too.
 
 
 def test_a_fork_while_a_thread_holds_the_lock(bucket, monkeypatch):

@@ -12,7 +12,7 @@ from tests.support.prose import prose
 
 def journal_of(options, **settings):
     engine = s3store.open(**options, **settings)._engine
-    return Journal(engine, names.ROOT.address(names.Kind.RUN, "r"))
+    return Journal(engine, names.ROOT.address("runs", "r"))
 
 
 @pytest.fixture

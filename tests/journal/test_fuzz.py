@@ -26,7 +26,6 @@ from s3store.journal import head as heads
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
 from s3store.journal.layer import Layer
-from s3store.names import Kind
 from tests.races.workers import Worker
 from tests.strategies import nested
 from tests.support.compaction import eager_compaction
@@ -39,14 +38,14 @@ ODDITIES = [
     *(["$str", 55357], ["$dict", 1, 2], ["$timedelta", 1e300, 0, 0], ["=", 1], ["list", 2**62]),
 ]
 READERS = {
-    Kind.CONVERSATION: lambda archive: (
+    "conversations": lambda archive: (
         archive.conversations.read("x"),
         [archive.artifacts.get("x", info.name) for info in archive.artifacts.list("x")],
     ),
-    Kind.RUN: lambda archive: ([*archive.runs.history("x")], archive.runs.get("x")),
-    Kind.THREAD: lambda archive: [(c.id, c.state) for c in archive.checkpoints.history("x")],
-    Kind.STORE: lambda archive: [*archive.stores.open("x").items()],
-    Kind.PLAN: lambda archive: archive.plans.list().items or archive.plans.get("x"),
+    "runs": lambda archive: ([*archive.runs.history("x")], archive.runs.get("x")),
+    "checkpoints": lambda archive: [(c.id, c.state) for c in archive.checkpoints.history("x")],
+    "stores": lambda archive: [*archive.stores.open("x").items()],
+    "plans": lambda archive: archive.plans.list().items or archive.plans.get("x"),
 }
 
 
@@ -199,8 +198,8 @@ def outcome(read):
 def test_raw_damage_never_gives_a_wrong_value(victim, kind):
     dice, right, found = random.Random(kind), victim.read(kind), 0
     keys = [head_key(kind), *(segment.name for segment in victim.segments(kind))]
-    others = [body for key, body in victim.stored.items() if key != head_key(Kind.PLAN)]
-    assert (len(keys) > 1) == (right is not None) == (kind != Kind.PLAN)
+    others = [body for key, body in victim.stored.items() if key != head_key("plans")]
+    assert (len(keys) > 1) == (right is not None) == (kind != "plans")
     for _ in range(300):
         key = dice.choice([keys[0], dice.choice(keys)])
         with victim.holding({key: damaged(dice, victim.stored[key], others)}):
@@ -225,7 +224,7 @@ def test_forged_heads(victim, kind):
     assert outcomes["read"] > 0
 
 
-@pytest.mark.parametrize("kind", [Kind.CONVERSATION, Kind.STORE])
+@pytest.mark.parametrize("kind", ["conversations", "stores"])
 def test_forged_segments(victim, kind):
     dice, head, right = random.Random(kind), victim.head(kind), victim.read(kind)
     outcomes = Counter()
@@ -246,18 +245,18 @@ def with_document(head, record):
     line = record if isinstance(record, bytes) else codec.dump_tree(record)
     inline = Layer([*rows, last._replace(value=line, size=len(line))])
     sections = {"documents": replace(contents, inline=inline)}
-    return {head_key(Kind.RUN): heads.encode(replace(head, sections=sections))}
+    return {head_key("runs"): heads.encode(replace(head, sections=sections))}
 
 
 def latest_document(victim):
     def reader(view):
         return documents.load(view, documents.Ref(*view.facts["latest"]))
 
-    return victim.journal(Kind.RUN).read(reader)
+    return victim.journal("runs").read(reader)
 
 
 def test_forged_patches(victim):
-    dice, head, outcomes = random.Random(0), victim.head(Kind.RUN), Counter()
+    dice, head, outcomes = random.Random(0), victim.head("runs"), Counter()
     record = json.loads(head.sections["documents"].inline.ordered()[-1].value)
     assert {"list", "text", "dict"} <= {*json.dumps(record["patch"]).split('"')}
     for _ in range(1000):
@@ -268,16 +267,16 @@ def test_forged_patches(victim):
 
 
 def test_no_forged_patch_breaks_a_runs_readers(victim):
-    dice, head = random.Random(1), victim.head(Kind.RUN)
+    dice, head = random.Random(1), victim.head("runs")
     record = json.loads(head.sections["documents"].inline.ordered()[-1].value)
     outcomes = Counter()
     for _ in range(300):
         with victim.holding(with_document(head, mutated(dice, record))):
-            outcomes[outcome(lambda: victim.read(Kind.RUN))] += 1
+            outcomes[outcome(lambda: victim.read("runs"))] += 1
     assert outcomes["damaged"] > 100
 
 
-@pytest.mark.parametrize("kind", [Kind.CONVERSATION, Kind.RUN, Kind.THREAD, Kind.STORE])
+@pytest.mark.parametrize("kind", ["conversations", "runs", "checkpoints", "stores"])
 def test_a_listing_reports_a_record_with_forged_facts_and_goes_on(victim, kind):
     head = victim.head(kind)
     body = heads.encode(replace(head, facts=head.facts | {"created": "yesterday"}))
@@ -308,7 +307,7 @@ class Furnished(Victim):
 
 CALL = s3store.ToolCall(tool_name="t", id="c", input=(1,))
 USES = {
-    Kind.CONVERSATION: [
+    "conversations": [
         lambda a: a.conversations.get("x"),
         lambda a: a.conversations.messages("x"),
         lambda a: a.conversations.message("x", "m"),
@@ -327,14 +326,14 @@ USES = {
         lambda a: a.artifacts.put("x", "a", "new", keep_previous=True),
         lambda a: a.artifacts.delete("x", "a"),
     ],
-    Kind.RUN: [
+    "runs": [
         lambda a: [*a.runs.history("x")],
         lambda a: (a.runs.get("x"), a.runs.get("x", version=1)),
         lambda a: (a.runs.tool_calls("x"), a.runs.value("x", "v")),
         lambda a: a.runs.update("x", state="FAILED"),
         lambda a: a.runs.save(s3store.Run(id="x", state="COMPLETE", version=2)),
     ],
-    Kind.THREAD: [
+    "checkpoints": [
         lambda a: [checkpoint.state for checkpoint in a.checkpoints.history("x")],
         lambda a: [*a.checkpoints.lineage("x")],
         lambda a: a.checkpoints.get("x").state,
@@ -343,7 +342,7 @@ USES = {
         lambda a: a.checkpoints.save("x", 2, {}, parent=1),
         lambda a: a.checkpoints.prune("x", keep_last=1),
     ],
-    Kind.STORE: [
+    "stores": [
         lambda a: a.stores.info("x"),
         lambda a: a.stores.open("x")["k"],
         lambda a: a.stores.open("x").page(),
@@ -352,7 +351,7 @@ USES = {
         lambda a: a.stores.open("x").pop("k"),
         lambda a: a.stores.open("x").popitem(),
     ],
-    Kind.PLAN: [lambda a: a.plans.get("x"), lambda a: a.plans.save(s3store.Plan(id="x"))],
+    "plans": [lambda a: a.plans.get("x"), lambda a: a.plans.save(s3store.Plan(id="x"))],
 }
 
 
@@ -376,8 +375,8 @@ def with_bad_content(dice, head):
 
 
 def test_no_forged_link_makes_a_walk_endless():
-    victim, key = Furnished(), head_key(Kind.THREAD)
-    head = victim.head(Kind.THREAD)
+    victim, key = Furnished(), head_key("checkpoints")
+    head = victim.head("checkpoints")
     parent, log = (head.sections[name].inline.ordered()[0] for name in ("checkpoints", "logs"))
     renamed = with_value(head, "checkpoints", parent, parent.value.replace(b'"0"', b'"x"', 1))
     with victim.holding({key: heads.encode(renamed)}), pytest.raises(CorruptError):
@@ -440,7 +439,7 @@ def zeros(size, declared):
 
 def bombs(victim):
     """Each is a name, and the objects of the run that it replaces."""
-    kind, size = Kind.RUN, 2**29
+    kind, size = "runs", 2**29
     key, head, segment = head_key(kind), victim.head(kind), victim.segments(kind)[0]
     honest, unsized = zeros(size, size), zeros(size, declared=-1)
     at = honest.index(size.to_bytes(4, "little"))
@@ -489,7 +488,7 @@ def meet_bombs(archive, pipe):
     outcomes = {}
     for name, objects in cases:
         with victim.holding(objects):
-            outcomes[name] = outcome(lambda: victim.read(Kind.RUN))
+            outcomes[name] = outcome(lambda: victim.read("runs"))
     return outcomes
 
 

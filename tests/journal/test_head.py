@@ -12,7 +12,7 @@ from s3store.journal.layer import Layer, Row
 from s3store.journal.segments import Segment
 from tests.strategies import texts
 
-ADDRESS = names.ROOT.address(names.Kind.RUN, "r")
+ADDRESS = names.ROOT.address("runs", "r")
 STAMP = "~0-" + "a" * 16
 SEGMENT = Segment(f"objects/runs/r/calls{STAMP}", 90, 40, 70, 2, 0, 1, 0, 0, 1, 2)
 HEAD = Head(seq=3, commits="a" * 16 + "b" * 16, id="r", facts={"created": 1.5})
@@ -25,7 +25,7 @@ def with_section(count=3, end=3, segments=(SEGMENT,), key="k", objects=()):
 
 @given(texts.filter(bool), texts, st.booleans())
 def test_every_field_comes_back_and_the_size_tells_who_wrote(id, text, by_user):
-    address = names.ROOT.address(names.Kind.RUN, id)
+    address = names.ROOT.address("runs", id)
     own = replace(SEGMENT, name=address.object_stem("calls") + STAMP)
     head = replace(
         with_section(segments=(own,), key=text),

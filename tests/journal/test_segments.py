@@ -11,7 +11,7 @@ from s3store.journal.layer import Layer, Row
 from s3store.journal.segments import Segments
 from tests.support.buckets import open_client
 
-ADDRESS = names.ROOT.child("ann").address(names.Kind.STORE, "s")
+ADDRESS = names.ROOT.child("ann").address("stores", "s")
 
 
 @pytest.fixture

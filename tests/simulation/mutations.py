@@ -2,13 +2,14 @@
 
 from s3store.buckets.client import Client
 from s3store.calls import Call, InFlight
-from s3store.collections import _copies, _logs, _scopes
+from s3store.collections import _logs
 from s3store.collections._transaction import Transaction
 from s3store.collections.artifacts import Artifacts
 from s3store.collections.checkpoints import Checkpoints
 from s3store.collections.conversations import Conversations
-from s3store.collections.outputs import Outputs
+from s3store.collections.kinds import JournalKind
 from s3store.collections.plans import Plans
+from s3store.collections.unowned import OutputKind
 from s3store.collections.writer import Writer
 from s3store.journal import blobs, head, kept, listing, sweep
 from s3store.journal.compaction import Compaction
@@ -20,7 +21,7 @@ from s3store.journal.publish import publish
 from s3store.journal.view import MissingKeys, View
 from s3store.upkeep import copy, inventory
 from s3store.upkeep.erase import erase
-from s3store.upkeep.notes import Standing
+from s3store.upkeep.notes import ExpiryState
 from s3store.upkeep.removal import Remover
 from s3store.upkeep.retention import Retention
 
@@ -122,12 +123,12 @@ MUTATIONS = {
     "5: a delete ignores a hold": ["holds", (Draft.check_not_held, "if self.hold", "if False")],
     "5: expiry trusts its plan's age": [
         "expiry",
-        (Remover.record, "why(view) if", "(not view.head.hold and 'planned') if"),
+        (Remover.journal, "why(view) if", "(not view.head.hold and 'planned') if"),
     ],
     "5: expiry ignores a lease": [
         "expiry of leased records",
-        (Standing.of.__func__, "head.lease.expires", "0.0"),
-        (Remover.record, "journal.commit", "journal.maintain"),
+        (ExpiryState.of.__func__, "head.lease.expires", "0.0"),
+        (Remover.journal, "journal.commit", "journal.maintain"),
     ],
     "6: a blob's name is used again": ["artifacts", (Journal._upload, TOKEN, SAME_TOKEN)],
     "6: a segment's name is used again": ["segments", (Compaction._write, TOKEN, SAME_TOKEN)],
@@ -279,15 +280,18 @@ MUTATIONS = {
         "plans",
         (Plans.save, "draft.mark(", "draft.head.marks or draft.mark("),
     ],
-    "output: a delete leaves no tombstone": ["outputs", (_copies.bury, "client.put(", "(")],
+    "output: a delete leaves no tombstone": [
+        "outputs",
+        (OutputKind._bury, "engine.client.put(", "("),
+    ],
     "output: a save overlooks the tombstone": [
         "outputs",
-        (Outputs._save, "_copies.group(listed)", "_copies.group(listed) if other.live"),
+        (OutputKind.save, "address).head):", "address).head) and newest.size:"),
     ],
     "scope: one that holds only tombstones is listed": [
         "scopes",
-        (_scopes._path, " and entry.size != TOMBSTONE_SIZE", ""),
-        (_scopes._path, " if v.facts else None", ""),
+        (JournalKind.scope_names, " or self.is_tombstone(entry)", ""),
+        (JournalKind.scope_names, " if view.facts else None", ""),
     ],
     "erase: it reaches scopes with longer names": [
         "erasure",

@@ -64,7 +64,7 @@ class Stage(Inline):
 
 
 def journal(archive, id="c"):
-    return Journal(archive._engine, names.ROOT.address(names.Kind.CONVERSATION, id))
+    return Journal(archive._engine, names.ROOT.address("conversations", id))
 
 
 def head(archive, id="c"):

@@ -4,6 +4,7 @@ import math
 
 from s3store import names
 from s3store.buckets.base import Missing
+from s3store.collections.unowned import UNOWNED
 from s3store.errors import CorruptError
 from s3store.journal import head as heads
 from s3store.journal.compaction import is_dirty
@@ -52,15 +53,13 @@ class Watch:
     def holds_anything(self, scope_name):
         """After the last sweep, when no text is left of an output that was deleted."""
         records = [key for key, head in self._heads.items() if head.facts]
-        texts = [
-            k for k, found in self._objects.items() if found.data and names.parse_output_key(k)
-        ]
+        texts = [k for k, found in self._objects.items() if found.data and UNOWNED.address_of(k)]
         return any(key.startswith(names.ROOT.child(scope_name).prefix) for key in records + texts)
 
     def check_clean(self):
         """After the last sweep."""
         referenced = set().union(*self._references.values())
-        outputs = [names.stem(key) for key in self._objects if names.parse_output_key(key)]
+        outputs = [names.stem(key) for key in self._objects if UNOWNED.address_of(key)]
         garbage = [
             *(k for k in self._objects if names.owner(k) and k not in {*self._heads, *referenced}),
             *(k for k, head in self._heads.items() if any(map(is_dirty, head.sections.values()))),

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 import s3store
-from s3store.upkeep.policy import Policy
+from s3store.collections.policy import Policy
 
 DAY = timedelta(days=1)
 

@@ -15,6 +15,7 @@ from s3store.ui.pages import (
     scopes,
     stores,
 )
+from s3store.ui.rendering import templates
 from s3store.ui.visit import Visit
 
 PAGES: dict[str, Callable[[Visit], Response]] = {
@@ -44,6 +45,7 @@ PAGES: dict[str, Callable[[Visit], Response]] = {
     "cleanup": retention.cleanup,
     "scopes": scopes.index,
 }
+templates.globals["PAGES"] = PAGES  # A record is linked to if a page has the name of its kind.
 
 ACTIONS: dict[str, Callable[[Visit], Response]] = {
     "stores": stores.create,

@@ -1,7 +1,6 @@
 """What several pages do alike."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -26,17 +25,6 @@ def listing(visit: Visit, record: str, fetch: Callable[..., Page[Any]], **contex
         problem = explain(error)
     status = problem.status if problem else 200
     return visit.render(visit.name, status=status, page=page, problem=problem, **context)
-
-
-def by_recency(fetch: Callable[..., Page[Any]]) -> Callable[..., Page[Any]]:
-    """Gives `since` to a listing that is in the order of last writes."""
-
-    def fetch_since(since: Any, **paging: Any) -> Page[Any]:
-        page = fetch(**paging)
-        items = [item for item in page if since is None or item.updated_at >= since]
-        return page if len(items) == len(page) else replace(page, items=items, cursor=None)
-
-    return fetch_since
 
 
 def spooled(name: str, fetch: Callable[[Path], str]) -> Response:

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from s3store import Checkpoint, NotFoundError
 from s3store.ui import langgraph
 from s3store.ui.changes import Changes, between
-from s3store.ui.pages._shared import by_recency, listing
+from s3store.ui.pages._shared import listing
 from s3store.ui.visit import Visit
 
 STEPS = 10
@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 
 def index(visit: Visit) -> Response:
-    return listing(visit, "thread", by_recency(visit.archive.checkpoints.list))
+    return listing(visit, "thread", visit.archive.checkpoints.list)
 
 
 def thread(visit: Visit) -> Response:

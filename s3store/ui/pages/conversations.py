@@ -7,14 +7,14 @@ from starlette.responses import Response
 
 from s3store import Message
 from s3store.ui import messages, values
-from s3store.ui.pages._shared import by_recency, listing
+from s3store.ui.pages._shared import listing
 from s3store.ui.visit import PAGE_SIZE, Visit
 
 OUTPUTS = 10
 
 
 def index(visit: Visit) -> Response:
-    return listing(visit, "conversation", by_recency(visit.archive.conversations.list))
+    return listing(visit, "conversation", visit.archive.conversations.list)
 
 
 def show(visit: Visit) -> Response:

@@ -2,12 +2,12 @@
 
 from starlette.responses import Response
 
-from s3store.ui.pages._shared import by_recency, listing
+from s3store.ui.pages._shared import listing
 from s3store.ui.visit import Visit
 
 
 def index(visit: Visit) -> Response:
-    return listing(visit, "plan", by_recency(visit.archive.plans.list))
+    return listing(visit, "plan", visit.archive.plans.list)
 
 
 def show(visit: Visit) -> Response:

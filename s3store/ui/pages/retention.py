@@ -7,12 +7,14 @@ from collections import Counter
 
 from starlette.responses import Response
 
+from s3store.collections import kinds
 from s3store.ui.visit import Visit
 
 
 def show(visit: Visit) -> Response:
     policy = visit.archive.retention.get()
-    return visit.render("retention", policy=policy, exists=visit.archive.exists())
+    exists = visit.archive.exists()
+    return visit.render("retention", policy=policy, exists=exists, holdable=kinds.holdable())
 
 
 def holds(visit: Visit) -> Response:
@@ -30,12 +32,14 @@ def change_hold(visit: Visit) -> Response:
 
 def space(visit: Visit) -> Response:
     sizes, records = Counter[str](), Counter[str]()
+    labels = {kind.folder: kind.plural or kind.folder for kind in kinds.every()}
     for row in visit.archive.du():
-        sizes[row.collection] += row.bytes
-        records[row.collection] += row.records
+        sizes[labels[row.collection]] += row.bytes
+        records[labels[row.collection]] += row.records
     return visit.render("space", sizes=sizes, records=records)
 
 
 def cleanup(visit: Visit) -> Response:
     report = visit.archive.gc(dry_run=True)
-    return visit.render("cleanup", report=report, page=visit.part_of(report.items))
+    names = {word: kind.name for kind in kinds.every() for word in (kind.folder, kind.name)}
+    return visit.render("cleanup", report=report, page=visit.part_of(report.items), names=names)

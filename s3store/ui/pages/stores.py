@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from s3store import ConflictError, InvalidValueError, NotFoundError, S3StoreError, Store
 from s3store.ui import values
-from s3store.ui.pages._shared import by_recency, listing
+from s3store.ui.pages._shared import listing
 from s3store.ui.problems import explain
 from s3store.ui.visit import PAGE_SIZE, Visit
 
@@ -28,7 +28,7 @@ class _StaleError(ConflictError):
 
 
 def index(visit: Visit) -> Response:
-    return listing(visit, "store", by_recency(visit.archive.stores.list))
+    return listing(visit, "store", visit.archive.stores.list)
 
 
 def create(visit: Visit) -> Response:

@@ -6,8 +6,8 @@ Each has a process of its own, so that `watch` can tell the model what the job's
 from datetime import timedelta
 
 from s3store import names
+from s3store.collections import kinds
 from s3store.errors import NotFoundError, S3StoreError
-from s3store.upkeep.work import NOUNS
 from tests.simulation.scheduler import Violation
 from tests.simulation.workload.outputs import Outputs, deleting
 
@@ -30,9 +30,9 @@ def erase(world, archive):
             return
         erased = {(item.scope, item.id) for item in report.items if item.kind == "output"}
         outcomes |= {place: place in erased for place in unowned}
-    held = {(hold.scope, hold.kind, hold.id) for hold in report.held}
+    held = {(hold.scope, kinds.holdable()[hold.kind].folder, hold.id) for hold in report.held}
     for (kind, place), call in calls.items():
-        if is_held := (place.scope, NOUNS.get(kind.kind), place.id) in held:
+        if is_held := (place.scope, kind.kind, place.id) in held:
             call.name = "on_hold"
         world.end(call, is_held, place.key(kind.kind))
     for key in world.watch.untouched_since(began):

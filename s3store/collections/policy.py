@@ -6,13 +6,18 @@ from dataclasses import asdict, dataclass, fields
 from datetime import timedelta
 from typing import Any, TypedDict
 
-from s3store import units
+from s3store import names, units
+from s3store.collections import kinds
 from s3store.errors import InvalidValueError
+from s3store.journal import frames
+from s3store.journal.view import View
 
 Age = timedelta | str | None
 
 
 class PolicyChanges(TypedDict, total=False):
+    """The keywords of `retention.set`. `Policy` describes them."""
+
     runs: Age
     unfinished_runs: Age
     plans: Age
@@ -39,7 +44,29 @@ class Policy:
     """How many of its last checkpoints each namespace of a thread keeps. None is all."""
 
 
+@kinds.register
+class PolicyKind(kinds.JournalKind):
+    """A scope's own retention policy, which is one record whose facts are the rules."""
+
+    folder, name, plural = "retention", "policy", "policies"
+
+    def verify(self, view: View) -> None:
+        stored_policy(view)
+
+
+def policy_address(scope: names.Scope) -> names.Address:
+    """Where the scope's own policy lives."""
+    return scope.address(PolicyKind.folder, "policy")
+
+
+def stored_policy(view: View) -> Policy | None:
+    """The policy in this head, if there is one."""
+    with frames.parsing(view.address.head):
+        return from_facts(view.facts) if view.facts else None
+
+
 def to_facts(policy: Policy) -> dict[str, Any]:
+    """The policy as it is stored."""
     return {
         name: value.total_seconds() if isinstance(value, timedelta) else value
         for name, value in asdict(policy).items()
@@ -47,6 +74,7 @@ def to_facts(policy: Policy) -> dict[str, Any]:
 
 
 def from_facts(facts: Mapping[str, Any]) -> Policy:
+    """The policy that `to_facts` stored."""
     stored = {field.name: facts[field.name] for field in fields(Policy)}
     keep = stored.pop("keep_checkpoints")
     ages = {name: age and timedelta(seconds=age) for name, age in stored.items()}
@@ -54,6 +82,7 @@ def from_facts(facts: Mapping[str, Any]) -> Policy:
 
 
 def checked(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The rules that a user gave, parsed. Raises `InvalidValueError` for a wrong one."""
     rules = [field.name for field in fields(Policy)]
     parsed: dict[str, Any] = {}
     for name, value in changes.items():

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from s3store import InvalidValueError
-from s3store.upkeep.policy import Policy, checked, from_facts, to_facts
+from s3store.collections.policy import Policy, checked, from_facts, to_facts
 
 
 @pytest.mark.parametrize("typed", ["7d", " 7 Days ", "168h", "P7D", "1w", timedelta(days=7)])

@@ -17,6 +17,7 @@ CHUNK = 2**20
 
 
 def size_of(path: FilePath) -> int:
+    """The size of a regular file. Raises `InvalidValueError` for anything else."""
     status = os.stat(os.fspath(path))  # A number would be taken for an open file, and closed.
     if not stat.S_ISREG(status.st_mode):  # A pipe could not be read a second time.
         raise InvalidValueError(f"{os.fspath(path)!r} is not a regular file.")

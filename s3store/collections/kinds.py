@@ -1,0 +1,322 @@
+"""What upkeep, the command line and the dashboard know of each kind of record.
+
+A kind is described once, by a subclass of `JournalKind` in the module of its collection, and
+`@register` makes it known. With only its names given, its records are swept, checked, measured,
+copied and erased. Each attribute or method that it overrides adds one thing, such as holds, expiry
+or tables in an export.
+
+A kind whose records are too many and too simple for a journal each is an `ObjectKind` instead.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar, cast
+
+from s3store import codec, names
+from s3store.buckets.base import Listed
+from s3store.journal.draft import Draft
+from s3store.journal.engine import Engine
+from s3store.journal.head import TOMBSTONE_SIZE
+from s3store.journal.journal import Journal
+from s3store.journal.view import MissingKeys, Stale, View
+from s3store.names import Address, Scope
+
+if TYPE_CHECKING:
+    from s3store.collections.policy import Policy
+
+T = TypeVar("T")
+K = TypeVar("K", bound="Kind", covariant=True)
+Described = TypeVar("Described", bound="Kind")
+
+Rows = Iterator[tuple[str, dict[str, Any]]]
+"""The rows that a record exports, each with the name of its table."""
+
+
+@dataclass(slots=True)
+class ListedRecord(Generic[K]):
+    """All that a listing of the bucket shows of one record."""
+
+    kind: K
+    address: Address
+    head: Listed | None = None
+    """The object that says what the record is: a journal's head, or else the newest object."""
+    objects: list[Listed] = field(default_factory=list)
+    """Its other objects, whether they are in use or not."""
+
+    @property
+    def live(self) -> bool:
+        """Whether the record exists, as far as a listing can tell."""
+        return self.head is not None and not self.kind.is_tombstone(self.head)
+
+    @property
+    def key(self) -> str:
+        """The key under which to report on the record."""
+        return self.head.key if self.head else self.kind.key(self.address)
+
+    @property
+    def etag(self) -> str:
+        """The head's ETag; empty if there is no head, or if the bucket lists no ETags."""
+        return self.head.etag if self.head else ""
+
+    @property
+    def entries(self) -> list[Listed]:
+        """All of its objects, with the head last."""
+        return [*self.objects, self.head] if self.head else self.objects
+
+    @property
+    def bytes(self) -> int:
+        """The stored size of all of its objects."""
+        return sum(entry.size for entry in self.entries)
+
+
+class Kind(ABC):
+    """What every kind of record says of itself, however it is stored."""
+
+    folder: ClassVar[str]
+    """Stands for the kind in keys, in an `Address` and in `du`: lower-case letters, in plural."""
+    name: ClassVar[str]
+    """Stands for one record in reports and commands."""
+    noun: ClassVar[str] = ""
+    """What a sentence calls one record, if its `name` would not be clear."""
+    plural: ClassVar[str] = ""
+    """What a sentence calls several, if not their `folder`."""
+
+    def slug(self, id: str) -> str:
+        """How an id stands in keys. It must be unique to the id, and match `[a-z0-9_-]+`."""
+        return names.slug(id)
+
+    def age_limit(self, policy: "Policy", unfinished: bool) -> timedelta | None:
+        """How long after its last write a record expires under the policy. None is never."""
+        return None
+
+    @abstractmethod
+    def prefix(self, scope: Scope) -> str:
+        """The prefix under which each record of one scope has a key."""
+
+    def key(self, address: Address) -> str:
+        """A key, or the start of some, that stands for the record and never changes."""
+        return self.prefix(address.scope) + address.slug
+
+    @abstractmethod
+    def add(self, record: "ListedRecord[Kind]", entry: Listed) -> None:
+        """Put an object in its place in the record. Objects come in the order of their keys."""
+
+    @abstractmethod
+    def is_tombstone(self, head: Listed) -> bool:
+        """Whether this head says that its record was deleted."""
+
+    @abstractmethod
+    def scope_names(self, engine: Engine, address: Address, entry: Listed) -> Sequence[str] | None:
+        """The names of the scopes that this object records; None if it is not one that does."""
+
+
+class Trimming(NamedTuple):
+    """How `gc` removes old entries from a record that it keeps. That is no user's write."""
+
+    setting: int
+    """The number from the policy, if any, on which `due` depends."""
+    due: Callable[[View], float]
+    """From when there is something to remove: 0 for at once, and infinity for never. `gc` does not
+    read an unchanged record again before then."""
+    apply: Callable[[Draft], int]
+    """Removes the entries, and returns how many."""
+    reason: Callable[[int], str]
+    """Tells the report what so many removed entries were."""
+
+
+class Snapshot(Journal):
+    """A journal whose reads all see one head, so that they agree and need no request for it."""
+
+    def __init__(self, engine: Engine, view: View) -> None:
+        super().__init__(engine, view.address)
+        self.view = view
+
+    def read(self, reader: Callable[[View], T], *, listed_etag: str = "") -> T:
+        """Apply `reader` to the snapshot's head."""
+        return reader(self.view)
+
+
+class JournalKind(Kind):
+    """A kind whose records are each one journal."""
+
+    holdable: ClassVar[bool] = False
+    """Whether users can put a record on hold."""
+    by_recency: ClassVar[bool] = False
+    """Whether records are listed by their last write, which `gc` and `copy` then keep cheap."""
+    links: ClassVar[Sequence[tuple[str, str]]] = ()
+    """The facts that hold the id of another record in the scope, each with that record's folder.
+    A record does not expire while one that is kept links to it."""
+
+    def unfinished(self, view: View) -> bool:
+        """Whether the record is of work that has not ended. This is passed on to `age_limit`."""
+        return False
+
+    def trimming(self, policy: "Policy") -> Trimming | None:
+        """What `gc` removes from within a record under the policy, if anything."""
+        return None
+
+    def rows(self, snapshot: Snapshot) -> Rows:
+        """The record's rows in an export."""
+        return iter(())
+
+    def verify(self, view: View) -> None:
+        """Raise `CorruptError` for damage that the checks of any journal would not find."""
+
+    def after_release(self, draft: Draft) -> None:
+        """Drop what only the content that a hold kept was still using."""
+
+    def prefix(self, scope: Scope) -> str:
+        """The prefix of the heads."""
+        return scope.heads(self.folder)
+
+    def add(self, record: ListedRecord[Kind], entry: Listed) -> None:
+        """Tell the head from segments, blobs and markers."""
+        if entry.key == record.address.head:
+            record.head = entry
+        else:
+            record.objects.append(entry)
+
+    def is_tombstone(self, head: Listed) -> bool:
+        """A tombstone has a size that no other head has."""
+        return head.size == TOMBSTONE_SIZE
+
+    def scope_names(self, engine: Engine, address: Address, entry: Listed) -> Sequence[str] | None:
+        """A live head records them."""
+        if entry.key != address.head or self.is_tombstone(entry):
+            return None
+        return Journal(engine, address).read(lambda view: view.head.scope if view.facts else None)
+
+
+class Verdict(NamedTuple):
+    """The decision to remove a record of an `ObjectKind`, with the writes that are on their way."""
+
+    until: float
+    """Writes that began up to this time go too, whenever they land."""
+    by_age: bool
+    """Whether the record expired, as opposed to being deleted or erased."""
+
+
+class ObjectKind(Kind):
+    """A kind whose records are plain objects, of which the one with the highest key counts.
+
+    Such a record has no commits, so it takes no holds or leases. A method that reads an object
+    lets `Missing` through, and `current` then repeats it on whatever replaced that object.
+    """
+
+    @abstractmethod
+    def address_of(self, key: str) -> Address | None:
+        """The record that this key belongs to; None for a key of any other kind."""
+
+    @abstractmethod
+    def find(self, engine: Engine, address: Address) -> "ListedObjects":
+        """List one record."""
+
+    @abstractmethod
+    def written(self, record: "ListedObjects") -> float:
+        """When a user last wrote the record."""
+
+    @abstractmethod
+    def verify(self, engine: Engine, record: "ListedObjects", read_data: bool) -> Sequence[str]:
+        """Raise `CorruptError` for any damage. Returns the names of the record's scopes."""
+
+    @abstractmethod
+    def rows(self, engine: Engine, record: "ListedObjects") -> tuple[Sequence[str], Rows]:
+        """The names of the record's scopes, and its rows in an export."""
+
+    @abstractmethod
+    def copy(
+        self, engine: Engine, record: "ListedObjects", target: Engine, there: "ListedObjects"
+    ) -> bool:
+        """Bring the record `there` up to date, and return whether that took anything."""
+
+    @abstractmethod
+    def has_garbage(self, record: "ListedObjects", now: float) -> bool:
+        """Whether `remove` would delete anything of the record even without a verdict."""
+
+    @abstractmethod
+    def remove(
+        self, engine: Engine, records: Sequence[tuple["ListedObjects", Verdict | None]]
+    ) -> dict[str, str]:
+        """Remove the records that have a verdict, and the garbage of all. Returns failures."""
+
+    def add(self, record: ListedRecord[Kind], entry: Listed) -> None:
+        """Each object supersedes those before it."""
+        if record.head:
+            record.objects.append(record.head)
+        record.head = entry
+
+    def current(
+        self, engine: Engine, record: "ListedObjects", job: Callable[["ListedObjects"], T]
+    ) -> T | None:
+        """Run the job on the record, or on what has replaced it. None if it has been removed."""
+        missing_keys = MissingKeys()
+        while record.live:
+            with suppress(Stale), missing_keys.judged():
+                return job(record)
+            record = self.find(engine, record.address)
+        return None
+
+
+ListedJournal = ListedRecord[JournalKind]
+ListedObjects = ListedRecord[ObjectKind]
+
+_kinds: dict[str, Kind] = {}
+
+
+def register(description: type[Described]) -> type[Described]:
+    """A class decorator that makes a kind known to every archive in this process."""
+    kind = description()
+    if kind.folder in _kinds:
+        raise ValueError(f"There is a kind with the folder {kind.folder!r} already.")
+    _kinds[kind.folder] = kind
+    if isinstance(kind, JournalKind):
+        names.JOURNALS[kind.folder] = names.Naming(kind.noun or kind.name, kind.slug)
+    return description
+
+
+def every() -> list[Kind]:
+    """All kinds, in the order of their names."""
+    return sorted(_kinds.values(), key=lambda kind: kind.name)
+
+
+def journals() -> list[JournalKind]:
+    """The kinds whose records are journals."""
+    return [kind for kind in every() if isinstance(kind, JournalKind)]
+
+
+def holdable() -> dict[str, JournalKind]:
+    """The kinds that can be put on hold, by name."""
+    return {kind.name: kind for kind in journals() if kind.holdable}
+
+
+def of(address: Address) -> Kind:
+    """The kind of the record at this address."""
+    return _kinds[address.kind]
+
+
+def of_journal(address: Address) -> JournalKind:
+    """The kind of the journal at this address."""
+    return cast(JournalKind, of(address))
+
+
+def locate(key: str) -> Address | None:
+    """The record that a key belongs to; None for any key that is no record's."""
+    if address := names.owner(key):
+        return address
+    found = (kind.address_of(key) for kind in _kinds.values() if isinstance(kind, ObjectKind))
+    return next(filter(None, found), None)
+
+
+def columns(record: Any, *free_form: str) -> dict[str, Any]:
+    """The public fields of a dataclass or model as a row, with the `free_form` ones as JSON."""
+    fields = getattr(record, "__dataclass_fields__", None) or vars(record)
+    values = {name: getattr(record, name) for name in fields if not name.startswith("_")}
+    return values | {name: json_text(getattr(record, name)) for name in free_form}
+
+
+def json_text(value: Any) -> str:
+    """Any value as plain JSON, so that its column has one type whatever framework wrote it."""
+    return codec.dump_tree(codec.to_jsonable(value)).decode()
