@@ -35,6 +35,11 @@ def open(
     """Open the archive at `s3://bucket/prefix`, a folder or `memory://`. Makes no request.
 
     `client` is a ready boto3 S3 client. Other keywords are settings.
+
+    >>> archive = open("memory://")
+    >>> _ = archive.conversations.append("c1", {"role": "user", "content": "Hello"})
+    >>> [message.data["content"] for message in archive.conversations.messages("c1")]
+    ['Hello']
     """
     return Archive(Engine.connect(settings_module.load(url=url, **settings), client))
 
@@ -50,7 +55,12 @@ def at_once(archive: "Archive", *jobs: Callable[[], Any]) -> list[Any]:
 
 
 class Archive:
-    """Safe in threads and across `fork`. It pickles as its settings, which hold no secret."""
+    """All that is stored at one URL, or in one scope of it. `s3store.open` makes one.
+
+    Its collections are `conversations`, `artifacts`, `outputs`, `plans`, `runs`, `checkpoints` and
+    `stores`. It is safe in threads and across `fork`, and pickles as its settings, which hold no
+    secret.
+    """
 
     def __init__(self, engine: Engine, scope: names.Scope = names.ROOT) -> None:
         self._engine, self._scope = engine, scope
@@ -77,14 +87,17 @@ class Archive:
 
     @property
     def settings(self) -> Settings:
+        """The settings with which the archive was opened."""
         return self._engine.settings
 
     @property
     def url(self) -> str:
+        """Where the archive is. Its scopes have the same URL."""
         return str(self.settings.url)
 
     @property
     def scope_names(self) -> tuple[str, ...]:
+        """The names of the scopes from the root down to this one; empty at the root."""
         return self._scope.names
 
     @cached_property
@@ -95,7 +108,15 @@ class Archive:
         return AsyncArchive(self)
 
     def scope(self, *names: Id) -> "Archive":
-        """An archive under its own prefix, sharing this one's client and caches."""
+        """An archive under its own prefix, such as one tenant's or user's. Makes no request.
+
+        Several names nest. A scope shares this archive's client and caches.
+
+        >>> archive = open("memory://")
+        >>> archive.scope("acme", "ann").stores.open("profile")["name"] = "Ann"
+        >>> archive.scopes(), archive.scope("acme").scopes()
+        (['acme'], ['ann'])
+        """
         scope = self._scope
         for name in names:
             scope = scope.child(name)
@@ -125,31 +146,61 @@ class Archive:
 
         `shard=(3, 16)` does the fourth of 16 shares. Unused objects and unfinished uploads younger
         than `min_age` are left to their writers. `progress` gets the records done and in all.
+        A failure does not stop the pass: see the report's `ok` and `failures`.
+
+        >>> archive = open("memory://")
+        >>> for step in range(3):
+        ...     _ = archive.checkpoints.save("t1", step, {"step": step})
+        >>> _ = archive.retention.set(keep_checkpoints=1)
+        >>> [(item.id, item.reason) for item in archive.gc(dry_run=True).items]
+        [('t1', '2 checkpoints before the last 1')]
         """
         from s3store.upkeep.gc import gc
 
         return gc(self._engine, self._scope, dry_run, shard, min_age, progress)
 
     def erase(self, *, dry_run: bool = False, progress: Progress = None) -> EraseReport:
-        """Delete everything here and in every scope inside, but for what is on hold."""
+        """Delete everything here and in every scope inside, but for what is on hold.
+
+        The report's `held` and `failures` name whatever stayed.
+
+        >>> ann = open("memory://").scope("ann")
+        >>> _ = ann.conversations.append("c1", "Hello")
+        >>> ann.erase().counts
+        {'conversation': 1}
+        """
         from s3store.upkeep.erase import erase
 
         return erase(self._engine, self._scope, dry_run=dry_run, progress=progress)
 
     def check(self, read_data: bool = False, *, progress: Progress = None) -> Report:
-        """Verify every head and reference; with `read_data`, every stored byte."""
+        """Verify every head and reference; with `read_data`, every stored byte.
+
+        Damage is not raised, but listed in the report's `failures`.
+
+        >>> archive = open("memory://")
+        >>> _ = archive.artifacts.put("c1", "notes.md", "# Notes")
+        >>> archive.check(read_data=True).ok
+        True
+        """
         from s3store.upkeep.check import check
 
         return check(self._engine, self._scope, read_data=read_data, progress=progress)
 
     def doctor(self) -> "DoctorReport":
-        """Test the server, in a scratch prefix."""
+        """Test whether the server and the bucket's settings are safe, in a scratch prefix."""
         from s3store.upkeep.doctor import doctor
 
         return doctor(self._engine)
 
     def du(self) -> list[Usage]:
-        """What is stored, by scope and collection."""
+        """What is stored, by scope and collection. It costs a request per 1,000 objects.
+
+        >>> archive = open("memory://")
+        >>> _ = archive.scope("ann").conversations.append("c1", "Hello")
+        >>> [(usage.scope, usage.collection, usage.records) for usage in archive.du()]
+        [(('ann',), 'conversations', 1)]
+        """
         from s3store.upkeep.du import du
 
         return du(self._engine, self._scope)
@@ -160,6 +211,11 @@ class Archive:
         """Copy everything here into another archive. Run again, it copies what has changed.
 
         A URL is opened with this archive's settings, but for `read_only` and those given.
+
+        >>> archive, backup = open("memory://"), open("memory://")
+        >>> _ = archive.conversations.append("c1", "Hello")
+        >>> archive.copy(backup).counts, archive.copy(backup).unchanged
+        ({'conversation': 1}, 1)
         """
         from s3store.upkeep.copy import copy
 
@@ -170,7 +226,15 @@ class Archive:
         return copy(self._engine, self._scope, destination._engine, destination._scope, progress)
 
     def export(self, folder: FilePath, *, progress: Progress = None) -> Report:
-        """Write JSON Lines into a new or empty folder, with a subfolder for each table."""
+        """Write JSON Lines into a new or empty folder, with a subfolder for each table.
+
+        >>> import tempfile
+        >>> archive = open("memory://")
+        >>> _ = archive.conversations.append("c1", "Hello")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     archive.export(folder).counts
+        {'conversations': 1, 'messages': 1}
+        """
         from s3store.upkeep.export import export
 
         return export(self._engine, self._scope, folder, progress)

@@ -104,6 +104,14 @@ def moment(seconds: float) -> datetime:
     return _EPOCH + timedelta(0, seconds)  # For a wild time, `fromtimestamp` raises OSError.
 
 
+def aware(when: datetime) -> datetime:
+    """The time with a zone. A naive one is local, or UTC if too far off to have a local time."""
+    try:
+        return when if when.tzinfo else when.astimezone()
+    except (OverflowError, ValueError, OSError):
+        return when.replace(tzinfo=UTC)
+
+
 def parse_moment(text: str) -> datetime:
     """An aware time, from ISO 8601, `now`, `today`, `yesterday`, `12h` or `12h ago`.
 
@@ -117,8 +125,7 @@ def parse_moment(text: str) -> datetime:
         day = date.today() - timedelta(days=word == "yesterday")
         return datetime.combine(day, time()).astimezone()
     with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(re.sub(r" ?UTC$", "Z", typed.upper()))
-        return moment if moment.tzinfo else moment.astimezone()
+        return aware(datetime.fromisoformat(re.sub(r" ?UTC$", "Z", typed.upper())))
     try:
         if ago := parse_duration(re.sub(r"(?i)\sago$", "", typed)):
             return datetime.now(UTC) - ago

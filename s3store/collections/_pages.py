@@ -56,8 +56,7 @@ def time_of(since: Since, now: float) -> float:
     if isinstance(since, timedelta):
         return now - since.total_seconds()
     time = since if isinstance(since, datetime) else units.parse_moment(str(since))
-    # The ends of the calendar have no local time, and no record is near them.
-    return time.replace(year=min(max(time.year, 4), 9996)).timestamp()
+    return units.aware(time).timestamp()
 
 
 def page_size(limit: int) -> int:
@@ -97,6 +96,12 @@ class ByRecency(Collection, Generic[T]):
 
         `since` leaves out the records last written before it. It is a datetime, a timedelta before
         now, or text such as `"12h"` or `"2026-01-31"`.
+
+        >>> import s3store
+        >>> chats = s3store.open("memory://").conversations
+        >>> _ = chats.append("old", "Hello"), chats.append("new", "Hello")
+        >>> [chat.id for chat in chats.list(since="12h")]
+        ['new', 'old']
         """
         return page(lambda size: self._recent(size, cursor, since), limit)
 

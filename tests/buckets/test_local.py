@@ -5,6 +5,8 @@ import threading
 
 import pytest
 
+import s3store
+from s3store.buckets import disk, local
 from s3store.buckets.disk import WORK
 from s3store.buckets.local import STRIPES, LocalBucket
 from s3store.errors import (
@@ -14,6 +16,7 @@ from s3store.errors import (
     OutcomeUnknownError,
     UnavailableError,
 )
+from s3store.runtime import Runtime
 from tests.support.buckets import BIG, in_forks
 
 
@@ -133,3 +136,41 @@ def test_a_listing_reads_a_folder_once_and_stats_only_its_page(bucket, root, mon
     while page.token:
         page = bucket.page("d/", token=page.token, limit=10)
     assert (len(scans), len(stats)) == (1, 399)
+
+
+@pytest.mark.parametrize(
+    "free",
+    [
+        lambda archive: archive.conversations.delete("c0"),
+        lambda archive: archive.artifacts.delete("c0", "a"),
+        lambda archive: archive.outputs.delete("o"),
+        lambda archive: archive.gc(min_age="0s"),
+        lambda archive: archive.erase(),
+    ],
+)
+def test_a_full_disk_can_be_emptied(root, monkeypatch, free):
+    def blocks():
+        return sum(-(-path.stat().st_size // 4096) for path in root.rglob("*") if path.is_file())
+
+    def write_file(path, data, mode="xb"):
+        with lock:
+            room = max(100 - blocks(), 0) * 4096
+            modified = disk.write_file(path, data[:room], mode)
+        if len(data) > room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return modified
+
+    lock, archive = threading.Lock(), s3store.open(root)
+    monkeypatch.setattr(local, "write_file", write_file)
+    monkeypatch.setattr(Runtime, "start", lambda self, job: job)  # So that `blocks` sees no race.
+    archive.outputs.save("o", os.urandom(20_000).hex())
+    archive.artifacts.put("c0", "a", os.urandom(20_000))
+    archive._engine.client.put(f"objects/conversations/orphan/a~0-{'0' * 16}", os.urandom(20_000))
+    with pytest.raises(UnavailableError, match="No space"):
+        for n in range(100):
+            archive.conversations.append(n, "hi")
+    assert blocks() == 100
+    with s3store.open(root) as fresh:
+        free(fresh)
+    archive.conversations.append("new", "hi")
+    assert archive.check(read_data=True).ok

@@ -101,3 +101,18 @@ def test_only_a_new_or_empty_local_folder_will_do(world, fill, tmp_path):
     for place in (tmp_path, tmp_path / "mine", "s3://bucket/out", ""):
         with pytest.raises(s3store.InvalidValueError, match="folder"):
             world.archive.export(place)
+
+
+@pytest.mark.parametrize(
+    ("started", "exported"),
+    [
+        ("0001-01-01T00:00+05:00", "0001-01-01T00:00:00.000000Z"),
+        ("0001-01-01T06:00+05:00", "0001-01-01T01:00:00.000000Z"),
+        ("9999-12-31T23:00-05:00", "9999-12-31T23:59:59.999999Z"),
+    ],
+)
+def test_a_time_at_an_end_of_the_calendar(world, tmp_path, started, exported):
+    call = s3store.ToolCall(tool_name="t", started_at=datetime.fromisoformat(started))
+    world.archive.runs.save(s3store.Run(id="r"), tool_calls=[call])
+    assert world.archive.export(tmp_path).ok
+    assert [row["started_at"] for row in rows(tmp_path, "tool_calls")] == [exported]

@@ -1,14 +1,20 @@
+import json
 import logging
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import timedelta
 from itertools import count
 from math import ceil
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
+import zstandard
 
 import s3store
-from s3store import Plan, Run, names
+from s3store import Plan, Policy, Run, names
 from s3store.buckets.base import Transient
 from s3store.upkeep.work import PATIENCE
 from tests.support.stored import earlier
@@ -397,3 +403,28 @@ def test_expiring_a_record_costs_a_read_and_a_write(world):
     job = world.open()
     assert job.gc().counts == {"run": 100}
     assert (job.stats().reads, job.stats().writes, job.stats().deletes) == (101, 102, 1)
+
+
+def test_it_leaves_an_archive_in_format_1(tmp_path):
+    def forms():
+        """The format and the fields of every head and segment."""
+        found = set()
+        for path in tmp_path.rglob("*"):
+            body = path.read_bytes() if path.is_file() and "notes" not in path.parts else b""
+            if body.startswith(zstandard.FRAME_HEADER) and "output" not in str(
+                path.relative_to(tmp_path)
+            ):
+                header = json.loads(zstandard.decompress(body).partition(b"\n")[0])
+                inner = [*header.get("facts", ()), *header.get("sections", ())]
+                found |= {("format", header["format"]), frozenset(header), *inner}
+        return found
+
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", tmp_path, dirs_exist_ok=True)
+    before, archive = forms(), s3store.open(tmp_path)
+    policy = Policy(keep_checkpoints=1, runs=timedelta(seconds=1), outputs=timedelta(seconds=1))
+    with patch("s3store.upkeep.retention.nearest_policy", return_value=policy):
+        report = archive.gc(min_age="0s")
+    assert report.ok
+    assert {"checkpoints", "run", "output"} <= report.counts.keys()
+    assert forms() <= before
+    assert {form for form in before if isinstance(form, tuple)} == {("format", 1)}
