@@ -7,7 +7,7 @@ from s3store.archive import Archive, open
 from s3store.buckets.counters import Stats
 from s3store.collections._pages import Page
 from s3store.collections.artifacts import Artifact, ArtifactInfo, ArtifactStore
-from s3store.collections.checkpoints import Checkpoint, LogTakenError, LogWrite, Thread
+from s3store.collections.checkpoints import Attempt, Checkpoint, LogTakenError, LogWrite, Thread
 from s3store.collections.conversations import Conversation, Message, NewMessage, Transcript
 from s3store.collections.outputs import OutputInfo, Truncated
 from s3store.collections.plans import Plan
@@ -67,6 +67,7 @@ __all__ = [
     "ArtifactInfo",
     "ArtifactStore",
     "ArtifactTools",
+    "Attempt",
     "Checkpoint",
     "ConfigError",
     "ConflictError",

@@ -22,7 +22,7 @@ class LeasedError(ConflictError):
 
 
 class LeaseLostError(ConflictError):
-    """The caller's lease ran out or was taken over. Nothing was written."""
+    """The caller's lease ran out or was taken over, so this write was refused."""
 
 
 class HeldError(S3StoreError):

@@ -60,7 +60,7 @@ def extend(draft: Draft, namespace: str, name: str, write: LogWrite, *, again: b
             return
         raise LogTakenError(
             f"The log {name!r} of the {draft.address} already has an entry {write.start + 1}. "
-            "Nothing was written; branch the log."
+            "This write was refused; branch the log."
         )
     for entry_key, entry in zip(keys, write.entries, strict=True):
         section.append(entry_key, entry)

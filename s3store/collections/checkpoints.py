@@ -11,8 +11,9 @@ from typing import Any
 
 from s3store import codec, names
 from s3store.codec import Tree
-from s3store.collections import _ancestry, _logs, _pending, kinds
+from s3store.collections import _ancestry, _attempts, _logs, _pending, kinds
 from s3store.collections._ancestry import SECTION, Record, drop_replaced
+from s3store.collections._attempts import Attempt
 from s3store.collections._base import check_count, check_metadata, check_size
 from s3store.collections._logs import LogTakenError, LogWrite
 from s3store.collections._pages import ByRecency
@@ -30,6 +31,7 @@ from s3store.names import Id
 from s3store.units import counted, moment
 
 __all__ = [
+    "Attempt",
     "Checkpoint",
     "Checkpoints",
     "LogTakenError",
@@ -58,6 +60,8 @@ class Checkpoint:
     revision: str
     """Differs for every save, also of the same id."""
     created_at: datetime
+    attempts: list[Attempt]
+    """The tentative writes to its thread, other than those of the writer that read it."""
     _tree: Tree = field(repr=False)
     _key: str = field(repr=False, compare=False)
 
@@ -129,6 +133,7 @@ class Checkpoints(ByRecency[Thread]):
                 base.key if base else "",
             ):
                 raise _moved_on(draft, latest)
+            self._advance(draft, writer)
             replaced, writes, _ = _together(
                 draft,
                 lambda: draft[SECTION].find(key),
@@ -142,14 +147,13 @@ class Checkpoints(ByRecency[Thread]):
                     raise NotFoundError(f"The {draft.address} has no parent {parent!r}.")
             for name, write in extensions.items():
                 _logs.extend(draft, namespace, name, write, again=replaced is not None)
-            self._advance(draft)
             ref, now = documents.save(draft, document, base), draft.now()
             draft.facts = {"created": now} | label | draft.facts
             value = codec.dump_tree(fields | {"created": now, "ref": [*ref]})
             record = _ancestry.put_last(draft, key, value)
             if replaced:
                 _collect_replaced(draft)
-            return _checkpoint(draft, record, document.tree, writes)
+            return _checkpoint(draft, record, document.tree, writes, [])
 
         return self._commit(thread_id, change, writer)
 
@@ -172,15 +176,17 @@ class Checkpoints(ByRecency[Thread]):
             id, ref = found
             key = _ancestry.key(namespace, id)
             # The latest's parts are all known from the head, so one trip fetches them together.
-            record, writes, tree = _together(
+            record, writes, tree, attempts = _together(
                 view,
                 lambda: Record.of(_ancestry.find(view, namespace, id)),
                 lambda: _pending.read(view, [key])[key],
                 lambda: ref and documents.load(view, ref),
+                lambda: _attempts.read(view),
             )
-            return _checkpoint(
-                view, record, tree if ref else documents.load(view, record.ref), writes
-            )
+            if own := writer and attempts.pop(writer._token or "", None):
+                writes |= own.writes.get((namespace, id), {})
+            tree = tree if ref else documents.load(view, record.ref)
+            return _checkpoint(view, record, tree, writes, [*attempts.values()])
 
         return self._read(thread_id, reader, writer)
 
@@ -196,12 +202,16 @@ class Checkpoints(ByRecency[Thread]):
         early: bool = False,
         late: bool = True,
         linger: float = 0.0,
+        tentative: Any = None,
     ) -> builtins.list[Any]:
         """Merge pending writes into a checkpoint's, by key.
 
         `overwrite` says whether keys, or which keys, lose their earlier value. Returns the keys
         that kept a different one. `early` allows a checkpoint that is not saved yet, and `late`
         one that is no longer the latest. `linger` waits that long for a `save` to share the commit.
+
+        With `tentative`, which is a label of any value, the writes count only once their `writer`
+        makes a write that is not tentative. Another writer's write drops them.
         """
         id, namespace = _check_id(id), _check_namespace(namespace)
         if not isinstance(writes, Mapping):
@@ -220,6 +230,9 @@ class Checkpoints(ByRecency[Thread]):
         ]
         self._check_total(write.value for write in encoded)
         key = _ancestry.key(namespace, id)
+        if tentative is not None and writer is None:
+            raise InvalidValueError("Tentative writes need a writer, which can make them firm.")
+        label = codec.dumps(tentative, "tentative", self._limit)
 
         def change(draft: Draft) -> builtins.list[Any]:
             if not early:
@@ -228,8 +241,13 @@ class Checkpoints(ByRecency[Thread]):
                 latest, _ = _ancestry.latest(draft, namespace) or ("", None)
                 if latest != id:
                     raise _moved_on(draft, latest)
+            version = self._version(draft)
+            if writer and tentative is not None and not writer._wrote_last(draft, version):
+                _attempts.add(draft, str(writer._token), label, key, encoded)
+                draft.facts = {"created": draft.now(), "version": version} | draft.facts
+                return []
             if encoded:
-                self._advance(draft)
+                self._advance(draft, writer)
                 draft.facts.setdefault("created", draft.now())
             return _pending.add(draft, key, encoded)
 
@@ -291,7 +309,7 @@ class Checkpoints(ByRecency[Thread]):
             sections = {
                 name: (source[name].rows(), source[name].end)
                 for name in source.head.sections
-                if not kept.is_kept(name)
+                if not kept.is_kept(name) and name != _attempts.SECTION
             }
 
             @frames.parsing(source.address.head)  # All that it parses is the source's.
@@ -365,8 +383,10 @@ class Checkpoints(ByRecency[Thread]):
         version: int = view.facts.get("version", taken)
         return version
 
-    def _advance(self, draft: Draft) -> None:
+    def _advance(self, draft: Draft, writer: Writer | None = None) -> None:
+        """Move the thread on, which overtakes all other writers and ends their attempts."""
         draft.facts["version"] = draft.next_version(self._version(draft))
+        _attempts.settle(draft, writer._token if writer else None)
 
     def _history(
         self, thread_id: Id, namespace: str | None, mark: str | None, past: int, left: int | None
@@ -443,7 +463,7 @@ def _collect_replaced(draft: Draft) -> None:
 def _moved_on(view: View, latest: str) -> StaleError:
     return StaleError(
         f"Another writer has changed the {view.address}: its latest checkpoint is now "
-        f"{latest or None!r}. Nothing was written; load it again and retry."
+        f"{latest or None!r}. This write was refused; load it again and retry."
     )
 
 
@@ -458,8 +478,9 @@ def _assemble(view: View, records: Sequence[Record]) -> Iterator[Checkpoint]:
     """Read all that the records need now, and build their states only as they are wanted."""
     if not records:
         return iter(())
-    writes, chains = _together(
+    attempts, writes, chains = _together(
         view,
+        lambda: [*_attempts.read(view).values()],
         partial(_pending.read, view, [record.key for record in records]),
         partial(Chains.covering, view, [record.ref for record in records]),
     )
@@ -470,7 +491,10 @@ def _assemble(view: View, records: Sequence[Record]) -> Iterator[Checkpoint]:
             with frames.parsing(view.address.head):
                 positions = sorted(record.ref.position for record in some)
                 trees = dict(zip(positions, chains.build_each(positions), strict=True))
-                built = [_checkpoint(view, r, trees[r.ref.position], writes[r.key]) for r in some]
+                built = [
+                    _checkpoint(view, r, trees[r.ref.position], writes[r.key], attempts)
+                    for r in some
+                ]
             yield from built
 
     return build()
@@ -486,7 +510,9 @@ def _check_namespace(namespace: str) -> str:
     return str.__str__(namespace)
 
 
-def _checkpoint(view: View, record: Record, tree: Tree, writes: dict[Any, Any]) -> Checkpoint:
+def _checkpoint(
+    view: View, record: Record, tree: Tree, writes: dict[Any, Any], attempts: list[Attempt]
+) -> Checkpoint:
     return Checkpoint(
         thread_id=view.id,
         id=record.id,
@@ -497,6 +523,7 @@ def _checkpoint(view: View, record: Record, tree: Tree, writes: dict[Any, Any]) 
         logs=record.logs,
         revision=record.ref.key,
         created_at=moment(record.created),
+        attempts=attempts,
         _tree=tree,
         _key=view.address.head,
     )

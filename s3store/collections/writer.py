@@ -93,10 +93,8 @@ class Writer:
 
         def guarded(draft: Draft) -> tuple[T, Revision | None]:
             before = revision_of(draft, self._line)
-            if self._revision not in (None, before):
-                stamp = draft[SECTION].get(self._line)
-                if stamp is None or stamp.value != codec.dumps([token, before]):
-                    raise self._overtaken(draft)
+            if self._revision not in (None, before) and not self._wrote_last(draft, before):
+                raise self._overtaken(draft)
             result = change(draft)
             if (after := revision_of(draft, self._line)) == before:
                 return result, None
@@ -107,6 +105,16 @@ class Writer:
         if moved_to is not None:
             self._revision, self._has_written = moved_to, True
         return result
+
+    @property
+    def _token(self) -> str | None:
+        """What its writes are stamped with in this process, once it has begun one."""
+        return self._tokens.get(os.getpid())
+
+    def _wrote_last(self, view: View, revision: Revision) -> bool:
+        """Whether the write that brought the line to this revision was its own."""
+        stamp = view[SECTION].get(self._line)
+        return stamp is not None and stamp.value == codec.dumps([self._token, revision])
 
     def _bind(self, journal: Journal) -> None:
         if self._record not in (None, journal.address.head):

@@ -54,7 +54,7 @@ class Request(Ticket):
         self.uploaded: Uploaded = {}
         self.result: object = None
         self.error: BaseException | None = UnavailableError(  # Stands if the change never runs.
-            "The thread that was to commit this write was interrupted. Nothing was written."
+            "The thread that was to commit this write was interrupted, so it was not made."
         )
         self.draft: Draft | None = None
         """What it adds to the commit, if anything."""
@@ -131,7 +131,7 @@ class Journal:
         else:
             request.error = ConflictError(
                 f"Sweeps or other writers kept voiding uploads to the {self.address}. "
-                "Nothing was written; try again."
+                "This write was not made; try again."
             )
         if not isinstance(request.error, OutcomeUnknownError):
             # No commit has these, and none is under way that could.
@@ -174,7 +174,7 @@ class Journal:
         if isinstance(error, S3StoreError) and not isinstance(error, OutcomeUnknownError):
             return error
         if not request.draft:
-            return UnavailableError(f"Could not confirm the {self.address}. Nothing was written.")
+            return UnavailableError(f"Could not confirm the {self.address}, so this write failed.")
         if isinstance(error, OutcomeUnknownError):
             return error
         return OutcomeUnknownError(f"A write to the {self.address} was interrupted; it may land.")
@@ -192,7 +192,7 @@ class Journal:
                     return
         raise ConflictError(
             f"Other writers kept changing the {self.address} for "
-            f"{self.engine.settings.conflict_timeout:g} s. Nothing was written; try again."
+            f"{self.engine.settings.conflict_timeout:g} s. This write was not made; try again."
         )
 
     def _bases(self) -> Iterator[tuple[Stored, bool]]:

@@ -45,12 +45,12 @@ def admit(draft: Draft, own: OwnLease | None) -> None:
     if own:
         if lease is None or lease.token != own.token or left <= 0:
             raise LeaseLostError(
-                f"The lease on the {draft.address} ran out or was taken over, so nothing was "
-                "written. Take the lease again and read afresh."
+                f"The lease on the {draft.address} ran out or was taken over, so this write was "
+                "refused. Take the lease again and read afresh."
             )
     elif lease and left > 0:
         raise LeasedError(
-            f"The {draft.address} is leased to {lease.holder}, so nothing was written. "
+            f"The {draft.address} is leased to {lease.holder}, so this write was refused. "
             "Try again once it is released."
         )
     else:

@@ -68,5 +68,5 @@ def publish(
         )
     raise UnavailableError(
         f"Could not write to the {address} in {client.timeout:g} s ({cause}). "
-        "Nothing was written; check the endpoint and try again."
+        "This write was not made; check the endpoint and try again."
     )

@@ -402,3 +402,35 @@ def test_removing_every_other_checkpoint_keeps_storage_linear(memory):
     assert stored_bytes(memory) < 100_000
     found = [c.state["messages"] for c in cold(memory).history("t")]
     assert found == [[prose(i) for i in range(n)] for n in range(100, 0, -2)]
+
+
+def test_tentative_writes_count_only_with_their_writers_first_firm_write(checkpoints):
+    checkpoints.save("t", "a", {})
+    mine, theirs = s3store.Writer(), s3store.Writer()
+    for writer, word in [(mine, "mine"), (theirs, "theirs")]:
+        checkpoints.get("t", writer=writer)
+        checkpoints.add_writes("t", "a", {"k": word}, writer=writer, tentative=word)
+    options = {"writer": mine, "tentative": "later", "early": True}
+    checkpoints.add_writes("t", "b", {1: 2}, namespace="sub", **options)
+    checkpoints.add_writes("t", "a", {"k": "again"}, overwrite=False, **options)
+    assert checkpoints.get("t").writes == {}
+    assert [attempt.label for attempt in next(checkpoints.history("t")).attempts] == [
+        "later",
+        "theirs",
+    ]
+    seen = checkpoints.get("t", writer=mine)
+    assert (seen.writes, seen.attempts) == (
+        {"k": "mine"},
+        [("theirs", {("", "a"): {"k": "theirs"}})],
+    )
+    checkpoints.fork("t", "copy")
+    assert checkpoints.get("copy").attempts == []
+
+    assert checkpoints.save("t", "b", {}, namespace="sub", writer=mine).writes == {1: 2}
+    checkpoints.add_writes("t", "a", {"firm": True}, **options)
+    found = checkpoints.get("t")
+    assert (found.writes, found.attempts) == ({"k": "mine", "firm": True}, [])
+    with pytest.raises(s3store.StaleError):
+        checkpoints.add_writes("t", "a", {"k": "late"}, writer=theirs, tentative="")
+    with pytest.raises(s3store.InvalidValueError, match="need a writer"):
+        checkpoints.add_writes("t", "a", {"k": 1}, tentative="")

@@ -82,6 +82,6 @@ def test_a_refusal_while_in_doubt_is_unknown(ann):
 
 def test_a_write_that_was_never_sent_is_known_not_to_have_landed(ann):
     script(ann, "swap", *[NOT_SENT] * 20)
-    with pytest.raises(UnavailableError, match="Nothing was written"):
+    with pytest.raises(UnavailableError, match="was not made"):
         ann.conversations.append("c", "mine")
     assert texts(ann) == ["first"]

@@ -30,7 +30,7 @@ LOOK_UP = "if in_doubt and (current := reload())"
 VERDICT = "current if winner == head.commit_at(head.seq) else None"
 FORGOTTEN = 'cause = "the journal no longer remembers that commit"'
 AGE = "self.written if by_user else head.written"
-OWN_STAMP = "stamp.value != codec.dumps([token, before])"
+OWN_STAMP = "not self._wrote_last(draft, before)"
 
 # A name begins with the number of the invariant, or with its subject. The first item is the focus
 # under which seeds are drawn. Each edit after it is a function, a text that occurs once in that

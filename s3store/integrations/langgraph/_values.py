@@ -14,6 +14,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from s3store.cache import Cache
 
+DELTA_COUNTERS = "counters_since_delta_snapshot"
+"""The item of metadata that names the delta channels. It is stored readable."""
+
 _DEPTH = 8
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _ciphertexts = Cache(64 * 2**20)

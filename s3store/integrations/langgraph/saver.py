@@ -2,38 +2,26 @@
 
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import chain, islice
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
-    WRITES_IDX_MAP,
     BaseCheckpointSaver,
     ChannelVersions,
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
     DeltaChannelHistory,
-    PendingWrite,
     TranscriptConflictError,
     get_checkpoint_id,
     get_serializable_checkpoint_metadata,
-    writes_sort_key,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import (
-    ERROR,
-    INTERRUPT,
-    _Transcript,
-    _TranscriptEntry,
-    _TranscriptRef,
-    _TranscriptWrite,
-)
 
 from s3store import (
     Archive,
-    ConflictError,
     InvalidValueError,
     LogTakenError,
     LogWrite,
@@ -42,10 +30,20 @@ from s3store import (
 )
 from s3store import Checkpoint as Saved
 from s3store.archive import as_archive
-from s3store.integrations.langgraph._values import dump, dump_channel, load
+from s3store.integrations.langgraph import _runs, _writes
+from s3store.integrations.langgraph._backlog import Backlog, backlogs
+from s3store.integrations.langgraph._private import (
+    Transcript,
+    TranscriptEntry,
+    TranscriptRef,
+    TranscriptWrite,
+)
+from s3store.integrations.langgraph._runs import Run
+from s3store.integrations.langgraph._values import DELTA_COUNTERS, dump, dump_channel, load
 
 _FRAMEWORK = "langgraph"
-_DELTA_COUNTERS = "counters_since_delta_snapshot"
+_RUN = "__s3store_run"
+"""Carries a call's run in its config, from an async method to the thread that does the work."""
 
 
 class LangGraphSaver(BaseCheckpointSaver[int]):
@@ -64,17 +62,22 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
     ) -> None:
         super().__init__(serde=serde)
         self.archive, self.linger = as_archive(archive), linger
-        self._delta_channels: set[str] = set()  # Only a checkpoint's metadata tells which they are.
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, namespace = _place(config)
+        id = get_checkpoint_id(config) or None
+        run, backlog = self._loading(config)
+        if backlog:
+            backlog.wait_all()
         try:
-            id = get_checkpoint_id(config) or None
-            saved = self.archive.checkpoints.get(thread, id, namespace=namespace)
+            if run is None:
+                return self._tuple(self.archive.checkpoints.get(thread, id, namespace=namespace))
+            saved = run.load(namespace, id)
         except NotFoundError:
             return None
-        self._delta_channels.update(saved.metadata.get(_DELTA_COUNTERS) or ())
-        return self._tuple(saved)
+        found = self._tuple(saved, saved.writes)
+        run.note_channels(found.checkpoint["channel_values"])
+        return found
 
     def list(
         self,
@@ -108,35 +111,34 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         thread, namespace = _place(config)
-        parent = get_checkpoint_id(config) or None
-        values, transcripts = self._dump_channels(checkpoint, (thread, namespace))
-        frame = {key: value for key, value in checkpoint.items() if key != "channel_values"}
-        labels = get_serializable_checkpoint_metadata(config, metadata)
-        deltas = metadata.get("counters_since_delta_snapshot") or {}
-        self._delta_channels.update(deltas)
-        # Such a channel is rebuilt from the writes of the ancestors, back to its last snapshot.
-        replays = any(c in checkpoint["channel_versions"] and c not in values for c in deltas)
-        extends = _extends_thread(config) and metadata.get("source") != "fork"
-        try:
-            self.archive.checkpoints.save(
-                thread,
-                checkpoint["id"],
-                {**dump(self.serde, frame, public=True), "channel_values": values},
-                parent=parent,
-                namespace=namespace,
-                metadata={
-                    key: dump(self.serde, value, public=key == _DELTA_COUNTERS)
-                    for key, value in labels.items()
+        id, parent, run = checkpoint["id"], get_checkpoint_id(config) or None, self._run(config)
+        with _saving(run, config, id):
+            values, transcripts = self._dump_channels(checkpoint, (thread, namespace))
+            frame = {key: value for key, value in checkpoint.items() if key != "channel_values"}
+            state = {**dump(self.serde, frame, public=True), "channel_values": values}
+            # A delta channel is rebuilt from the writes of the ancestors, back to a snapshot.
+            deltas = metadata.get("counters_since_delta_snapshot") or {}
+            replays = any(c in checkpoint["channel_versions"] and c not in values for c in deltas)
+            options: dict[str, Any] = {
+                "metadata": {
+                    key: dump(self.serde, value, public=key == DELTA_COUNTERS)
+                    for key, value in get_serializable_checkpoint_metadata(config, metadata).items()
                 },
-                if_latest=(parent or "") if extends else None,
-                needs_parent=replays,
-                check_parent=replays,
-                logs=transcripts,
-                framework=_FRAMEWORK,
-            )
-        except LogTakenError as error:
-            raise TranscriptConflictError(str(error)) from error
-        return _config(config["configurable"]["thread_id"], namespace, checkpoint["id"])
+                "needs_parent": replays,
+                "check_parent": replays,
+                "logs": transcripts,
+                "framework": _FRAMEWORK,
+            }
+            try:
+                if run:
+                    run.save((namespace, id), state, parent, **options)
+                else:
+                    expected = (parent or "") if _extends_thread(config, metadata) else None
+                    options |= {"parent": parent, "namespace": namespace, "if_latest": expected}
+                    self.archive.checkpoints.save(thread, id, state, **options)
+            except LogTakenError as error:
+                raise TranscriptConflictError(str(error)) from error
+        return _config(config["configurable"]["thread_id"], namespace, id)
 
     def put_writes(
         self,
@@ -146,39 +148,18 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         task_path: str = "",
     ) -> None:
         thread, namespace = _place(config)
-        rows = {
-            (task_id, WRITES_IDX_MAP.get(channel, index)): {
-                "path": task_path,
-                "channel": channel,
-                "value": dump(self.serde, value),
-            }
-            for index, (channel, value) in enumerate(writes)
-        }
-        given, channels = config["configurable"], {channel for channel, _ in writes}
-        durability = given.get("__pregel_durability")
-        at_exit = durability == "exit"
-        # No checkpoint follows a pause or a failure, and LangGraph holds one back for delta writes.
-        held_back = durability == "sync" and channels & self._delta_channels
-        alone = at_exit or held_back or channels & {ERROR, INTERRUPT}
-        # Delta channels are built from writes, so two runs must not mix theirs.
-        guarded = _extends_thread(config) and "__pregel_runtime" in given
-        refused = self.archive.checkpoints.add_writes(
-            thread,
-            given["checkpoint_id"],
-            rows,
-            namespace=namespace,
-            overwrite=[key for key in rows if key[1] < 0],
-            early=True,
-            late=not (guarded and at_exit),
-            linger=0.0 if alone else self.linger,
-        )
-        lost = any(rows[key]["channel"] in self._delta_channels for key in refused)
-        if lost and guarded and task_path and not at_exit:
-            raise ConflictError(
-                f"Another run has done this step of the thread {thread!r}. Invoke the graph again."
-            )
+        id, run = config["configurable"]["checkpoint_id"], self._run(config)
+        with _saving(run, config):
+            rows = _writes.to_rows(self.serde, writes, task_id, task_path)
+            if run:
+                run.add_writes((namespace, id), rows, config, self.linger)
+            else:
+                overwrite = _writes.replaceable(rows)
+                self.archive.checkpoints.add_writes(
+                    thread, id, rows, namespace=namespace, overwrite=overwrite, early=True
+                )
 
-    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+    def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
         thread, namespace = _place(config)
         log = []
         with suppress(NotFoundError):
@@ -189,10 +170,10 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
                 f"entries, not {ref.head}."
             )
         entries = [
-            _TranscriptEntry(seq, entry["id"], load(self.serde, entry["value"]))
+            TranscriptEntry(seq, entry["id"], load(self.serde, entry["value"]))
             for seq, entry in enumerate(log[: ref.head], 1)
         ]
-        return _Transcript(ref.transcript_id, entries, len(log) > ref.head)
+        return Transcript(ref.transcript_id, entries, len(log) > ref.head)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -204,7 +185,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         lineage = self.archive.checkpoints.lineage(thread, id, namespace=namespace)
         with suppress(NotFoundError):
             for saved in islice(lineage, 1, None) if channels else ():
-                for task, channel, value in reversed(_writes(saved)):
+                for task, channel, value in reversed(_writes.in_order(saved.writes)):
                     if channel in unseeded:
                         write = (task, channel, load(self.serde, value))
                         histories[channel]["writes"].append(write)
@@ -251,7 +232,10 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
                     self.archive.checkpoints.prune(str(thread), keep_last=1)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await aio.call(self.get_tuple, config)
+        run, backlog = self._loading(config)
+        if backlog:
+            await backlog.await_all()
+        return await aio.call(self.get_tuple, _carrying(config, run))
 
     async def alist(
         self,
@@ -271,7 +255,10 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await aio.call(self.put, config, checkpoint, metadata, new_versions)
+        run = self._run(config)
+        with _saving(run, config, checkpoint["id"]):
+            config = _carrying(config, run)
+            return await aio.call(self.put, config, checkpoint, metadata, new_versions)
 
     async def aput_writes(
         self,
@@ -280,9 +267,11 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await aio.call(self.put_writes, config, writes, task_id, task_path)
+        run = self._run(config)
+        with _saving(run, config):
+            await aio.call(self.put_writes, _carrying(config, run), writes, task_id, task_path)
 
-    async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+    async def aget_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
         return await aio.call(self.get_transcript, config=config, ref=ref)
 
     async def aget_delta_channel_history(
@@ -301,6 +290,21 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await aio.call(self.prune, thread_ids, strategy=strategy)
+
+    def _run(self, config: RunnableConfig) -> Run | None:
+        """The run that this call belongs to. A direct call belongs to none."""
+        if _RUN in config["configurable"]:
+            run: Run | None = config["configurable"][_RUN]
+            return run
+        return _runs.find(self.archive, _place(config)[0], config)
+
+    def _loading(self, config: RunnableConfig) -> tuple[Run | None, Backlog | None]:
+        """The run that a load belongs to or starts, and the saves that it should wait for."""
+        if (run := self._run(config)) or _RUN in config["configurable"]:
+            return run, None
+        thread, _ = _place(config)
+        backlog = backlogs.find(_runs.identity(self.archive, thread))
+        return _runs.begin(self.archive, self.serde, thread, config), backlog
 
     def _threads(self) -> Iterator[str]:
         return (t.id for t in self.archive.checkpoints.iter() if t.framework == _FRAMEWORK)
@@ -327,7 +331,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         """The values with a pointer for each transcript, and what the transcripts gain."""
         dumped, logs = {}, {}
         for channel, value in checkpoint["channel_values"].items():
-            if isinstance(value, _TranscriptWrite):
+            if isinstance(value, TranscriptWrite):
                 if [e.seq for e in value.entries] != [*range(value.base + 1, value.head + 1)]:
                     raise InvalidValueError(f"The entries of {channel!r} do not follow its base.")
                 entries = [
@@ -336,21 +340,22 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
                 ]
                 write = LogWrite(value.base, entries, value.parent_transcript_id)
                 logs[value.transcript_id] = write
-                value = _TranscriptRef(value.transcript_id, value.head)
-            elif isinstance(value, _TranscriptRef):
+                value = TranscriptRef(value.transcript_id, value.head)
+            elif isinstance(value, TranscriptRef):
                 logs[value.transcript_id] = LogWrite(value.head)
             version = checkpoint["channel_versions"].get(channel)
             dumped[channel] = dump_channel(self.serde, value, (*place, channel), version)
         return dumped, logs
 
-    def _tuple(self, saved: Saved) -> CheckpointTuple:
+    def _tuple(self, saved: Saved, rows: _writes.Rows | None = None) -> CheckpointTuple:
+        writes = _writes.in_order(_writes.as_resumed(saved) if rows is None else rows)
         thread, namespace = saved.thread_id, saved.namespace
         return CheckpointTuple(
             config=_config(thread, namespace, saved.id),
             checkpoint=load(self.serde, saved.state),
             metadata=load(self.serde, saved.metadata),
             parent_config=_config(thread, namespace, saved.parent) if saved.parent else None,
-            pending_writes=[(t, c, load(self.serde, value)) for t, c, value in _writes(saved)],
+            pending_writes=[(t, c, load(self.serde, value)) for t, c, value in writes],
         )
 
 
@@ -363,17 +368,26 @@ def _config(thread: Any, namespace: str, id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": id}}
 
 
-def _extends_thread(config: RunnableConfig) -> bool:
-    """Whether this is a top-level run that was asked to go on from the thread's latest state.
+def _carrying(config: RunnableConfig, run: Run | None) -> RunnableConfig:
+    return {**config, "configurable": {**config["configurable"], _RUN: run}}
 
-    A run's `configurable` always names its parent checkpoint. Its `metadata` keeps the ids that
-    the caller gave, and a checkpoint's id among them makes the run a deliberate branch.
+
+def _saving(
+    run: Run | None, config: RunnableConfig, new_id: str | None = None
+) -> AbstractContextManager[None]:
+    """Surrounds the save of the checkpoint `new_id`, or else of writes to the config's."""
+    if run is None:
+        return nullcontext()
+    place = _place(config)[1], new_id or config["configurable"]["checkpoint_id"]
+    return run.saving(place, is_checkpoint=new_id is not None)
+
+
+def _extends_thread(config: RunnableConfig, metadata: CheckpointMetadata) -> bool:
+    """Whether a save that belongs to no known run was asked to follow the thread's latest state.
+
+    That is an `update_state` which reached us through a wrapper, on another thread. The config's
+    `metadata` keeps the ids that the caller gave, and a checkpoint's id makes a deliberate branch.
     """
     given = config.get("metadata") or {}
-    return "thread_id" in given and not given.get("checkpoint_id") and not _place(config)[1]
-
-
-def _writes(saved: Saved) -> Sequence[PendingWrite]:
-    """In the order in which a run applies them, with their values as they are stored."""
-    rows = sorted(saved.writes.items(), key=lambda row: writes_sort_key(row[1]["path"], *row[0]))
-    return [(task, write["channel"], write["value"]) for (task, _), write in rows]
+    is_latest = "thread_id" in given and not given.get("checkpoint_id")
+    return is_latest and not _place(config)[1] and metadata.get("source") != "fork"

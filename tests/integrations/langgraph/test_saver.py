@@ -12,90 +12,33 @@ import pytest
 pytest.importorskip("langgraph")
 
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
-from langgraph.channels.delta import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import TranscriptConflictError, empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptRef, _TranscriptWrite
 from langgraph.func import entrypoint, task
-from langgraph.graph import END, START, StateGraph, add_messages
+from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 import s3store
 from s3store import ConflictError
 from s3store.integrations.langgraph import LangGraphSaver
+from tests.integrations.langgraph.graphs import (
+    CONFIG,
+    DURABILITIES,
+    STATES,
+    ask,
+    echo,
+    line,
+    loop,
+    outline,
+    say,
+    texts,
+)
 from tests.support.buckets import in_forks
 from tests.support.examples import run_example
 from tests.support.prose import prose
 from tests.support.proxy import Reply
-
-CONFIG = {"configurable": {"thread_id": "t"}, "recursion_limit": 1000}
-DURABILITIES = ["async", "sync", "exit"]
-
-
-def fold(messages, batches):
-    for batch in batches:
-        messages = add_messages(messages, batch)
-    return messages
-
-
-STATES = {
-    name: TypedDict(name, {"messages": Annotated[list, channel]})
-    for name, channel in {
-        "plain": add_messages,
-        "delta": DeltaChannel(fold, snapshot_frequency=5),
-        "transcript": TranscriptChannel,
-    }.items()
-}
-
-
-@pytest.fixture
-def url():
-    return f"memory://{uuid4().hex}"
-
-
-@pytest.fixture(params=STATES)
-def schema(request):
-    return STATES[request.param]
-
-
-def say(text):
-    return {"messages": [HumanMessage(text, id=text)]}
-
-
-def texts(values):
-    return [message.content for message in values.get("messages", [])]
-
-
-def line(schema, saver, **nodes):
-    builder = StateGraph(schema).add_sequence(list(nodes.items()))
-    return builder.add_edge(START, next(iter(nodes))).compile(saver)
-
-
-def echo(state):
-    return say(f"re {texts(state)[-1]}")
-
-
-def ask(state):
-    return say(interrupt("?"))
-
-
-def loop(schema, saver, steps):
-    def step(state):
-        n = len(state["messages"])
-        return {"messages": [AIMessage(prose(n), id=f"m{n}")]}
-
-    builder = StateGraph(schema).add_node(step).add_edge(START, "step")
-    builder.add_conditional_edges("step", lambda s: END if len(s["messages"]) >= steps else "step")
-    return builder.compile(saver)
-
-
-def outline(graph, config=CONFIG):
-    return [
-        (texts(s.values), s.next, s.metadata["step"], s.metadata.get("source"), len(s.interrupts))
-        for s in graph.get_state_history(config)
-    ]
 
 
 def same_as_in_memory(url, story):
@@ -272,7 +215,7 @@ def test_a_run_does_not_adopt_another_runs_delta_writes(url):
 
     graph = line(STATES["delta"], LangGraphSaver(url), ask=overtaken)
     graph.invoke(say("go"), CONFIG)
-    with pytest.raises(ConflictError, match="Another run"):
+    with pytest.raises(ConflictError, match="Someone else"):
         graph.invoke(Command(resume="mine"), CONFIG)
 
 

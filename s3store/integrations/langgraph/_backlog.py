@@ -1,0 +1,91 @@
+"""Letting a load wait for the saves that earlier runs in this process have left behind.
+
+LangGraph saves in the background. When a run is cancelled, or its stream is left at an interrupt,
+the caller goes on while those saves are still being made. A load that overtook them would miss the
+last steps, and the next of them would then make the new run stale.
+"""
+
+import asyncio
+import concurrent.futures
+import threading
+import time
+import weakref
+from collections.abc import Hashable
+from concurrent.futures import Future
+
+from s3store.runtime import reset_after_fork
+
+_PATIENCE = 2.0
+"""Seconds to wait for any one save to end, before going on without it."""
+_ROUNDS = 3
+"""LangGraph hands a save over only when those before it have ended, so a load looks again. The
+limit keeps a run that is still going from holding the load up."""
+_LOOP_TURNS, _THREAD_PAUSE = 25, 0.005
+"""What LangGraph is given to hand over its next save."""
+
+
+class Backlog:
+    """The saves to one thread that are under way, or are known to be coming."""
+
+    def __init__(self) -> None:
+        self._saves: set[Future[None]] = set()
+
+    def add(self) -> Future[None]:
+        """Note a save. Set the result of the future when the save has ended, however it ends."""
+        save: Future[None] = Future()
+        save.set_running_or_notify_cancel()  # A waiter that is cancelled cannot cancel it now.
+        self._saves.add(save)
+        save.add_done_callback(self._saves.discard)
+        return save
+
+    def wait_all(self) -> None:
+        """Return when the saves have ended, or have stopped making progress."""
+        for _ in range(_ROUNDS):
+            if not (left := self._saves.copy()):
+                return
+            while left:
+                done, left = concurrent.futures.wait(left, _PATIENCE, "FIRST_COMPLETED")
+                if not done:
+                    self._saves -= left
+                    return
+            time.sleep(_THREAD_PAUSE)
+
+    async def await_all(self) -> None:
+        """Like `wait_all`, without blocking the event loop."""
+        for _ in range(_ROUNDS):
+            for _ in range(_LOOP_TURNS):
+                await asyncio.sleep(0)
+            if not (saves := self._saves.copy()):
+                return
+            left = set(map(asyncio.wrap_future, saves))
+            while left:
+                done, left = await asyncio.wait(
+                    left, timeout=_PATIENCE, return_when="FIRST_COMPLETED"
+                )
+                if not done:
+                    self._saves -= saves
+                    return
+
+
+class Backlogs:
+    """Each thread's backlog, for as long as some run on that thread holds on to it."""
+
+    def __init__(self) -> None:
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._all: weakref.WeakValueDictionary[Hashable, Backlog] = weakref.WeakValueDictionary()
+
+    def of(self, thread: Hashable) -> Backlog:
+        """The thread's backlog, which is made if it has none."""
+        with self._lock:
+            return self._all.setdefault(thread, Backlog())
+
+    def find(self, thread: Hashable) -> Backlog | None:
+        """The thread's backlog, if it has one."""
+        return self._all.get(thread)
+
+
+backlogs = Backlogs()
