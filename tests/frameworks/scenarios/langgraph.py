@@ -4,9 +4,11 @@ A turn sends a message, answers the graph's question, edits the state or carries
 it causes writes the turn's name into the state, and a subgraph with its own memory keeps it there.
 """
 
+import asyncio
 import operator
 from collections import Counter
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, TypedDict
@@ -24,7 +26,15 @@ from tests.frameworks.ledger import ACKNOWLEDGED, REFUSED, UNKNOWN, current_turn
 from tests.frameworks.network import FAULTS
 
 QUICK_SEEDS = 12
-EXERCISES = (*FAULTS, ACKNOWLEDGED, REFUSED, UNKNOWN, "answered", "remembered")
+EXERCISES = (
+    *FAULTS,
+    ACKNOWLEDGED,
+    REFUSED,
+    UNKNOWN,
+    "answered",
+    "remembered",
+    "left at the question",
+)
 CONFIG = {"configurable": {"thread_id": "t"}}
 NULL_TASK = "00000000-0000-0000-0000-000000000000"
 CHANNELS = {
@@ -152,6 +162,19 @@ def build(world, shape, saver):
     return builder.compile(saver), expert
 
 
+async def leave(turn, events, seconds):
+    """Stream the run, and walk away at its question or when the time is up."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            async for event in events():
+                if "__interrupt__" in event:
+                    turn.saw_question = True
+                    break
+            else:
+                return
+    turn.interrupted = True
+
+
 def scenario(world):
     shape = Shape.draw(world.rng)
     world.log(str(shape))
@@ -159,11 +182,14 @@ def scenario(world):
 
     def take(worker, kind):
         rng = worker.rng
-        is_async, durability = rng.random() < 0.6, rng.choice(["async", "async", "sync", "exit"])
+        durability = rng.choice(["async", "async", "sync", "exit"])
+        is_async = is_alone or rng.random() < 0.6
+        is_impatient = is_async and rng.random() < (0.6 if is_alone else 0.15)
 
         def job(turn):
             turn.kind, turn.saved, turn.noted, turn.heard = kind, False, set(), None
-            world.log(f"{kind}, {durability=}, {is_async=}")
+            turn.saw_question = False
+            world.log(f"{kind}, {durability=}, {is_async=}, {is_impatient=}")
             graph, _ = worker.shared(lambda: build(world, shape, Saver(worker.archive)))
             if kind.endswith("edit"):
                 names = [turn.name, f"rest of {turn.name}"][: 1 + (kind == "bulk edit")]
@@ -175,11 +201,14 @@ def scenario(world):
                 "answer": Command(resume=turn.name, update=say(turn.name)),
                 "carry on": None,
             }[kind]
-            run = graph.ainvoke if is_async else graph.invoke
             config = {"configurable": CONFIG["configurable"] | {"turn": turn}}
+            if is_impatient:
+                events = partial(graph.astream, input, config, durability=durability)
+                return leave(turn, events, rng.choice([None, rng.uniform(0.02, 0.15)]))
+            run = graph.ainvoke if is_async else graph.invoke
             return run(input, config, durability=durability)
 
-        return worker.turn(job, think=rng.random() < 0.7)
+        return worker.turn(job, think=not is_alone and rng.random() < 0.7)
 
     def work(worker):
         if worker.name == "a":
@@ -190,7 +219,11 @@ def scenario(world):
             if turn.error and worker.rng.random() < 0.7:
                 world.count("retried")
                 turn = take(worker, kind)
-            assert not (is_alone and turn.raised(ConflictError)), "It conflicts with itself."
+            if turn.saw_question:
+                world.count("left at the question")
+                turn = take(worker, "answer")
+                is_ignored = turn.outcome == ACKNOWLEDGED and turn.heard is None
+                assert not (is_alone and is_ignored), f"{turn} came before its question."
 
     def open_thread(worker):
         try:
@@ -202,6 +235,8 @@ def scenario(world):
     opened, is_alone = Future(), world.rng.random() < 0.15
     if is_alone:
         world.run(work, workers=1, faults=["cancel"])
+        refused = [turn for turn in world.turns if turn.raised(ConflictError)]
+        assert not refused, f"The only worker conflicts with itself: {refused}"
     else:
         world.run(work)
     check(world, shape)
