@@ -8,7 +8,7 @@ request changed nothing, unless that is `OutcomeUnknownError`.
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from s3store.errors import CorruptError
+from s3store.errors import CorruptError, UnavailableError
 
 PAGE = 1000
 """The most keys in one listing or one delete."""
@@ -37,6 +37,10 @@ class Transient(Exception):
     def __init__(self, reason: str, *, sent: bool = True) -> None:
         super().__init__(reason)
         self.sent = sent
+
+
+class NoSpace(UnavailableError):
+    """The disk is too full for this write. A smaller one, or a delete, may still work."""
 
 
 class Fetched(NamedTuple):

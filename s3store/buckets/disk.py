@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from s3store.buckets.base import Missing
+from s3store.buckets.base import Missing, NoSpace
 from s3store.errors import AccessDeniedError, ConfigError, UnavailableError
 
 WORK = ".s3store+work"
@@ -28,7 +28,7 @@ def translated(root: str, key: str | None = None) -> Iterator[None]:
             raise ConfigError(f"{message} Something else is at {error.filename}.") from error
         if error.errno in (errno.ENAMETOOLONG, errno.ELOOP):
             raise ConfigError(message) from error
-        raise UnavailableError(message) from error
+        raise (NoSpace if is_full(error) else UnavailableError)(message) from error
 
 
 def write_file(path: str, data: bytes, mode: str = "xb") -> float:

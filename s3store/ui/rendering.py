@@ -13,8 +13,8 @@ from s3store.ui import values
 def local(moment: datetime) -> str:
     """The browser is on this machine, so its time zone is ours."""
     with suppress(OverflowError, ValueError, OSError):  # A tool call may give any year.
-        moment = moment.astimezone()
-    return f"{moment:%Y-%m-%d %H:%M:%S}"
+        moment = moment.astimezone().replace(tzinfo=None)
+    return moment.isoformat(" ", "seconds")
 
 
 def zone() -> str:

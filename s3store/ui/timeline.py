@@ -1,12 +1,11 @@
 """Where each tool call lies on its run's time axis."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
-from s3store import ToolCall
+from s3store import ToolCall, units
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _LONGEST = 1e12  # Seconds. Sums of anything longer could overflow.
 
 
@@ -35,7 +34,4 @@ def bars(calls: Sequence[ToolCall]) -> list[Bar]:
 
 
 def _seconds(moment: datetime) -> float:
-    try:
-        return moment.timestamp()
-    except (OverflowError, ValueError, OSError):  # A naive time too far off for the local zone.
-        return (moment.replace(tzinfo=UTC) - _EPOCH).total_seconds()
+    return units.aware(moment).timestamp()

@@ -215,9 +215,8 @@ class _Pass:
             head, state = view.head, ExpiryState.of(view)
             free = not self._rules.protected(state)
             expired = bool(view.facts and self._rules.expiry(address, state))
-            trimming = (
-                self._rules.trimming(address) if view.facts and free and not expired else None
-            )
+            stays = view.facts and not expired
+            trimming = self._rules.trimming(address) if stays and free else None
             note = Note.of(view, version_of(record.head), trimming)
             if record.live:
                 self._notes.put(address, note)
@@ -259,10 +258,11 @@ class _Pass:
             self._remover.report(scope, record.kind.folder, plan.id, reason, plan.trimmable_bytes)
 
     def _expire(self, record: ListedJournal) -> bool:
+        def why(view: View) -> str | None:
+            return self._rules.expiry(view.address, ExpiryState.of(view))
+
         with suppress(LeasedError):
-            if self._remover.journal(
-                record, lambda v: self._rules.expiry(v.address, ExpiryState.of(v))
-            ):
+            if self._remover.journal(record, why):
                 if not self._dry_run:
                     self._notes.drop(record.address)
                 return True

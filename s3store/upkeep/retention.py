@@ -155,9 +155,7 @@ class Retention:
         holdable = kinds.holdable()
         typed = re.sub(r"[ _-]", " ", str(kind).strip().lower()).removesuffix("s")
         for found in holdable.values():
-            if typed in (
-                word.removesuffix("s") for word in (found.name, found.noun, found.folder) if word
-            ):
+            if typed in (found.name, found.noun or found.name, found.folder.removesuffix("s")):
                 return Journal(self._engine, self._scope.address(found.folder, id))
         raise InvalidValueError(
             f"{kind!r:.40} is not a kind that can be held: use {', '.join(holdable)}. "

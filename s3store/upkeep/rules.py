@@ -1,6 +1,5 @@
 """The policies that one gc applies, by scope, and what they say of a record."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from functools import partial
@@ -29,7 +28,7 @@ class Rules:
         self.began = work.engine.client.now()
         self._policies = {work.scope: policy}
         self._unconfirmed: dict[Scope, ListedJournal] = {}
-        self._read_at: dict[Scope, float] = defaultdict(partial(float, self.began))
+        self._read_at: dict[Scope, float] = {}
 
     def find(self, records: Iterable[ListedJournal]) -> None:
         """Take in the policies of the scopes inside."""
@@ -39,10 +38,8 @@ class Rules:
             inside = record.address.kind == PolicyKind.folder and scope != self._work.scope
             if inside and record.live and record.address == policy_address(scope):
                 if (note := self._notes.get(record)) and note.policy:
-                    self._policies[scope], self._unconfirmed[scope] = (
-                        from_facts(note.policy),
-                        record,
-                    )
+                    self._policies[scope] = from_facts(note.policy)
+                    self._unconfirmed[scope] = record
                 else:
                     unknown.append(record)
         self._read(unknown)
@@ -64,7 +61,8 @@ class Rules:
             self._policies[scope] = policy or Policy()
             self._read_at[scope] = now
 
-        list(engine.runtime.stream(read, {s for s in scopes if now - self._read_at[s] > FRESH}))
+        stale = {scope for scope in scopes if now - self._read_at.get(scope, self.began) > FRESH}
+        list(engine.runtime.stream(read, stale))
 
     def expiry(self, address: Address, state: ExpiryState) -> str | None:
         """Why the record may go, if it may."""

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import TypeVar
 
 from s3store import names
+from s3store.buckets.base import NoSpace
 from s3store.collections import kinds
 from s3store.collections.files import Progress
 from s3store.collections.kinds import Kind, ListedObjects, ListedRecord
@@ -95,7 +96,7 @@ class Work:
             result = job()
         except CorruptError as damage:
             self.fail(damage.key, str(damage))
-        except (ConflictError, HeldError) as refusal:
+        except (ConflictError, HeldError, NoSpace) as refusal:
             self.fail(key, str(refusal))
         except S3StoreError as error:
             self.fail(key, str(error))

@@ -1,3 +1,4 @@
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
@@ -57,3 +58,15 @@ def test_history_and_earlier_versions(cli):
     assert [save["state"] for save in saves] == ["NOT_STARTED", "IN_PROGRESS"]
     assert "NOT_STARTED" in cli("runs", "show", "new", "--version", 1).out
     assert cli("runs", "history", "absent", "--json")[:2] == (1, b"")
+
+
+@pytest.mark.parametrize("end", ["0001-01-01T00:00+05:00", "0001-01-01", "9999-12-31T23:59-05:00"])
+def test_times_at_the_ends_of_the_calendar(cli, folder, end):
+    call = ToolCall(tool_name="t", started_at=datetime.fromisoformat(end))
+    folder.runs.save(Run(id="far"), tool_calls=[call])
+    folder.conversations.append("far", "hi")
+    assert end[:10] in cli("runs", "show", "far").out
+    assert end[:10] in cli("runs", "show", "far", "--json").out
+    for group in ("runs", "conversations"):
+        listed = [item["id"] for item in cli(group, "ls", "--since", end, "--json").json["items"]]
+        assert ("far" in listed) == end.startswith("0001")

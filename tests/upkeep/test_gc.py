@@ -15,7 +15,7 @@ import zstandard
 
 import s3store
 from s3store import Plan, Policy, Run, names
-from s3store.buckets.base import Transient
+from s3store.buckets.base import NoSpace, Transient
 from s3store.upkeep.work import PATIENCE
 from tests.support.stored import earlier
 
@@ -428,3 +428,18 @@ def test_it_leaves_an_archive_in_format_1(tmp_path):
     assert {"checkpoints", "run", "output"} <= report.counts.keys()
     assert forms() <= before
     assert {form for form in before if isinstance(form, tuple)} == {("format", 1)}
+
+
+def test_on_a_full_disk_it_goes_on_past_what_needs_room(world):
+    for n in range(PATIENCE + 1):
+        world.archive.checkpoints.save(n, "old", {})
+        world.archive.checkpoints.save(n, "new", {})
+    world.archive.conversations.append("c", "hi")
+    age(world, conversations="7d", keep_checkpoints=1)
+
+    def full(method, key):
+        if method == "swap" and "checkpoints" in key:
+            raise NoSpace("No space left on device.")
+
+    report = world.open(full).gc()
+    assert (report.counts, len(report.failures)) == ({"conversation": 1}, PATIENCE + 1)

@@ -92,3 +92,16 @@ def test_a_burr_application_shows_its_actions(site):
     text = site.get("run", id="app").text
     assert all(part in text for part in ("Output made one", "reads", "def count_up(state)"))
     assert "n changed 1 2" in site.get("thread", id="app").text
+
+
+def test_times_at_the_ends_of_the_calendar(site):
+    ends = ["0001-01-01T00:00+05:00", "9999-12-31T23:59-05:00", "0001-01-01", "9999-12-31T23:59"]
+    calls = [
+        ToolCall(id=end, tool_name="t", started_at=datetime.fromisoformat(end)) for end in ends
+    ]
+    site.archive.runs.save(Run(id="r"), tool_calls=calls)
+    assert site.get("run", id="r").status == 200
+    for end in ends:
+        assert site.get("call", run="r", id=end).status == 200
+        assert {site.get(page, since=end).status for page in ("runs", "conversations")} == {200}
+    assert "0001-01-01 00:00:00+05:00" in site.get("call", run="r", id=ends[0]).text
