@@ -4,14 +4,50 @@
 """
 
 from collections import Counter
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
 from s3store import codec
 
 Document = dict[str, Any]
+Merge = Callable[[Document, Document, Document, Document], Document]
 
 _ABSENT: Any = object()
+
+
+class Load:
+    """A document as it was handed to a caller, against which the caller's save is compared."""
+
+    def __init__(self, document: Document) -> None:
+        self._encoded = codec.dumps(document, "data")
+        self._document = document
+        self._values = dict(document) if isinstance(document, dict) else {}
+
+    def is_source_of(self, saved: Document) -> bool:
+        """Whether `saved` is the loaded dict, or was built around one of its dicts or lists."""
+        return saved is self._document or any(self._is_kept(saved, key) for key in saved)
+
+    def apply(self, saved: Document, theirs: Document, merge: Merge) -> Document:
+        """What to store for `saved`, now that `theirs` is there.
+
+        A value that was edited in place is merged, and one that was assigned is stored whole. In a
+        dict that was made afresh every value counts as assigned, even if it equals the loaded one.
+        """
+        base, mine = codec.loads(self._encoded), codec.loads(codec.dumps(saved, "data"))
+        if not all(isinstance(side, dict) for side in (base, mine, theirs)):
+            return saved
+        is_edit = self.is_source_of(saved)
+        assigned = {
+            key: value
+            for key, value in mine.items()
+            if not self._is_kept(saved, key)
+            and not (is_edit and _form(value) == _form(base.get(key, _ABSENT)))
+        }
+        return merge(base, mine, theirs, assigned)
+
+    def _is_kept(self, saved: Document, key: str) -> bool:
+        return isinstance(saved[key], dict | list) and saved[key] is self._values.get(key)
 
 
 def merge(base: Any, mine: Any, theirs: Any) -> Any:
@@ -30,16 +66,28 @@ def merge(base: Any, mine: Any, theirs: Any) -> Any:
     return {key: value for key, value in merged.items() if value is not _ABSENT}
 
 
-def merge_conversation(base: Document, mine: Document, theirs: Document) -> Document:
-    """`merge`, with the order and the bounds that harness-utils expects of its own fields."""
-    merged: Document = merge(base, mine, theirs)
+def merge_memory(base: Document, mine: Document, theirs: Document, assigned: Document) -> Document:
+    """`merge`, except that the `assigned` values are stored whole."""
+    return {**merge(base, mine, theirs), **assigned}
 
-    def contested(*path: str) -> tuple[Any, Any, Any] | None:
+
+def merge_conversation(
+    base: Document, mine: Document, theirs: Document, assigned: Document
+) -> Document:
+    """`merge_memory`, with the order and the bounds that harness-utils expects of its fields."""
+    if not theirs:  # The conversation was deleted, and half a document would not load.
+        return mine
+    merged = merge_memory(base, mine, theirs, assigned)
+
+    def contested(*path: str, kind: type = list) -> tuple[Any, Any, Any] | None:
         old, left, right = (_at(side, path) for side in (base, mine, theirs))
-        return (old, left, right) if left and right and left != old != right else None
+        is_usual = isinstance(left, kind) and isinstance(right, kind)
+        return (old, left, right) if is_usual and left != old != right else None
 
-    if sides := contested("updated"):
+    if sides := contested("updated", kind=int):
         merged["updated"] = max(sides[1:])
+    if "metadata" in assigned:
+        return merged
     if sides := contested("metadata", "latest_pruning_decisions"):
         merged["metadata"]["latest_pruning_decisions"] = sides[1]
     if sides := contested("metadata", "velocity", "turn_deltas"):

@@ -1,24 +1,42 @@
 """The 17 methods that harness-utils calls on a backend, translated onto the collections."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
-from s3store import Archive, Message, NotFoundError, Store, codec
-from s3store.archive import as_archive
+from s3store import Archive, CorruptError, InvalidValueError, Message, NotFoundError, Store
+from s3store.archive import as_archive, at_once
 from s3store.cache import Cache
-from s3store.integrations.harness_utils.merge import Document, merge, merge_conversation
+from s3store.integrations.harness_utils.merge import (
+    Document,
+    Load,
+    Merge,
+    merge_conversation,
+    merge_memory,
+)
+
+log = logging.getLogger("s3store")
 
 _OWNERS_REMEMBERED = 4096
 _LOADS_REMEMBERED = 1024
 _VALUE = "value"
+_EMPTY = {"harness-utils:empty": True}
+"""Stands for a conversation that was saved as `{}`, unlike one that has only messages."""
 
 _Place = tuple[str | None, str]
 """A conversation's id, None for a message that was never saved, and the message's id."""
+
+
+class StoredMessage(NamedTuple):
+    """A message's id, what `save_message` was given, and its parts by their ids."""
+
+    id: str
+    data: Document
+    parts: dict[str, Document]
 
 
 class _Caller(threading.local):
@@ -26,7 +44,7 @@ class _Caller(threading.local):
 
     def __init__(self) -> None:
         self.owners = Cache(_OWNERS_REMEMBERED)  # Message id -> conversation id.
-        self.loaded = Cache(_LOADS_REMEMBERED)  # The base of each merge, encoded.
+        self.loaded = Cache(_LOADS_REMEMBERED)  # The `Load` that each save is merged against.
         self.dropped: dict[tuple[str, str, str], Document] = {}  # Parts, during a restore.
         self.forget_listing()
 
@@ -43,7 +61,10 @@ class _Caller(threading.local):
 
 
 class HarnessStorage:
-    """For `ConversationManager(storage=...)`. Every call is durable when it returns."""
+    """A backend for `ConversationManager(storage=...)`, on an archive, a URL or the settings.
+
+    Every call is durable when it returns. Loading an absent record raises `FileNotFoundError`.
+    """
 
     def __init__(self, archive: Archive | str | PathLike[str] | None = None) -> None:
         self.archive = as_archive(archive)
@@ -57,26 +78,31 @@ class HarnessStorage:
         return type(self), (self.archive,)
 
     def save_conversation(self, conversation_id: str, data: Document) -> None:
-        """Merged with whatever others have saved since this thread loaded it."""
+        """Save the metadata, keeping what others have changed since this thread loaded it."""
         with self._merging(("conversation", conversation_id), data, merge_conversation) as merged:
-            self._chats.extend(conversation_id, [], metadata=merged)
+            self._chats.extend(
+                conversation_id, [], metadata=lambda stored: merged(_unmarked(stored)) or _EMPTY
+            )
 
     def load_conversation(self, conversation_id: str) -> Document:
+        """The metadata that `save_conversation` stored."""
         with _as_missing_file():
             conversation = self._chats.get(conversation_id)
         if not conversation.metadata and (conversation.message_count or not conversation.version):
             raise FileNotFoundError(f"The conversation {conversation_id!r} was never saved.")
-        return self._loaded(("conversation", conversation_id), conversation.metadata)
+        return self._loaded(("conversation", conversation_id), _unmarked(conversation.metadata))
 
     def save_message(self, conversation_id: str, message_id: str, data: Document) -> None:
+        """Add a message, or replace the data of one that is there and keep its parts."""
         key = conversation_id, message_id, repr(_timestamp(data))
-        self.note_written(conversation_id, message_id)
+        self.focus(conversation_id, message_id)
         if parts := self._caller.dropped.pop(key, None):
             self._chats.append(conversation_id, data, parts, id=message_id)
         else:
             self._chats.set_data(conversation_id, message_id, data)
 
     def load_message(self, conversation_id: str, message_id: str) -> Document:
+        """The data that `save_message` stored, without the parts."""
         place = conversation_id, message_id
         if (data := self._caller.data.pop(place, None)) is None:
             self._caller.forget(place)
@@ -86,26 +112,29 @@ class HarnessStorage:
         return data
 
     def list_messages(self, conversation_id: str) -> list[str]:
-        """Reads the whole conversation, for the loads that follow."""
+        """The messages' ids in order. It reads all the messages, for the loads that follow."""
         caller = self._caller
         caller.forget_listing()
         caller.dropped.clear()
-        with ThreadPoolExecutor(1) as pool:
-            scan = pool.submit(self._loose.items)
-            try:
-                messages = sorted(self._chats.messages(conversation_id), key=_order)
-            except NotFoundError:
-                return []
-        loose = dict(scan.result())
+        messages = self._read_messages(conversation_id)
         for message in messages:
             place = conversation_id, message.id
             caller.listed[message.id] = conversation_id
             caller.data[place] = message.data
-            caller.parts[place] = loose.get(message.id, {}) | _parts(message)
+            caller.parts[place] = message.parts
             caller.part_ids[place] = sorted(caller.parts[place])
         return [message.id for message in messages]
 
+    def read_messages(self, conversation_id: str) -> list[StoredMessage]:
+        """The messages with their parts, by timestamp and then by first save."""
+        messages = self._read_messages(conversation_id)
+        for message in messages:
+            self.focus(conversation_id, message.id)
+        return messages
+
     def save_part(self, message_id: str, part_id: str, data: Document) -> None:
+        """Add or replace a part, in the conversation that this thread last named the message in."""
+
         def keep_loose(store: Store) -> None:
             store[message_id] = store.get(message_id, {}) | {part_id: data}
 
@@ -118,6 +147,7 @@ class HarnessStorage:
                 self._chats.set_part(conversation_id, message_id, part_id, data)
 
     def load_part(self, message_id: str, part_id: str) -> Document:
+        """The part that `save_part` stored."""
         place = self._place(message_id)
         if part_id not in (parts := self._caller.parts.get(place, {})):
             parts = self._read_parts(place)
@@ -127,7 +157,10 @@ class HarnessStorage:
         return part
 
     def list_parts(self, message_id: str) -> list[str]:
-        """Reads the bodies too: harness-utils takes any error of `load_part` for a lost part."""
+        """The ids of the message's parts, sorted.
+
+        It reads the parts too, because harness-utils takes any error of `load_part` for a lost one.
+        """
         caller, place = self._caller, self._place(message_id)
         if place in caller.part_ids:
             return caller.part_ids.pop(place)
@@ -137,43 +170,51 @@ class HarnessStorage:
         return sorted(caller.parts[place])
 
     def save_truncated_output(self, output_id: str, content: str) -> None:
+        """Store a tool's whole output, as an output that no conversation owns."""
         self.archive.outputs.save(output_id, content)
 
     def load_truncated_output(self, output_id: str) -> str:
+        """The text that `save_truncated_output` stored."""
         with _as_missing_file():
             return self.archive.outputs.get(output_id)
 
     def cleanup_old_outputs(self, retention_days: int) -> int:
+        """Delete the scope's unowned outputs that are older than this, and return how many."""
         return self.archive.outputs.cleanup(timedelta(days=retention_days))
 
     def save_project_memory(self, project_id: str | None, data: Document) -> None:
-        """Merged with whatever others have saved since this thread loaded it."""
-        with self._merging(("memory", project_id), data, merge) as merged:
+        """Save the memory, keeping what others have changed since this thread loaded it."""
+        with self._merging(("memory", project_id), data, merge_memory) as merged:
             self._store("memory", project_id).transact(
                 lambda store: store.update({_VALUE: merged(store.get(_VALUE, {}))})
             )
 
     def load_project_memory(self, project_id: str | None) -> Document:
+        """The project's memory, or `{}` if it has none."""
         data = self._store("memory", project_id).get(_VALUE, {})
         return self._loaded(("memory", project_id), data)
 
     def delete_project_memory(self, project_id: str | None) -> None:
+        """Forget the project's memory, if it has any."""
         self._store("memory", project_id).clear()
         self._caller.loaded.discard(("memory", project_id))
 
     def save_snapshot(self, snapshot_id: str, data: Document) -> None:
+        """Store a snapshot, in place of any with that id."""
         self._store("snapshot", snapshot_id)[_VALUE] = data
 
     def load_snapshot(self, snapshot_id: str) -> Document:
+        """The snapshot that `save_snapshot` stored."""
         data: Document | None = self._store("snapshot", snapshot_id).get(_VALUE)
         if data is None:
             raise FileNotFoundError(f"There is no snapshot {snapshot_id!r}.")
         return data
 
     def delete_snapshot(self, snapshot_id: str) -> None:
+        """Delete the snapshot, if it is there."""
         self._store("snapshot", snapshot_id).clear()
 
-    def note_written(self, conversation_id: str, message_id: str) -> None:
+    def focus(self, conversation_id: str, message_id: str) -> None:
         """Send this thread's part calls to that conversation, and read the message afresh."""
         self._caller.forget((conversation_id, message_id))
         self._caller.forget((None, message_id))
@@ -207,30 +248,52 @@ class HarnessStorage:
             self._owners.put(message_id, owner, 1)
         return owner, message_id
 
+    def _read_messages(self, conversation_id: str) -> list[StoredMessage]:
+        try:
+            messages, loose = at_once(
+                self.archive, lambda: self._chats.messages(conversation_id), self._all_loose_parts
+            )
+        except NotFoundError:
+            return []
+        return [
+            StoredMessage(message.id, message.data, loose.get(message.id, {}) | _parts(message))
+            for message in sorted(messages, key=_order)
+        ]
+
+    def _all_loose_parts(self) -> dict[str, Document]:
+        """The whole scope shares this store, so damage to it must not hide every conversation."""
+        try:
+            return dict(self._loose.items())
+        except CorruptError as damage:
+            log.warning("Left out any parts that were saved before their messages. %s", damage)
+            return {}
+
     def _read_parts(self, place: _Place) -> Document:
         conversation_id, message_id = place
-        parts: Document = self._loose.get(message_id, {})
+        loose = self._loose if conversation_id is None else self._all_loose_parts()
+        parts: Document = loose.get(message_id, {})
         if conversation_id is not None:
             with suppress(NotFoundError):
                 parts |= _parts(self._chats.message(conversation_id, message_id))
         return parts
 
     def _loaded(self, key: tuple[str, str | None], data: Document) -> Document:
-        self._caller.loaded.put(key, codec.dumps(data, "data"), 1)
+        self._caller.loaded.put(key, Load(data), 1)
         return data
 
     @contextmanager
     def _merging(
-        self,
-        key: tuple[str, str | None],
-        data: Document,
-        merge: Callable[[Document, Document, Document], Document],
+        self, key: tuple[str, str | None], data: Document, merge: Merge
     ) -> Iterator[Callable[[Document], Document]]:
         """Gives a function from the stored document to the one to store in its place."""
-        base, mine = self._caller.loaded.get(key), codec.dumps(data, "data")
-        yield lambda theirs: merge(codec.loads(base), codec.loads(mine), theirs) if base else data
-        if base:
-            self._caller.loaded.put(key, mine, 1)
+        if not isinstance(data, dict):
+            raise InvalidValueError(f"data must be a dict, not {type(data).__name__}.")
+        load: Load | None = self._caller.loaded.get(key)
+        yield lambda theirs: load.apply(data, theirs, merge) if load else data
+        if load and load.is_source_of(data):  # The caller may go on editing it.
+            self._loaded(key, data)
+        else:
+            self._caller.loaded.discard(key)
 
     def _store(self, kind: str, id: str | None = None) -> Store:
         suffix = "" if id is None else f"/{id}"
@@ -260,6 +323,10 @@ def _as_missing_file() -> Iterator[None]:
         raise FileNotFoundError(str(error)) from None
 
 
+def _unmarked(metadata: Document) -> Document:
+    return {key: value for key, value in metadata.items() if key not in _EMPTY}
+
+
 def _parts(message: Message) -> Document:
     return dict(zip(message.part_ids, message.parts, strict=True))
 
@@ -269,8 +336,9 @@ def _timestamp(data: Any) -> Any:
     return metadata.get("timestamp") if isinstance(metadata, dict) else None
 
 
-def _order(message: Message) -> tuple[int, Any]:
-    """By timestamp, else by id. The sort is stable, so ties keep the order of first save."""
-    if (time := _timestamp(message.data)) is None:
-        return 0, message.id
-    return (1, time) if isinstance(time, int | float) else (2, str(time))
+def _order(message: Message) -> tuple[bool, Any, str]:
+    """By timestamp, where ties keep the order of first save. Without one, at time 0 and by id."""
+    time = _timestamp(message.data)
+    if not time or time != time:  # Only NaN differs from itself.
+        return False, 0, message.id
+    return (False, time, "") if isinstance(time, int | float) else (True, str(time), "")

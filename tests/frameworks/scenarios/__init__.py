@@ -3,7 +3,6 @@
 import importlib
 import pkgutil
 import traceback
-from collections import Counter
 
 from tests.frameworks.world import World
 
@@ -41,8 +40,3 @@ def run_seed(name, seed):
     world.tally.update(("outcome", turn.outcome) for turn in world.turns)
     world.tally.update(("error", type(turn.error).__name__) for turn in world.turns if turn.error)
     return world
-
-
-def run_seeds(name, seeds):
-    """The tally of the seeds' faults, outcomes and events. Raises SeedFailed."""
-    return sum((run_seed(name, seed).tally for seed in seeds), Counter())

@@ -10,7 +10,16 @@ import s3store
 
 pytest.importorskip("harnessutils")
 
-from harnessutils import ConversationManager, Message, MessageHooks, TextPart, ToolPart, Usage
+from harnessutils import (
+    ConversationManager,
+    HarnessConfig,
+    Message,
+    MessageHooks,
+    TextPart,
+    ToolPart,
+    Usage,
+    maintenance,
+)
 from harnessutils.models.parts import ToolState
 
 from s3store.integrations.harness_utils import HarnessStorage, conversation_manager
@@ -72,11 +81,58 @@ def test_cleanup_rewrites_parts_in_place(opened):
     manager = opened()
     manager.create_conversation("c")
     manager.add_message("c", message(0, metadata={"timestamp": 1}))
-    cleaner = opened()
-    cleaned = cleaner.get_messages("c")
-    cleaner.cleanup_stale_data("c", max_age_hours=0, execute=True)
-    assert opened().get_messages("c") == cleaned
-    assert cleaned[0].parts[2].state.output != message(0).parts[2].state.output
+    opened().cleanup_stale_data("c", max_age_hours=0, execute=True)
+    cleaned = message(0, metadata={"timestamp": 1})
+    cleaned.parts[2].state.output = ""
+    assert opened().get_messages("c") == [cleaned]
+
+
+def test_a_cleanup_does_not_bring_back_what_a_restore_took_out(memory, monkeypatch):
+    manager = conversation_manager(memory)
+    manager.create_conversation("c")
+    manager.create_snapshot("c", "empty")
+    manager.add_message("c", message(0, metadata={"timestamp": 1}))
+
+    def restore_first(**arguments):
+        conversation_manager(memory).restore_snapshot("empty")
+        return cleanup(**arguments)
+
+    cleanup = maintenance.cleanup_stale_data
+    monkeypatch.setattr(maintenance, "cleanup_stale_data", restore_first)
+    assert manager.cleanup_stale_data("c", max_age_hours=0, execute=True)["stale_outputs_pruned"]
+    assert manager.get_messages("c") == []
+
+
+def test_the_summaries_of_pruned_outputs_reach_other_processes(memory):
+    config = HarnessConfig()
+    config.pruning.prune_protect = config.pruning.prune_minimum = config.pruning.protect_turns = 0
+    manager = conversation_manager(memory, config=config)
+    manager.create_conversation("c")
+    for n in range(3):
+        manager.add_message("c", Message(f"question_{n}", "user", [TextPart(text="?")]))
+        (answer := message(n)).parts[2].state.summary_text = None
+        manager.add_message("c", answer)
+    pruned = manager.prune_before_turn("c", summarizer=lambda tool, output: "the gist")["pruned"]
+    assert str(stock(memory).to_model_format("c")).count("[Summarized: the gist]") == pruned > 0
+
+
+def test_a_manager_sees_what_others_add(memory):
+    manager, other = conversation_manager(memory), conversation_manager(memory)
+    messages = started(manager, 1)
+    assert manager.get_messages("c") == messages
+    other.add_message("c", later := message(1))
+    assert manager.get_messages("c") == [*messages, later]
+    assert len(manager.create_snapshot("c").messages) == 2
+
+
+def test_a_deleted_conversation_can_be_created_again(make, memory):
+    manager = make(memory)
+    started(manager, 1)
+    manager.to_model_format("c")
+    memory.conversations.delete("c")
+    messages = started(manager, 2)
+    assert make(memory).get_messages("c") == messages
+    assert manager.storage.load_conversation("c")["id"] == "c"
 
 
 def test_snapshots_restore_back_and_forth_in_other_processes(opened):
@@ -163,6 +219,14 @@ def test_add_message_is_one_request_and_two_trips_cold(wire):
     with wire.measure() as cost:
         cold.add_message("c", message(2))
     assert (cost.requests, cost.trips) == (2, 2)
+
+
+def test_get_messages_of_an_unchanged_conversation_is_one_trip(wire):
+    manager = conversation_manager(s3store.open(**wire.options))
+    messages = started(manager, 3)
+    with wire.measure() as cost:
+        assert manager.get_messages("c") == messages
+    assert (cost.requests, cost.trips) == (2, 1)
 
 
 def test_500_messages_come_back_in_at_most_15_requests(wire, s3_options):

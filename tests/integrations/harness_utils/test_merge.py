@@ -57,4 +57,5 @@ def test_windows_keep_their_order_and_size_and_equal_turns_both_count():
         conversation(1, [1, 2, 3], [3, 2, 1], []),
         conversation(5, [2, 3, 9], [5, 3, 2], ["mine"]),
         conversation(6, [2, 3, 9], [4, 3, 2], ["theirs"]),
+        assigned={},
     ) == conversation(6, [3, 9, 9], [5, 4, 3], ["mine"])

@@ -172,6 +172,53 @@ def test_load_modify_save_undoes_nobody(opened, kind):
     assert other_load("id") == {"metadata": {"tags": ["a", "b", "c"]}}
 
 
+@pytest.mark.parametrize("kind", ["conversation", "project_memory"])
+def test_a_new_dict_is_stored_even_if_it_equals_what_was_last_loaded(memory, kind):
+    mine, theirs = HarnessStorage(memory), HarnessStorage(memory)
+    getattr(mine, f"save_{kind}")("id", {"tier": "gold"})
+    getattr(mine, f"load_{kind}")("id")
+    getattr(theirs, f"save_{kind}")("id", {"tier": "free", "seats": 2})
+    getattr(mine, f"save_{kind}")("id", {"tier": "gold"})
+    assert getattr(theirs, f"load_{kind}")("id") == {"tier": "gold", "seats": 2}
+
+
+def test_two_values_that_are_assigned_to_one_key_are_never_mixed(memory):
+    storages = [HarnessStorage(memory), HarnessStorage(memory)]
+    loaded = [storage.load_project_memory("p") for storage in storages]
+    for n, (storage, data) in enumerate(zip(storages, loaded, strict=True)):
+        data.update({"plan": {f"step {n}": [n]}, f"own {n}": n})
+        storage.save_project_memory("p", data)
+    assert storage.load_project_memory("p") == {"plan": {"step 1": [1]}, "own 0": 0, "own 1": 1}
+
+
+def test_an_edit_of_a_conversation_that_was_deleted_meanwhile_is_stored_whole(memory):
+    storage = HarnessStorage(memory)
+    storage.save_conversation("c", {"id": "c", "updated": 1})
+    data = storage.load_conversation("c")
+    memory.conversations.delete("c")
+    data["updated"] = 2
+    storage.save_conversation("c", data)
+    assert storage.load_conversation("c") == {"id": "c", "updated": 2}
+
+
+@pytest.mark.parametrize("damaged", ["conversations/torn", "reserved/*"])
+def test_a_damaged_record_hides_no_other(tmp_path, damaged, caplog):
+    storage = HarnessStorage(tmp_path)
+    storage.save_part("never saved", "0000", {})
+    for id in ("sound", "torn"):
+        storage.save_message(id, f"of {id}", {})
+        storage.save_part(f"of {id}", "0000", {"in": id})
+    [head] = tmp_path.glob(f"heads/{damaged}")
+    head.write_bytes(b"")
+    assert HarnessStorage(tmp_path).load_part("of sound", "0000") == {"in": "sound"}
+    assert HarnessStorage(tmp_path).list_messages("sound") == ["of sound"]
+    if damaged == "reserved/*":
+        assert "is damaged" in caplog.text
+    else:
+        with pytest.raises(s3store.CorruptError):
+            HarnessStorage(tmp_path).list_messages("torn")
+
+
 def test_a_save_without_a_load_replaces(opened):
     opened().save_conversation("c", {"a": 1})
     opened().save_conversation("c", {"b": 2})

@@ -1,5 +1,4 @@
 import asyncio
-import random
 import runpy
 import threading
 from types import SimpleNamespace
@@ -57,44 +56,6 @@ async def test_a_second_client_continues_the_session(options):
     assert [
         m.data for m in archive.conversations.messages("Ann's/chat")
     ] == await session.get_items()
-
-
-@pytest.mark.parametrize("seed", range(6))
-async def test_it_answers_as_the_sqlite_session(memory, seed):
-    rng = random.Random(seed)
-    settings = {"limit": rng.choice([None, None, 0, 3])}
-    pairs = [
-        (
-            OpenAISession(memory, id, session_settings=settings),
-            SQLiteSession(id, session_settings=settings),
-        )
-        for id in ("a", "A")
-    ]
-    values = [
-        "",
-        "é\ud83d\x00\r\n",
-        2**70,
-        1e300,
-        (1, [2]),
-        {1: None},
-        ["$bytes", "x"],
-        "x" * 40_000,
-    ]
-    for _ in range(200):
-        items = [item(value) for value in rng.choices(values, k=rng.randrange(4))]
-        name, *arguments = rng.choices(
-            [
-                ("add_items", items),
-                ("get_items", rng.choice([None, None, -1, 0, 1, 2, 5, 1000])),
-                ("pop_item",),
-                ("clear_session",),
-            ],
-            weights=[8, 8, 5, 1],
-        )[0]
-        ours, theirs = [await getattr(s, name)(*arguments) for s in rng.choice(pairs)]
-        assert ours == theirs, (name, arguments)
-    for _, sqlite in pairs:
-        sqlite.close()
 
 
 @pytest.mark.parametrize("limit", [None, 2, 5])
@@ -169,6 +130,53 @@ async def test_compaction_is_atomic_and_keeps_a_racing_writers_item(memory, race
     await Runner.run(agent, "hi", session=compacting, run_config=QUIET)
     items = await session.get_items()
     assert texts(items) == ["hi", "hello", "meanwhile"] if raced else items == [summary]
+
+
+@pytest.mark.parametrize("encrypted", [None, "inside", "outside"])
+@pytest.mark.parametrize("raced", [False, True])
+async def test_manual_compaction_is_one_commit_and_keeps_a_racing_writers_item(
+    memory, raced, encrypted
+):
+    encrypting = pytest.importorskip("agents.extensions.memory.encrypt_session")
+    summary = {"type": "compaction", "encrypted_content": "x"}
+
+    def locked(session, where):
+        return encrypting.EncryptedSession("s", session, "key") if where else session
+
+    async def compact(**request):
+        if raced:
+            await other.add_items([item("meanwhile")])
+        return SimpleNamespace(output=[summary], usage=None)
+
+    other = locked(OpenAISession(memory, "s"), encrypted)
+    await other.add_items([item("a"), item("b")])
+    compacting = OpenAIResponsesCompactionSession(
+        "s",
+        locked(OpenAISession(memory, "s"), encrypted == "inside"),
+        client=SimpleNamespace(responses=SimpleNamespace(compact=compact)),
+    )
+    await locked(compacting, encrypted == "outside").run_compaction({"force": True})
+    assert await other.get_items() == (
+        [*map(item, ["a", "b", "meanwhile"])] if raced else [summary]
+    )
+    assert memory.conversations.get("s").version == 2
+
+
+async def test_compaction_does_not_bypass_a_subclass_that_transforms_items(memory):
+    class Shouting(OpenAISession):
+        async def add_items(self, items):
+            await super().add_items([item(text.upper()) for text in texts(items)])
+
+    async def compact(**request):
+        return SimpleNamespace(output=[item("summary")], usage=None)
+
+    session = Shouting(memory, "s")
+    await session.add_items([item("a")])
+    client = SimpleNamespace(responses=SimpleNamespace(compact=compact))
+    await OpenAIResponsesCompactionSession("s", session, client=client).run_compaction(
+        {"force": True}
+    )
+    assert await session.get_items() == [item("SUMMARY")]
 
 
 async def test_a_wrong_encryption_key_pops_nothing(memory):

@@ -1,0 +1,8 @@
+"""The OpenAI Agents SDK: a session is a conversation, and each item a message."""
+
+from s3store.extras import requires
+
+with requires("openai-agents"):
+    from s3store.integrations.openai_agents.session import OpenAISession
+
+__all__ = ["OpenAISession"]
