@@ -17,6 +17,7 @@ from s3store.buckets.base import (
     BINARY,
     LAST,
     PAGE,
+    Bucket,
     Fetched,
     Listed,
     Listing,
@@ -54,15 +55,14 @@ PAUSED_WALKS = 16
 UNSAFE = set("\0\\:" if os.name == "nt" else "\0")
 
 
-class LocalBucket:
+class LocalBucket(Bucket):
     """An object is a file, which appears by rename while its key's lock is held.
 
     In the work folder, `<id>.tmp` is a file being written, and `<id>.key` names the key of an
     upload in parts.
 
     Deleting begins with a write, which a full disk would refuse. So the work folder also holds the
-    file `reserve`, whose space is lent to a write that leaves its object no larger on disk. The
-    methods are described in `Bucket`.
+    file `reserve`, whose space is lent to a write that leaves its object no larger on disk.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
