@@ -8,12 +8,12 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from s3store import codec, names
+from s3store import names
 from s3store.buckets.client import Client
 from s3store.errors import CorruptError
-from s3store.journal import frames
 from s3store.journal.draft import Draft, Upload
 from s3store.journal.layer import Row
+from s3store.journal.stored import BLOB
 from s3store.journal.view import View
 
 _SMALL = 2**20
@@ -55,13 +55,11 @@ class Blob:
 
     def __init__(self, view: View, row: Row) -> None:
         self._client = view.segments.client
-        with frames.parsing(view.address.head):
-            self.key = view.address.absolute(row.objects[0])
-            self.fields: dict[str, Any] = codec.loads(row.value)
-            self.size: int = self.fields["size"]
-            described = self.size, self.fields["sha256"], self.fields["content_type"]
-            if [*map(type, described)] != [int, str, str]:
-                raise ValueError("it describes a blob wrongly")
+        if not row.objects:
+            raise CorruptError(view.address.head, "a row has lost its blob")
+        self.key = view.address.absolute(row.objects[0])
+        self.fields: dict[str, Any] = BLOB.load_tree(view.address.head, row.value)
+        self.size: int = self.fields["size"]
 
     def chunks(self) -> Iterator[bytes]:
         """The content, in bounded memory. It is only proven right once the last chunk is past."""

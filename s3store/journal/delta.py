@@ -22,6 +22,10 @@ Patch: TypeAlias = Tree
 _Matches: TypeAlias = list[tuple[int, int]]  # Rising pairs of an old and a new position.
 
 
+class MisfitError(ValueError):
+    """A patch is malformed, or was not made for the tree that it is applied to."""
+
+
 def diff(old: Tree, new: Tree) -> Patch:
     """The patch that turns `old` into exactly `new`: `[]` if they are the same."""
     patch = _diff(old, new)
@@ -183,20 +187,24 @@ def _anchor(old: list[bytes], new: list[bytes]) -> _Matches:
 
 
 def apply(tree: Tree, patches: Sequence[Patch]) -> Tree:
-    """The tree after each patch in turn. Raises ValueError if one is malformed or does not fit.
+    """The tree after each patch in turn. Raises `MisfitError` if one does not fit.
 
     Nothing is changed in place; the result shares subtrees with the inputs. The patches of a
     child are gathered and applied together, so each container is copied once for them all.
     """
     try:
         return _apply(tree, patches)
-    except (TypeError, LookupError, RecursionError) as error:
-        raise ValueError(f"a patch does not fit its document ({type(error).__name__})") from error
+    except RecursionError:
+        raise MisfitError("a patch is nested too deeply") from None
 
 
 def _check(condition: bool) -> None:
     if not condition:
-        raise ValueError("a patch does not fit its document")
+        raise MisfitError("a patch does not fit its document")
+
+
+def _is_new_value(patch: Patch) -> bool:
+    return type(patch) is list and len(patch) == 2 and patch[0] == "="
 
 
 def _apply(tree: Tree, patches: Sequence[Patch]) -> Tree:
@@ -219,7 +227,9 @@ def _apply(tree: Tree, patches: Sequence[Patch]) -> Tree:
 
 def _apply_text(text: str, patches: list[Patch]) -> str:
     pieces, length = [text], len(text)
-    for kind, expected, suffix in patches:
+    for patch in patches:
+        _check(len(patch) == 3)
+        kind, expected, suffix = patch
         _check(kind == "text" and expected == length and type(suffix) is str)
         pieces.append(suffix)
         length += len(suffix)
@@ -230,17 +240,16 @@ def _apply_dict(tree: dict[str, Tree], patches: list[Patch]) -> Tree:
     result = tree.copy()
     pending: dict[str, list[Patch]] = {}
     for patch in patches:
-        _check(patch[0] == "dict")
+        _check(patch[0] == "dict" and len(patch) % 2 == 1)
         for key, step in zip(patch[1::2], patch[2::2], strict=True):
+            _check(type(key) is str and (key in result or _is_new_value(step)))
             if step is None:
                 del result[key]
                 pending.pop(key, None)
             elif step == "end":
                 result[key] = result.pop(key)
             else:
-                if key not in result:
-                    _check(type(key) is str and step[0] == "=" and len(step) == 2)
-                    result[key] = None
+                result.setdefault(key, None)
                 pending.setdefault(key, []).append(step)
     for key, steps in pending.items():
         result[key] = _apply(result[key], steps)
@@ -270,11 +279,11 @@ def _apply_list(tree: list[Tree], patches: list[Patch]) -> Tree:
                 _check(0 < -step <= len(ring) - at)
                 for _ in range(-step):
                     ring.popleft()
-            elif type(step) is list and step[0] == "+":
+            elif type(step) is list and step and step[0] == "+":
                 ring.extend(step[1:])
                 at += len(step) - 1
             else:
-                _check(at < len(ring))
+                _check(at < len(ring) and step != [])
                 item = ring.popleft()
                 edited = item if type(item) is _Edited else _Edited(item, [])
                 edited.patches.append(step)

@@ -5,14 +5,15 @@ bytes stored and the bytes read to rebuild any one document both stay linear.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from s3store import codec
 from s3store.codec import Tree
-from s3store.errors import TooLargeError
-from s3store.journal import delta, frames
+from s3store.errors import CorruptError, TooLargeError
+from s3store.journal import delta, forms
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
+from s3store.journal.stored import FULL_DOCUMENT, PATCHED_DOCUMENT
 from s3store.journal.view import View
 
 SECTION = "documents"
@@ -73,8 +74,7 @@ def load(view: View, ref: Ref, name: str = SECTION) -> Tree:
     if cached := view.segments.cache.get(_slot(view, ref.key)):
         return cached[0]
     tree = Chains(view, ref.base, ref.position + 1, name).build(ref.position)
-    with frames.parsing(view.address.head):
-        size = _MEMORY_PER_BYTE * len(codec.dump_tree(tree))
+    size = _MEMORY_PER_BYTE * len(forms.dump(view.address.head, tree))
     view.segments.cache.put(_slot(view, ref.key), (tree, None), size)
     return tree
 
@@ -105,8 +105,9 @@ def keep_only(draft: Draft, kept: Collection[Ref]) -> None:
         if ancestor is not None:
             known = {ancestor: chains.build(ancestor, known)}
         tree = chains.build(ref.position, known)
+        line = forms.dump(draft.address.head, tree)
         if ancestor is None:
-            section.put(ref.key, _full(codec.dump_tree(tree)))
+            section.put(ref.key, _full(line))
         else:
             section.put(ref.key, _patch(known[ancestor], tree, ancestor, ref.base))
         known = {ref.position: tree}
@@ -115,13 +116,21 @@ def keep_only(draft: Draft, kept: Collection[Ref]) -> None:
             section.delete(row.key)
 
 
+class _Link(NamedTuple):
+    """One row of a chain. Without a parent, its content is a full copy; with one, a patch."""
+
+    parent: int | None
+    base: int
+    content: Tree
+
+
 class Chains:
     """The stored patches in a range of positions, read in one trip. Building takes no request."""
 
     def __init__(self, view: View, start: int, stop: int, name: str = SECTION) -> None:
         self._key = view.address.head
         self._rows: dict[int, Row] = {row.position: row for row in view[name].rows(start, stop)}
-        self._records: dict[int, Any] = {}
+        self._links: dict[int, _Link] = {}
 
     @classmethod
     def covering(cls, view: View, refs: Collection[Ref], name: str = SECTION) -> "Chains":
@@ -131,25 +140,23 @@ class Chains:
     @classmethod
     def reaching(cls, view: View, start: int, stop: int) -> "Chains":
         """Enough to build the range, in a line of documents that each patch the one before."""
-        with frames.parsing(view.address.head):
-            base = cls(view, start, start + 1)._record(start).get("base", start)
-        return cls(view, base, stop)
+        return cls(view, cls(view, start, start + 1)._link(start).base, stop)
 
     def parent(self, position: int) -> int | None:
-        with frames.parsing(self._key):
-            parent: int | None = self._record(position).get("parent")
-            if parent is not None and not parent < position:
-                raise ValueError("a patch comes before its parent")
-            return parent
+        """The position of the document that this one patches; None for a full copy."""
+        return self._link(position).parent
 
     def build(self, position: int, known: Mapping[int, Tree] = _NOTHING) -> Tree:
+        """The document at this position, from its nearest ancestor that is `known` or whole."""
         patches = []
-        with frames.parsing(self._key):
-            while position not in known and (parent := self.parent(position)) is not None:
-                patches.append(self._record(position)["patch"])
-                position = parent
-            tree = known[position] if position in known else self._record(position)["full"]
+        while position not in known and (link := self._link(position)).parent is not None:
+            patches.append(link.content)
+            position = link.parent
+        tree = known[position] if position in known else self._link(position).content
+        try:
             return delta.apply(tree, patches[::-1])
+        except delta.MisfitError as misfit:
+            raise CorruptError(self._key, str(misfit)) from None
 
     def build_each(self, positions: Iterable[int]) -> Iterator[Tree]:
         """Given ascending positions, builds each from a recent one, sharing unchanged parts."""
@@ -160,11 +167,21 @@ class Chains:
             if len(recent) > _RECENT:
                 del recent[next(iter(recent))]
 
-    def _record(self, position: int) -> dict[str, Any]:
-        if position not in self._records:
-            self._records[position] = dict(**codec.load_tree(self._rows[position].value))
-        record: dict[str, Any] = self._records[position]
-        return record
+    def _link(self, position: int) -> _Link:
+        if position not in self._links:
+            self._links[position] = self._decode(position)
+        return self._links[position]
+
+    def _decode(self, position: int) -> _Link:
+        if (row := self._rows.get(position)) is None:
+            raise CorruptError(self._key, "a document that it refers to is missing")
+        tree = FULL_DOCUMENT.parse(self._key, row.value)
+        if not (type(tree) is dict and "parent" in tree):
+            return _Link(None, position, FULL_DOCUMENT.check(self._key, tree)["full"])
+        fields = PATCHED_DOCUMENT.check(self._key, tree)
+        if fields["parent"] >= position:
+            raise CorruptError(self._key, "a patch comes before its parent")
+        return _Link(fields["parent"], fields["base"], fields["patch"])
 
 
 def _full(line: bytes) -> bytes:

@@ -15,14 +15,15 @@ from typing import NamedTuple
 
 from s3store import codec
 from s3store.codec import Tree
-from s3store.journal import documents, frames
+from s3store.errors import CorruptError
+from s3store.journal import documents, forms
 from s3store.journal.documents import Chains, Document, Ref
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
+from s3store.journal.stored import BLOB, KEPT_ROW, REFERENCE
 from s3store.journal.view import View
 
 _PREFIX = "kept."
-_BLOB_FIELDS = ("size", "sha256", "content_type")
 _PATCHED_FROM = 2048  # A smaller value costs less to keep whole than to patch.
 
 
@@ -139,17 +140,18 @@ def find(view: View, id: str) -> Entry | None:
 
 
 def _entries(view: View, reason: str, rows: Sequence[Row]) -> Iterator[Entry]:
-    with frames.parsing(view.address.head):
-        parsed = [codec.load_tree(row.value) for row in rows]
-        refs = [Ref(*fields["ref"]) for fields in parsed if "ref" in fields]
-        trees: Iterator[Tree] = iter(())
-        if refs:
-            chains = Chains.covering(view, refs, _patch_sections(reason)[0])
-            trees = chains.build_each(ref.position for ref in refs)
-        for row, fields in zip(rows, parsed, strict=True):
-            value = next(trees) if "ref" in fields else fields["value"]
-            key = codec.unpack(fields["key"])
-            yield Entry(row, reason, fields["kept"], fields["section"], key, value)
+    key = view.address.head
+    trees = [KEPT_ROW.parse(key, row.value) for row in rows]
+    checked = [KEPT_ROW.unpack(key, tree, skip="value") for tree in trees]
+    if not all("ref" in fields or "value" in fields for fields in checked):
+        raise CorruptError(key, "a kept row has no value")
+    built: Iterator[Tree] = iter(())
+    if refs := [Ref(*fields["ref"]) for fields in checked if "ref" in fields]:
+        chains = Chains.covering(view, refs, _patch_sections(reason)[0])
+        built = chains.build_each(ref.position for ref in refs)
+    for row, tree, fields in zip(rows, trees, checked, strict=True):
+        value = next(built) if "ref" in fields else tree["value"]
+        yield Entry(row, reason, fields["kept"], fields["section"], fields["key"], value)
 
 
 def _add_version(draft: Draft, reason: str, section: str, row: Row) -> None:
@@ -159,15 +161,16 @@ def _add_version(draft: Draft, reason: str, section: str, row: Row) -> None:
     """
     rule, line = rule_of(section), row.value
     if rule.complete:
-        line = codec.dump_tree(rule.complete(View(draft.head, draft.segments), row))
-    body = b'"value":%b' % line
+        whole = rule.complete(View(draft.head, draft.segments), row)
+        line = forms.dump(draft.address.head, whole)
+    body, tree = b'"value":%b' % line, forms.VALUE.parse(draft.address.head, line)
     if len(line) >= _PATCHED_FROM:
         patches, latest = _patch_sections(reason)
         # Rows that share their content's storage resemble one another, whatever their keys.
         family = _digest(section, "" if rule.complete else row.key)
-        parent = draft[latest].get(family)
-        document = Document(codec.load_tree(line), line)
-        ref = documents.save(draft, document, parent and Ref(*codec.loads(parent.value)), patches)
+        last = draft[latest].get(family)
+        parent = last and Ref(*REFERENCE.load(draft.address.head, last.value))
+        ref = documents.save(draft, Document(tree, line), parent, patches)
         body = b'"ref":%b' % draft[latest].put(family, codec.dumps([*ref])).value
     _append(draft, reason, draft.segments.client.runtime.token(), section, row, body)
 
@@ -193,17 +196,18 @@ def _add_distinct(draft: Draft, reason: str, section: str, rows: Sequence[Row]) 
 def _append(draft: Draft, reason: str, id: str, section: str, row: Row, body: bytes) -> None:
     fields = {"kept": draft.written, "section": section, "key": row.key}
     if row.objects:
-        described = codec.load_tree(row.value)
-        fields |= {name: described[name] for name in _BLOB_FIELDS}
+        fields |= BLOB.load(draft.address.head, row.value)
     draft[_PREFIX + reason].append(id, b"%b,%b}" % (codec.dumps(fields)[:-1], body), row.objects)
 
 
 def _content(view: View, rule: Rule, row: Row) -> bytes:
     """The row's value without its stamps."""
+    key = view.address.head
+    tree = rule.complete(view, row) if rule.complete else forms.VALUE.parse(key, row.value)
     if not (rule.stamps or rule.complete):
         return row.value
-    tree = rule.complete(view, row) if rule.complete else codec.load_tree(row.value)
-    return codec.dump_tree({name: tree[name] for name in tree if name not in rule.stamps})
+    fields = forms.OBJECT.check(key, tree)
+    return forms.dump(key, {name: fields[name] for name in fields if name not in rule.stamps})
 
 
 def _digest(*parts: str | bytes) -> str:

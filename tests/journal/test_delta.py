@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from s3store.codec import MAX_DEPTH, dump_tree, load_tree, pack, unpack
-from s3store.journal.delta import apply, diff
+from s3store.journal.delta import MisfitError, apply, diff
 from tests.strategies import exact, lookalikes, nested, values
 
 # Few distinct parts, so that two trees have much in common.
@@ -149,7 +149,7 @@ def test_forty_thousand_patches():
     ],
 )
 def test_a_patch_that_does_not_fit_is_refused(tree, patch):
-    with pytest.raises(ValueError):
+    with pytest.raises(MisfitError):
         apply(tree, [patch])
 
 
@@ -169,6 +169,6 @@ def test_fuzzed_patches_are_refused_or_give_a_bounded_tree():
         patch = spoil(good)
         try:
             assert len(dump_tree(apply(old, [patch]))) <= len(dump_tree([old, patch]))
-        except ValueError:
+        except MisfitError:
             refused += 1
     assert refused > 2000
