@@ -1,20 +1,19 @@
-"""`archive.aio`: the same collections with `await`. Each call runs its twin on a thread.
-
-A cancelled call starts no new commit, and releases its lease. A commit that it had already sent
-may land, and this process's next call on that record waits to see whether it does.
-"""
+"""`archive.aio`: the same collections with `await`. Each call runs its sync twin on a thread."""
 
 import asyncio
-import contextvars
 import functools
+import inspect
+import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_args
 
-from s3store import calls
+from s3store import awaiting
 from s3store.archive import Archive
+from s3store.awaiting import call as call
+from s3store.awaiting import each as each
 from s3store.collections import stores
-from s3store.collections._transaction import StaleReadError
+from s3store.collections._transaction import StaleReadError, attempts, contended
 from s3store.collections.artifacts import Artifacts
 from s3store.collections.checkpoints import Checkpoints
 from s3store.collections.conversations import Conversations
@@ -22,6 +21,7 @@ from s3store.collections.outputs import Outputs
 from s3store.collections.plans import Plans
 from s3store.collections.runs import Runs
 from s3store.collections.stores import Store, Stores
+from s3store.journal.engine import Engine
 from s3store.journal.lease import Block
 from s3store.names import Id
 from s3store.runtime import Runtime
@@ -31,116 +31,35 @@ P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S")
 
-_END: Any = object()
-
-
-_REAL = Runtime()
-_runtime = contextvars.ContextVar("runtime", default=_REAL)
-"""Where async calls get their threads. The simulation puts its own here."""
-_holds_lock = contextvars.ContextVar("holds_lock", default=False)
-
-
-class _Job(asyncio.Future[R]):
-    """Blocking work that has been handed to a thread. Cancelling the future cancels the call."""
-
-    def __init__(self, work: Callable[[], R]) -> None:
-        super().__init__()
-        self.call = calls.Call()
-        run = functools.partial(contextvars.copy_context().run, self._run, work)
-        # The holder of a lock never queues for a thread, or those who wait could starve it.
-        _runtime.get().offload(run, at_once=_holds_lock.get())
-
-    def cancel(self, msg: Any = None) -> bool:
-        self.call.cancel()  # At once, whereas a callback would wait for the loop's next turn.
-        return super().cancel(msg)
-
-    def _run(self, work: Callable[[], R]) -> None:
-        try:
-            finish = functools.partial(self.set_result, self.call.run(work))
-        except StopIteration as error:  # A future refuses to carry it, and would never finish.
-            finish = functools.partial(self.set_exception, RuntimeError(repr(error)))
-        except BaseException as error:
-            finish = functools.partial(self.set_exception, error)
-        with suppress(RuntimeError):  # The loop has been closed.
-            self.get_loop().call_soon_threadsafe(lambda: self.done() or finish())
-
-
-async def call(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-    """Run blocking code on a thread, with the caller's leases, transactions and context variables.
-
-    Once the call is cancelled, the code's next request to an archive raises a `BaseException`.
-    """
-
-    def work() -> R:
-        calls.current().check()
-        return function(*args, **kwargs)
-
-    return await _Job(work)
-
-
-async def each(items: Iterator[R]) -> AsyncIterator[R]:
-    """Go through a blocking iterator."""
-    while (item := await call(next, items, _END)) is not _END:
-        yield item
-
-
-async def _to_the_end(work: Callable[[], None]) -> None:
-    """Await work that cleans up after itself if it is cancelled, and only then raise that."""
-    job, cancelled = _Job(work), None
-    while not job.done():
-        try:
-            await asyncio.wait([job])
-        except asyncio.CancelledError as error:
-            cancelled = error
-            job.call.cancel()
-    if cancelled:
-        job.exception()
-        raise cancelled
-    job.result()
-
-
-@asynccontextmanager
-async def _entered(block: Block[R]) -> AsyncIterator[R]:
-    opened, failed, held_before = False, True, _holds_lock.get()
-
-    def open() -> None:
-        nonlocal opened
-        block.open()
-        opened = True
-
-    try:
-        try:
-            await _to_the_end(open)
-        finally:
-            _holds_lock.set(held_before or block.locks)
-        value = block.bind()
-        try:
-            yield value
-        finally:
-            block.unbind()
-        failed = False
-    finally:
-        try:
-            if opened:
-                await _to_the_end(lambda: block.close(failed))
-        finally:
-            # Not `reset`: an abandoned generator is closed in another context.
-            _holds_lock.set(held_before)
-
 
 class _Twin(Generic[S]):
     def __init__(self, sync: S) -> None:
         self.sync = sync
 
+    @property
+    def _runtime(self) -> Runtime:
+        """Each archive has threads of its own, so that one whose server hangs stalls no other."""
+        sync: Any = self.sync
+        engine: Engine = sync._journal.engine if isinstance(sync, Store) else sync._engine
+        return engine.runtime
+
 
 def _awaited(
-    method: Callable[Concatenate[S, P], R],
+    method: Callable[Concatenate[S, P], R], run: Callable[..., Awaitable[Any]] = awaiting.run
 ) -> Callable[Concatenate[_Twin[S], P], Coroutine[Any, Any, R]]:
     @functools.wraps(method)
     async def twin(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await call(method, self.sync, *args, **kwargs)
+        result: R = await run(self._runtime, lambda: method(self.sync, *args, **kwargs))
+        return result
 
     return twin
+
+
+def _in_turn(
+    method: Callable[Concatenate[S, P], R],
+) -> Callable[Concatenate[_Twin[S], P], Coroutine[Any, Any, R]]:
+    """For a method whose one commit may wait for a lock. It is called again after the wait."""
+    return _awaited(method, awaiting.run_in_turn)
 
 
 def _iterated(
@@ -148,8 +67,10 @@ def _iterated(
 ) -> Callable[Concatenate[_Twin[S], P], AsyncIterator[R]]:
     @functools.wraps(method)
     def twin(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[R]:
-        return each(method(self.sync, *args, **kwargs))
+        return awaiting.iterate(self._runtime, method(self.sync, *args, **kwargs))
 
+    item = get_args(method.__annotations__["return"]) or Any
+    _says_it_returns(twin, types.GenericAlias(AsyncIterator, item))
     return twin
 
 
@@ -160,9 +81,16 @@ def _blocked(
     def twin(
         self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs
     ) -> AbstractAsyncContextManager[R]:
-        return _entered(method(self.sync, *args, **kwargs))
+        return awaiting.entered(method(self.sync, *args, **kwargs))
 
+    _says_it_returns(twin, AbstractAsyncContextManager[None])
     return twin
+
+
+def _says_it_returns(twin: Any, result: object) -> None:
+    """Correct the result in a copied signature, for `help` and for editors."""
+    twin.__signature__ = inspect.signature(twin).replace(return_annotation=result)
+    twin.__annotations__ = twin.__annotations__ | {"return": result}
 
 
 class AsyncArtifacts(_Twin[Artifacts]):
@@ -275,8 +203,8 @@ class AsyncRuns(_Twin[Runs]):
 class AsyncStore(_Twin[Store]):
     """`await` has no subscripts, so `store[key] = value` is `await store.set(key, value)`."""
 
-    set = _awaited(Store.__setitem__)
-    delete = _awaited(Store.__delitem__)
+    set = _in_turn(Store.__setitem__)
+    delete = _in_turn(Store.__delitem__)
     contains = _awaited(Store.__contains__)
     count = _awaited(Store.__len__)
     keys = _awaited(Store.keys)
@@ -284,28 +212,39 @@ class AsyncStore(_Twin[Store]):
     values = _awaited(Store.values)
     scan = _awaited(Store.scan)
     page = _awaited(Store.page)
-    update = _awaited(Store.update)
-    setdefault = _awaited(Store.setdefault)
-    pop = _awaited(Store.pop)
-    popitem = _awaited(Store.popitem)
-    clear = _awaited(Store.clear)
+    setdefault = _in_turn(Store.setdefault)
+    pop = _in_turn(Store.pop)
+    popitem = _in_turn(Store.popitem)
+    clear = _in_turn(Store.clear)
     transaction = _blocked(Store.transaction)
 
     async def get(self, key: str, default: Any = None) -> Any:
-        return await call(lambda: self.sync.get(key, default))
+        """The value under `key`, or `default` if there is none."""
+        return await awaiting.run(self._runtime, lambda: self.sync.get(key, default))
+
+    async def update(self, other: Any = (), /, **more: Any) -> None:
+        """Set all these items in one commit. The arguments are those of `dict.update`."""
+
+        def work() -> None:
+            nonlocal other
+            other = list(other) if isinstance(other, Iterator) else other  # It may run again.
+            self.sync.update(other, **more)
+
+        await awaiting.run_in_turn(self._runtime, work)
 
     async def transact(self, function: Callable[[Self], Awaitable[R]]) -> R:
         """Await `function(store)` in a transaction, again until it meets no conflict."""
-        async for _ in each(self.sync._attempts()):
+        for pause, transaction in attempts(self.sync._journal):
+            await asyncio.sleep(pause)
             with suppress(StaleReadError):
-                async with self.transaction():
+                async with awaiting.entered(transaction):
                     return await function(self)
-        raise self.sync._contended()
+        raise contended(self.sync._journal)
 
 
 class AsyncStores(_Twin[Stores]):
     info = _awaited(Stores.info)
-    delete = _awaited(Stores.delete)
+    delete = _in_turn(Stores.delete)
     list = _awaited(Stores.list)
     iter = _iterated(Stores.iter)
 
@@ -316,7 +255,7 @@ class AsyncStores(_Twin[Stores]):
         return AsyncStore(self.sync.reserved(name))
 
     async def create(self, name: Id) -> AsyncStore:
-        return AsyncStore(await call(self.sync.create, name))
+        return AsyncStore(await awaiting.run_in_turn(self._runtime, lambda: self.sync.create(name)))
 
     def attach(self, name: Id) -> Callable[[Callable[..., R]], Callable[..., R]]:
         return functools.partial(stores.attach, self.open(name))

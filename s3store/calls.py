@@ -1,10 +1,11 @@
-"""Calls that can be cancelled, and the writes that they have already sent.
+"""Calls: when they entered, whether they are cancelled, and the writes that they have already sent.
 
 A call's work may be spread over several threads. It finds its `Call` in a context variable, and
 looks at it before each request. A write that has been sent cannot be taken back, so whoever comes
 next waits for its outcome.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -21,7 +22,11 @@ class Cancelled(BaseException):
 class Call:
     """One call into s3store, or a part of one that can also be cancelled by itself."""
 
-    def __init__(self, whole: "Call | None" = None) -> None:
+    def __init__(self, entered: float = math.inf, whole: "Call | None" = None) -> None:
+        self.entered = entered
+        """When it entered, by the runtime's clock, if that is known. `timeout` runs from here."""
+        self.queued: float = whole.queued if whole else 0.0
+        """How long it waited for a thread, which counts towards its other waits too."""
         self._whole = whole
         self._cancelled = False
 
@@ -35,6 +40,13 @@ class Call:
     def check(self) -> None:
         if self.cancelled:
             raise Cancelled
+
+    def part(self) -> "Call":
+        return Call(self.entered, self)
+
+    def shielded(self, job: Callable[[], T]) -> T:
+        """Run `job` in this call's time, even if it is cancelled: to clean up, or serve others."""
+        return Call(self.entered).run(job)
 
     def run(self, job: Callable[[], T]) -> T:
         """Run `job` as the work of this call."""
@@ -52,8 +64,19 @@ def current() -> Call:
 
 
 def shielded(job: Callable[[], T]) -> T:
-    """Run `job` even if the present call is cancelled: it cleans up, or serves other calls."""
-    return Call().run(job)
+    return current().shielded(job)
+
+
+@contextmanager
+def entering(now: float) -> Iterator[None]:
+    """Make the block one call, unless it is part of one already."""
+    outer = _current.get()
+    if outer is None or outer.entered > now:
+        _current.set(Call(now, outer))
+    try:
+        yield
+    finally:
+        _current.set(outer)
 
 
 class Event(Protocol):

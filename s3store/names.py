@@ -205,6 +205,11 @@ class Address:
         """The key of a segment or a blob, before `stamp` completes it."""
         return f"{self.scope.prefix}objects/{self.kind}/{self.slug}/{label.replace('/', '!')}"
 
+    @property
+    def sign(self) -> str:
+        """Where a writer asks others to give way. To the sweep it is an unreferenced object."""
+        return stamp(self.object_stem("waiting"), 0, "0" * 16)
+
     def marker_stem(self, index: str, rank: str) -> str:
         """The key of a marker, before `stamp` completes it."""
         return f"{self.scope.marks(self.kind, index)}{rank}~{self.slug}"

@@ -14,6 +14,7 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Protocol, TypeVar
 
+from s3store import calls
 from s3store.calls import Event, InFlight
 
 T = TypeVar("T")
@@ -82,6 +83,14 @@ class Runtime:
     def monotonic(self) -> float:
         return time.monotonic()
 
+    def call(self) -> AbstractContextManager[None]:
+        """A block whose requests share one `timeout`, as do the jobs that it starts."""
+        return calls.entering(self.monotonic())
+
+    def deadline(self, seconds: float) -> float:
+        """When a wait that begins now ends, counting any time that its call queued for a thread."""
+        return self.monotonic() - calls.current().queued + seconds
+
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
@@ -116,7 +125,7 @@ class Runtime:
         A job that no worker has taken yet is run by whoever waits for it, so jobs can start
         jobs without exhausting the pool. Either way it sees the context variables of its starter.
         """
-        job = partial(copy_context().run, job)
+        job = self._bound(job)
         try:
             future = self._pool.submit(job)
         except RuntimeError:  # The interpreter is exiting, and a last save must still work.
@@ -124,9 +133,9 @@ class Runtime:
         return lambda: job() if future.cancel() else future.result()
 
     def background(self, chore: Callable[[], object]) -> None:
-        """Start a chore that only `drain` waits for. It may never run."""
+        """Start a chore that outlives its call. Only `drain` waits for it. It may never run."""
         with suppress(RuntimeError):
-            future = self._pool.submit(Context().run, chore)
+            future = self._pool.submit(self._bound(partial(calls.shielded, chore)))
             self._chores.add(future)
             future.add_done_callback(self._chores.discard)
 
@@ -156,10 +165,20 @@ class Runtime:
 
         There is always one attempt, and one more when the time is up.
         """
-        deadline = self.monotonic() + seconds
-        ceiling, attempt = first, 0
-        yield attempt
-        while (left := deadline - self.monotonic()) > 0:
-            self.sleep(min(left, ceiling * self.random()))
-            ceiling, attempt = min(2 * ceiling, most), attempt + 1
+        for attempt, pause in enumerate(self.pauses(self.monotonic() + seconds, first, most)):
+            if attempt:
+                self.sleep(pause)
             yield attempt
+
+    def pauses(self, deadline: float, first: float = 0.02, most: float = 1.0) -> Iterator[float]:
+        """The pause before each of those attempts, for a caller who does the sleeping."""
+        ceiling = first
+        yield 0.0
+        while (left := deadline - self.monotonic()) > 0:
+            yield min(left, ceiling * self.random())
+            ceiling = min(2 * ceiling, most)
+
+    def _bound(self, job: Callable[[], R]) -> Callable[[], R]:
+        """The job, tied to the present call and its context variables."""
+        with self.call():
+            return partial(copy_context().run, job)

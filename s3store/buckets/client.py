@@ -23,6 +23,7 @@ from s3store.buckets.base import (
     Unfinished,
 )
 from s3store.buckets.counters import Counters, Stats
+from s3store.buckets.outage import Outage
 from s3store.errors import (
     AccessDeniedError,
     ConfigError,
@@ -49,6 +50,7 @@ RANGE = 2 * MIB
 """A smaller read is not worth a connection; larger ones leave each thread's heap swollen."""
 PARTS_AHEAD, RANGES_AHEAD = 8, 8
 ABORT_SECONDS = 2
+NO_ANSWER = "the server has stopped answering"
 
 PROBE = b"s3store writes here to check that the server honours conditional writes.\n"
 
@@ -59,7 +61,14 @@ class PutInDoubt(UnavailableError):
 
 class Client:
     def __init__(
-        self, bucket: Bucket, runtime: Runtime, *, timeout: float, read_only: bool, url: str = ""
+        self,
+        bucket: Bucket,
+        runtime: Runtime,
+        *,
+        timeout: float,
+        read_only: bool,
+        request_timeout: float = 20,
+        url: str = "",
     ) -> None:
         self._root = f"{url.removesuffix('/')}/"
         self.bucket = bucket
@@ -67,6 +76,7 @@ class Client:
         self.timeout = timeout
         self.read_only = read_only
         self.counters = Counters()
+        self._outage = Outage(runtime, request_timeout)
         self._verified = False
 
     def now(self) -> float:
@@ -79,6 +89,26 @@ class Client:
     def settle(self, prefix: str) -> None:
         """Wait for the writes under `prefix` that this process's cancelled calls have sent."""
         self.runtime.sends.settle(self._root + prefix)
+
+    def attempts(self, kind: str, key: str, seconds: float | None = None) -> Iterator[int]:
+        """Count the attempts at one request, for what is left of the present call's `timeout`.
+
+        A call whose time is up gets one more, unless it has seen the server hang.
+        """
+        left = self.timeout if seconds is None else seconds
+        if failures := self._outage.of(kind, key):
+            now = self.runtime.monotonic()
+            entered = min(calls.current().entered, now)
+            left = min(left, max(entered, failures.since) + self.timeout - now)
+            if left <= 0 and failures.hung and failures.last > entered:
+                return
+        for attempt in self.runtime.attempts(left):
+            self.counters.add("retries", attempt > 0)
+            yield attempt
+
+    def is_failing(self, key: str) -> bool:
+        """Whether a write of `key` would meet an outage, to judge by the last requests."""
+        return self._outage.of("writes", key) is not None
 
     def get(self, key: str, *, limit: int, unless: str | None = None) -> Fetched | None:
         found = self._retry("reads", key, lambda: self.bucket.get(key, limit=limit, unless=unless))
@@ -102,7 +132,7 @@ class Client:
         """One attempt: only the commit protocol can tell whether another is safe."""
         self._admit("writes", len(data))
         try:
-            return self.bucket.swap(key, data, etag)
+            return self._watched("writes", key, lambda: self.bucket.swap(key, data, etag))
         except Refused:
             self.counters.add("conflicts")
             raise
@@ -284,18 +314,16 @@ class Client:
     ) -> R:
         """Repeat a request that is safe to repeat. `kind` names its counter."""
         verb = kind.removesuffix("s") if kind else "sign a link to"
-        seconds = self.timeout if seconds is None else seconds
-        failure, cause = UnavailableError, ""
-        for attempt in self.runtime.attempts(seconds):
+        failure, cause = UnavailableError, NO_ANSWER
+        for attempt in self.attempts(kind or "links", key, seconds):
             if failure is UnavailableError:  # A write in doubt is repeated until it is settled.
                 calls.current().check()
             if attempt:
-                self.counters.add("retries")
                 log.debug("Attempt %d to %s an object, as %s", attempt + 1, verb, cause)
             if kind:
                 self._admit(kind, size)
             try:
-                return request()
+                return self._watched(kind, key, request) if kind else request()
             except Transient as error:
                 cause = str(error)
                 if error.sent:
@@ -304,7 +332,21 @@ class Client:
                 if failure is UnavailableError:
                     raise
                 raise failure(str(error)) from error
-        raise failure(f"Could not {verb} {key or 'the archive'} in {seconds:g} s: {cause}.")
+        raise failure(f"Could not {verb} {key or 'the archive'} in {self.timeout:g} s: {cause}.")
+
+    def _watched(self, kind: str, key: str, request: Callable[[], R]) -> R:
+        """Send one request, and note whether the server answered it."""
+        sent_at = self.runtime.monotonic()
+        try:
+            result = request()
+        except Transient:
+            self._outage.failed(kind, key, sent_at)
+            raise
+        except (Missing, Refused):
+            self._outage.answered(kind, key)
+            raise
+        self._outage.answered(kind, key)
+        return result
 
     def _admit(self, kind: str, size: int = 0) -> None:
         if kind in ("writes", "deletes"):

@@ -5,18 +5,19 @@ runs them again on the real head: if any result differs, something that it read 
 """
 
 import os
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, TypeVar
 
 from s3store import calls
 from s3store.buckets.base import Missing
-from s3store.errors import LeasedError, StaleError
+from s3store.errors import ConflictError, StaleError
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
-from s3store.journal.lease import Block, LeaseBlock, check_wait, forget
+from s3store.journal.lease import Block, LeaseBlock, forget
 from s3store.journal.section import SectionDraft
+from s3store.journal.turn import Turn, check_wait
 from s3store.journal.view import View
 
 T = TypeVar("T")
@@ -64,20 +65,38 @@ def on_items(draft: Draft, operation: Callable[[SectionDraft], T]) -> T:
     return result
 
 
-def when_unlocked(journal: Journal, change: Callable[[Draft], T], wait: float | None = None) -> T:
+def when_unlocked(journal: Journal, change: Callable[[Draft], T]) -> T:
     """Commit, waiting for as long as a transaction holds the lock."""
-    wait = check_wait(journal, wait)
-    for _ in journal.engine.runtime.attempts(wait, most=0.25):
-        try:
-            return journal.commit(change)
-        except LeasedError as error:
-            refusal = error
-    raise LeasedError(f"Gave up waiting after {wait:g} s. {refusal}")
+    return Turn.of(journal, journal.engine.settings.lease_wait).commit(change)
+
+
+def attempts(journal: Journal) -> Iterator[tuple[float, "Transaction"]]:
+    """Transactions to try one after another, each with the pause before it, until time is up.
+
+    They share one `conflict_timeout` and one `lease_wait`.
+    """
+    runtime, settings = journal.engine.runtime, journal.engine.settings
+    until, wait = runtime.deadline(settings.conflict_timeout), settings.lease_wait
+    for pause in runtime.pauses(until, most=0.5):
+        yield pause, (transaction := Transaction(journal, False, wait, until))
+        wait = max(wait - transaction.waited, 0)
+
+
+def contended(journal: Journal) -> ConflictError:
+    return ConflictError(
+        f"Other writers kept changing what the transaction read from the {journal.address}. "
+        "Nothing was written; use lock=True."
+    )
 
 
 class Transaction(Block[None]):
-    def __init__(self, journal: Journal, lock: bool, wait: float | None) -> None:
-        super().__init__(locks=bool(lock))
+    """A `with` block on a store, whose writes all land or none do."""
+
+    def __init__(
+        self, journal: Journal, lock: bool, wait: float | None, until: float | None = None
+    ) -> None:
+        super().__init__(journal.engine.runtime, locks=bool(lock))
+        self._until, self.waited = until, 0.0
         self._journal, self._wait = journal, check_wait(journal, wait)
         self._lease = LeaseBlock(journal, wait) if lock else None
         self.mutex = journal.engine.runtime.lock()
@@ -94,7 +113,7 @@ class Transaction(Block[None]):
             self._items = self._replayed(self._lease.view)
         else:
             self._items = self._journal.read(self._replayed)
-        self.active_in = os.getpid()
+        self.active_in = self._opened_in = os.getpid()
 
     def bind(self) -> None:
         _open.set({**_open.get(), self._journal.identity: self})
@@ -117,26 +136,26 @@ class Transaction(Block[None]):
 
     def close(self, failed: bool) -> None:
         with self.mutex:
-            mine, self.active_in = self.active_in == os.getpid(), None
+            self.active_in = None
         try:
-            if mine and not failed:
+            if self._opened_in == os.getpid() and not failed:
                 self._commit()
         finally:
             if self._lease:
                 self._lease.close(failed=True)
 
     def _commit(self) -> None:
-        if lease := self._lease:
+        def change(draft: Draft) -> None:
+            on_items(draft, self._replay)
 
-            def change(draft: Draft) -> None:
-                lease.check(draft)
-                on_items(draft, self._replay)
-                draft.lease = None
-
-            self._journal.maintain(change)
-            lease.end()
+        if self._lease:
+            self._lease.commit_and_close(change)
         elif self._wrote:
-            when_unlocked(self._journal, lambda draft: on_items(draft, self._replay), self._wait)
+            turn = Turn.of(self._journal, self._wait, until=self._until)
+            try:
+                turn.commit(change)
+            finally:
+                self.waited = turn.waited
         elif self._log:
             self._journal.read(self._replayed)
 

@@ -26,7 +26,9 @@ from s3store.collections._transaction import (
     ITEMS,
     StaleReadError,
     Transaction,
+    attempts,
     check_outside,
+    contended,
     run,
     when_unlocked,
 )
@@ -166,20 +168,11 @@ class Store(MutableMapping[str, Any]):
         """Call `function(store)` in a transaction, again until it meets no conflict."""
         if inspect.iscoroutinefunction(function):  # It would only run after the transaction.
             raise TypeError("For an async function, use `transact` of a store from `archive.aio`.")
-        for _ in self._attempts():
-            with suppress(StaleReadError), self.transaction():
+        for pause, transaction in attempts(self._journal):
+            self._journal.engine.runtime.sleep(pause)
+            with suppress(StaleReadError), transaction:
                 return function(self)
-        raise self._contended()
-
-    def _attempts(self) -> Iterator[int]:
-        engine = self._journal.engine
-        return engine.runtime.attempts(engine.settings.conflict_timeout, most=0.5)
-
-    def _contended(self) -> ConflictError:
-        return ConflictError(
-            f"Other writers kept changing what the transaction read from the store {self.name!r}. "
-            "Nothing was written; use lock=True."
-        )
+        raise contended(self._journal)
 
     def _read(self, operation: Callable[[Section], T]) -> T:
         return run(self._journal, operation, writes=False)

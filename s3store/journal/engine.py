@@ -8,8 +8,11 @@ from s3store.buckets.client import Client
 from s3store.cache import Cache
 from s3store.errors import ConfigError
 from s3store.journal.group import Groups
+from s3store.journal.waiting_room import WaitingRoom
 from s3store.runtime import Runtime
 from s3store.settings import Settings
+
+_PACES_REMEMBERED = 1024
 
 
 class Engine:
@@ -20,9 +23,12 @@ class Engine:
             runtime,
             timeout=settings.timeout,
             read_only=settings.read_only,
+            request_timeout=settings.request_timeout,
             url=settings.url or "",
         )
         self.cache = Cache(settings.cache_bytes)
+        self.paces = Cache(_PACES_REMEMBERED)
+        self.waiting_room = WaitingRoom(runtime)
         self.groups: Groups[Any] = Groups(runtime)
 
     @classmethod

@@ -48,8 +48,18 @@ class Groups(Generic[T]):
         self._lines: dict[str, _Line[T]] = {}
         self._crowds: dict[str, tuple[int, float]] = {}
 
-    def join(self, key: str, ticket: T, serve: Callable[[Sequence[T]], None]) -> None:
-        """Return once some thread has called `serve` on a batch with `ticket` in it."""
+    def join(
+        self,
+        key: str,
+        ticket: T,
+        serve: Callable[[Sequence[T]], None],
+        get_ready: Callable[[], bool] | None = None,
+    ) -> None:
+        """Return once some thread has called `serve` on a batch with `ticket` in it.
+
+        A leader first calls `get_ready`, while others may still join. If that returns false, the
+        leader is served alone.
+        """
         ticket.turn, ticket.taken, ticket.owed = self._runtime.event(), False, ()
         batch: list[T] = []
         started = 0.0
@@ -63,7 +73,8 @@ class Groups(Generic[T]):
             if not leads:
                 ticket.turn.wait()
             if not ticket.taken:
-                batch = self._gather(key, line)
+                shares = get_ready is None or get_ready()
+                batch = self._gather(key, line) if shares else [ticket]
                 started = self._runtime.monotonic()
                 serve(batch)
         finally:  # Wherever a KeyboardInterrupt falls, or the line would wait for ever.

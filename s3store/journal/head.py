@@ -28,10 +28,18 @@ _LEVEL = 1
 
 
 @dataclass(frozen=True, slots=True)
+class Waiter:
+    token: StrictStr
+    holder: StrictStr
+
+
+@dataclass(frozen=True, slots=True)
 class Lease:
     token: StrictStr
     holder: StrictStr
     expires: Time
+    waiting: Annotated[tuple[Waiter, ...], FailFast()] = ()
+    """Who gets the lease next, in order."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +140,8 @@ def encode(head: Head) -> bytes:
     header |= {name: getattr(head, name) for name in _SIMPLE}
     header["scope"] = list(head.scope)
     header["lease"] = head.lease and asdict(head.lease)
+    if head.lease and (waiting := header["lease"].pop("waiting")):
+        header["lease"]["waiting"] = list(waiting)
     header["hold"] = head.hold and asdict(head.hold)
     header["sections"] = {}
     lines = []

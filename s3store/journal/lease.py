@@ -1,40 +1,29 @@
 """Taking, renewing and releasing the lease in a journal's head."""
 
 import os
-import socket
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
-from s3store import calls
 from s3store.errors import (
-    InvalidValueError,
-    LeasedError,
     LeaseLostError,
-    OutcomeUnknownError,
     S3StoreError,
 )
 from s3store.journal.draft import Draft
 from s3store.journal.head import Lease
 from s3store.journal.journal import Journal
 from s3store.journal.own_lease import OwnLease, admit, own_lease, own_leases
+from s3store.journal.turn import Turn, check_wait, pass_on, this_process
 from s3store.journal.view import View
+from s3store.runtime import Runtime
 
 T = TypeVar("T", covariant=True)
 
 _LONGEST = 1e9  # Seconds. A later expiry would fit neither a head nor a timer.
-
-
-def check_wait(journal: Journal, wait: float | None) -> float:
-    wait = journal.engine.settings.lease_wait if wait is None else wait
-    if not isinstance(wait, int | float) or not wait >= 0:
-        raise InvalidValueError(f"wait must be zero or more seconds, not {wait!r:.80}.")
-    return wait
 
 
 def forget(bindings: ContextVar[Mapping[Hashable, Any]], mine: object) -> None:
@@ -45,11 +34,12 @@ def forget(bindings: ContextVar[Mapping[Hashable, Any]], mine: object) -> None:
 class Block(ABC, Generic[T]):
     """A `with` block in steps, so that `archive.aio` can run the slow ones on a thread.
 
-    `open` and `close` may wait. `bind` and `unbind` tie the block to the calling thread or task.
+    `open` and `close` may wait, and are called again if they were `Parked`. `bind` and `unbind`
+    tie the block to the calling thread or task.
     """
 
-    def __init__(self, *, locks: bool) -> None:
-        self.locks = locks
+    def __init__(self, runtime: Runtime, *, locks: bool) -> None:
+        self.runtime, self.locks = runtime, locks
         self._in_use = threading.Lock()
 
     @abstractmethod
@@ -96,23 +86,19 @@ class LeaseBlock(Block[None]):
     """The journal as it was when the lease was taken."""
 
     def __init__(self, journal: Journal, wait: float | None) -> None:
-        super().__init__(locks=True)
-        self._journal, self._runtime = journal, journal.engine.runtime
+        super().__init__(journal.engine.runtime, locks=True)
+        self._journal = journal
         self._seconds = min(journal.engine.settings.lease_seconds, _LONGEST)
         self._wait = check_wait(journal, wait)
 
     def open(self) -> None:
         if own_lease(self._journal.identity):
             raise RuntimeError(f"This thread or task already holds the {self._journal.address}.")
-        self._own = OwnLease(self._runtime.token())
-        self._stopped = self._runtime.event()
-        self._sent = False
-        try:
-            self._acquire()
-        except BaseException:
-            self.close(failed=True)  # An unanswered request may have taken it.
-            raise
-        self._runtime.daemon(self._keep_renewing)
+        self._turn = Turn.of(self._journal, self._wait, keeps=True)
+        self._own = OwnLease(self._turn.token)
+        self._stopped = self.runtime.event()
+        self.view = self._turn.commit(self._take)
+        self.runtime.daemon(self._keep_renewing)
 
     def bind(self) -> None:
         own_leases.set({**own_leases.get(), self._journal.identity: self._own})
@@ -120,48 +106,32 @@ class LeaseBlock(Block[None]):
     def unbind(self) -> None:
         forget(own_leases, self._own)
 
-    def close(self, failed: bool) -> None:
-        """Release the lease. If that fails, it runs out by itself."""
+    def close(self, failed: bool, *, let_go: bool = False) -> None:
+        """Release the lease, unless a commit has `let_go` of it. If that fails, it runs out."""
         own = self._own
         if own.ended or own.pid != os.getpid():
             return
-        self.end()
-        held = True
-        if self._sent:
-            with suppress(S3StoreError):
-                held = calls.shielded(lambda: self._journal.maintain(self._release))
-        if not (held or failed or own.told):
+        own.ended = True
+        self._stopped.set()
+        if not (self._turn.leave(let_go=let_go) or failed or own.told):
             raise LeaseLostError(
                 f"The lease on the {self._journal.address} ran out before the block ended, "
                 "so others may have written since."
             )
 
-    def end(self) -> None:
-        """Stop renewing, as after a commit that released the lease itself."""
-        self._own.ended = True
-        self._stopped.set()
+    def commit_and_close(self, change: Callable[[Draft], object]) -> None:
+        """Make a last write under the lease, and release it in the same commit."""
 
-    def check(self, draft: Draft) -> None:
-        admit(draft, self._own)
+        def last(draft: Draft) -> None:
+            admit(draft, self._own)
+            change(draft)
+            pass_on(draft, self._seconds)
 
-    def _acquire(self) -> None:
-        refusal: S3StoreError | None = None
-        for _ in self._runtime.attempts(self._wait, most=0.25):
-            try:
-                self.view = self._journal.maintain(self._take)
-                return
-            except (LeasedError, OutcomeUnknownError) as error:
-                refusal = error
-        if isinstance(refusal, OutcomeUnknownError):
-            raise refusal
-        raise LeasedError(f"Gave up waiting after {self._wait:g} s. {refusal}")
+        self._journal.maintain(last)
+        self.close(failed=False, let_go=True)
 
     def _take(self, draft: Draft) -> View:
-        if not self._is_mine(draft):  # Else an earlier attempt took it, and we never heard.
-            admit(draft, None)
-        holder = f"process {os.getpid()} on {socket.gethostname()}"
-        draft.lease = Lease(self._own.token, holder, draft.now() + self._seconds)
-        self._sent = True
+        draft.lease = Lease(self._own.token, this_process(), draft.now() + self._seconds)
         return View(draft.head, draft.segments)
 
     def _keep_renewing(self) -> None:
@@ -171,19 +141,12 @@ class LeaseBlock(Block[None]):
                 self._journal.maintain(self._renew)
                 pause = self._seconds / 3
             except LeaseLostError:
+                self._turn.stand_aside()
                 return
             except S3StoreError:
                 pause = self._seconds / 10
 
     def _renew(self, draft: Draft) -> None:
-        self.check(draft)
+        admit(draft, self._own)
         if draft.lease:
             draft.lease = replace(draft.lease, expires=draft.now() + self._seconds)
-
-    def _release(self, draft: Draft) -> bool:
-        if mine := self._is_mine(draft):
-            draft.lease = None
-        return mine
-
-    def _is_mine(self, draft: Draft) -> bool:
-        return draft.lease is not None and draft.lease.token == self._own.token

@@ -1,20 +1,14 @@
 """Replace one head by the next, exactly once, whatever becomes of the replies (invariant 4)."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from s3store.buckets.base import Refused, Transient
-from s3store.buckets.client import Client
+from s3store.buckets.client import NO_ANSWER, Client
 from s3store.errors import OutcomeUnknownError, S3StoreError, UnavailableError
 from s3store.journal import head as heads
 from s3store.journal.head import Head
+from s3store.journal.latest import Stored
 from s3store.names import Address
-
-
-class Stored(NamedTuple):
-    head: Head
-    etag: str | None
-    """None if the bucket has no such head."""
 
 
 def publish(
@@ -38,12 +32,11 @@ def publish(
     """
     body = heads.encode(head)
     in_doubt = False
-    cause = ""
+    cause = NO_ANSWER
     try:
-        for attempt in client.runtime.attempts(client.timeout):
+        for _ in client.attempts("writes", address.head):
             if withdrawn and withdrawn() and not in_doubt:
                 return None
-            client.counters.add("retries", attempt > 0)
             try:
                 return Stored(head, client.swap(address.head, body, base.etag))
             except Refused:

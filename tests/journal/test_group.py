@@ -8,8 +8,8 @@ from itertools import count
 import pytest
 
 import s3store
+from s3store.journal.commit import Committer
 from s3store.journal.group import Groups, Ticket
-from s3store.journal.journal import Journal
 from s3store.runtime import Runtime
 
 
@@ -167,7 +167,7 @@ def test_a_write_whose_leader_is_interrupted_before_it_starts_is_not_acknowledge
     def interrupted(batch):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Journal, "_serve", staticmethod(interrupted))
+    monkeypatch.setattr(Committer, "_serve", staticmethod(interrupted))
     leader, follower = errors_of_one_group(archive)
     assert (type(leader), type(follower)) == (KeyboardInterrupt, s3store.UnavailableError)
 

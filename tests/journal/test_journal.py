@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from s3store import names
@@ -8,7 +10,8 @@ from s3store.errors import (
     OutcomeUnknownError,
     UnavailableError,
 )
-from s3store.journal.journal import Journal, Request
+from s3store.journal.commit import Committer, Request
+from s3store.journal.journal import Journal
 from tests.simulation.stage import Stage, before, failing, head, journal, script, texts
 
 
@@ -17,10 +20,16 @@ def stage():
     return Stage()
 
 
+def request(archive, change):
+    return Request(change, journal(archive)._segments, until=math.inf)
+
+
+def committer(journal):
+    return Committer(journal.engine, journal._latest, journal._segments)
+
+
 def setting(archive, name):
-    return Request(
-        lambda draft: draft.facts.update({name: len(draft.facts)}), 0, journal(archive)._segments
-    )
+    return request(archive, lambda draft: draft.facts.update({name: len(draft.facts)}))
 
 
 def refusing(archive):
@@ -28,7 +37,7 @@ def refusing(archive):
         draft.facts["half done"] = True
         raise NotFoundError
 
-    return Request(change, 0, journal(archive)._segments)
+    return request(archive, change)
 
 
 def test_a_version_is_checked_again_on_a_rebase(stage):
@@ -75,7 +84,7 @@ def test_losing_every_race_ends_in_a_conflict_with_nothing_written(stage):
 def test_a_group_shares_one_commit_and_one_refusal_leaves_the_others(stage):
     ann = stage.client()
     batch = [setting(ann, "a"), refusing(ann), setting(ann, "b")]
-    journal(ann)._serve(batch)
+    committer(journal(ann))._serve(batch)
     assert [type(request.error) for request in batch] == [type(None), NotFoundError, type(None)]
     assert (head(ann).seq, head(ann).facts) == (1, {"a": 0, "b": 1})
 
@@ -88,18 +97,27 @@ def test_a_purge_that_meets_damage_fails_no_other_write_of_its_group(stage):
     ann = stage.client()
     batch = [setting(ann, "a"), setting(ann, "b")]
     batch[1].change = lambda draft: setattr(draft, "wants_purge", True)
-    journal(ann)._serve(batch)
+    committer(journal(ann))._serve(batch)  # To miss a segment once is no proof of damage.
+    committer(journal(ann))._serve(batch)
     assert [type(request.error) for request in batch] == [type(None), CorruptError]
     assert "a" in head(stage.client()).facts
 
 
-def test_an_interrupted_leader_tells_each_follower_the_truth(stage):
+@pytest.mark.parametrize(
+    ("make", "truth"),
+    [(lambda ann: setting(ann, "b"), OutcomeUnknownError), (refusing, UnavailableError)],
+)
+def test_an_interrupted_leader_tells_each_follower_the_truth(stage, make, truth):
     ann = stage.client()
-    batch = [setting(ann, "a"), refusing(ann)]
     script(ann, "swap", failing(KeyboardInterrupt()))
-    with pytest.raises(KeyboardInterrupt):
-        journal(ann)._serve(batch)
-    assert [type(request.error) for request in batch] == [OutcomeUnknownError, UnavailableError]
+
+    def follow(key, follower, serve, get_ready):
+        with pytest.raises(KeyboardInterrupt):
+            serve([setting(ann, "a"), follower])
+
+    ann._engine.groups.join = follow
+    with pytest.raises(truth):
+        committer(journal(ann)).commit(make(ann))
 
 
 def test_a_writer_in_doubt_leaves_its_upload(stage):
@@ -122,5 +140,5 @@ def test_a_refused_writer_deletes_its_upload(stage):
 def test_a_record_keeps_its_id_when_a_sweep_leads_the_group_that_creates_it(stage):
     ann = stage.client()
     listed = names.owner(journal(ann).address.head)
-    Journal(ann._engine, listed)._serve([setting(ann, "a")])
+    committer(Journal(ann._engine, listed))._serve([setting(ann, "a")])
     assert head(stage.client()).id == "c"

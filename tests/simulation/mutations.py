@@ -12,12 +12,14 @@ from s3store.collections.plans import Plans
 from s3store.collections.unowned import OutputKind
 from s3store.collections.writer import Writer
 from s3store.journal import blobs, head, kept, listing, sweep
+from s3store.journal.commit import Committer
 from s3store.journal.compaction import Compaction
 from s3store.journal.draft import Draft
-from s3store.journal.journal import Journal
+from s3store.journal.latest import LatestHead
 from s3store.journal.lease import LeaseBlock
 from s3store.journal.own_lease import admit
 from s3store.journal.publish import publish
+from s3store.journal.turn import Turn
 from s3store.journal.view import MissingKeys, View
 from s3store.upkeep import copy, inventory
 from s3store.upkeep.erase import erase
@@ -38,21 +40,24 @@ OWN_STAMP = "not self._wrote_last(draft, before)"
 MUTATIONS = {
     "1: only a group's leader hears that its commit failed": [
         "groups",
-        (Journal._serve, "for request in batch:", "for request in batch[:1]:"),
+        (Committer._serve, "else copy(error))", "else None)"),
     ],
     "1: one caller's refusal fails its group": [
         "groups",
-        (Journal._apply, "request.error = error", "raise"),
+        (Committer._apply, "request.error = error", "raise"),
     ],
     "2: a deleted record's head is deleted": [
         "deletes",
         (
-            Journal._land,
-            "return True",
-            "return not (head.is_tombstone and self._delete([self.address.head]))",
+            Committer._land,
+            "self._pace.won(stored.head)",
+            "head.is_tombstone and self._delete([self._address.head])",
         ),
     ],
-    "3: commits share one id": ["forgotten commits", (Journal._land, TOKEN, SAME_TOKEN)],
+    "3: commits share one id": [
+        "forgotten commits",
+        (Committer._land, "self._pace.commit_id()", SAME_TOKEN),
+    ],
     "3: tombstones are alike, so an ETag comes back": [
         "deletes without versions",
         (head.tombstone, "head.seq, head.epoch, head.commits[-_ID:]", "0, head.epoch, ''"),
@@ -96,15 +101,15 @@ MUTATIONS = {
     ],
     "4: an interrupted group was not written": [
         "groups",
-        (Journal._verdict, "return OutcomeUnknownError(", "return UnavailableError("),
+        (Committer._join, "OutcomeUnknownError(", "UnavailableError("),
     ],
     "5: a refusal rests on the cache": [
         "stale caches",
-        (Journal._commit, "elif fresh", "elif True"),
+        (Committer._attempt, "Outcome.VOID if guess else Outcome.SETTLED", "Outcome.SETTLED"),
     ],
     "5: the changes of a group do not see each other": [
         "groups",
-        (Journal._apply, "Draft(head,", "Draft(start,"),
+        (Committer._apply, "Draft(head,", "Draft(start,"),
     ],
     "5: a version is not checked on a rebase": [
         "races",
@@ -130,7 +135,7 @@ MUTATIONS = {
         (ExpiryState.of.__func__, "head.lease.expires", "0.0"),
         (Remover.journal, "journal.commit", "journal.maintain"),
     ],
-    "6: a blob's name is used again": ["artifacts", (Journal._upload, TOKEN, SAME_TOKEN)],
+    "6: a blob's name is used again": ["artifacts", (Committer._upload, TOKEN, SAME_TOKEN)],
     "6: a segment's name is used again": ["segments", (Compaction._write, TOKEN, SAME_TOKEN)],
     "6: a commit does not wait for its uploads": [
         "markers",
@@ -146,17 +151,17 @@ MUTATIONS = {
     ],
     "6: the loser of a race deletes what it dropped": [
         "segments",
-        (Journal._land, "_discard(compaction.written)", "_discard(compaction.dropped)"),
+        (Committer._land, "_discard(compaction.written)", "_discard(compaction.dropped)"),
     ],
     "6: a writer in doubt deletes its uploads": [
         "uploads in doubt",
-        (Journal.maintain, "not isinstance(request.error, OutcomeUnknownError)", "True"),
+        (Committer._finish, "not isinstance(request.error, OutcomeUnknownError)", "True"),
     ],
     "6: the first 404 is damage": [
         "segments",
         (MissingKeys.judged, "missing.key in self._missed", "True"),
     ],
-    "6: a fork's target judges its source's 404": ["forks", (Journal._apply, "only=draft", "")],
+    "6: a fork's target judges its source's 404": ["forks", (Committer._apply, "only=draft", "")],
     "6: a marker counts without its head": [
         "markers",
         (listing.marked, "names.stem(mark) == prefix + place", "view.facts"),
@@ -168,7 +173,7 @@ MUTATIONS = {
     ],
     "7: a commit takes uploads of any epoch": [
         "sweeps",
-        (Journal._apply, "base.epoch", "0"),
+        (Committer._apply, "base.epoch", "0"),
         (Draft.fence, "self._epoch + 1", "self.head.epoch + 1"),
     ],
     "7: a tombstone forgets the epoch": [
@@ -215,7 +220,7 @@ MUTATIONS = {
     ],
     "8: taking a lease ignores its holder": [
         "calm leases",
-        (LeaseBlock._take, "admit(draft, None)", "pass"),
+        (Turn._try, "admit(draft, None)", "self._keeps or admit(draft, None)"),
     ],
     "8: a lease is not renewed": [
         "calm leases",
@@ -223,23 +228,23 @@ MUTATIONS = {
     ],
     "8: a renewal takes a lost lease back": [
         "leases",
-        (LeaseBlock._renew, "self.check(draft)", "draft.lease or self._take(draft)"),
+        (LeaseBlock._renew, "admit(draft, self._own)", "draft.lease or self._take(draft)"),
     ],
     "8: a release frees anyone's lease": [
         "leases",
-        (LeaseBlock._release, "self._is_mine(draft)", "True"),
+        (Turn._let_go, "self._is_ours(draft)", "True"),
     ],
     "8: a transaction commits without its lock": [
         "transactions",
-        (Transaction._commit, "lease.check(draft)", ""),
+        (LeaseBlock.commit_and_close, "admit(draft, self._own)", ""),
     ],
     "8: a transaction keeps its lock": [
         "calm transactions",
-        (Transaction._commit, "draft.lease = None", ""),
+        (LeaseBlock.commit_and_close, "pass_on(draft, self._seconds)", ""),
     ],
     "9: an outage is a missing record": [
         "outages",
-        (Journal._reload, "except Missing", "except (Missing, UnavailableError)"),
+        (LatestHead.reload, "except Missing", "except (Missing, UnavailableError)"),
     ],
     "9: an outage ends a listing": [
         "outages",
@@ -330,6 +335,6 @@ MUTATIONS = {
     ],
     "cancel: the lease is not released": [
         "cancelled leases",
-        (LeaseBlock.close, "calls.shielded(", "calls.current().run("),
+        (Turn.leave, "self._call.shielded(", "calls.current().run("),
     ],
 }

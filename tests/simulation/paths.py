@@ -5,9 +5,11 @@ from unittest.mock import patch
 
 from s3store.buckets.client import Client
 from s3store.journal import compaction
+from s3store.journal.commit import Committer
 from s3store.journal.compaction import Compaction
 from s3store.journal.head import Head
-from s3store.journal.journal import Journal
+from s3store.journal.pace import Pace
+from s3store.journal.turn import Turn
 from s3store.journal.view import Stale
 
 
@@ -20,8 +22,8 @@ PATHS = {
     "seal": (Compaction, "_seal", _always),
     "merge": (compaction, "_mergeable", lambda span, segments: span is not None),
     "purge": (Compaction, "_purge", _always),
-    "group commit": (Journal, "_serve", lambda _, journal, batch: len(batch) > 1),
-    "lost race": (Journal, "_land", lambda landed, *_: not landed),
+    "group commit": (Committer, "_serve", lambda _, committer, batch: len(batch) > 1),
+    "lost race": (Committer, "_land", lambda landed, *_: not landed),
     "reader met a 404": (Stale, "__init__", _always),
     "doubt settled by a later head": (
         Head,
@@ -29,10 +31,12 @@ PATHS = {
         lambda commit, head, seq: commit is not None and seq < head.seq,
     ),
     "upload voided by a fence": (
-        Journal,
+        Committer,
         "_upload",
-        lambda _, journal, wanted, uploaded: any(epoch < wanted.epoch for _, epoch in uploaded),
+        lambda _, committer, request, wanted: any(e < wanted.epoch for _, e in request.uploaded),
     ),
+    "gave way to a sign": (Pace, "gives_way", lambda gives_way, *_: gives_way),
+    "queued for a lease": (Turn, "_queue_up", lambda place, *_: place > 0),
     "upload in parts": (Client, "_finish", _always),
     "abandoned upload aborted": (Client, "abort_upload", _always),
 }

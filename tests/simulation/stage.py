@@ -27,6 +27,9 @@ class Stage(Inline):
     def sleep(self, seconds):
         self.time += seconds
 
+    def event(self):
+        return _Event(self)
+
     def random(self):
         return 1.0
 
@@ -102,6 +105,21 @@ def failing(error):
         raise error
 
     return step
+
+
+class _Event:
+    """No other thread could set it, so a wait just lets its time pass."""
+
+    def __init__(self, stage):
+        self._stage, self._is_set = stage, False
+
+    def set(self):
+        self._is_set = True
+
+    def wait(self, timeout):
+        if not self._is_set:
+            self._stage.sleep(timeout)
+        return self._is_set
 
 
 class _Scripted:

@@ -22,7 +22,7 @@ def test_each_still_applies_and_is_undone(name):
 @pytest.mark.parametrize(
     ("old", "new", "line"),
     [
-        ('cause = ""', 'cause = "?"', "SURVIVED"),
+        ("cause = NO_ANSWER", 'cause = "?"', "SURVIVED"),
         ("body = heads.encode(head)", "body = 1 / 0", "SURVIVED"),
         ("no such text", "", "NO LONGER APPLIES"),
     ],

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from contextvars import Context
 from functools import partial
 
-from s3store import aio
+from s3store import aio, awaiting
 
 
 class Loop(asyncio.AbstractEventLoop):
@@ -57,7 +57,7 @@ class Task:
     def __init__(self, world, process):
         self._world, self._process, self._loop = world, process, Loop(process)
         self._context = Context()  # One for all calls, so that they share a lease.
-        self._context.run(aio._runtime.set, process)
+        self._context.run(awaiting.shared_runtime.set, process)
 
     def face(self, archive):
         return _Twin(self, archive.aio)

@@ -26,7 +26,7 @@ class Watch:
         address = names.owner(key)
         if address and key != address.head:
             self._touched[key] = self._world.tick()
-            if old not in (None, new):
+            if old not in (None, new) and key != address.sign:
                 raise Violation(f"An immutable object was overwritten: {key}")
             return
         self.landings.append(landing)
@@ -99,7 +99,8 @@ class Watch:
             self._held[address.head] = math.inf if head.hold else world.tick()
 
         token = head.lease and head.lease.token
-        self._holders.setdefault(token, sender)
+        for party in (head.lease, *head.lease.waiting) if head.lease else ():
+            self._holders.setdefault(party.token, sender)
         if old.lease and old.lease.token != token and self._holders[old.lease.token] is not sender:
             if old.lease.expires > sender.clock():
                 raise Violation(f"A lease was broken before it ran out: {address}")

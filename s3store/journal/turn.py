@@ -1,0 +1,244 @@
+"""Waiting for a lease to be free, either to take it or to make one write.
+
+Callers wait in two queues. Within a process they line up in its `WaitingRoom`. The first of them
+then adds a token to the queue in the head's lease. A holder that lets go offers the lease to the
+first token in that queue, so nobody can jump it. An offer is a short lease like any other: if its
+waiter has died, it runs out. Fairness rests on all this, and safety only on `admit`.
+"""
+
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from s3store import calls
+from s3store.errors import InvalidValueError, LeasedError, OutcomeUnknownError, S3StoreError
+from s3store.journal.draft import Draft
+from s3store.journal.head import Lease, Waiter
+from s3store.journal.journal import Journal
+from s3store.journal.own_lease import admit
+from s3store.journal.waiting_room import Party
+
+T = TypeVar("T")
+
+_OFFER_SECONDS = 2.0
+_LONGEST_QUEUE = 64
+_SHORTEST_POLL, _LONGEST_POLL = 0.01, 0.25
+_LONGEST_SLEEP = 1.0  # A thread that sleeps does not see that its call was cancelled.
+
+
+class Parked(BaseException):
+    """Gives an async call's thread back, so that the call can wait on its event loop."""
+
+
+@dataclass
+class Parking:
+    """Lets `archive.aio` do the waiting. After `Parked` it waits out `turn`, and calls again."""
+
+    turn: "Turn | None" = None
+
+
+parking: ContextVar[Parking | None] = ContextVar("parking", default=None)
+
+
+def check_wait(journal: Journal, wait: float | None) -> float:
+    wait = journal.engine.settings.lease_wait if wait is None else wait
+    if not isinstance(wait, int | float) or not wait >= 0:
+        raise InvalidValueError(f"wait must be zero or more seconds, not {wait!r:.80}.")
+    return wait
+
+
+def this_process() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}"
+
+
+def pass_on(draft: Draft, lease_seconds: float) -> None:
+    """Let go of the lease, and offer it to the first who waits."""
+    if draft.lease and draft.lease.waiting:
+        first, *rest = draft.lease.waiting
+        expires = draft.now() + min(_OFFER_SECONDS, lease_seconds)
+        draft.lease = Lease(first.token, first.holder, expires, tuple(rest))
+    else:
+        draft.lease = None
+
+
+class Turn:
+    """One caller's wait. With `keeps`, the caller takes the lease, and must `leave` afterwards."""
+
+    def __init__(self, journal: Journal, wait: float, keeps: bool, until: float | None) -> None:
+        engine = journal.engine
+        self._journal, self._room, self._runtime = journal, engine.waiting_room, engine.runtime
+        self._wait, self._keeps = wait, keeps
+        self._call = calls.Call(min(calls.current().entered, self._runtime.monotonic()))
+        self._deadline = self._runtime.deadline(wait)
+        self._until = until or self._runtime.deadline(engine.settings.conflict_timeout)
+        self._first_step: float | None = None
+        self.waited = 0.0
+        """For how long the lease has been in the way, which is no part of `conflict_timeout`."""
+        self._lock = threading.Lock()
+        self._party: Party | None = None
+        self._refused = self._in_doubt = self.left = False
+        self._holder, self._holder_since = "", 0.0
+        self.wake: Callable[[], None] = lambda: None
+
+    @classmethod
+    def of(
+        cls, journal: Journal, wait: float, *, keeps: bool = False, until: float | None = None
+    ) -> "Turn":
+        """A new turn, or the one that the present call was parked in.
+
+        `until` is when to stop trying against other writers, if that time is already running.
+        """
+        spot = parking.get() or Parking()
+        spot.turn = spot.turn or cls(journal, wait, keeps, until)
+        return spot.turn
+
+    @property
+    def token(self) -> str:
+        return self._join().token
+
+    def commit(self, change: Callable[[Draft], T]) -> T:
+        """Commit `change` once the lease is free or ours. Raises `LeasedError` if time runs out."""
+        try:
+            while not (done := self._try(change)):
+                if parking.get():
+                    raise Parked
+                while (pause := self.step((woken := self._runtime.event()).set)) is not None:
+                    woken.wait(min(pause, _LONGEST_SLEEP))
+        except Parked:
+            raise
+        except BaseException:
+            self.leave()  # An unanswered request may have taken the lease.
+            raise
+        if not self._keeps:
+            self.leave()
+        return done[0]
+
+    def step(self, wake: Callable[[], None]) -> float | None:
+        """None if it is time to commit; else how long to pause, unless `wake` is called first."""
+        calls.current().check()
+        self.wake, party = wake, self._join()
+        now = self._runtime.monotonic()
+        self._first_step = self._first_step or now
+        self.waited = now - self._first_step
+        if (left := self._deadline - now) <= 0:
+            return None
+        if not self._room.is_up(party, self):
+            return left
+        if self._keeps and not self._refused:
+            return None
+        place = 0
+        with suppress(OutcomeUnknownError):  # The commit will show what is wrong.
+            place = self._maintain(self._queue_up)
+        if not place:
+            self._room.admit(party)
+            return None
+        # Poll often when the turn is near and the lease changes hands quickly.
+        held_for = self._runtime.monotonic() - self._holder_since
+        pause = min(max(held_for / 4, _SHORTEST_POLL * place**2), _LONGEST_POLL)
+        return min(self._room.book_a_poll(pause * (1 - self._runtime.random() / 2)), left)
+
+    def leave(self, *, let_go: bool = False) -> bool:
+        """Give up the lease or the place in line. Returns false if the lease was found lost.
+
+        `let_go` says that a commit has already given up the lease.
+        """
+        with self._lock:
+            party, self.left = None if self.left else self._party, True
+        if party is None or not self._room.leave(party, self):
+            return True
+        try:
+            if party.in_head and not let_go:
+                with suppress(S3StoreError):  # It then runs out by itself.
+                    return self._call.shielded(lambda: self._journal.maintain(self._let_go))
+            return True
+        finally:
+            self._room.dismiss(party)
+
+    def stand_aside(self) -> None:
+        """Stop holding up this process's other callers, since the lease is lost."""
+        self._room.dismiss(self._join())
+
+    def _try(self, change: Callable[[Draft], T]) -> tuple[T] | None:
+        """The result of one try at the commit, or None if the caller must wait."""
+        party = self._join() if self._keeps else self._party
+        if self._runtime.monotonic() < self._deadline and not (
+            self._room.is_up(party, self)
+            if party
+            else not self._room.has_line(self._journal.address.head)
+        ):
+            return None
+        # The last of a party lets go in its own commit, which saves a request.
+        last = bool(party and not self._keeps and party.admitted and party.members == [self])
+
+        def admitted(draft: Draft) -> T:
+            waiting = draft.lease.waiting if draft.lease else ()
+            if not self._is_ours(draft):
+                admit(draft, None)
+            result = change(draft)
+            if party and self._keeps and draft.lease:
+                party.in_head = True
+                others = tuple(waiter for waiter in waiting if waiter.token != party.token)
+                draft.lease = replace(draft.lease, waiting=others)
+            if last:
+                self._let_go(draft)
+            return result
+
+        try:
+            result = self._maintain(admitted)
+        except LeasedError as refusal:
+            if self._runtime.monotonic() >= self._deadline:
+                raise LeasedError(f"Gave up waiting after {self._wait:g} s. {refusal}") from None
+            self._refused = True
+            return None
+        except OutcomeUnknownError:
+            if self._in_doubt or not self._keeps:
+                raise
+            self._in_doubt = True  # Taking a lease is safe to repeat, and that may settle it.
+            return self._try(change)
+        if last:
+            self.leave(let_go=True)
+        return (result,)
+
+    def _queue_up(self, draft: Draft) -> int:
+        """Join the head's queue. Returns the place in it, or 0 if there is no need to wait."""
+        lease, party = draft.lease, self._join()
+        if lease is None or self._is_ours(draft) or lease.expires <= draft.now():
+            return 0
+        if lease.token != self._holder:
+            self._holder, self._holder_since = lease.token, self._runtime.monotonic()
+        tokens = [waiter.token for waiter in lease.waiting]
+        if party.token not in tokens and len(tokens) < _LONGEST_QUEUE:
+            party.in_head = True
+            waiter = Waiter(party.token, this_process())
+            draft.lease = replace(lease, waiting=(*lease.waiting, waiter))
+        return [*tokens, party.token].index(party.token) + 1
+
+    def _let_go(self, draft: Draft) -> bool:
+        """Take the party's token out of the head. Returns whether the lease was the party's."""
+        if ours := self._is_ours(draft):
+            pass_on(draft, self._journal.engine.settings.lease_seconds)
+        elif draft.lease and (party := self._party):
+            others = tuple(waiter for waiter in draft.lease.waiting if waiter.token != party.token)
+            draft.lease = replace(draft.lease, waiting=others)
+        return ours
+
+    def _is_ours(self, draft: Draft) -> bool:
+        return bool(draft.lease and self._party and draft.lease.token == self._party.token)
+
+    def _join(self) -> Party:
+        with self._lock:
+            if self._party is None:
+                if self.left:  # The caller has gone, and this is a thread that it left behind.
+                    raise calls.Cancelled
+                self._party = self._room.join(self._journal.address.head, self, alone=self._keeps)
+            return self._party
+
+    def _maintain(self, change: Callable[[Draft], T]) -> T:
+        """Every request of the wait counts its `timeout` from where the wait began."""
+        call = calls.Call(self._call.entered, calls.current())
+        return call.run(lambda: self._journal.maintain(change, until=self._until + self.waited))
