@@ -244,7 +244,7 @@ MUTATIONS = {
     ],
     "9: an outage is a missing record": [
         "outages",
-        (LatestHead.reload, "except Missing", "except (Missing, UnavailableError)"),
+        (LatestHead.reload, "except Missing", "except Exception"),
     ],
     "9: an outage ends a listing": [
         "outages",
