@@ -18,7 +18,8 @@ class Cache:
 
     def reset(self) -> None:
         self._lock = threading.Lock()
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, tuple[Any, int, int]] = OrderedDict()
+        self._passed_over: dict[Hashable, int] = {}
         self.size = 0
 
     def get(self, key: Hashable) -> Any:
@@ -26,20 +27,30 @@ class Cache:
             if key not in self._entries:
                 return None
             self._entries.move_to_end(key)
+            self._passed_over.pop(key, None)
             return self._entries[key][0]
 
-    def put(self, key: Hashable, value: object, size: int) -> None:
+    def put(self, key: Hashable, value: object, size: int, lives: int = 0) -> None:
+        """Cache the value. Eviction passes over it `lives` times after each use."""
         with self._lock:
             self._remove(key)
             if size <= self._capacity:
-                self._entries[key] = (value, size)
+                self._entries[key] = (value, size, lives)
                 self.size += size
             while self.size > self._capacity:
-                self._remove(next(iter(self._entries)))
+                self._evict(next(iter(self._entries)))
 
     def discard(self, key: Hashable) -> None:
         with self._lock:
             self._remove(key)
 
+    def _evict(self, key: Hashable) -> None:
+        if (passed := self._passed_over.get(key, 0)) < self._entries[key][2]:
+            self._passed_over[key] = passed + 1
+            self._entries.move_to_end(key)
+        else:
+            self._remove(key)
+
     def _remove(self, key: Hashable) -> None:
-        self.size -= self._entries.pop(key, (None, 0))[1]
+        self._passed_over.pop(key, None)
+        self.size -= self._entries.pop(key, (None, 0, 0))[1]

@@ -166,7 +166,10 @@ class Journal:
                 for position in newer.keys() & rows.keys():
                     met["replaced row" if newer[position][1] else "deleted row"] += 1
                 rows |= newer
-            self.sections[name] = {at: rows[at] for at in sorted(rows) if rows[at][1]}
+            start = dict(section.get("gaps", [])).get(0, 0)
+            self.sections[name] = {
+                at: rows[at] for at in sorted(rows) if rows[at][1] and at >= start
+            }
             assert len(self.sections[name]) == section["count"]
         assert list(lines) == [b""]
 
@@ -175,7 +178,13 @@ class Journal:
         body = (self.scope / about["name"]).read_bytes()
         first, second = body[: about["index_size"]], body[about["index_size"] :]
         assert (crc32(first), crc32(second)) == (about["index_crc"], about["values_crc"])
-        rows = layer(value(unzstd(first)), iter(unzstd(second).split(b"\n")))
+        index, lines = value(unzstd(first)), []
+        for count, size, crc in index.get("blocks", ()):
+            frame, second = second[:size], second[size:]
+            own_index, *values = unzstd(frame).split(b"\n")
+            assert (len(value(own_index)["keys"]), crc32(frame)) == (count, crc)
+            lines += values[:-1]
+        rows = layer(index, iter(lines if "blocks" in index else unzstd(second).split(b"\n")))
         weights = (len(k) + len(v) + 32 + len("".join(blobs)) for k, v, blobs in rows.values())
         found = {"size": len(body), "rows": len(rows), "weight": sum(weights)}
         assert about == about | found | {"low": min(rows), "high": max(rows)}
@@ -211,7 +220,9 @@ def conversation(journal):
         return fields["data"], dict(zip(ids, fields["parts"], strict=True))
 
     def versions(name, current):
-        kept = [journal.blobs("previous")[f"{name}@{version}"] for version in current[0]["kept"]]
+        runs = [run if isinstance(run, list) else [run, run] for run in current[0]["kept"]]
+        numbers = [number for first, last in runs for number in range(first, last + 1)]
+        kept = [journal.blobs("previous")[f"{name}@{number}"] for number in numbers]
         return [(fields["content_type"], body) for fields, body in [*kept, current]]
 
     artifacts = sorted(journal.blobs("artifacts").items())
@@ -337,6 +348,20 @@ def test_the_specification_is_enough_to_read_an_archive(folder):
         *("segment", "replaced row", "deleted row", "tombstone", "epoch", "lease", "hold"),
         *("several blocks", "superseded output"),
     }
+
+
+def test_the_specification_is_enough_to_read_blocks_and_gaps(tmp_path):
+    program = (
+        "import s3store, sys; queue = s3store.open(sys.argv[1]).stores.open('q');"
+        "queue.update({str(n): 'x' * 1000 for n in range(1000)}); del queue['0'];"
+        "queue['large'] = 'y' * 200_000"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path], cwd=REPOSITORY, check=True)
+    journal = Journal(tmp_path, (tmp_path / "heads/stores/q").read_bytes())
+    items = journal.head["sections"]["items"]
+    assert items["gaps"] == [[0, 1]]
+    assert "blocks" in value(unzstd((tmp_path / items["segments"][0]["name"]).read_bytes()))
+    assert [*journal["items"]] == [*map(str, range(1, 1000)), "large"]
 
 
 def test_the_specification_names_every_stored_field():

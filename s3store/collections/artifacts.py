@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from typing import Any, Protocol, runtime_checkable
 
 from s3store import codec, names
@@ -33,11 +34,14 @@ from s3store.units import moment
 _CURRENT = declare("artifacts", Rule(stamps=("version", "updated", "kept")))
 _PREVIOUS = "previous"
 _CONTENT_TYPE = re.compile(r"[ -~]{1,255}")
+_VERSIONS_MOST = 10_000_000
 _URL_MAX_SECONDS = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
 class ArtifactInfo:
+    """One version of an artifact, without its bytes."""
+
     name: str
     size: int
     content_type: str
@@ -51,6 +55,8 @@ class ArtifactInfo:
 
 @dataclass(frozen=True)
 class Artifact(ArtifactInfo):
+    """One version of an artifact, with its bytes in `data`."""
+
     data: bytes = field(default=b"", repr=False)
 
 
@@ -60,13 +66,31 @@ class ArtifactStore(Protocol):
 
     def put(
         self, conversation_id: str, name: str, data: bytes, content_type: str = BINARY
-    ) -> ArtifactInfo: ...
-    def get(self, conversation_id: str, name: str) -> Artifact: ...
-    def list(self, conversation_id: str) -> builtins.list[ArtifactInfo]: ...
-    def delete(self, conversation_id: str, name: str) -> None: ...
+    ) -> ArtifactInfo:
+        """Store or replace an artifact."""
+
+    def get(self, conversation_id: str, name: str) -> Artifact:
+        """The artifact with its bytes."""
+
+    def list(self, conversation_id: str) -> builtins.list[ArtifactInfo]:
+        """The conversation's artifacts."""
+
+    def delete(self, conversation_id: str, name: str) -> None:
+        """Delete the artifact."""
 
 
 class Artifacts(Collection):
+    """The files of an archive's conversations: `archive.artifacts`.
+
+    >>> import s3store
+    >>> artifacts = s3store.open("memory://artifacts").artifacts
+    >>> _ = artifacts.put("c1", "notes.md", "Draft", "text/markdown")
+    >>> artifacts.put("c1", "notes.md", "Final", keep_previous=True).previous_versions
+    (1,)
+    >>> artifacts.get("c1", "notes.md").data, artifacts.get("c1", "notes.md", version=1).data
+    (b'Final', b'Draft')
+    """
+
     kind = "conversations"
 
     def put(
@@ -80,7 +104,11 @@ class Artifacts(Collection):
         if_version: int | None = None,
         keep_previous: bool = False,
     ) -> ArtifactInfo:
-        """Store or replace an artifact. A str is stored as UTF-8."""
+        """Store or replace an artifact. A str is stored as UTF-8.
+
+        With `keep_previous`, the version that it replaces stays readable. With `if_version`, it
+        raises `StaleError` unless that is the present version, where 0 stands for none.
+        """
         body = _as_bytes(data)
 
         def chunks() -> Iterable[bytes]:  # A large one in pieces, so hashing and sending overlap.
@@ -109,6 +137,7 @@ class Artifacts(Collection):
         )
 
     def get(self, conversation_id: Id, name: str, *, version: int | None = None) -> Artifact:
+        """The artifact with its bytes: the present version, or an earlier one that was kept."""
         find = _finder(name, version)
 
         def reader(view: View) -> tuple[Row, Artifact]:
@@ -138,12 +167,12 @@ class Artifacts(Collection):
         return self._journal(conversation_id).read(reader)
 
     def info(self, conversation_id: Id, name: str, *, version: int | None = None) -> ArtifactInfo:
-        """All but the bytes."""
+        """Like `get`, without fetching the bytes."""
         find = _finder(name, version)
         return self._journal(conversation_id).read(lambda view: _info(find(view)))
 
     def list(self, conversation_id: Id) -> builtins.list[ArtifactInfo]:
-        """Sorted by name; empty if there is no such conversation."""
+        """The conversation's artifacts by name; none if there is no such conversation."""
         infos = self._journal(conversation_id).read(lambda v: [*map(_info, v[_CURRENT].rows())])
         return sorted(infos, key=lambda info: info.name)
 
@@ -153,8 +182,8 @@ class Artifacts(Collection):
 
         def reader(view: View) -> builtins.list[ArtifactInfo]:
             current = _info(_find(view, name, None))
-            kept = view[_PREVIOUS].rows() if current.previous_versions else []
-            return [*(_info(row) for row in kept if row.key.startswith(f"{name}@")), current]
+            kept = view[_PREVIOUS].starting_with(f"{name}@") if current.previous_versions else []
+            return [*map(_info, kept), current]
 
         return self._journal(conversation_id).read(reader)
 
@@ -167,8 +196,10 @@ class Artifacts(Collection):
             info = _info(_find(draft, name, None))
             check_version(f"artifact {name!r}", info.version, if_version)
             draft.check_not_held()
-            for version in info.previous_versions:
-                draft[_PREVIOUS].delete(f"{name}@{version}")
+            earlier = [f"{name}@{version}" for version in info.previous_versions]
+            draft[_PREVIOUS].look_up(earlier, values=False)
+            for key in earlier:
+                draft[_PREVIOUS].delete(key)
             draft[_CURRENT].delete(name)
             draft.retire(info.version)
 
@@ -219,7 +250,7 @@ class Artifacts(Collection):
             if old and keep_previous:
                 archived = codec.dump_tree({**before, "kept": []})
                 draft[_PREVIOUS].append(f"{name}@{before['version']}", archived, old.objects)
-                kept = [*kept, before["version"]]
+                kept = _joined([*_runs(kept), (before["version"], before["version"])])
             draft.facts.setdefault("created", now := draft.now())
             version = draft.next_version(before["version"])
             fields = {**blob.fields, "version": version, "updated": now, "kept": kept, **given}
@@ -230,12 +261,14 @@ class Artifacts(Collection):
 
 def copy_artifacts(source: View, draft: Draft) -> None:
     """Give a new conversation the artifacts of another, with versions above any it once had."""
-    shift = draft.head.floor
+    shift = draft.head.retired_version
     for section in (_CURRENT, _PREVIOUS):
         for row in blobs.adopt(draft, source, source[section].rows()):
             fields = codec.load_tree(row.value)
             fields["version"] = draft.next_version(fields["version"] + shift - 1)
-            fields["kept"] = [version + shift for version in fields["kept"]]
+            fields["kept"] = _joined(
+                (low + shift, high + shift) for low, high in _runs(fields["kept"])
+            )
             name = row.key.partition("@")[0]
             key = name if section == _CURRENT else f"{name}@{fields['version']}"
             draft[section].append(key, codec.dump_tree(fields), row.objects)
@@ -266,8 +299,29 @@ def _info(row: Row) -> ArtifactInfo:
         version=fields["version"],
         updated_at=moment(fields["updated"]),
         metadata=fields["metadata"],
-        previous_versions=tuple(fields["kept"]),
+        previous_versions=tuple(
+            chain.from_iterable(range(low, high + 1) for low, high in _runs(fields["kept"]))
+        ),
     )
+
+
+def _runs(kept: Iterable[Any]) -> list[tuple[int, int]]:
+    """The first and last of each run of kept versions. Format 1 lists each version alone."""
+    runs = [(item, item) if type(item) is int else (item[0], item[1]) for item in kept]
+    if sum(abs(high - low) for low, high in runs) > _VERSIONS_MOST:
+        raise ValueError("it claims more versions of an artifact than there can be")
+    return runs
+
+
+def _joined(runs: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """The runs as they are stored, so that a row does not grow with each version that is kept."""
+    joined: list[list[int]] = []
+    for low, high in runs:
+        if joined and joined[-1][1] + 1 == low:
+            joined[-1][1] = high
+        else:
+            joined.append([low, high])
+    return joined
 
 
 def _as_bytes(data: object) -> bytes:

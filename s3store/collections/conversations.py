@@ -47,6 +47,8 @@ The function runs inside the commit, again after a lost race, and must not use t
 
 @dataclass(frozen=True, slots=True)
 class NewMessage:
+    """A message to store. Without an `id` it gets a new one; a known `id` replaces in place."""
+
     data: Any
     parts: Parts = ()
     id: Id | None = None
@@ -54,6 +56,8 @@ class NewMessage:
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """A stored message. `part_ids` has the id of each of its `parts`."""
+
     id: str
     data: Any
     parts: list[Any]
@@ -65,6 +69,8 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
+    """A conversation's metadata, size, version and times, without its messages."""
+
     id: str
     metadata: dict[str, Any]
     message_count: int
@@ -82,7 +88,21 @@ class Transcript(NamedTuple):
 
 
 class Conversations(ByRecency[Conversation]):
-    """Each write to messages or metadata can be guarded, by `if_version=` or by a `Writer`."""
+    """The conversations of an archive: `archive.conversations`.
+
+    >>> import s3store
+    >>> chats = s3store.open("memory://conversations").conversations
+    >>> _ = chats.append("c1", {"role": "user", "content": "Hello"})
+    >>> reply = chats.append("c1", {"role": "assistant", "content": "Hi"}, id="reply")
+    >>> [message.data["content"] for message in chats.messages("c1")]
+    ['Hello', 'Hi']
+    >>> chats.messages("c1", last=1) == [reply]
+    True
+
+    Each write to messages or metadata can be guarded, by `if_version=` or by a `Writer`. It then
+    raises `StaleError` if someone else has written. A read raises `NotFoundError` if there is no
+    such conversation.
+    """
 
     kind = "conversations"
 
@@ -193,6 +213,7 @@ class Conversations(ByRecency[Conversation]):
         return self._read(conversation_id, reader, writer)
 
     def message(self, conversation_id: Id, id: Id) -> Message:
+        """The message with that id. Raises `NotFoundError` if the conversation has none."""
         key = names.check_id(id, "message id")
         return self._journal(conversation_id).read(lambda v: _message(_find(v, key, Section.get)))
 
@@ -291,7 +312,7 @@ class Conversations(ByRecency[Conversation]):
     def create(
         self, conversation_id: Id, *, metadata: Mapping[str, Any] | None = None
     ) -> Conversation:
-        """Raises `ConflictError` if it exists. Artifacts and outputs alone do not count."""
+        """Make a conversation. Raises `ConflictError` if it has more than artifacts or outputs."""
         return self.update(conversation_id, check_metadata(metadata), if_version=0)
 
     def update(
@@ -393,6 +414,8 @@ class Conversations(ByRecency[Conversation]):
 
         def change(draft: Draft) -> builtins.list[Row]:
             version = _advance(draft, if_version)
+            if if_new or not replace:
+                draft[_MESSAGES].look_up(message.id for message in prepared if not message.minted)
             for message in prepared if if_new else ():
                 if not message.minted and draft[_MESSAGES].get(message.id):
                     raise ConflictError(f"The {draft.address} has a message {message.id!r}.")
@@ -403,7 +426,9 @@ class Conversations(ByRecency[Conversation]):
             elif replace:
                 draft[_MESSAGES].clear()
                 # A hold keeps no copy of a message that comes back unchanged, so its time stays.
-                earlier = View(draft.head, draft.segments)[_MESSAGES] if draft.hold else None
+                if draft.hold:
+                    earlier = View(draft.head, draft.segments)[_MESSAGES]
+                    earlier.look_up(message.id for message in prepared if not message.minted)
             return [_store(draft, message, version, earlier) for message in prepared]
 
         return [_message(row) for row in self._commit(conversation_id, change, writer)]
@@ -450,6 +475,7 @@ class Conversations(ByRecency[Conversation]):
                     if key not in new:
                         section.delete(key)
                 changes = {key: value for key, value in new.items() if value != old.get(key)}
+            section.look_up(changes, values=False)
             for key, value in changes.items():
                 section.put(key, value)
 

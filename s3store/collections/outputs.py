@@ -6,7 +6,7 @@ stores the others.
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -301,13 +301,24 @@ class Outputs(Collection):
     ) -> Iterator[Found[OutputInfo]]:
         if conversation_id is None:
             return self._unowned(batch, cursor)
-        return self._owned(conversation_id, cursor)
+        return self._owned(conversation_id, batch, cursor)
 
-    def _owned(self, conversation_id: Id, cursor: str | None) -> Iterator[Found[OutputInfo]]:
-        start = position_of(cursor)
-        view, rows = self._journal(conversation_id).read(lambda v: (v, v[_OUTPUTS].rows(start)))
-        for row in rows:
-            yield Found(_owned_info(view, row), None if row is rows[-1] else str(row.position + 1))
+    def _owned(
+        self, conversation_id: Id, batch: int, cursor: str | None
+    ) -> Iterator[Found[OutputInfo]]:
+        journal, start = self._journal(conversation_id), position_of(cursor)
+
+        def reader(view: View) -> tuple[View, Sequence[Row]]:
+            return view, view[_OUTPUTS].first(batch + 1, start)  # One more tells if any follow.
+
+        while True:
+            view, rows = journal.read(reader)
+            for row in rows[:batch]:
+                after = None if row is rows[-1] else str(row.position + 1)
+                yield Found(_owned_info(view, row), after)
+            if len(rows) <= batch:
+                return
+            start = rows[batch].position
 
     def _unowned(self, batch: int, cursor: str | None) -> Iterator[Found[OutputInfo]]:
         after = parse_cursor(_SLUG, cursor)[0] if cursor else ""

@@ -316,6 +316,7 @@ class Runs(Collection):
             check_version(draft.address, draft.facts.get("version", 0), if_version)
             fields, calls = edit(draft)
             tree = _latest(draft) if fields is None else add_version(draft, fields)
+            draft[_CALLS].look_up((call.id for call in calls if not call.minted), values=False)
             for call in calls:
                 call.write(draft[_CALLS])
             return partial(_run, draft, tree)

@@ -15,10 +15,11 @@ from collections.abc import (
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
+from itertools import chain
 from typing import Any, TypeVar
 
 from s3store import codec
+from s3store.buckets.base import Missing
 from s3store.collections import kinds
 from s3store.collections._base import check_size
 from s3store.collections._pages import ByRecency, Page, page_size, position_of
@@ -51,6 +52,8 @@ _REQUIRED: Any = object()
 
 @dataclass(frozen=True, slots=True)
 class StoreInfo:
+    """A store's name, how many keys it has, and when it was first and last written."""
+
     name: str
     count: int
     created_at: datetime
@@ -58,7 +61,16 @@ class StoreInfo:
 
 
 class Store(MutableMapping[str, Any]):
-    """A dictionary of JSON values, in insertion order. Each method is atomic; reads are copies."""
+    """A dictionary of JSON values, in insertion order. Each method is atomic; reads are copies.
+
+    >>> import s3store
+    >>> jobs = s3store.open("memory://store").stores.open("jobs")
+    >>> jobs.update(first={"to": "ann"}, second={"to": "bob"})
+    >>> jobs.pop(next(iter(jobs)))
+    {'to': 'ann'}
+    >>> dict(jobs)
+    {'second': {'to': 'bob'}}
+    """
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -89,57 +101,69 @@ class Store(MutableMapping[str, Any]):
         return self._read(len)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
+        """The keys as of this call. To take only the first costs the same at any size."""
+        seen: list[tuple[Section, bool]] = []
+
+        def operation(items: Section) -> list[str]:
+            seen.append((items.snapshot(), isinstance(items, SectionDraft)))
+            return [row.key for row in items.first(1, values=False)]
+
+        first = self._read(operation)
+        return chain(first, self._keys_after(first, *seen[-1]))
 
     def keys(self) -> KeysView[str]:
+        """All keys, as of one commit. The values are not fetched."""
         keys = self._read(lambda items: [row.key for row in items.rows(values=False)])
         return dict.fromkeys(keys).keys()
 
     def items(self) -> ItemsView[str, Any]:
+        """All keys with their values, as of one commit."""
         return self.scan()
 
     def values(self) -> ValuesView[Any]:
+        """All values, as of one commit."""
         return dict(self.scan()).values()
 
     def scan(self, prefix: str = "") -> ItemsView[str, Any]:
         """The items whose keys start with `prefix`, as of one commit."""
         _check_key(prefix)
-        pairs = self._read(
-            lambda s: [(r.key, r.value) for r in s.rows() if r.key.startswith(prefix)]
-        )
+        pairs = self._read(lambda s: [(row.key, row.value) for row in s.starting_with(prefix)])
         return self._decode_all(pairs).items()
 
     def page(
         self, prefix: str = "", *, limit: int = 50, cursor: str | None = None
     ) -> Page[tuple[str, Any]]:
-        """Part of `scan(prefix)`. Without a prefix, it reads only that part."""
+        """Up to `limit` items of `scan(prefix)`. Pass the page's `cursor` for the next ones."""
         _check_key(prefix)
         limit, start = page_size(limit), position_of(cursor)
 
         def operation(items: Section) -> list[tuple[int, str, bytes]]:
-            rows = items.rows(start) if prefix else items.first(limit + 1, start)
-            found = (row for row in rows if row.key.startswith(prefix))
-            return [(row.position, row.key, row.value) for row in islice(found, limit + 1)]
+            rows = items.starting_with(prefix, start, limit + 1)
+            return [(row.position, row.key, row.value) for row in rows]
 
         rows = self._read(operation)
         pairs = [*self._decode_all((key, value) for _, key, value in rows[:limit]).items()]
         return Page(pairs, str(rows[limit][0]) if len(rows) > limit else None)
 
     def update(self, other: Any = (), /, **more: Any) -> None:
+        """Set many keys in one commit, given a mapping, pairs or keywords."""
         given = dict(other.items() if isinstance(other, Store) else other, **more)
         encoded = {_check_key(key): self._encode(key, value) for key, value in given.items()}
 
         def operation(items: SectionDraft) -> None:
+            items.look_up(encoded, values=False)
             for key, value in encoded.items():
                 items.put(key, value)
 
         self._write(operation)
 
     def setdefault(self, key: str, default: Any = None) -> Any:
+        """The key's value, after setting it to `default` if the key was absent."""
         value = self._encode(_check_key(key), default)
         return self._decode(self._write(lambda s: _value(s, key) or s.append(key, value).value))
 
     def pop(self, key: str, default: Any = _REQUIRED) -> Any:
+        """Remove the key and return its value. If it is absent: `default`, or else `KeyError`."""
         _check_key(key)
         if value := self._write(lambda items: self._take(items, items.get(key))):
             return self._decode(value)
@@ -154,6 +178,7 @@ class Store(MutableMapping[str, Any]):
         raise KeyError(f"The store {self.name!r} is empty.")
 
     def clear(self) -> None:
+        """Remove every item. The store itself stays."""
         self._write(SectionDraft.clear)
 
     def transaction(self, *, lock: bool = False, wait: float | None = None) -> Transaction:
@@ -173,6 +198,18 @@ class Store(MutableMapping[str, Any]):
             with suppress(StaleReadError), transaction:
                 return function(self)
         raise contended(self._journal)
+
+    def _keys_after(
+        self, first: list[str], snapshot: Section, in_transaction: bool
+    ) -> Iterator[str]:
+        keys: Iterable[str]
+        if in_transaction:
+            self.keys()  # So that the transaction notices if another writer changes them.
+        try:
+            keys = [row.key for row in snapshot.rows(values=False)]
+        except Missing:  # A commit has since merged the snapshot's segments away.
+            keys = self.keys()
+        yield from (key for key in keys if key not in first)
 
     def _read(self, operation: Callable[[Section], T]) -> T:
         return run(self._journal, operation, writes=False)
@@ -207,10 +244,19 @@ class Store(MutableMapping[str, Any]):
 
 
 class Stores(ByRecency[StoreInfo]):
+    """The stores of an archive: `archive.stores`.
+
+    >>> import s3store
+    >>> stores = s3store.open("memory://stores").stores
+    >>> stores.open("settings")["theme"] = "dark"
+    >>> [(info.name, info.count) for info in stores.list()]
+    [('settings', 1)]
+    """
+
     kind = "stores"
 
     def open(self, name: Id) -> Store:
-        """Makes no request. A store exists from its first write."""
+        """The store of that name. This makes no request: a store exists from its first write."""
         return Store(self._journal(name))
 
     def reserved(self, name: Id) -> Store:
@@ -230,6 +276,7 @@ class Stores(ByRecency[StoreInfo]):
         return self.open(name)
 
     def info(self, name: Id) -> StoreInfo:
+        """The store's count of keys and its times. Raises `NotFoundError` if it does not exist."""
         return self._journal(name).read(self._load)
 
     def attach(self, name: Id) -> Callable[[Callable[..., T]], Callable[..., T]]:
@@ -237,7 +284,7 @@ class Stores(ByRecency[StoreInfo]):
         return functools.partial(attach, self.open(name))
 
     def delete(self, name: Id, *, if_updated_at: datetime | None = None) -> None:
-        """With `if_updated_at`, from `info`, a store that was written since is not deleted."""
+        """Delete the store. Given `info`'s `updated_at`, it raises `StaleError` if that changed."""
 
         def change(draft: Draft) -> None:
             draft.require()

@@ -5,12 +5,15 @@ All of it happens just before a commit, and becomes real only if that commit lan
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 from s3store import names
 from s3store.errors import CorruptError
-from s3store.journal.head import Contents, Head
+from s3store.journal.blocks import Guide
+from s3store.journal.head import Contents, Head, first_position
 from s3store.journal.layer import Layer, Row
-from s3store.journal.segments import Segment, Segments
+from s3store.journal.segments import Reader, Segment, Segments
 from s3store.journal.view import MissingKeys
 
 KIB, MIB = 2**10, 2**20
@@ -34,15 +37,18 @@ def is_dirty(contents: Contents) -> bool:
 class Compaction:
     """The segments that one attempt at a commit writes and drops."""
 
-    def __init__(self, store: Segments, epoch: int, missing_keys: MissingKeys) -> None:
-        self._store, self._epoch, self._missing_keys = store, epoch, missing_keys
-        self._runtime = store.client.runtime
+    def __init__(self, storage: Segments, epoch: int, missing_keys: MissingKeys) -> None:
+        self._storage, self._epoch, self._missing_keys = storage, epoch, missing_keys
+        self._runtime = storage.client.runtime
+        self._format = 1
         self.written: list[str] = []
         self.dropped: list[str] = []
         self.damage: CorruptError | None = None
 
     def settle(self, head: Head, *, purge: bool) -> Head:
-        sections = dict(head.sections)
+        """The head, with the segments that it needs written. `purge` leaves no dead row."""
+        self._format = head.format
+        sections = {name: self._trimmed(contents) for name, contents in head.sections.items()}
         # Sealing only the heaviest sections leaves the small ones inline, where reads are free.
         while sum(contents.inline.weight for contents in sections.values()) > INLINE_WEIGHT:
             name = max(sections, key=lambda name: sections[name].inline.weight)
@@ -52,6 +58,16 @@ class Compaction:
             if (purge and is_dirty(contents)) or contents.dead > max(alive, DEAD_WEIGHT):
                 sections[name] = self._if_intact(self._purge, name, contents)
         return replace(head, sections=sections)
+
+    def _trimmed(self, contents: Contents) -> Contents:
+        """Drop the segments that lie wholly before the section's first row."""
+        if not contents.gaps:
+            return contents
+        if self._format == 1:  # It has no gaps, and so keeps every deletion.
+            return replace(contents, gaps=())
+        start = first_position(contents.gaps)
+        self.dropped += [segment.name for segment in contents.segments if segment.high < start]
+        return replace(contents, segments=tuple(s for s in contents.segments if s.high >= start))
 
     def _if_intact(
         self, step: Callable[[str, Contents], Contents], name: str, contents: Contents
@@ -65,7 +81,7 @@ class Compaction:
             return contents
 
     def _seal(self, name: str, contents: Contents) -> Contents:
-        rows = _needed(contents.inline.ordered(), contents.segments)
+        rows = _needed(contents.inline.ordered(), contents.segments, first_position(contents.gaps))
         sealed = self._runtime.stream(lambda piece: self._write(name, piece), _cut(rows), ahead=8)
         return replace(contents, segments=(*contents.segments, *sealed), inline=Layer())
 
@@ -73,8 +89,8 @@ class Compaction:
         segments, dropped = list(contents.segments), []
         while span := _mergeable(segments):
             group = segments[span]
-            rows = self._surviving(group, segments[span.stop :], contents.inline)
-            rows = _needed(rows, segments[: span.start])
+            rows = self._surviving(group, segments[span.stop :], contents)
+            rows = _needed(rows, segments[: span.start], first_position(contents.gaps))
             segments[span] = [self._write(name, rows)] if rows else []
             dropped += [segment.name for segment in group]
         self.dropped += dropped
@@ -90,7 +106,7 @@ class Compaction:
                 return segment
             if segment.dead == segment.weight:
                 return None
-            rows = self._surviving([segment], old[number + 1 :], contents.inline)
+            rows = self._surviving([segment], old[number + 1 :], contents)
             rows = [row for row in rows if row.size]
             return self._write(name, rows) if rows else None
 
@@ -100,29 +116,37 @@ class Compaction:
         return replace(contents, segments=segments, inline=inline)
 
     def _surviving(
-        self, group: Sequence[Segment], newer: Sequence[Segment], inline: Layer
+        self, group: Sequence[Segment], newer: Sequence[Segment], contents: Contents
     ) -> list[Row]:
         """The group's rows and deletions, less the rows that newer layers hide."""
-        merged: dict[int, Row] = {}
-        for layer in self._store.load(group, values=True):
-            merged.update(layer.rows)
-        rows = [merged[position] for position in sorted(merged)]
+        start, stop = min(s.low for s in group), max(s.high for s in group) + 1
+        start = max(start, first_position(contents.gaps))
+        merged = {row.position: row for row in self._read(group, start, stop, values=True)}
         if any(segment.dead for segment in group):
-            for layer in [*self._store.load(newer, values=False), inline]:
-                rows = [row for row in rows if not row.size or row.key not in layer.latest]
-        return rows
+            hiding = self._read(newer, start, stop, values=False)
+            for row in [*hiding, *contents.inline.between(start, stop)]:
+                merged.pop(row.position, None)
+        return [merged[position] for position in sorted(merged)]
+
+    def _read(
+        self, segments: Sequence[Segment], start: int, stop: int, *, values: bool
+    ) -> list[Row]:
+        choice = partial(Guide.between, start=start, stop=stop)
+        wanted = [(s, choice) for s in segments if s.low < stop and s.high >= start]
+        blocks = chain(*Reader(self._storage).blocks(wanted, values=values))
+        return [row for block in blocks for row in block.between(start, stop)]
 
     def _write(self, name: str, rows: Sequence[Row]) -> Segment:
-        address = self._store.address
+        address = self._storage.address
         key = names.stamp(address.object_stem(name), self._epoch, self._runtime.token())
         self.written.append(address.relative(key))
-        return self._store.write(key, Layer(rows))
+        return self._storage.write(key, rows, self._format)
 
 
-def _needed(rows: Iterable[Row], older: Sequence[Segment]) -> list[Row]:
-    """Leave out the deletions of positions that no older segment can hold."""
+def _needed(rows: Iterable[Row], older: Sequence[Segment], start: int) -> list[Row]:
+    """Leave out the deletions that have nothing to hide, from position `start` on, in `older`."""
     high = max((segment.high for segment in older), default=-1)
-    return [row for row in rows if row.size or row.position <= high]
+    return [row for row in rows if row.size or start <= row.position <= high]
 
 
 def _tail_start(pieces: Sequence[tuple[int, int]]) -> int:

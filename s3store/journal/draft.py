@@ -75,6 +75,7 @@ class Draft(View):
         return {name: section for name, section in self._sections.items() if section.changed}
 
     def now(self) -> float:
+        """The time on the server's clock."""
         return self.segments.client.now()
 
     @property
@@ -103,16 +104,19 @@ class Draft(View):
 
     def next_version(self, version: int) -> int:
         """The version that follows; for a new thing (0), one above all that were deleted."""
-        version = (_checked(version) or self._next.floor) + 1
-        if version > self._next.top:
-            self._next = replace(self._next, top=version)
+        version = (_checked(version) or self._next.retired_version) + 1
+        if version > self._next.highest_version:
+            self._next = replace(self._next, highest_version=version)
         return version
 
     def retire(self, version: int) -> None:
         """Note that something of this version was deleted (invariant 3)."""
-        self._next = replace(self._next, floor=max(self._next.floor, _checked(version)))
+        self._next = replace(
+            self._next, retired_version=max(self._next.retired_version, _checked(version))
+        )
 
     def check_not_held(self) -> None:
+        """Raise `HeldError` if the record is on hold. Every delete by name calls it."""
         if self.hold:
             raise HeldError(f"The {self.address} is on hold. Release the hold to delete from it.")
 
@@ -124,7 +128,7 @@ class Draft(View):
         self._set_marks({})
         self.facts.clear()
         self._sections.clear()
-        self._next = replace(self._next, sections={}, floor=self._next.top)
+        self._next = replace(self._next, sections={}, retired_version=self._next.highest_version)
 
     def fence(self) -> None:
         """Begin a new epoch: no later commit can add a reference to an older upload."""
@@ -143,8 +147,8 @@ class Draft(View):
             scope=original.scope,
             written=original.written,
             format=max(self._next.format, original.format),
-            top=max(self._next.top, original.top),
-            floor=max(self._next.floor, original.floor),
+            highest_version=max(self._next.highest_version, original.highest_version),
+            retired_version=max(self._next.retired_version, original.retired_version),
         )
 
     def finish(self) -> Head | None:

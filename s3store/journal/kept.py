@@ -105,8 +105,9 @@ def keep_outgoing(draft: Draft) -> None:
 def set_aside(draft: Draft, section: str, reason: str) -> None:
     """Empty the section, and keep one copy of each distinct row, the last taken out last."""
     kept, rule = draft[_PREFIX + reason], rule_of(section)
-    for row in draft[section].rows():
-        id = _digest(section, row.key, _content(draft, rule, row))
+    rows = {_digest(section, r.key, _content(draft, rule, r)): r for r in draft[section].rows()}
+    kept.look_up(rows, values=False)
+    for id, row in rows.items():
         kept.delete(id)
         _append(draft, reason, id, section, row, b'"value":%b' % row.value)
     draft[section].clear(keep=False)
@@ -183,14 +184,16 @@ def _add_distinct(draft: Draft, reason: str, section: str, rows: Sequence[Row]) 
     """
     kept, rule = draft[_PREFIX + reason], rule_of(section)
     seen: Counter[str] = Counter()
-    previous = b""
+    by_id, previous = {}, b""
     for row in rows:
         content = _content(draft, rule, row)
         likeness = _digest(section, previous if rule.minted_keys else row.key, content)
         seen[likeness] += 1
-        if kept.find(id := _digest(likeness, str(seen[likeness]))) is None:
+        by_id[_digest(likeness, str(seen[likeness]))], previous = row, content
+    kept.look_up(by_id, values=False)
+    for id, row in by_id.items():
+        if kept.find(id) is None:
             _append(draft, reason, id, section, row, b'"value":%b' % row.value)
-        previous = content
 
 
 def _append(draft: Draft, reason: str, id: str, section: str, row: Row, body: bytes) -> None:

@@ -1,12 +1,14 @@
-"""Rows, and the layers that hold them: a head's inline rows, or a segment's.
+"""Rows, their index as it is stored, and the layer of rows that a head holds inline.
 
 A key gets a position when it is inserted and keeps it until it is deleted. Positions are never
-reused, so a section is its layers laid over one another by position, oldest first.
+reused, so a section is its segments and its inline layer laid over one another by position.
 """
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import repeat
+from itertools import islice, repeat
+from operator import lt
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import FailFast, Field, TypeAdapter
@@ -14,28 +16,30 @@ from typing_extensions import TypedDict
 
 Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 
-_ROW_OVERHEAD = 32
+ROW_OVERHEAD = 32
 _ROW_MEMORY = 300
 
 
 class Row(NamedTuple):
+    """One key of a section, with its value."""
+
     position: int
     key: str
     size: int
     """Of the value. Zero marks a deletion, which hides this position in older layers."""
     value: bytes = b""
-    """One line of JSON; empty if only the layer's index was read."""
+    """One line of JSON; empty if only an index was read."""
     objects: tuple[str, ...] = ()
     """The blobs that live as long as this row does."""
 
     @property
     def weight(self) -> int:
         """Roughly its stored size before compression."""
-        return self.size + len(self.key) + _ROW_OVERHEAD + sum(map(len, self.objects))
+        return self.size + len(self.key) + ROW_OVERHEAD + sum(map(len, self.objects))
 
 
 class Index(TypedDict):
-    """A layer without its values, in columns."""
+    """Rows without their values, in columns."""
 
     # Without FailFast, a million bad items make a million errors.
     positions: Annotated[list[Count], FailFast()]
@@ -44,13 +48,41 @@ class Index(TypedDict):
     objects: dict[str, Annotated[list[str], FailFast()]]
 
 
+def columns(rows: Sequence[Row]) -> Index:
+    """The index of rows that are in order of position."""
+    positions, keys, sizes, _, objects = zip(*rows, strict=True) if rows else [()] * 5
+    return Index(
+        positions=list(positions),
+        keys=list(keys),
+        sizes=list(sizes),
+        objects={str(row.position): list(row.objects) for row in rows if row.objects}
+        if any(objects)
+        else {},
+    )
+
+
 @cache
 def _index_adapter() -> TypeAdapter[Index]:
     return TypeAdapter(Index)
 
 
+def checked_index(fields: object) -> Index:
+    """The index among these stored fields. Raises `ValueError` if it contradicts itself."""
+    index = _index_adapter().validate_python(fields, strict=True)
+    positions, sizes = index["positions"], index["sizes"]
+    if not len(positions) == len(sizes) == len(index["keys"]):
+        raise ValueError("its columns differ in length")
+    if not all(map(lt, positions, islice(positions, 1, None))):
+        raise ValueError("its rows are out of order")
+    for position, names in index["objects"].items():
+        number = bisect_left(positions, int(position))
+        if not (names and positions[number : number + 1] == [int(position)] and sizes[number]):
+            raise ValueError("it has blobs that belong to no row")
+    return index
+
+
 class Layer:
-    """Mutated only by the draft that copied it."""
+    """The rows that a head holds inline. Only the draft that copied a layer changes it."""
 
     __slots__ = ("latest", "rows", "weight")
 
@@ -65,61 +97,57 @@ class Layer:
 
     @property
     def memory(self) -> int:
+        """Roughly the bytes that it takes in the cache."""
         return self.weight + _ROW_MEMORY * len(self)
 
     def copy(self) -> "Layer":
+        """A layer with the same rows, which changes apart from this one."""
         twin = Layer()
         twin.rows, twin.latest, twin.weight = self.rows.copy(), self.latest.copy(), self.weight
         return twin
 
     def put(self, row: Row) -> None:
+        """Add the row, in place of any at its position."""
         if old := self.rows.get(row.position):
             self.weight -= old.weight
         self.rows[row.position] = self.latest[row.key] = row
         self.weight += row.weight
 
     def remove(self, row: Row) -> None:
+        """Take the row out, leaving no deletion in its place."""
         del self.rows[row.position], self.latest[row.key]
         self.weight -= row.weight
 
     def ordered(self) -> list[Row]:
+        """The rows and deletions in order of position."""
         return [self.rows[position] for position in sorted(self.rows)]
 
+    def between(self, start: int, stop: int, prefix: str = "") -> list[Row]:
+        """The rows and deletions from position `start` up to `stop` whose keys have the prefix."""
+        rows: Iterable[Row] = self.rows.values()
+        if stop - start < len(self.rows):
+            rows = filter(None, map(self.rows.get, range(start, stop)))
+        return [row for row in rows if start <= row.position < stop and row.key.startswith(prefix)]
+
     def objects(self) -> list[str]:
+        """The names of its rows' blobs."""
         return [name for row in self.rows.values() for name in row.objects]
 
     def encode(self) -> tuple[Index, list[bytes]]:
         """The index, and the values of the live rows."""
         rows = self.ordered()
-        positions, keys, sizes, values, objects = zip(*rows, strict=True) if rows else [()] * 5
-        index = Index(
-            positions=list(positions),
-            keys=list(keys),
-            sizes=list(sizes),
-            objects={str(row.position): list(row.objects) for row in rows if row.objects}
-            if any(objects)
-            else {},
-        )
-        return index, list(filter(None, values))
+        return columns(rows), [row.value for row in rows if row.size]
 
     @classmethod
-    def decode(cls, fields: object, lines: Iterator[bytes] | None = None) -> Self:
-        """The layer with this index, taking its values from `lines` if they were read."""
-        index = _index_adapter().validate_python(fields, strict=True)
+    def decode(cls, fields: object, lines: Iterator[bytes]) -> Self:
+        """The layer with this index, which takes its values from `lines`."""
+        index = checked_index(fields)
         positions, sizes = index["positions"], index["sizes"]
-        if not len(positions) == len(sizes) == len(index["keys"]):
-            raise ValueError("its columns differ in length")
-        if positions != sorted(set(positions)):
-            raise ValueError("its rows are out of order")
-        values = [b""] * len(sizes)
-        if lines is not None:
-            values = [next(lines, b"") if size else b"" for size in sizes]
-            if list(map(len, values)) != sizes:
-                raise ValueError("its values do not match its index")
+        values = [next(lines, b"") if size else b"" for size in sizes]
+        if list(map(len, values)) != sizes:
+            raise ValueError("its values do not match its index")
         named = {int(position): tuple(keys) for position, keys in index["objects"].items()}
         objects = map(named.get, positions, repeat(()))
-        columns = zip(positions, index["keys"], sizes, values, objects, strict=True)
-        layer = cls(map(Row._make, columns))
-        if not all(keys and at in layer.rows and layer.rows[at].size for at, keys in named.items()):
-            raise ValueError("it has blobs that belong to no row")
-        return layer
+        return cls(
+            map(Row._make, zip(positions, index["keys"], sizes, values, objects, strict=True))
+        )

@@ -1,29 +1,42 @@
 """Segments: immutable objects that hold a section's older rows.
 
-A segment is two zstd frames, the index and then the values, so that a key can be looked up
-without fetching the values.
+A segment's first zstd frame is its index, so that keys can be listed without fetching the values.
+In format 1, one more frame holds all the values. In format 2 a large segment has a frame for each
+block of rows, with that block's own index, so that one small ranged read is enough to use it.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Annotated
+from functools import cache, partial
+from itertools import accumulate, groupby, pairwise
+from operator import call
+from typing import Annotated, Any
 from zlib import crc32
 
-from pydantic import Field
+from pydantic import FailFast, Field, TypeAdapter
 
 from s3store import codec, names
 from s3store.buckets.client import Client
 from s3store.cache import Cache
 from s3store.journal import frames
-from s3store.journal.layer import Count, Layer
+from s3store.journal.blocks import MAX_BLOCKS, Block, Guide, Place
+from s3store.journal.layer import Count, Row, checked_index, columns
 
 Size = Annotated[int, Field(strict=True, ge=0, le=2**29)]
+Parts = dict[str | int, Any]
+"""What is in memory of one segment: its guide, its index, and blocks under their numbers."""
+Choice = Callable[[Guide], Sequence[int]]
+"""Picks the blocks that a read needs."""
+
+BLOCK_WEIGHT = 320 * 1024  # Above 256 KiB, under which zstd compresses worse.
 
 _FILE = re.compile(r"[\w.!-]+~[\w-]+", re.ASCII)
-_FORMAT, _LEVEL = 1, 3
+_LEVEL = 3
 _FETCH_WHOLE = 256 * 1024  # Up to this size the values come along with the index.
+_GUIDE, _INDEX = "guide", "index"
+_GUIDE_LIVES = 32  # To replace a guide costs a whole index, which is many times its size.
+_FEW_BLOCKS = 2  # For the keys of more blocks than this, the index is the smaller read.
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +53,10 @@ class Segment:
     objects: Count
     """How many of its rows reference blobs."""
     dead: Count
-    """The weight of its deletions, and of its rows that newer layers hide."""
+    """The weight of its deletions, and of its rows that were deleted or replaced since."""
     index_crc: Count
     values_crc: Count
-    """Of the two frames. zstd's own checksums would pass a sound segment in the wrong place."""
+    """Of the index and the rest. zstd's checksums would pass a sound segment in the wrong place."""
 
 
 def check_owned(address: names.Address, objects: Iterable[str]) -> None:
@@ -54,72 +67,210 @@ def check_owned(address: names.Address, objects: Iterable[str]) -> None:
 
 
 class Segments:
-    """Reads and writes the segments of one journal."""
+    """Writes, fetches and caches the segments of one journal."""
 
     def __init__(self, client: Client, cache: Cache, address: names.Address) -> None:
         self.client = client
         self.cache = cache
         self.address = address
 
-    def cached(self, segment: Segment, *, values: bool) -> Layer | None:
-        key = self.address.absolute(segment.name)
-        layer: Layer | None = self.cache.get((key, True))
-        return layer if layer or values else self.cache.get((key, False))
+    def write(self, key: str, rows: Sequence[Row], format: int) -> Segment:
+        """Store rows, which are in order of position, in a form that a head of `format` allows."""
+        index = columns(rows)
+        pieces = [*_blocks_of(rows)] if format > 1 else [rows]
+        header: dict[str, Any] = {"format": 1, **index}
+        texts = [b"".join([row.value + b"\n" for row in piece if row.size]) for piece in pieces]
+        if len(pieces) == 1:
+            indexes, stored = [index], [frames.compress(texts[0], _LEVEL)]
+        else:
+            indexes = [*map(columns, pieces)]
+            lines = (b"%b\n%b" % (codec.dumps(i), t) for i, t in zip(indexes, texts, strict=True))
+            stored = [frames.compress(text, _LEVEL) for text in lines]
+            sizes = [[len(p), len(s), crc32(s)] for p, s in zip(pieces, stored, strict=True)]
+            header |= {"format": 2, "blocks": sizes}
+        first, rest = frames.compress(codec.dumps(header) + b"\n", _LEVEL), b"".join(stored)
+        self.client.put(key, first + rest)
+        segment = Segment(
+            name=self.address.relative(key),
+            size=len(first) + len(rest),
+            index_size=len(first),
+            weight=sum(row.weight for row in rows),
+            rows=len(rows),
+            low=rows[0].position,
+            high=rows[-1].position,
+            objects=len(index["objects"]),
+            dead=sum(row.weight for row in rows if not row.size),
+            index_crc=crc32(first),
+            values_crc=crc32(rest),
+        )
+        parts: Parts = {_GUIDE: _guide(segment, Block(index), header.get("blocks"))}
+        parts.update(enumerate(map(Block, indexes, texts)))
+        self._remember(key, parts)
+        return segment
 
-    def load(self, segments: Sequence[Segment], *, values: bool) -> list[Layer]:
-        """The layers, in at most one trip. Raises `Missing` if a merge has removed one."""
-        layers = [self.cached(segment, values=values) for segment in segments]
-        absent = [segment for segment, layer in zip(segments, layers, strict=True) if not layer]
-        fetched = iter(self.client.runtime.map(partial(self.fetch, values=values), absent))
-        return [layer or next(fetched) for layer in layers]
+    def fetch(self, segment: Segment, *, values: bool, guide: Guide | None = None) -> Parts:
+        """Read and verify the index, and with `values` every block, in one request.
 
-    def fetch(self, segment: Segment, *, values: bool) -> Layer:
+        Raises `Missing` if a merge has removed the segment. A known `guide` is not made again.
+        """
         key = self.address.absolute(segment.name)
         values = values or segment.size <= _FETCH_WHOLE
-        body = self.client.read(key, 0, segment.size if values else segment.index_size)
-        first, second = body[: segment.index_size], body[segment.index_size :]
+        body = memoryview(self.client.read(key, 0, segment.size if values else segment.index_size))
+        first, rest = body[: segment.index_size], body[segment.index_size :]
         with frames.parsing(key):
-            sound = crc32(first) == segment.index_crc
-            if not sound or (values and crc32(second) != segment.values_crc):
+            if crc32(first) != segment.index_crc or (values and crc32(rest) != segment.values_crc):
                 raise ValueError("it fails its checksum")
-            # JSON can spell one character of a key in twelve bytes.
-            index = frames.header(key, frames.decompress(first, 12 * segment.weight + 100))
-            lines = None
-            if values:
-                text = frames.decompress(second, segment.weight)
-                lines = iter(text.split(b"\n", segment.rows))
-            layer = Layer.decode(index, lines)
-            found = (len(layer), layer.weight, min(layer.rows), max(layer.rows))
+            header = frames.header(key, frames.decompress(first, _index_limit(segment)))
+            index = checked_index(header)
+            whole = Block(index)
+            found = (len(whole.keys), whole.weight, whole.positions[0], whole.positions[-1])
             if found != (segment.rows, segment.weight, segment.low, segment.high):
                 raise ValueError("it is not the segment that its head describes")
             if len(index["objects"]) != segment.objects:
                 raise ValueError("it does not have the blobs that its head counts")
-            check_owned(self.address, layer.objects() if segment.objects else ())
-        unread = 0 if values else sum(index["sizes"])
-        self.cache.put((key, values), layer, layer.memory - unread)
-        return layer
+            check_owned(self.address, whole.objects())
+            guide = guide or _guide(segment, whole, header.get("blocks"))
+            parts: Parts = {_GUIDE: guide}
+            if not values:
+                parts[_INDEX] = whole
+            elif len(guide.places) == 1:
+                parts[0] = Block(index, frames.decompress(rest, segment.weight))
+            else:
+                blocks = [self._block(segment, p, body[p.start : p.stop]) for p in guide.places]
+                if [key for block in blocks for key in block.keys] != whole.keys:
+                    raise ValueError("its blocks do not match its index")
+                parts.update(enumerate(blocks))
+        return self._remember(key, parts)
 
-    def write(self, key: str, layer: Layer) -> Segment:
-        index, values = layer.encode()
-        first = frames.compress(codec.dumps({"format": _FORMAT, **index}) + b"\n", _LEVEL)
-        second = frames.compress(b"\n".join([*values, b""]), _LEVEL)
-        body = first + second
-        self.client.put(key, body)
-        self.cache.put((key, True), layer, layer.memory)
-        return Segment(
-            name=self.address.relative(key),
-            size=len(body),
-            index_size=len(first),
-            weight=layer.weight,
-            rows=len(layer),
-            low=index["positions"][0],
-            high=index["positions"][-1],
-            objects=len(index["objects"]),
-            dead=sum(row.weight for row in layer.rows.values() if not row.size),
-            index_crc=crc32(first),
-            values_crc=crc32(second),
-        )
+    def fetch_blocks(self, segment: Segment, guide: Guide, numbers: Sequence[int]) -> Parts:
+        """Read and verify consecutive blocks of a segment that has several, in one request."""
+        key = self.address.absolute(segment.name)
+        start, stop = guide.places[numbers[0]].start, guide.places[numbers[-1]].stop
+        body, parts = memoryview(self.client.read(key, start, stop)), Parts()
+        with frames.parsing(key):
+            for number in numbers:
+                place = guide.places[number]
+                frame = body[place.start - start : place.stop - start]
+                parts[number] = self._block(segment, place, frame)
+        return self._remember(key, parts)
 
     def forget(self, key: str) -> None:
-        self.cache.discard((key, True))
-        self.cache.discard((key, False))
+        """Free the cache of a segment that is about to be deleted."""
+        guide: Guide | None = self.cache.get((key, _GUIDE))
+        for part in (_GUIDE, _INDEX, *range(len(guide.places) if guide else 1)):
+            self.cache.discard((key, part))
+
+    def _block(self, segment: Segment, place: Place, frame: memoryview) -> Block:
+        if crc32(frame) != place.crc:
+            raise ValueError("it fails its checksum")
+        line, _, text = frames.decompress(frame, _index_limit(segment)).partition(b"\n")
+        block = Block(checked_index(codec.loads(line)), text)
+        if block.positions[:1] + block.positions[-1:] != [place.low, place.high]:
+            raise ValueError("its blocks do not match its index")
+        check_owned(self.address, block.objects())
+        return block
+
+    def _remember(self, key: str, parts: Parts) -> Parts:
+        for name, part in parts.items():
+            self.cache.put((key, name), part, part.memory, _GUIDE_LIVES if name == _GUIDE else 0)
+        return parts
+
+
+class Reader:
+    """Reads segments for one operation, and holds on to what it has read.
+
+    The cache may be too small for the operation, which must still fetch nothing twice.
+    """
+
+    def __init__(self, segments: Segments) -> None:
+        self._segments = segments
+        self._held: dict[str, Parts] = {}
+
+    def guide(self, segment: Segment, others: Iterable[Segment] = ()) -> Guide:
+        """The segment's guide. If that takes a trip, the same trip fetches those of `others`."""
+        if (guide := self._part(segment, _GUIDE)) is None:
+            absent = [s for s in (segment, *others) if self._part(s, _GUIDE) is None]
+            self._fetch([(s, partial(self._segments.fetch, s, values=False)) for s in absent])
+            guide = self._part(segment, _GUIDE)
+        return guide  # type: ignore[no-any-return]
+
+    def blocks(
+        self, wanted: Sequence[tuple[Segment, Choice]], *, values: bool
+    ) -> list[list[Block]]:
+        """For each segment, blocks that have at least the chosen rows, in at most one trip."""
+        self._fetch([(s, job) for s, choose in wanted for job in self._jobs(s, choose, values)])
+        return [self._chosen(segment, choose, values) for segment, choose in wanted]
+
+    def _jobs(self, segment: Segment, choose: Choice, values: bool) -> list[Callable[[], Parts]]:
+        """The requests for what is not in memory yet."""
+        if not values and self._part(segment, _INDEX):
+            return []
+        guide: Guide | None = self._part(segment, _GUIDE)
+        if guide:
+            absent = [number for number in choose(guide) if not self._part(segment, number)]
+            if not absent:
+                return []
+            if len(guide.places) > 1 and (values or len(absent) <= _FEW_BLOCKS):
+                runs = groupby(enumerate(absent), lambda pair: pair[1] - pair[0])
+                fetch = partial(self._segments.fetch_blocks, segment, guide)
+                return [partial(fetch, [number for _, number in run]) for _, run in runs]
+        return [partial(self._segments.fetch, segment, values=values, guide=guide)]
+
+    def _chosen(self, segment: Segment, choose: Choice, values: bool) -> list[Block]:
+        held = self._held[segment.name]
+        if not values and _INDEX in held:
+            return [held[_INDEX]]
+        return [held[number] for number in choose(held[_GUIDE])]
+
+    def _fetch(self, jobs: Sequence[tuple[Segment, Callable[[], Parts]]]) -> None:
+        if jobs:
+            fetched = self._segments.client.runtime.map(call, [job for _, job in jobs])
+            for (segment, _), parts in zip(jobs, fetched, strict=True):
+                self._held[segment.name].update(parts)
+
+    def _part(self, segment: Segment, name: str | int) -> Any:
+        held = self._held.setdefault(segment.name, {})
+        if name not in held:
+            key = self._segments.address.absolute(segment.name)
+            if part := self._segments.cache.get((key, name)):
+                held[name] = part
+        return held.get(name)
+
+
+def _blocks_of(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    start = weight = 0
+    for number, row in enumerate(rows):
+        if weight >= BLOCK_WEIGHT:
+            yield rows[start:number]
+            start, weight = number, 0
+        weight += row.weight
+    yield rows[start:]
+
+
+@cache
+def _blocks_adapter() -> TypeAdapter[list[tuple[int, int, int]]]:
+    rows = Annotated[int, Field(strict=True, ge=1)]
+    limits = Field(min_length=2, max_length=MAX_BLOCKS)
+    return TypeAdapter(Annotated[list[tuple[rows, Size, Count]], FailFast(), limits])
+
+
+def _guide(segment: Segment, index: Block, blocks: object) -> Guide:
+    """The guide to a segment, given the field of its index that describes its blocks, if any."""
+    described = [(segment.rows, segment.size - segment.index_size, segment.values_crc)]
+    if blocks is not None:
+        described = _blocks_adapter().validate_python(blocks)
+    counts, sizes, crcs = zip(*described, strict=True)
+    rows, offsets = [0, *accumulate(counts)], [*accumulate(sizes, initial=segment.index_size)]
+    if (rows[-1], offsets[-1]) != (segment.rows, segment.size):
+        raise ValueError("its blocks do not match its index")
+    places = [
+        Place(start, stop, crc, index.positions[first], index.positions[last - 1])
+        for (start, stop), crc, (first, last) in zip(
+            pairwise(offsets), crcs, pairwise(rows), strict=True
+        )
+    ]
+    return Guide(places, [index.keys[first:last] for first, last in pairwise(rows)])
+
+
+def _index_limit(segment: Segment) -> int:
+    return 12 * segment.weight + 100  # JSON can spell one character of a key in twelve bytes.

@@ -14,6 +14,8 @@ EMPTY = Contents()
 
 
 class View:
+    """Reads one head's facts and sections. `view[name]` is a section, empty if it is absent."""
+
     def __init__(self, head: Head, segments: Segments) -> None:
         self.head = head
         self.segments = segments
@@ -22,6 +24,7 @@ class View:
 
     @property
     def id(self) -> str:
+        """The record's id, or its slug if neither the head nor the caller knows the id."""
         return self.head.id or self.address.id or self.address.slug
 
     @property
@@ -33,10 +36,12 @@ class View:
         return Section(self.head.sections.get(name, EMPTY), self.segments)
 
     def require(self) -> None:
+        """Raise `NotFoundError` unless the record exists."""
         if not self.facts:
             raise NotFoundError(f"There is no {self.address}.")
 
     def has_segment(self, key: str) -> bool:
+        """Whether the object with this key is a segment of one of the sections."""
         name = self.address.relative(key)
         return any(s.name == name for c in self.head.sections.values() for s in c.segments)
 

@@ -30,8 +30,8 @@ def test_every_field_comes_back_and_the_size_tells_who_wrote(id, text, by_user):
     head = replace(
         with_section(segments=(own,), key=text),
         epoch=4,
-        top=9,
-        floor=2,
+        highest_version=9,
+        retired_version=2,
         id=id,
         scope=(id, "$x"),
         written=1.25,
@@ -54,11 +54,13 @@ def test_every_field_comes_back_and_the_size_tells_who_wrote(id, text, by_user):
 
 @pytest.mark.parametrize("number", [1, 2**53 - 1])
 def test_a_tombstone_has_its_reserved_size_and_keeps_only_counters(number):
-    dead = heads.tombstone(replace(HEAD, seq=number, epoch=number // 3, top=number // 7))
+    dead = heads.tombstone(
+        replace(HEAD, seq=number, epoch=number // 3, highest_version=number // 7)
+    )
     body = heads.encode(dead)
     assert len(body) == heads.TOMBSTONE_SIZE
     assert heads.decode(ADDRESS, body) == dead
-    assert (dead.id, dead.commits, dead.floor) == (None, "b" * 16, number // 7)
+    assert (dead.id, dead.commits, dead.retired_version) == (None, "b" * 16, number // 7)
 
 
 def test_it_remembers_the_last_commits_by_number():

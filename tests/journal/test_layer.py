@@ -1,5 +1,6 @@
 import pytest
 
+from s3store.journal.blocks import Block
 from s3store.journal.layer import Layer, Row
 
 ROWS = [Row(0, "a", 0), Row(2, "b", 2, b"{}", ("blob",)), Row(5, "a", 1, b"7")]
@@ -9,8 +10,8 @@ def test_it_comes_back_with_or_without_its_values():
     index, values = Layer(ROWS).encode()
     assert values == [b"{}", b"7"]
     assert Layer.decode(index, iter(values)).ordered() == ROWS
-    bare = Layer.decode(index)
-    assert bare.ordered() == [row._replace(value=b"") for row in ROWS]
+    bare = Block(index)
+    assert bare.between(0, 6) == [row._replace(value=b"") for row in ROWS]
     assert bare.weight == Layer(ROWS).weight
     assert bare.objects() == ["blob"]
 

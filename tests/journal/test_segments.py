@@ -7,8 +7,8 @@ from s3store import names
 from s3store.buckets.base import Missing
 from s3store.cache import Cache
 from s3store.errors import CorruptError
-from s3store.journal.layer import Layer, Row
-from s3store.journal.segments import Segments
+from s3store.journal.layer import Row
+from s3store.journal.segments import Reader, Segments
 from tests.support.buckets import open_client
 
 ADDRESS = names.ROOT.child("ann").address("stores", "s")
@@ -23,8 +23,19 @@ def cold(store):
     return Segments(store.client, Cache(2**24), ADDRESS)
 
 
-def write(store, rows, token=0):
-    return store.write(names.stamp(ADDRESS.object_stem("items"), 0, f"{token:016x}"), Layer(rows))
+def write(store, rows, token=0, format=2):
+    return store.write(names.stamp(ADDRESS.object_stem("items"), 0, f"{token:016x}"), rows, format)
+
+
+def read(store, segment, start=0, stop=2**53, values=True):
+    wanted = [(segment, lambda guide: guide.between(start, stop))]
+    [blocks] = Reader(store).blocks(wanted, values=values)
+    return [row for block in blocks for row in block.between(start, stop)]
+
+
+def large_rows():
+    dice = random.Random(0)
+    return [row(n, dice.randbytes(5000).hex().encode()) for n in range(100)]
 
 
 def row(position, value, key=None, objects=()):
@@ -37,7 +48,7 @@ def test_the_head_is_told_what_the_segment_holds(store):
     assert segment.name.startswith("objects/stores/s/items~0-")
     assert (segment.rows, segment.low, segment.high, segment.objects) == (3, 3, 9, 1)
     assert segment.dead == rows[0].weight
-    assert cold(store).fetch(segment, values=True).ordered() == rows
+    assert read(cold(store), segment) == rows
 
 
 @pytest.mark.parametrize(
@@ -45,21 +56,36 @@ def test_the_head_is_told_what_the_segment_holds(store):
 )
 def test_any_key_comes_back(store, key):
     rows = [row(0, b"1", key)]
-    assert cold(store).fetch(write(store, rows), values=True).ordered() == rows
+    assert read(cold(store), write(store, rows)) == rows
 
 
-def test_the_keys_of_a_large_segment_are_read_without_its_values(store):
-    dice = random.Random(0)
-    segment = write(store, [row(n, dice.randbytes(5000).hex().encode()) for n in range(100)])
+@pytest.mark.parametrize("format", [1, 2])
+def test_the_keys_of_a_large_segment_are_read_without_its_values(store, format):
+    segment = write(store, rows := large_rows(), format=format)
     reader = cold(store)
-    [index] = reader.load([segment], values=False)
-    assert (index.latest["k7"].size, index.latest["k7"].value) == (10_000, b"")
+    assert read(reader, segment, values=False) == [row._replace(value=b"") for row in rows]
     assert store.client.counters.snapshot().bytes_received == segment.index_size < 1000
 
-    [whole] = reader.load([segment], values=True)
-    assert len(whole.latest["k7"].value) == 10_000
-    assert reader.load([segment, segment], values=False) == [whole, whole]
+    assert read(reader, segment) == read(reader, segment) == rows
     assert store.client.counters.snapshot().reads == 2
+
+
+def test_one_row_of_a_large_segment_takes_one_block(store):
+    segment = write(store, rows := large_rows())
+    read(reader := cold(store), segment, values=False)
+    assert read(reader, segment, 50, 51) == rows[50:51]
+    assert store.client.counters.snapshot().bytes_received < 0.4 * segment.size
+
+
+def test_damage_to_one_block_is_found_and_spares_the_others(store):
+    segment = write(store, rows := large_rows())
+    body = bytearray(store.client.read(key := ADDRESS.absolute(segment.name), 0, segment.size))
+    body[segment.size // 2] ^= 1
+    store.client.put(key, bytes(body))
+    read(reader := cold(store), segment, values=False)
+    assert read(reader, segment, 0, 1) == rows[:1]
+    with pytest.raises(CorruptError, match="checksum"):
+        read(reader, segment, 50, 51)
 
 
 def test_a_missing_segment_is_for_the_caller_to_judge(store):
@@ -67,7 +93,7 @@ def test_a_missing_segment_is_for_the_caller_to_judge(store):
     store.client.delete([key := ADDRESS.absolute(segment.name)])
     store.forget(key)
     with pytest.raises(Missing):
-        store.load([segment], values=True)
+        read(store, segment)
 
 
 def test_a_sound_segment_of_the_same_shape_is_not_taken_for_another(store):

@@ -64,11 +64,11 @@ MUTATIONS = {
     ],
     "3: a tombstone forgets the versions": [
         "deletes",
-        (head.tombstone, ", top=head.top, floor=head.top", ""),
+        (head.tombstone, ", version, retired_version=version", ""),
     ],
     "3: a delete under a lease forgets the versions": [
         "leased deletes",
-        (Draft.delete, ", floor=self._next.top", ""),
+        (Draft.delete, ", retired_version=self._next.highest_version", ""),
     ],
     "3: an artifact's delete forgets its version": [
         "artifacts",
