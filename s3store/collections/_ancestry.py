@@ -7,19 +7,40 @@ from typing import Any, NamedTuple
 from s3store import codec
 from s3store.codec import Tree
 from s3store.collections import _logs, _pending
-from s3store.errors import NotFoundError
+from s3store.errors import CorruptError, NotFoundError
 from s3store.journal import documents
 from s3store.journal import kept as keeping
 from s3store.journal.documents import Ref
 from s3store.journal.draft import Draft
+from s3store.journal.forms import Count, Fields, Form, Time
 from s3store.journal.layer import Row
+from s3store.journal.stored import Reference
 from s3store.journal.view import View
+
+
+class _StoredLatest(Fields):
+    id: str
+    ref: Reference
+
+
+class _StoredRecord(_StoredLatest):
+    namespace: str
+    parent: str | None
+    needs_parent: bool
+    created: Time
+    logs: dict[str, Count]
+    metadata: dict[str, Any]
+
+
+_POINTER = Form("the latest checkpoint's row", _StoredLatest)
+_RECORD = Form("a checkpoint", _StoredRecord)
 
 
 def _with_state(view: View, row: Row) -> Tree:
     """A checkpoint's row, with its state in place of the reference to it."""
-    fields = codec.load_tree(row.value)
-    state = documents.load(view, Ref(*fields.pop("ref")))
+    fields = _RECORD.load_tree(view.address.head, row.value)
+    state = documents.load(view, Record.of(view, row).ref)
+    del fields["ref"]
     return fields | {"state": state}
 
 
@@ -40,11 +61,11 @@ class Record(NamedTuple):
     metadata: dict[str, Any]
 
     @classmethod
-    def of(cls, row: Row) -> "Record":
-        fields = codec.loads(row.value)
-        record = cls(**fields | {"ref": Ref(*fields["ref"])})
-        if record.key != row.key or not isinstance(record.parent, str | None):
-            raise ValueError("it has a checkpoint with the wrong ids")
+    def of(cls, view: View, row: Row) -> "Record":
+        fields: Any = _RECORD.load(view.address.head, row.value)
+        fields["ref"] = Ref(*fields["ref"])
+        if (record := cls(**fields)).key != row.key:
+            raise CorruptError(view.address.head, "it has a checkpoint with the wrong ids")
         return record
 
     @property
@@ -61,7 +82,7 @@ def key(namespace: str, id: str) -> str:
 
 
 def records(view: View) -> list[Record]:
-    return [Record.of(row) for row in view[SECTION].rows()]
+    return [Record.of(view, row) for row in view[SECTION].rows()]
 
 
 def find(view: View, namespace: str, id: str) -> Row:
@@ -73,14 +94,14 @@ def find(view: View, namespace: str, id: str) -> Row:
 def latest(view: View, namespace: str) -> tuple[str, Ref] | None:
     if (row := view[_LATEST].get(namespace)) is None:
         return None
-    fields = codec.loads(row.value)
+    fields = _POINTER.load(view.address.head, row.value)
     return fields["id"], Ref(*fields["ref"])
 
 
 def put_last(draft: Draft, key: str, value: bytes) -> Record:
     """Make the record its namespace's latest, in place of any with its id."""
     draft[SECTION].delete(key)
-    record = Record.of(draft[SECTION].append(key, value))
+    record = Record.of(draft, draft[SECTION].append(key, value))
     _set_latest(draft, record)
     return record
 

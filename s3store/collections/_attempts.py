@@ -8,14 +8,19 @@ and drops all the others, whose writers it has just overtaken.
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from s3store import codec
+from pydantic import StrictStr
+
 from s3store.collections import _pending
 from s3store.collections._pending import Write
-from s3store.journal import kept
+from s3store.errors import CorruptError
+from s3store.journal import forms, kept
 from s3store.journal.draft import Draft
+from s3store.journal.forms import Count, Form
 from s3store.journal.view import View
 
 SECTION = kept.declare("attempts", kept.BOOKKEEPING)
+_OWNER = Form("a checkpoint's key", tuple[StrictStr, StrictStr])
+_WRITE = Form("a tentative write", tuple[Count, Any])
 
 
 class Attempt(NamedTuple):
@@ -39,12 +44,14 @@ def add(draft: Draft, token: str, label: bytes, owner: str, writes: Iterable[Wri
 
 def read(view: View) -> dict[str, Attempt]:
     """Every attempt by its writer's token, in the order in which they began."""
-    rows = view[SECTION].rows()
-    found = {row.key: Attempt(codec.loads(row.value), {}) for row in rows if "\t" not in row.key}
+    head, labels = view.address.head, (row for row in view[SECTION].rows() if "\t" not in row.key)
+    found = {row.key: Attempt(forms.VALUE.load(head, row.value), {}) for row in labels}
     for token, owner, (name, value, _) in _writes(view):
-        namespace, id = codec.loads(owner.encode())
-        writes = found[token].writes.setdefault((namespace, id), {})
-        writes[codec.loads(name.encode())] = codec.loads(value)
+        if token not in found:
+            raise CorruptError(head, "a tentative write belongs to no attempt")
+        checkpoint = _OWNER.load(head, owner.encode(errors="surrogatepass"))
+        writes = found[token].writes.setdefault(checkpoint, {})
+        writes[_pending.name_of(view, name)] = forms.VALUE.load(head, value)
     return found
 
 
@@ -58,7 +65,10 @@ def settle(draft: Draft, winner: str | None) -> None:
 
 
 def _writes(view: View) -> Iterator[tuple[str, str, Write]]:
+    head = view.address.head
     for row in view[SECTION].rows():
-        if "\t" in row.key:
-            token, owner, name = row.key.split("\t")
-            yield token, owner, Write(name, row.value[3:-1], row.value.startswith(b"[1"))
+        token, _, rest = row.key.partition("\t")
+        if rest:
+            owner, _, name = rest.partition("\t")
+            overwrite, tree = _WRITE.check(head, _WRITE.parse(head, row.value))
+            yield token, owner, Write(name, forms.dump(head, tree), bool(overwrite))

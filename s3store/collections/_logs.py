@@ -7,13 +7,18 @@ first entries, and stores only its own.
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from pydantic import StrictStr
+
 from s3store import codec
-from s3store.errors import ConflictError, InvalidValueError, NotFoundError
+from s3store.errors import ConflictError, CorruptError, InvalidValueError, NotFoundError
+from s3store.journal import forms
 from s3store.journal.draft import Draft
+from s3store.journal.forms import Count, Form
 from s3store.journal.section import Section
 from s3store.journal.view import View
 
 _SECTION = "logs"
+_HEADER = Form("a log's header", tuple[StrictStr | None, Count])
 
 
 class LogTakenError(ConflictError):
@@ -41,21 +46,21 @@ class _Header(NamedTuple):
 
 def extend(draft: Draft, namespace: str, name: str, write: LogWrite, *, again: bool) -> None:
     """Add the encoded entries. With `again`, they may be there already."""
-    section, key = draft[_SECTION], _key(namespace, name)
+    head, section, key = draft.address.head, draft[_SECTION], _key(namespace, name)
     new = section.find(key) is None
     basis = write.source if new else name
-    if write.start and not (basis and _reaches(section, _key(namespace, basis), write.start)):
+    if write.start and not (basis and _reaches(head, section, _key(namespace, basis), write.start)):
         raise InvalidValueError(
             f"The log {basis or name!r} of the {draft.address} has no entry {write.start}."
         )
     if new:
         source = _key(namespace, basis) if basis and write.start else None
         # Name the log that stores the last shared entry, so that starts fall along a chain.
-        while source and (header := _header(section, source)).start >= write.start:
+        while source and (header := _header(head, section, source)).start >= write.start:
             source = header.source
         section.append(key, codec.dumps([source, write.start]))
     keys = [f"{key}\t{number + 1}" for number in range(write.start, write.end)]
-    if keys and not new and _reaches(section, key, write.start + 1):
+    if keys and not new and _reaches(head, section, key, write.start + 1):
         if again and [row and row.value for row in map(section.get, keys)] == [*write.entries]:
             return
         raise LogTakenError(
@@ -67,57 +72,65 @@ def extend(draft: Draft, namespace: str, name: str, write: LogWrite, *, again: b
 
 
 def read(view: View, namespace: str, name: str) -> list[Any]:
-    section = view[_SECTION]
+    head, section = view.address.head, view[_SECTION]
     if section.find(key := _key(namespace, name)) is None:
         raise NotFoundError(f"The {view.address} has no log {name!r}.")
-    held = _held(section, [(key, section.end)])
+    held = _held(head, section, [(key, section.end)])
     entries = {}
-    for row in section.rows(min(_header(section, key).position for key in held)):
-        log, _, number = row.key.partition("\t")
-        if number and int(number) <= held.get(log, 0):
-            entries[int(number)] = row.value
-    return [codec.loads(entries[number]) for number in sorted(entries)]
+    for row in section.rows(min(_header(head, section, key).position for key in held)):
+        log, number = _parse_key(head, row.key)
+        if number and number <= held.get(log, 0):
+            entries[number] = row.value
+    return [forms.VALUE.load(head, entries[number]) for number in sorted(entries)]
 
 
 def keep_only(draft: Draft, wanted: Iterable[tuple[str, str, int]]) -> None:
     """Delete all but these beginnings, each a namespace, a name and a length."""
-    section = draft[_SECTION]
-    held = _held(section, [(_key(namespace, name), end) for namespace, name, end in wanted])
+    head, section = draft.address.head, draft[_SECTION]
+    held = _held(head, section, [(_key(namespace, name), end) for namespace, name, end in wanted])
     for row in section.rows(values=False):
-        log, _, number = row.key.partition("\t")
-        if int(number or 0) > held.get(log, -1):
+        log, number = _parse_key(head, row.key)
+        if number > held.get(log, -1):
             section.delete(row.key)
 
 
-def _held(section: Section, beginnings: list[tuple[str, int]]) -> dict[str, int]:
+def _held(head: str, section: Section, beginnings: list[tuple[str, int]]) -> dict[str, int]:
     """How far into each log these beginnings reach, through all their sources."""
     held: dict[str, int] = {}
     while beginnings:
         key, end = beginnings.pop()
         if end > held.get(key, -1):
             held[key] = end
-            if (header := _header(section, key)).source:
+            if (header := _header(head, section, key)).source:
                 beginnings.append((header.source, header.start))
     return held
 
 
-def _reaches(section: Section, key: str, number: int) -> bool:
+def _reaches(head: str, section: Section, key: str, number: int) -> bool:
     if section.find(f"{key}\t{number}"):
         return True
-    return section.find(key) is not None and number <= _header(section, key).start
+    return section.find(key) is not None and number <= _header(head, section, key).start
 
 
-def _header(section: Section, key: str) -> _Header:
+def _header(head: str, section: Section, key: str) -> _Header:
     if (row := section.get(key)) is None:
-        raise NotFoundError(f"The log {key} is missing.")
-    header = _Header(row.position, *codec.loads(row.value))
+        raise CorruptError(head, "a log that it refers to is missing")
+    header = _Header(row.position, *_HEADER.load(head, row.value))
     if (
         header.source
         and (source := section.find(header.source))
         and source.position >= row.position
     ):
-        raise ValueError("a log comes before its source")  # A walk through them might never end.
+        raise CorruptError(head, "a log comes before its source")  # A walk might never end.
     return header
+
+
+def _parse_key(head: str, key: str) -> tuple[str, int]:
+    """The key of a row's log, and the number of its entry, which is 0 for the header."""
+    log, _, number = key.partition("\t")
+    if number and not (number.isdecimal() and len(number) < 20):
+        raise CorruptError(head, "a log's entry has no number")
+    return log, int(number or 0)
 
 
 def _key(namespace: str, name: str) -> str:

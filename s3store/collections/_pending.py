@@ -7,8 +7,8 @@ rewrites no other and reading them is a range. An owner is a checkpoint's key, w
 from collections.abc import Collection, Container, Iterable
 from typing import Any, NamedTuple
 
-from s3store import codec
-from s3store.journal import kept
+from s3store.errors import CorruptError
+from s3store.journal import forms, kept
 from s3store.journal.draft import Draft
 from s3store.journal.view import View
 
@@ -37,7 +37,7 @@ def add(draft: Draft, owner: str, writes: Collection[Write]) -> list[Any]:
         elif old.value != value and overwrite:
             section.put(key, value)
         elif old.value != value:
-            refused.append(codec.loads(name.encode()))
+            refused.append(name_of(draft, name))
     if section.end > end:
         section.put(owner, b"%d" % section.end)
     return refused
@@ -45,16 +45,27 @@ def add(draft: Draft, owner: str, writes: Collection[Write]) -> list[Any]:
 
 def read(view: View, owners: Iterable[str]) -> dict[str, dict[Any, Any]]:
     """The writes of each owner, in as few trips as those of one."""
-    section = view[SECTION]
+    section, head = view[SECTION], view.address.head
     found: dict[str, dict[Any, Any]] = {owner: {} for owner in owners}
     if anchors := [row.position for row in map(section.find, found) if row]:
         start = min(anchors)
-        stop = max(int(r.value) for r in section.rows(start, max(anchors) + 1) if r.key in found)
+        ends = (row.value for row in section.rows(start, max(anchors) + 1) if row.key in found)
+        stop = max((forms.COUNT.load(head, end) for end in ends), default=start)
         for row in section.rows(start, stop):
             owner, _, name = row.key.partition("\t")
             if name and owner in found:
-                found[owner][codec.loads(name.encode())] = codec.loads(row.value)
+                found[owner][name_of(view, name)] = forms.VALUE.load(head, row.value)
     return found
+
+
+def name_of(view: View, text: str) -> Any:
+    """A write's key, from its JSON in the key of a row."""
+    name = forms.VALUE.load(view.address.head, text.encode(errors="surrogatepass"))
+    try:
+        hash(name)
+    except TypeError:
+        raise CorruptError(view.address.head, "a pending write has a malformed key") from None
+    return name
 
 
 def drop(draft: Draft, owners: Container[str]) -> None:

@@ -9,16 +9,15 @@ import struct
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-import zstandard
-
 from s3store import codec
 from s3store.collections.kinds import Rows
-from s3store.errors import ConfigError, CorruptError, InvalidValueError
+from s3store.errors import CorruptError, InvalidValueError
+from s3store.journal import frames
+from s3store.journal.forms import Array, Count, Fields, Form, Many
 from s3store.units import moment
 
 FORMAT = 1
@@ -27,8 +26,19 @@ _BLOCK = 256 * 1024
 _TAIL = 64 * 1024  # The first read: all of a small object, and the index of up to about 1 GiB.
 _MAX_BLOCK = 1024 * 1024  # No frame is read or expanded past these, whatever it claims.
 _MAX_INDEX = 16 * 1024 * 1024
-_SKIPPABLE = struct.pack("<I", 0x184D2A53)
+_INDEX_VARIANT = 3
 _Utf8 = codecs.getincrementaldecoder("utf-8")
+
+
+class _StoredIndex(Fields):
+    id: str
+    scope: Many[str]
+    size: Count
+    lines: Count
+    blocks: Many[Array[tuple[Count, Count, Count, Count]]]
+
+
+_INDEX = Form("its index", _StoredIndex)
 
 
 class _Block(NamedTuple):
@@ -87,12 +97,11 @@ class Encoder:
         return self._frames
 
     def _encode(self, id: str, scope: list[str], stream: _Stream) -> Iterator[bytes]:
-        compress = zstandard.ZstdCompressor(write_checksum=True).compress
         utf8, blocks, open_line = _Utf8("surrogatepass"), [], False
         try:
             while raw := stream.take(_BLOCK):
                 utf8.decode(raw)
-                frame = compress(raw)
+                frame = frames.compress(raw)
                 blocks.append(_Block.of(frame, raw))
                 self.size += len(raw)
                 self.lines += blocks[-1].newlines
@@ -113,9 +122,8 @@ class Encoder:
             "size": self.size,
             "lines": self.lines,
         }
-        index = compress(codec.dumps({**fields, "blocks": [list(block) for block in blocks]}))
-        length = struct.pack("<I", len(index) + 4)
-        yield _SKIPPABLE + length + index + length
+        index = codec.dumps({**fields, "blocks": [list(block) for block in blocks]})
+        yield _trailer(frames.compress(index))
 
 
 class Text:
@@ -147,9 +155,9 @@ class Text:
     def decode(key: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """The text's bytes, from a whole object's. They are only proven whole at the end."""
         stream, blocks = _Stream(chunks), []
-        while (magic := stream.take(4)) == zstandard.FRAME_HEADER:
-            frame = _take_frame(key, stream)
-            raw = _expand(key, frame, _MAX_BLOCK)
+        while (magic := stream.take(4)) == frames.MAGIC:
+            frame = frames.take_frame(key, stream.take, 2 * _MAX_BLOCK)
+            raw = frames.expand(key, frame, _MAX_BLOCK)
             blocks.append(_Block.of(frame, raw))
             yield raw
         if _parse_index(key, magic + stream.take(_MAX_INDEX)).blocks != blocks:
@@ -161,8 +169,7 @@ class Text:
         data = bytearray()
         for raw in self.decode(self._key, chunks):
             data += raw
-        with _damage(self._key, "it is not text"):
-            return data.decode("utf-8", "surrogatepass")
+        return "".join(_decoded(self._key, [data]))
 
     def read(self, offset: int = 0, limit: int | None = None, max_bytes: int | None = None) -> str:
         """`limit` lines from line `offset` (from 0), cut between characters to `max_bytes`."""
@@ -184,15 +191,14 @@ class Text:
         stream, data = _Stream([self._fetch(stored[first], stored[stop])]), bytearray()
         for n in range(first, stop):
             frame = stream.take(blocks[n].stored)
-            raw = _expand(self._key, frame, _MAX_BLOCK)
+            raw = frames.expand(self._key, frame, _MAX_BLOCK)
             if _Block.of(frame, raw) != blocks[n]:
                 raise CorruptError(self._key, "its blocks do not match its index")
             end = len(raw) if limit is None else _after(raw, offset + limit - newlines[n])
             data += raw[_after(raw, offset - newlines[n]) : end]
         if max_bytes is not None:
             del data[max_bytes:]
-        with _damage(self._key, "it is not text"):
-            return _Utf8("surrogatepass").decode(data)  # Holds back a character cut in two.
+        return next(_decoded(self._key, [data]))  # Holds back a character cut in two.
 
     @cached_property
     def _index(self) -> _Index:
@@ -225,7 +231,7 @@ def text_rows(
     parts: Iterable[str] = (
         [text.whole()]  # The read of the index has fetched all of it.
         if text.size <= _TAIL
-        else codecs.iterdecode(Text.decode(text._key, download()), "utf-8", "surrogatepass")
+        else filter(None, _decoded(text._key, Text.decode(text._key, download())))
     )
     for number, part in enumerate(parts):
         yield "output_parts", which | {"part": number, "text": part}
@@ -239,59 +245,27 @@ def _after(raw: bytes, newlines: int) -> int:
     return len(raw) - len(pieces[-1])
 
 
-@contextmanager
-def _damage(key: str, reason: str) -> Iterator[None]:
+def _decoded(key: str, chunks: Iterable[bytes | bytearray]) -> Iterator[str]:
+    """The text of each chunk. A character that is cut in two comes with the chunk that ends it."""
+    utf8 = _Utf8("surrogatepass")
     try:
-        yield
-    except (zstandard.ZstdError, ValueError, TypeError, LookupError) as error:
-        raise CorruptError(key, reason) from error
+        yield from map(utf8.decode, chunks)
+        utf8.decode(b"", final=True)
+    except UnicodeDecodeError:
+        raise CorruptError(key, "it is not text") from None
 
 
-def _take_frame(key: str, stream: _Stream) -> bytes:
-    """The frame whose magic number was just taken. Its block headers tell its end (RFC 8878)."""
-    frame = zstandard.FRAME_HEADER + stream.take(1)
-    with _damage(key, "it is cut short"):
-        header_size = zstandard.frame_header_size(frame)
-    frame += stream.take(header_size - len(frame))
-    whole, last = bytearray(frame), False
-    while not last:
-        header = stream.take(3)
-        if len(header) < 3 or len(whole) > 2 * _MAX_BLOCK:
-            raise CorruptError(key, "a block has no end")
-        bits = int.from_bytes(header, "little")
-        last, is_run = bool(bits & 1), bits & 6 == 2
-        whole += header + stream.take(1 if is_run else bits >> 3)
-    return bytes(whole + stream.take(4))
-
-
-def _expand(key: str, frame: bytes, most: int) -> bytes:
-    with _damage(key, "a frame fails its checksum"):
-        header = zstandard.get_frame_parameters(frame)
-        if not header.has_checksum or not 0 < header.content_size <= most:
-            raise CorruptError(key, "a frame has a bad header")
-        return zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
+def _trailer(index: bytes) -> bytes:
+    """The index's frame inside a skippable one, which ends with its own length."""
+    return frames.skippable(index + struct.pack("<I", len(index) + 4), _INDEX_VARIANT)
 
 
 def _parse_index(key: str, trailer: bytes) -> _Index:
-    length = trailer[-4:]
-    if trailer[:8] != _SKIPPABLE + length or int.from_bytes(length, "little") + 8 != len(trailer):
+    if trailer != _trailer(frame := trailer[8:-4]):
         raise CorruptError(key, "its index is missing")
-    with _damage(key, "its index is malformed"):
-        fields = codec.loads(_expand(key, trailer[8:-4], _MAX_INDEX))
-        if fields["format"] > FORMAT:
-            raise ConfigError(
-                f"The object {key} is in format {fields['format']}, and this s3store reads "
-                f"format {FORMAT}. Upgrade s3store."
-            )
-        blocks = [_Block(*block) for block in fields["blocks"]]
-        index = _Index(
-            fields["id"], tuple(fields["scope"]), fields["size"], fields["lines"], blocks
-        )
-        if (
-            any(type(name) is not str for name in (index.id, *index.scope))
-            or any(type(n) is not int or n < 0 for block in blocks for n in block)
-            or index.size != sum(block.size for block in blocks)
-            or index.lines - sum(block.newlines for block in blocks) not in (0, bool(blocks))
-        ):
-            raise ValueError("the totals disagree")
-        return index
+    fields = _INDEX.check(key, frames.header(key, frames.expand(key, frame, _MAX_INDEX)))
+    blocks, size, lines = [*map(_Block._make, fields["blocks"])], fields["size"], fields["lines"]
+    open_lines = lines - sum(block.newlines for block in blocks)
+    if size != sum(block.size for block in blocks) or open_lines not in (0, bool(blocks)):
+        raise CorruptError(key, "the totals in its index disagree")
+    return _Index(fields["id"], tuple(fields["scope"]), size, lines, blocks)

@@ -3,11 +3,12 @@
 import builtins
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from operator import call
-from typing import Any
+from typing import Any, NotRequired
 
 from s3store import codec, names
 from s3store.codec import Tree
@@ -20,10 +21,11 @@ from s3store.collections._pages import ByRecency
 from s3store.collections.kinds import Rows, Snapshot, Trimming, columns, json_text
 from s3store.collections.policy import Policy
 from s3store.collections.writer import Writer
-from s3store.errors import ConflictError, InvalidValueError, NotFoundError, StaleError
-from s3store.journal import documents, frames, kept
+from s3store.errors import ConflictError, CorruptError, InvalidValueError, NotFoundError, StaleError
+from s3store.journal import documents, forms, kept
 from s3store.journal.documents import Chains, Document
 from s3store.journal.draft import Draft
+from s3store.journal.forms import Fields, Time, Version
 from s3store.journal.layer import Row
 from s3store.journal.lease import LeaseBlock
 from s3store.journal.view import View
@@ -68,8 +70,7 @@ class Checkpoint:
     @cached_property
     def state(self) -> Any:
         """The caller's own copy, made when it is first asked for."""
-        with frames.parsing(self._key):
-            return codec.unpack(self._tree)
+        return forms.VALUE.unpack(self._key, self._tree)
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +143,7 @@ class Checkpoints(ByRecency[Thread]):
             )
             if parent not in (None, latest):
                 if found := draft[SECTION].get(_ancestry.key(namespace, parent)):
-                    base = Record.of(found).ref
+                    base = Record.of(draft, found).ref
                 elif check_parent:
                     raise NotFoundError(f"The {draft.address} has no parent {parent!r}.")
             for name, write in extensions.items():
@@ -178,7 +179,7 @@ class Checkpoints(ByRecency[Thread]):
             # The latest's parts are all known from the head, so one trip fetches them together.
             record, writes, tree, attempts = _together(
                 view,
-                lambda: Record.of(_ancestry.find(view, namespace, id)),
+                lambda: Record.of(view, _ancestry.find(view, namespace, id)),
                 lambda: _pending.read(view, [key])[key],
                 lambda: ref and documents.load(view, ref),
                 lambda: _attempts.read(view),
@@ -305,6 +306,7 @@ class Checkpoints(ByRecency[Thread]):
 
         def reader(source: View) -> Thread:
             source.require()
+            _ancestry.records(source)  # A damaged checkpoint is not copied.
             tip = _ancestry.find(source, namespace, at) if at else None
             sections = {
                 name: (source[name].rows(), source[name].end)
@@ -312,9 +314,9 @@ class Checkpoints(ByRecency[Thread]):
                 if not kept.is_kept(name) and name != _attempts.SECTION
             }
 
-            @frames.parsing(source.address.head)  # All that it parses is the source's.
+            @_blaming(source, target.address)
             def change(draft: Draft) -> Thread:
-                if draft.facts:
+                if draft.head.facts:
                     raise ConflictError(f"The {draft.address} exists. Fork under another id.")
                 for name, (rows, end) in sections.items():
                     draft[name].restore(rows, end)
@@ -403,7 +405,8 @@ class Checkpoints(ByRecency[Thread]):
             if mark and stop is None:
                 end = _ancestry.find(view, namespace or "", mark).position + past
             rows = view[SECTION].last(batch, stop=end)
-            records = [r for r in map(Record.of, rows[::-1]) if namespace in (None, r.namespace)]
+            found = (Record.of(view, row) for row in reversed(rows))
+            records = [r for r in found if namespace in (None, r.namespace)]
             return view, rows, _assemble(view, records[:left])
 
         while left != 0:
@@ -460,6 +463,17 @@ def _collect_replaced(draft: Draft) -> None:
         drop_replaced(draft)
 
 
+@contextmanager
+def _blaming(source: View, fork: names.Address) -> Iterator[None]:
+    """Report damage to the rows that a fork has just taken from its source as the source's."""
+    try:
+        yield
+    except CorruptError as damage:
+        if damage.key != fork.head:
+            raise
+        raise CorruptError(source.address.head, damage.reason) from None
+
+
 def _moved_on(view: View, latest: str) -> StaleError:
     return StaleError(
         f"Another writer has changed the {view.address}: its latest checkpoint is now "
@@ -488,14 +502,11 @@ def _assemble(view: View, records: Sequence[Record]) -> Iterator[Checkpoint]:
     def build() -> Iterator[Checkpoint]:
         for start in range(0, len(records), _BUILD_BATCH):
             some = records[start : start + _BUILD_BATCH]
-            with frames.parsing(view.address.head):
-                positions = sorted(record.ref.position for record in some)
-                trees = dict(zip(positions, chains.build_each(positions), strict=True))
-                built = [
-                    _checkpoint(view, r, trees[r.ref.position], writes[r.key], attempts)
-                    for r in some
-                ]
-            yield from built
+            positions = sorted(record.ref.position for record in some)
+            trees = dict(zip(positions, chains.build_each(positions), strict=True))
+            for record in some:
+                tree = trees[record.ref.position]
+                yield _checkpoint(view, record, tree, writes[record.key], attempts)
 
     return build()
 
@@ -534,6 +545,12 @@ def _thread(view: View, updated: float) -> Thread:
     return Thread(view.id, len(view[SECTION]), *times, view.facts.get("framework"))
 
 
+class _Facts(Fields):
+    created: Time
+    version: NotRequired[Version]
+    framework: NotRequired[str]
+
+
 @kinds.register
 class ThreadKind(kinds.JournalKind):
     """Checkpoint threads, as upkeep sees them."""
@@ -541,6 +558,7 @@ class ThreadKind(kinds.JournalKind):
     folder, name = Checkpoints.kind, "thread"
     noun, plural = "checkpoint thread", "checkpoint threads"
     holdable = by_recency = True
+    facts = _Facts
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
         return policy.checkpoints

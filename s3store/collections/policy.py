@@ -4,12 +4,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from datetime import timedelta
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
+
+from pydantic import Field
 
 from s3store import names, units
 from s3store.collections import kinds
 from s3store.errors import InvalidValueError
-from s3store.journal import frames
+from s3store.journal.forms import Fields
 from s3store.journal.view import View
 
 Age = timedelta | str | None
@@ -44,14 +46,28 @@ class Policy:
     """How many of its last checkpoints each namespace of a thread keeps. None is all."""
 
 
+_LONGEST = timedelta.max.total_seconds()
+_Seconds = Annotated[float, Field(ge=1e-6, le=_LONGEST)]
+
+
+class PolicyFacts(Fields):
+    """The stored form of a policy."""
+
+    runs: _Seconds | None
+    unfinished_runs: _Seconds | None
+    plans: _Seconds | None
+    checkpoints: _Seconds | None
+    conversations: _Seconds | None
+    outputs: _Seconds | None
+    keep_checkpoints: Annotated[int, Field(ge=1)] | None
+
+
 @kinds.register
 class PolicyKind(kinds.JournalKind):
     """A scope's own retention policy, which is one record whose facts are the rules."""
 
     folder, name, plural = "retention", "policy", "policies"
-
-    def verify(self, view: View) -> None:
-        stored_policy(view)
+    facts = PolicyFacts
 
 
 def policy_address(scope: names.Scope) -> names.Address:
@@ -61,8 +77,7 @@ def policy_address(scope: names.Scope) -> names.Address:
 
 def stored_policy(view: View) -> Policy | None:
     """The policy in this head, if there is one."""
-    with frames.parsing(view.address.head):
-        return from_facts(view.facts) if view.facts else None
+    return from_facts(view.facts) if view.facts else None
 
 
 def to_facts(policy: Policy) -> dict[str, Any]:
@@ -77,8 +92,13 @@ def from_facts(facts: Mapping[str, Any]) -> Policy:
     """The policy that `to_facts` stored."""
     stored = {field.name: facts[field.name] for field in fields(Policy)}
     keep = stored.pop("keep_checkpoints")
-    ages = {name: age and timedelta(seconds=age) for name, age in stored.items()}
-    return Policy(**checked(ages | {"keep_checkpoints": keep}))
+    ages = {name: age and _duration(age) for name, age in stored.items()}
+    return Policy(**ages, keep_checkpoints=keep)
+
+
+def _duration(seconds: float) -> timedelta:
+    """The longest duration is stored as a float that rounds to just above it."""
+    return timedelta(seconds=seconds) if seconds < _LONGEST else timedelta.max
 
 
 def checked(changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from s3store import codec
 from s3store.collections._transaction import ITEMS, when_unlocked
 from s3store.collections.stores import Store
-from s3store.journal import kept
+from s3store.journal import forms, kept
 from s3store.journal.draft import Draft
 from s3store.journal.view import View
 
@@ -80,12 +80,12 @@ class Tickets:
         def change(draft: Draft) -> None:
             for (key, series, number, _), value in encoded:
                 last = draft[_APPLIED].get(key)
-                due = last is None or number > codec.loads(last.value)
+                due = last is None or number > forms.COUNT.load(draft.address.head, last.value)
                 if due and series == draft.facts.get("series"):
                     draft[ITEMS].put(key, value)
                     draft[_APPLIED].put(key, codec.dumps(number))
                     # A backup may have copied the store before it gave out this ticket.
-                    draft.facts["issued"] = max(draft.facts["issued"], number)
+                    draft.facts["issued"] = max(draft.facts.get("issued", 0), number)
 
         when_unlocked(self._journal, change)
 
@@ -93,10 +93,9 @@ class Tickets:
         """The store's items, and which tickets they reflect."""
 
         def reader(view: View) -> Reading:
-            items, applied = (
-                {row.key: codec.loads(row.value) for row in view[section].rows()}
-                for section in (ITEMS, _APPLIED)
-            )
+            head = view.address.head
+            items = {row.key: forms.VALUE.load(head, row.value) for row in view[ITEMS].rows()}
+            applied = {row.key: forms.COUNT.load(head, row.value) for row in view[_APPLIED].rows()}
             return Reading(items, view.facts.get("series"), applied)
 
         return self._journal.read(reader)

@@ -14,14 +14,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple, Self, TypeVar, cast
 
-from pydantic import TypeAdapter
-
-from s3store import names
+from s3store import codec, names
 from s3store.buckets.base import Listed, Missing
 from s3store.errors import CorruptError
 from s3store.journal import frames
 from s3store.journal.engine import Engine
-from s3store.journal.head import TOMBSTONE_SIZE, Time, written_by_user
+from s3store.journal.forms import Form, Time
+from s3store.journal.head import TOMBSTONE_SIZE, written_by_user
 from s3store.journal.journal import Journal
 from s3store.journal.listing import Found, parse_cursor
 from s3store.journal.view import View
@@ -38,7 +37,7 @@ _Rank = tuple[float, float, str]
 _Hints = dict[str, Time]
 
 _CURSOR = re.compile(r"((?:\d{1,12}\.\d+~){5})([\w-]+)", re.ASCII)
-_HINTS = TypeAdapter(_Hints)
+_HINTS = Form("a hint", _Hints)
 _HINTS_MAX_BYTES = 2**30
 
 
@@ -159,7 +158,7 @@ def write_hints(engine: Engine, scope: names.Scope, kind: str, *, all_heads: boo
     times = engine.runtime.stream(written, (versions[version] for version in unknown))
     hints |= {version: time for version, time in zip(unknown, times, strict=True) if time}
     if hints != old:
-        body = frames.compress(_HINTS.dump_json(hints), 1) if hints else b""
+        body = frames.compress(codec.dump_tree(hints), 1) if hints else b""
         engine.client.put(scope.order_hints(kind), body)
 
 
@@ -188,9 +187,10 @@ class _ToCome:
 def read_hints(engine: Engine, listed: Listed | None) -> _Hints:
     """The times in a listed object of hints, by `hint_name`. Unreadable hints cost only time."""
     if listed and listed.size:
-        with suppress(Missing, CorruptError), frames.parsing(listed.key):
+        with suppress(Missing, CorruptError):
             if fetched := engine.client.get(listed.key, limit=_HINTS_MAX_BYTES):
-                return _HINTS.validate_json(frames.decompress(fetched.data, _HINTS_MAX_BYTES))
+                line = frames.expand(listed.key, fetched.data, _HINTS_MAX_BYTES)
+                return _HINTS.load(listed.key, line)
     return {}
 
 

@@ -14,7 +14,7 @@ from s3store.collections.files import Progress
 from s3store.collections.kinds import ListedJournal, ListedObjects
 from s3store.collections.policy import PolicyKind
 from s3store.errors import ConflictError, CorruptError, InvalidValueError
-from s3store.journal import blobs, recency
+from s3store.journal import blobs, forms, recency
 from s3store.journal.draft import Draft, Upload
 from s3store.journal.engine import Engine
 from s3store.journal.head import Contents, Head
@@ -109,7 +109,7 @@ class _Copy:
     def _restore(self, source: View, draft: Draft) -> bool:
         """Make the draft what the source is. Returns whether it was anything else."""
         original, present = source.head, draft.head
-        origin = present.facts.get(_ORIGIN, {})
+        origin = forms.OBJECT.check(draft.address.head, present.facts.get(_ORIGIN, {}))
         own_hold = present.hold and present.hold.since != origin.get("held")
         place = _place(self._work.engine, source.address.scope)
         held = original.hold and original.hold.since

@@ -6,11 +6,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from s3store import codec
 from s3store.codec import Tree
 from s3store.collections.outputs import text_of
 from s3store.errors import InvalidValueError, NotFoundError
-from s3store.journal import frames, kept
+from s3store.journal import forms, kept
 from s3store.journal.blobs import Blob
 from s3store.journal.view import View
 from s3store.units import moment
@@ -38,8 +37,7 @@ class Kept:
     @cached_property
     def value(self) -> Any:
         """What it held. For an artifact or an output, that is all but the bytes."""
-        with frames.parsing(self._head):
-            return codec.unpack(self._tree)
+        return forms.VALUE.unpack(self._head, self._tree)
 
 
 def items(view: View) -> list[Kept]:
@@ -66,7 +64,9 @@ def content(view: View, id: str) -> tuple[Kept, Iterator[bytes]]:
 def _item(view: View, entry: kept.Entry) -> Kept:
     size = None
     if entry.row.objects:
-        size = entry.value["text_size" if kept.rule_of(entry.section).text_blobs else "size"]
+        field = "text_size" if kept.rule_of(entry.section).text_blobs else "size"
+        described = forms.OBJECT.check(view.address.head, entry.value)
+        size = forms.COUNT.check(view.address.head, described.get(field))
     return Kept(
         id=entry.row.key,
         reason=entry.reason,

@@ -5,21 +5,20 @@ comes back (invariant 3). Notes hold digests and times, no ids. Losing them cost
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from pydantic import TypeAdapter
-
-from s3store import names
+from s3store import codec, names
 from s3store.buckets.base import Missing
 from s3store.buckets.client import Client
 from s3store.collections import kinds
 from s3store.collections.kinds import ListedJournal, Trimming
-from s3store.collections.policy import PolicyKind, stored_policy, to_facts
+from s3store.collections.policy import PolicyFacts, PolicyKind, stored_policy, to_facts
 from s3store.errors import CorruptError
 from s3store.journal import frames
 from s3store.journal.compaction import is_dirty
+from s3store.journal.forms import Array, Fields, Form, Many
 from s3store.journal.recency import version_of
 from s3store.journal.view import View
 
@@ -42,7 +41,7 @@ class ExpiryState(NamedTuple):
         """The state of the record as of this head."""
         head, scope, kind = view.head, view.address.scope, kinds.of_journal(view.address)
         until = FOR_EVER if head.hold else head.lease.expires if head.lease else 0.0
-        ids = ((folder, head.facts.get(fact)) for fact, folder in kind.links)
+        ids = ((folder, view.facts.get(fact)) for fact, folder in kind.links)
         links = tuple(tag(scope.address(folder, id)) for folder, id in ids if id)
         return cls(head.written, until, kind.unfinished(view), links)
 
@@ -56,7 +55,7 @@ class Note(NamedTuple):
     trim: tuple[int, float] | None
     """A `Trimming`'s setting, and when it is due under that setting; None if that is not known."""
     state: ExpiryState
-    policy: dict[str, float | int | None] | None
+    policy: Mapping[str, Any] | None
     """The rules, if the record is a policy."""
 
     @classmethod
@@ -78,7 +77,33 @@ class Note(NamedTuple):
         return self.trim is None or self.trim[0] != trimming.setting or self.trim[1] <= now
 
 
-_NOTES = TypeAdapter(dict[str, Note])
+class _StoredNote(Fields):
+    version: str
+    objects: str
+    trim: Array[tuple[int, float]] | None
+    written: float
+    protected_until: float
+    unfinished: bool
+    links: Many[str]
+    policy: PolicyFacts | None
+
+
+class _StoredNotes(Fields):
+    notes: dict[str, _StoredNote]
+
+
+_NOTES = Form("its content", _StoredNotes)
+
+
+def _to_stored(note: Note) -> dict[str, Any]:
+    fields = note._asdict() | note.state._asdict()
+    return {name: fields[name] for name in _StoredNote.__annotations__}
+
+
+def _from_stored(fields: _StoredNote) -> Note:
+    times = fields["written"], fields["protected_until"]
+    state = ExpiryState(*times, fields["unfinished"], tuple(fields["links"]))
+    return Note(fields["version"], fields["objects"], fields["trim"], state, fields["policy"])
 
 
 class Notes:
@@ -91,14 +116,16 @@ class Notes:
 
     def load(self) -> None:
         """Read the last pass's notes, unless they are gone or unreadable."""
-        with suppress(Missing, CorruptError), frames.parsing(self.key):
+        with suppress(Missing, CorruptError):
             if fetched := self._client.get(self.key, limit=_MAX_BYTES):
-                self._old = _NOTES.validate_json(frames.decompress(fetched.data, _MAX_BYTES))
+                stored = _NOTES.load(self.key, frames.expand(self.key, fetched.data, _MAX_BYTES))
+                self._old = {name: _from_stored(note) for name, note in stored["notes"].items()}
 
     def save(self) -> None:
         """Store this pass's notes, if they differ from the last."""
         if self._new != self._old:
-            self._client.put(self.key, frames.compress(_NOTES.dump_json(self._new), 1))
+            notes = {name: _to_stored(note) for name, note in self._new.items()}
+            self._client.put(self.key, frames.compress(codec.dump_tree({"notes": notes}), 1))
 
     def get(self, record: ListedJournal) -> Note | None:
         """The note of the very head that was listed, if there is one."""

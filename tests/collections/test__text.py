@@ -106,12 +106,12 @@ def test_damage_anywhere_is_never_wrong_text():
 @pytest.mark.parametrize("declared", [True, False])
 def test_an_oversized_frame_is_not_expanded(declared):
     compressor = zstandard.ZstdCompressor(write_checksum=True, write_content_size=declared)
-    with pytest.raises(CorruptError, match="bad header"):
+    with pytest.raises(CorruptError, match="claims more than"):
         next(Text.decode("key", [compressor.compress(bytes(2**24))]))
 
 
 def test_a_newer_format_asks_for_an_upgrade():
-    with patch.object(_text, "FORMAT", 2):
+    with patch.object(_text, "FORMAT", 3):
         frames = encode("text")
     for method in Text.whole, Text.read:
         with pytest.raises(ConfigError, match="Upgrade"):
