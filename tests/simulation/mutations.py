@@ -275,7 +275,11 @@ MUTATIONS = {
     ],
     "log: pruning forgets what a branch shares": [
         "logs",
-        (_logs.keep_only, "held = _held(section, ", "held = (lambda ends: dict(sorted(ends)))("),
+        (
+            _logs.keep_only,
+            "held = _held(head, section, ",
+            "held = (lambda ends: dict(sorted(ends)))(",
+        ),
     ],
     "log: an entry that is taken is acknowledged": [
         "logs",
