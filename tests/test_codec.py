@@ -179,7 +179,7 @@ def test_bad_stored_data_is_a_value_error(data):
         codec.loads(data)
 
 
-@given(st.sampled_from(list(codec._TAGS)), st.lists(scalars.map(codec.pack), max_size=3))
+@given(st.sampled_from(list(codec.exact._TAGS)), st.lists(scalars.map(codec.pack), max_size=3))
 def test_a_fuzzed_tag_is_a_value_error_or_a_storable_value(tag, arguments):
     with suppress(ValueError):
         value = codec.unpack([tag, *arguments])
@@ -251,3 +251,23 @@ def test_to_jsonable_reads_well_and_drops_no_key():
 def test_lenient_writes_paths_and_addresses_as_their_text():
     given = [PurePosixPath("/a"), AnyUrl("http://localhost/a"), ip_address("127.0.0.1")]
     assert codec.lenient(given) == ["/a", "http://localhost/a", "127.0.0.1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [('[{"a": 1, "a": 1}]', "'a' twice"), ("[" * 10**5, "too deeply"), ("[1e999]", "not a finite")],
+    ids=["key", "depth", "number"],
+)
+def test_strict_json_refuses_what_would_be_lost(text, reason):
+    with pytest.raises(ValueError, match=reason):
+        codec.parse_json(text, finite=True)
+
+
+def test_a_walk_for_some_classes_leaves_the_rest_to_be_refused():
+    path, cycle = PurePosixPath("a"), []
+    cycle.append(cycle)
+    walk = codec.Simplifier(only=(PurePosixPath,)).walk
+    assert walk({path: (path, len)}) == {"a": ("a", len)}
+    for refused in (cycle, {path: 1, "a": 2}, [deque()]):
+        with pytest.raises(InvalidValueError):
+            codec.pack(walk(refused))

@@ -1,12 +1,11 @@
 """`s3store stores`."""
 
-import math
-from json import dumps, loads
+from json import dumps
 from typing import Annotated, Any
 
 import typer
 
-from s3store import InvalidValueError, NotFoundError
+from s3store import InvalidValueError, NotFoundError, codec
 from s3store.cli._common import PARSING, Json, delete_each, new_app, open_archive
 from s3store.cli._listing import All, Cursor, Limit, Since, paged, print_list
 from s3store.cli._output import note, print_text, report, safe_json, table, write
@@ -143,22 +142,10 @@ def _stdin(limit: int) -> str:
 
 def _parse(text: str) -> Any:
     try:
-        return loads(text, object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
-    except (ValueError, RecursionError) as error:
+        return codec.parse_json(text, finite=True)
+    except ValueError as error:
         if text.lstrip().startswith(("{", "[", '"')):  # Meant as JSON.
             raise InvalidValueError(
                 f"The value is not JSON: {error}. To store it as text, add --string."
             ) from None
         return text
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(result := dict(pairs)) < len(pairs):
-        raise ValueError("an object has one key twice")
-    return result
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text} is not a finite number")
-    return number

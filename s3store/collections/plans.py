@@ -23,6 +23,11 @@ _PLAN = "plan"
 
 
 class Plan(Model):
+    """What an agent meant to do. `data` is any storable value, and `query` what the plan answers.
+
+    The archive sets `version`, `created_at` and `updated_at`.
+    """
+
     id: IdField
     query: str = ""
     data: Any = Field(default_factory=dict)
@@ -33,10 +38,23 @@ class Plan(Model):
 
 
 class Plans(ByRecency[Plan]):
+    """An archive's plans, as `archive.plans`.
+
+    >>> import s3store
+    >>> plans = s3store.open("memory://plans").plans
+    >>> plans.save(s3store.Plan(id="p1", query="Summarise Q3", data=["search", "write"])).version
+    1
+    >>> [plan.data for plan in plans.find("Summarise Q3")]
+    [['search', 'write']]
+    """
+
     kind = "plans"
 
     def save(self, plan: Plan, *, if_version: int | None = None) -> Plan:
-        """Store the plan, in place of any other with its id."""
+        """Store the plan, in place of any other with its id, and return it as stored.
+
+        Raises `StaleError` if `if_version` is given and is not the stored version, or 0 for none.
+        """
         plan = Plan._checked(plan)
         check_count("if_version", if_version)
         value = self._encode(query=plan.query, data=plan.data, metadata=plan.metadata)
@@ -56,6 +74,7 @@ class Plans(ByRecency[Plan]):
         return self._journal(plan.id).commit(change)
 
     def get(self, id: Id) -> Plan:
+        """Return the plan, or raise `NotFoundError`."""
         return self._journal(id).read(self._load)
 
     def find(self, query: str) -> builtins.list[Plan]:
@@ -65,6 +84,7 @@ class Plans(ByRecency[Plan]):
         return [*every(found, None)]
 
     def delete(self, id: Id) -> None:
+        """Delete the plan, or raise `NotFoundError`. Runs that link to it stay."""
         self._delete(id)
 
     def _load(self, view: View) -> Plan:

@@ -83,7 +83,7 @@ def check() -> None:
             set_typing_system(state, typing_system)
 
     probe, typing_system = Probe(), DictBasedTypingSystem()
-    builder: ApplicationBuilder[Any] = ApplicationBuilder()
+    builder: ApplicationBuilder[Any] = ApplicationBuilder()  # type: ignore[no-untyped-call]
     builder.with_actions(only=action(reads=[], writes=[])(lambda state: state))
     builder.with_transitions(("only", "only")).with_identifiers(app_id="a", partition_key="p")
     try:

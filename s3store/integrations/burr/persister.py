@@ -18,6 +18,8 @@ from s3store.integrations.burr import _internals
 from s3store.integrations.burr._guard import Guard, Position
 
 _FRAMEWORK = "burr"
+_REBUILT = (Enum, PurePath, AnyUrl, dict, str, int, float)
+"""What a dumped pydantic model may hold, and pydantic makes again from the plain value."""
 
 Builder = ApplicationBuilder[Any] | None
 
@@ -90,7 +92,7 @@ class _Persister(BaseCopyable):
                 try:
                     store(data)
                 except InvalidValueError:  # Refused before any request.
-                    store(_plain(data, codec.MAX_DEPTH))
+                    store(codec.Simplifier(only=_REBUILT).walk(data))
             except Exception as error:
                 for job in after_save:
                     job(error)
@@ -110,7 +112,8 @@ class _Persister(BaseCopyable):
         saved = _read(partition(self.archive, partition_key), app_id, sequence_id, guard)
         if saved is None:
             return None
-        guard.mark(state := State.deserialize(saved.state, **self.serde_kwargs))
+        state: State[Any] = State.deserialize(saved.state, **self.serde_kwargs)
+        guard.mark(state)
         return PersistedStateData(
             partition_key=partition_key or "",
             app_id=app_id,
@@ -236,14 +239,3 @@ def _parent(sequence_id: int, position: Position) -> int | None:
     if position.sequence_id is None or not sequence_id:
         return None
     return min(position.sequence_id, sequence_id - 1)
-
-
-def _plain(value: Any, depth: int) -> Any:
-    """Without the kinds of value that a dumped pydantic model holds and can be rebuilt without."""
-    if depth and isinstance(value, dict):
-        return {_plain(key, depth - 1): _plain(item, depth - 1) for key, item in value.items()}
-    if depth and type(value) in (list, tuple, set, frozenset):
-        return type(value)([_plain(item, depth - 1) for item in value])
-    if isinstance(value, PurePath | AnyUrl):
-        return str(value)
-    return codec.lenient(value) if isinstance(value, Enum | str | int | float) else value

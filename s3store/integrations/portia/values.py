@@ -28,12 +28,13 @@ class _Unloaded(dict[str, Any]):
 
 
 def split(value: Any) -> tuple[Any, Types]:
-    """Any object at all. What cannot be rebuilt is kept as `codec.lenient` gives it."""
-    return _split(value, ())
+    """Return the plain form of any object, as `codec.lenient` does, and a note of its classes."""
+    splitter = _Splitter()
+    return splitter.walk(value), splitter.types
 
 
 def join(plain: Any, types: Types) -> Any:
-    """The value that was split. It takes `plain` over."""
+    """Rebuild the value that was split. `plain` is changed in the process."""
     if items := types.get("items"):
         if isinstance(plain, dict):
             plain.update({key: join(plain[key], items[key]) for key in items if key in plain})
@@ -49,29 +50,33 @@ def join(plain: Any, types: Types) -> Any:
     return plain
 
 
-def _split(value: Any, holders: tuple[int, ...]) -> tuple[Any, Types]:
-    kind = type(value)
-    if value is None or kind in (str, int, float, bool):
-        return value, {}
-    if id(value) in holders or len(holders) >= _MAX_DEPTH:
-        return codec.lenient(value), {}
-    holders = (*holders, id(value))
-    types: Types = {}
-    if (content := _content(value)) is not value:
-        name = value.class_name if kind is _Unloaded else f"{kind.__module__}:{kind.__qualname__}"
-        types, value = {"class": name}, content
-    plain: Any
-    if isinstance(value, dict) and len(keys := codec.lenient(dict.fromkeys(value))) == len(value):
-        pairs = dict(zip(keys, (_split(item, holders) for item in value.values()), strict=True))
-        plain = {key: pair[0] for key, pair in pairs.items()}
-    elif isinstance(value, list | tuple):
-        pairs = {str(i): _split(item, holders) for i, item in enumerate(value)}
-        plain = (list if isinstance(value, list) else tuple)(pair[0] for pair in pairs.values())
-    else:
-        return codec.lenient(value), types
-    if items := {key: pair[1] for key, pair in pairs.items() if pair[1]}:
-        types["items"] = items
-    return plain, types
+class _Splitter(codec.Simplifier):
+    """The codec's walk, which here also notes the classes that it takes off."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.types: Types = {}
+        """The note on the object that the walk is at."""
+
+    def content(self, value: Any) -> Any:
+        if (content := _content(value)) is not value and self.depth <= _MAX_DEPTH:
+            kind = type(value)
+            name = (
+                value.class_name if kind is _Unloaded else f"{kind.__module__}:{kind.__qualname__}"
+            )
+            self.types.setdefault("class", name)
+        return content if type(content) is dict else super().content(content)
+
+    def item(self, place: Any, value: Any) -> Any:
+        outer, self.types = self.types, {}
+        plain = self.walk(value)
+        if self.types:
+            outer.setdefault("items", {})[place] = self.types
+        self.types = outer
+        return plain
+
+    def key(self, value: Any) -> Any:
+        return codec.Simplifier().key(value)
 
 
 def _content(value: Any) -> Any:

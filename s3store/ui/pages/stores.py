@@ -3,13 +3,12 @@
 import hashlib
 import io
 import json
-from collections import Counter
 from datetime import datetime
 from typing import Any
 
 from starlette.responses import Response
 
-from s3store import ConflictError, InvalidValueError, NotFoundError, S3StoreError, Store
+from s3store import ConflictError, InvalidValueError, NotFoundError, S3StoreError, Store, codec
 from s3store.ui import values
 from s3store.ui.pages._shared import listing
 from s3store.ui.problems import explain
@@ -139,21 +138,13 @@ def _editable(value: Any) -> str | None:
 
 
 def _parse(text: str) -> Any:
-    def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(result := dict(pairs)) < len(pairs):
-            [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
-            raise ValueError(f"an object has the key {name!r:.60} twice")
-        return result
-
     try:
-        return json.loads(text, object_pairs_hook=distinct)
+        return codec.parse_json(text)
     except json.JSONDecodeError as error:
         reason = error.msg.removesuffix(" at")
         raise InvalidValueError(
             f"This is not JSON. {reason} at line {error.lineno}, column {error.colno}. "
             'Text goes in double quotes, as in "green".'
         ) from None
-    except RecursionError:
-        raise InvalidValueError("The value is nested too deeply.") from None
     except ValueError as error:
         raise InvalidValueError(f"The value cannot be stored: {error}.") from None

@@ -8,18 +8,14 @@ within orjson's depth, and deltas see its children as ordinary items.
 import base64
 import dataclasses
 import math
-import os
 import re
 import reprlib
-from collections import UserString
-from collections.abc import Callable, Mapping, MappingView, Sequence, Set, ValuesView
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import chain
-from numbers import Integral, Real
-from types import SimpleNamespace
 from typing import Any, TypeAlias
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -33,8 +29,22 @@ Tree: TypeAlias = Any
 
 MAX_DEPTH = 200
 _MAX_BYTES = 2**30  # Where the caller sets no limit, so that nothing expands without end.
-_SURROGATE = re.compile("([\ud800-\udfff])")
-_COLLECTIONS = (list, tuple, set, frozenset)
+SURROGATE = re.compile("([\ud800-\udfff])")
+COLLECTIONS = (list, tuple, set, frozenset)
+TO_BASE: dict[type, Callable[[Any], Any]] = {
+    str: str.__str__,
+    int: int.__int__,
+    float: float.__float__,
+    bytes: lambda v: bytes(memoryview(v)),
+    bytearray: bytearray,
+    datetime: lambda v: datetime.combine(datetime.date(v), datetime.timetz(v)),
+    date: lambda v: date(v.year, v.month, v.day),
+    time: lambda v: datetime.combine(date.min, v).timetz(),
+    timedelta: lambda v: timedelta(v.days, v.seconds, v.microseconds),
+    Decimal: Decimal,
+    UUID: lambda v: UUID(int=v.int),
+}
+"""The storable kinds of scalar, each with what turns a subclass's object into one."""
 
 
 def pack(value: Any, path: str = "value", limit: int | None = None) -> Tree:
@@ -81,12 +91,14 @@ def is_plain(data: bytes) -> bool:
 
 
 def dump_tree(tree: Tree) -> bytes:
+    """The tree as one line of JSON."""
     data = orjson.dumps(tree)
     # orjson's result sits in a buffer of 4 KB or more, and the cache keeps many small ones.
     return data if len(data) > 2**16 else memoryview(data).tobytes()
 
 
 def load_tree(data: bytes) -> Tree:
+    """The tree that `dump_tree` wrote."""
     return orjson.loads(data)
 
 
@@ -128,8 +140,8 @@ class _Packer:
 
     def walk(self, value: Any, depth: int) -> Tree:
         kind, before = type(value), self.size
-        if kind is not dict and kind not in _COLLECTIONS:
-            tree = _pack_scalar(value)
+        if kind is not dict and kind not in COLLECTIONS:
+            tree = pack_scalar(value)
             self.size += len(value) if kind in (str, bytes, bytearray) else 1
         elif depth >= MAX_DEPTH:
             raise _Refusal(f"is nested more than {MAX_DEPTH} levels deep. Flatten it.")
@@ -163,7 +175,7 @@ class _Packer:
                 if not (item is None or kind is bool or (kind is int and -(2**63) <= item < 2**64)):
                     tree[key] = self.walk(item, depth)
         except _Refusal as refusal:
-            refusal.trail.append(f"[{_brief(key)}]")
+            refusal.trail.append(f"[{brief(key)}]")
             raise
         self.size += size
         return tree
@@ -195,7 +207,7 @@ class _Packer:
 
 def _step(container: Any, index: int) -> str:
     if type(container) is dict:
-        key = _brief(list(container)[index // 2])
+        key = brief(list(container)[index // 2])
         return f"[{key}]" if index % 2 else f"<key {key}>"
     return f"[{index}]" if type(container) in (list, tuple) else "<member>"
 
@@ -212,12 +224,13 @@ def _is_unicode(text: str) -> bool:
     return True
 
 
-def _pack_scalar(value: Any) -> Tree:
+def pack_scalar(value: Any) -> Tree:
+    """The tree of a value that is not a container."""
     kind = type(value)
     if kind is str:
         if value.isascii() or _is_unicode(value):
             return value
-        pieces = enumerate(_SURROGATE.split(value))
+        pieces = enumerate(SURROGATE.split(value))
         return ["$str", *(ord(piece) if i % 2 else piece for i, piece in pieces if piece)]
     if kind is float:
         return value if math.isfinite(value) else ["$float", repr(value)]
@@ -245,7 +258,7 @@ def _advice(value: Any) -> str:
         return "Store its .model_dump()."
     if dataclasses.is_dataclass(value):
         return "Store dataclasses.asdict() of it."
-    for base in (dict, *_COLLECTIONS, *_TO_BASE):
+    for base in (dict, *COLLECTIONS, *TO_BASE):
         if isinstance(value, base):
             return f"Convert it to a plain {base.__name__}."
     return "Convert it to plain data, such as a dict, a list or a str."
@@ -307,162 +320,16 @@ def _unpack(tree: Tree) -> Any:
     return _TAGS[tree[0]](*items[1:]) if _is_tag(tree) else items
 
 
-def lenient(value: Any) -> Any:
-    """A copy that `pack` accepts, of any object at all: for records that must not fail a run.
-
-    What stands for a plain value becomes that value. Models and dataclasses become dicts, enums
-    their values and subclasses their base. NumPy's and PyTorch's scalars and arrays become numbers
-    and lists, as do other kinds of number and sequence. Paths, URLs and IP addresses become their
-    text. Anything else becomes its repr, as do cycles and excess depth.
-    """
-    try:
-        return unpack(pack(value))
-    except Exception:
-        return _Simplifier().walk(value)
-
-
-_TO_BASE: dict[type, Callable[[Any], Any]] = {
-    str: str.__str__,
-    int: int.__int__,
-    float: float.__float__,
-    bytes: lambda v: bytes(memoryview(v)),
-    bytearray: bytearray,
-    datetime: lambda v: datetime.combine(datetime.date(v), datetime.timetz(v)),
-    date: lambda v: date(v.year, v.month, v.day),
-    time: lambda v: datetime.combine(date.min, v).timetz(),
-    timedelta: lambda v: timedelta(v.days, v.seconds, v.microseconds),
-    Decimal: Decimal,
-    UUID: lambda v: UUID(int=v.int),
-}
-
-
-_RANGE_MOST = 100_000
-_WRITTEN_AS_TEXT = ("ipaddress", "pydantic.networks")
-
-
-class _Simplifier:
-    def __init__(self) -> None:
-        self.open: set[int] = set()
-        self.seen: dict[int, Any] = {}  # Holds each object, so that its id is not used again.
-        self.repeats = 100_000  # How many items may be copied a second time.
-
-    def walk(self, value: Any) -> Any:
-        if value is None or type(value) in (str, int, float, bool):
-            return value
-        # Stopping short of the limit leaves the caller room to wrap the result.
-        if id(value) in self.open or len(self.open) >= MAX_DEPTH - 10:
-            return _brief(value)
-        self.open.add(id(value))
-        try:
-            return self.convert(value)
-        except Exception:
-            return _repr(value)
-        finally:
-            self.open.remove(id(value))
-
-    def convert(self, value: Any) -> Any:
-        if isinstance(value, Enum):
-            return self.walk(value.value)
-        for base, to_base in _TO_BASE.items():
-            if isinstance(value, base):
-                _pack_scalar(plain := to_base(value))
-                return plain
-        if isinstance(value, os.PathLike) or type(value).__module__ in _WRITTEN_AS_TEXT:
-            return str(value)
-        if (plain := _stands_for(value)) is not value:
-            return self.walk(plain)
-        source = value
-        if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
-            value = value.model_dump(warnings=False)
-            if not isinstance(value, dict):  # A root model.
-                return self.walk(value)
-        elif dataclasses.is_dataclass(type(value)):
-            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        elif isinstance(value, SimpleNamespace):
-            value = vars(value)
-        if not isinstance(value, Mapping | Sequence | Set | ValuesView):
-            return _repr(value)
-        if id(source) in self.seen:
-            self.repeats -= len(value)
-            if self.repeats < 0:
-                return _brief(value)
-        self.seen[id(source)] = source
-        if isinstance(value, Mapping):
-            result: dict[Any, Any] = {}
-            for key, item in value.items():
-                name = self.key(key)
-                result[_repr(key) if name in result else name] = self.walk(item)
-            return result
-        other = set if isinstance(value, Set) and not isinstance(value, MappingView) else list
-        base = next((base for base in _COLLECTIONS if isinstance(value, base)), other)
-        return base(map(self.walk if base in (list, tuple) else self.key, value))
-
-    def key(self, value: Any) -> Any:
-        try:
-            hash(plain := self.walk(value))
-        except TypeError:
-            return _repr(value)
-        return plain
-
-
-def _stands_for(value: Any) -> Any:
-    """The number, text or list that another library's object wraps; else the object itself."""
-    if isinstance(value, UserString):
-        return value.data
-    if isinstance(value, memoryview):
-        return value.tobytes()
-    if isinstance(value, range) and len(value) > _RANGE_MOST:  # As a list, it would be huge.
-        return repr(value)
-    if hasattr(value, "__array__") and hasattr(value, "to_dict"):  # A table's labels are data too.
-        return value.to_dict()
-    if (time_type := getattr(getattr(value, "dtype", None), "kind", None)) in ("M", "m"):
-        value = value.astype(f"{time_type}8[us]")  # In nanoseconds, it would come out as an int.
-    if hasattr(type(value), "tolist") and type(plain := value.tolist()) is not type(value):
-        return plain
-    if isinstance(value, Integral):
-        return int(value)
-    if isinstance(value, Real) and float(value) == value:
-        return float(value)
-    return value
-
-
-def _repr(value: Any, show: Callable[[Any], str] = repr) -> str:
+def safe_repr(value: Any, show: Callable[[Any], str] = repr) -> str:
+    """The value's repr, or the name of its class if that fails."""
     try:
         return str.__str__(show(value))
     except Exception:
         return f"<{type(value).__name__}>"
 
 
-def _brief(value: Any) -> str:
+def brief(value: Any) -> str:
+    """A repr that stays short, however large the value is."""
     short = reprlib.Repr()
     short.maxlevel, short.maxstring = 2, 80
-    return _repr(value, short.repr)
-
-
-def to_jsonable(value: Any) -> Any:
-    """Strict JSON for other programs to read. Types are lost: bytes are base64, times ISO 8601."""
-    return _jsonable(lenient(value))
-
-
-def _jsonable(value: Any) -> Any:
-    kind = type(value)
-    if kind is dict:
-        result = {}
-        for key, item in value.items():
-            name = _jsonable(key)
-            name = name if type(name) is str else dump_tree(name).decode()
-            while name in result or (name != key and name in value):  # {1: ..., "1": ...}
-                name += "_"
-            result[name] = _jsonable(item)
-        return result
-    if kind in _COLLECTIONS:
-        items = [_jsonable(item) for item in value]
-        return items if kind in (list, tuple) else sorted(items, key=dump_tree)
-    if kind is timedelta:
-        return value.total_seconds()
-    tree = _pack_scalar(value)
-    if type(tree) is not list:
-        return tree
-    if kind is str:
-        return _SURROGATE.sub("\ufffd", value)
-    return str(value) if kind is int and value.bit_length() < 2000 else tree[1]
+    return safe_repr(value, short.repr)
