@@ -43,6 +43,7 @@ class Naming(NamedTuple):
     """What a sentence calls one."""
     slug: Callable[[str], str]
     """How an id stands in keys."""
+    id_max_bytes: int
 
 
 JOURNALS: dict[str, Naming] = {}
@@ -58,14 +59,14 @@ _HINTS_KEY = re.compile(rf"{SCOPES}heads/{_KIND}/order\.hints")
 _NOTES_KEY = re.compile(rf"{SCOPES}notes/gc-\d+-of-(?P<workers>\d+)")
 
 
-def check_id(id: object, what: str = "id") -> str:
+def check_id(id: object, what: str = "id", max_bytes: int = ID_MAX_BYTES) -> str:
     """The id as a string, or `InvalidNameError`."""
     if isinstance(id, int) and not isinstance(id, bool) and id.bit_length() < 4 * ID_MAX_BYTES:
         id = str(int(id))
     if not isinstance(id, str):
         raise InvalidNameError(f"The {what} must be a string or an int, not {type(id).__name__}.")
-    if not 0 < len(id[: ID_MAX_BYTES + 1].encode(errors="surrogatepass")) <= ID_MAX_BYTES:
-        raise InvalidNameError(f"The {what} must be 1 to {ID_MAX_BYTES} bytes, not {id[:40]!r}.")
+    if not 0 < len(id[: max_bytes + 1].encode(errors="surrogatepass")) <= max_bytes:
+        raise InvalidNameError(f"The {what} must be 1 to {max_bytes} bytes, not {id[:40]!r}.")
     return str.__str__(id)  # A plain str, also from an enum.
 
 
@@ -137,7 +138,7 @@ class Scope:
     def address(self, kind: str, id: Id) -> "Address":
         """Where the journal of this kind and id lives."""
         naming = JOURNALS[kind]
-        id = check_id(id, f"{naming.noun} id")
+        id = check_id(id, f"{naming.noun} id", naming.id_max_bytes)
         return Address(self, kind, naming.slug(id), id)
 
     def heads(self, kind: str) -> str:

@@ -142,6 +142,8 @@ class Snapshot(Journal):
 class JournalKind(Kind):
     """A kind whose records are each one journal."""
 
+    id_max_bytes: ClassVar[int] = names.ID_MAX_BYTES
+    """How long a record's id may be."""
     holdable: ClassVar[bool] = False
     """Whether users can put a record on hold."""
     by_recency: ClassVar[bool] = False
@@ -273,7 +275,9 @@ def register(description: type[Described]) -> type[Described]:
         raise ValueError(f"There is a kind with the folder {kind.folder!r} already.")
     _kinds[kind.folder] = kind
     if isinstance(kind, JournalKind):
-        names.JOURNALS[kind.folder] = names.Naming(kind.noun or kind.name, kind.slug)
+        names.JOURNALS[kind.folder] = names.Naming(
+            kind.noun or kind.name, kind.slug, kind.id_max_bytes
+        )
     return description
 
 
