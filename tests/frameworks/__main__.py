@@ -1,34 +1,15 @@
 """Run many seeds of the scenarios, or replay one."""
 
 import argparse
-import gc
-import logging
 import multiprocessing
 import sys
-import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
 from tests.frameworks import scenarios
-
-
-def attempt(name, seed):
-    """The seed's tally, and its failure if it has one."""
-    began = time.process_time()
-    try:
-        tally, failure = scenarios.run_seed(name, seed).tally, None
-    except scenarios.SeedFailed as error:
-        tally, failure = Counter(), str(error)
-    tally["total", "ms of CPU"] = round((time.process_time() - began) * 1000)
-    return tally, failure
-
-
-def prepare(name):
-    scenarios.load(name)
-    logging.disable()  # Frameworks log each failure that a scenario provokes.
-    gc.freeze()  # A framework's modules are many, and need not be scanned again and again.
+from tests.frameworks.scenarios import attempt, prepare
 
 
 def race(name, seeds, jobs, keep_going):

@@ -4,9 +4,10 @@ import asyncio
 import random
 import selectors
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
+from s3store import aio
 from s3store.runtime import Runtime
 
 
@@ -45,6 +46,11 @@ class Process(Runtime):
 
         super().daemon(until_the_crash)
 
+    def adopt_caller(self):
+        """Have the calling thread's async calls run on this process's threads."""
+        if hasattr(aio, "_runtime"):  # Release 0.1.0 has one pool for all.
+            aio._runtime.set(self)
+
     def block(self, future):
         """Wait for `future`, or raise `Crashed` as soon as the process is dead."""
         self._waits.add(future)
@@ -74,7 +80,9 @@ class Process(Runtime):
         self.kill()
         if self._loop:
             self._loop.call_soon_threadsafe(self._loop.stop)
-        self._pool.shutdown(wait=False)
+        for pool in vars(self).values():  # Each idle thread would slow every later step.
+            if isinstance(pool, ThreadPoolExecutor):
+                pool.shutdown(wait=False)
 
     def _serve(self):
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:

@@ -187,6 +187,7 @@ class Worker:
         turn = Turn(name or f"{self.name}{next(world.turn_numbers[self.name])}", process)
         world.turns.append(turn)
         process.turns.append(turn)
+        process.adopt_caller()
         token = ledger.running.set(turn)
         world.log("starts")
         try:

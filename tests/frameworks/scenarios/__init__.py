@@ -1,8 +1,12 @@
 """One module for each scenario, and the means to find and run them."""
 
+import gc
 import importlib
+import logging
 import pkgutil
+import time
 import traceback
+from collections import Counter
 
 from tests.frameworks.world import World
 
@@ -40,3 +44,21 @@ def run_seed(name, seed):
     world.tally.update(("outcome", turn.outcome) for turn in world.turns)
     world.tally.update(("error", type(turn.error).__name__) for turn in world.turns if turn.error)
     return world
+
+
+def attempt(name, seed):
+    """The seed's tally, and its failure if it has one."""
+    began = time.process_time()
+    try:
+        tally, failure = run_seed(name, seed).tally, None
+    except SeedFailed as error:
+        tally, failure = Counter(), str(error)
+    tally["total", "ms of CPU"] = round((time.process_time() - began) * 1000)
+    return tally, failure
+
+
+def prepare(name):
+    """Make this process ready for a long run of the scenario."""
+    load(name)
+    logging.disable()  # Frameworks log each failure that a scenario provokes.
+    gc.freeze()  # A framework's modules are many, and need not be scanned again and again.

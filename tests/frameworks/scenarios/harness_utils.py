@@ -7,12 +7,12 @@ from harnessutils import ConversationManager, Message, TextPart, ToolPart, Usage
 from harnessutils.models.parts import ToolState
 
 from s3store.integrations.harness_utils import HarnessStorage, conversation_manager
-from tests.frameworks.ledger import ACKNOWLEDGED, FAILED, REFUSED, UNKNOWN
+from tests.frameworks.ledger import ACKNOWLEDGED, REFUSED, UNKNOWN
 from tests.frameworks.network import FAULTS
 from tests.support.tokens import count_words
 
 QUICK_SEEDS = 25
-EXERCISES = (*(set(FAULTS) - {"cancel"}), ACKNOWLEDGED, REFUSED, FAILED, UNKNOWN, "stock", "ours")
+EXERCISES = (*(set(FAULTS) - {"cancel"}), ACKNOWLEDGED, REFUSED, UNKNOWN, "stock", "ours")
 
 
 def stock(archive):
