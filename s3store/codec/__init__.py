@@ -20,13 +20,12 @@ from s3store.codec.exact import (
     unpack,
 )
 from s3store.codec.plain import Simplifier, lenient
-from s3store.codec.strict_json import as_json, parse_json, to_jsonable
+from s3store.codec.strict_json import parse_json, to_jsonable
 
 __all__ = [
     "MAX_DEPTH",
     "Simplifier",
     "Tree",
-    "as_json",
     "dump_tree",
     "dumps",
     "is_plain",

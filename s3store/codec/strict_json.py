@@ -14,6 +14,10 @@ def parse_json(text: str, *, finite: bool = False) -> Any:
     """Parse JSON text. Raises ValueError if it is malformed, too deep, or has a key twice.
 
     With `finite`, it also refuses `NaN`, `Infinity` and numbers too large for a float.
+
+    >>> parse_json('{"a": 1, "a": 2}')
+    Traceback (most recent call last):
+    ValueError: an object has the key 'a' twice
     """
     number = _finite if finite else None
     try:
@@ -22,17 +26,6 @@ def parse_json(text: str, *, finite: bool = False) -> Any:
         )
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-
-
-def as_json(value: Any) -> Any:
-    """The value as it comes back from `json.dumps`: tuples are lists, and keys are strings.
-
-    Raises what `json.dumps` does, and ValueError if two keys of a dict become the same string.
-
-    >>> as_json({1: (2, 3)})
-    {'1': [2, 3]}
-    """
-    return parse_json(json.dumps(value, ensure_ascii=False))
 
 
 def to_jsonable(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """A session of the SDK on a conversation."""
 
+import json
 import operator
 import os
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from agents.memory import (
     resolve_session_limit,
 )
 
-from s3store import Archive, ConflictError, Message, NotFoundError, Writer, aio, codec
+from s3store import Archive, ConflictError, Message, NotFoundError, Writer, aio
 from s3store.archive import as_archive
 from s3store.integrations.openai_agents._private import Check, HookedSession, Suffix
 from s3store.names import Id, check_id
@@ -112,4 +113,4 @@ async def _settled(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
 
 def _as_json(items: list[Item]) -> list[Any]:
     """A copy, as the SDK's own sessions give the items back. To them, None is no item."""
-    return [codec.as_json(item) for item in items if item is not None]
+    return [json.loads(json.dumps(item)) for item in items if item is not None]
