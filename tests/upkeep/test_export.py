@@ -116,3 +116,10 @@ def test_a_time_at_an_end_of_the_calendar(world, tmp_path, started, exported):
     world.archive.runs.save(s3store.Run(id="r"), tool_calls=[call])
     assert world.archive.export(tmp_path).ok
     assert [row["started_at"] for row in rows(tmp_path, "tool_calls")] == [exported]
+
+
+def test_a_conversations_own_store(world, tmp_path):
+    world.archive.conversations.store("c")["key"] = [1]
+    world.archive.export(tmp_path)
+    row = {"scope": [], "conversation_id": "c", "key": "key", "value": "[1]"}
+    assert rows(tmp_path, "conversation_items") == [row]
