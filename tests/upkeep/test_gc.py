@@ -125,7 +125,7 @@ def test_a_dead_holders_lease_protects_nothing_and_keeps_no_id(world):
     for id in ("c", "Never Written"):
         lease = world.open().conversations.lease(id)
         lease.open()
-        lease.end()
+        lease.close(failed=True, let_go=True)  # Stops renewing it, and does not release it.
     age(world)
     assert gone(world.archive.gc()) == {("conversation", "c")}
     assert world.holding("Never Written") == []
