@@ -38,7 +38,10 @@ PARTS = {
     "window": (False, "shapes.window"),
     "big-store": (False, "shapes.big_store"),
     "many-conversations": (False, "shapes.many_conversations"),
-    "processes": (False, "shapes.processes"),
+    "processes": (False, "crowds.writers", 8),
+    "32-processes": (False, "crowds.writers", 32),
+    "lease-turns": (False, "crowds.lease_holders", 8),
+    "waiting-tasks": (False, "crowds.waiting_tasks"),
 }
 
 

@@ -1,17 +1,12 @@
 """Shapes of work that nothing was tuned to."""
 
-import multiprocessing
 import time
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice, pairwise
+from itertools import islice
 
-import s3store
-from benchmarks.bench import in_processes, in_threads
+from benchmarks.bench import in_threads
 from benchmarks.figures import size
 from benchmarks.work.messages import message
 from tests.support.prose import prose
-
-PROCESSES = 8
 
 
 def big_messages(bench):
@@ -86,38 +81,3 @@ def many_conversations(bench):
             page = chats.list()
         assert len(page) == 50
     assert [found.data for found in chats.messages("c0")] == [message(0), message(1)]
-
-
-def _race(options, count, ready, writer):
-    with s3store.open(**options) as archive:
-        archive.conversations.append(f"warm{writer}", message(0))
-        ready.wait()
-        times, cpu = [time.time()], time.process_time()
-        for n in range(count):
-            archive.conversations.append("c", message(n) | {"writer": writer})
-            times.append(time.time())
-        return times, time.process_time() - cpu
-
-
-def processes(bench):
-    count = bench.size(40)
-    total = PROCESSES * count
-    with (
-        multiprocessing.get_context("spawn").Manager() as manager,
-        ThreadPoolExecutor(1) as pool,
-    ):
-        ready = manager.Barrier(PROCESSES + 1, timeout=120)
-        racing = pool.submit(in_processes, _race, PROCESSES, bench.options(), count, ready)
-        while ready.n_waiting < PROCESSES and not racing.done():
-            time.sleep(0.05)
-        with bench.timed(f"{PROCESSES} processes append to one conversation", total) as sample:
-            ready.wait()
-            clocks, cpus = zip(*racing.result(), strict=True)
-            took = max(map(max, clocks)) - min(map(min, clocks))
-            longest = max(b - a for times in clocks for a, b in pairwise(times))
-            sample.seconds, sample.cpu = took / total, sum(cpus) / total
-            sample.note = f"{total / took:.0f} commits a second; longest wait {longest:.2f} s"
-    read = [found.data for found in bench.archive(direct=True).conversations.messages("c")]
-    for writer in range(PROCESSES):
-        own = [data["content"] for data in read if data["writer"] == writer]
-        assert own == [prose(n) for n in range(count)]

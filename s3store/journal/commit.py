@@ -111,11 +111,12 @@ class Committer:
     def _attempt(self, batch: Sequence[Request]) -> Outcome:
         """On the group leader's thread: run the changes on a head, and try to replace that head."""
         eldest = batch[0]
-        self._pace.look_for_sign()
+        looked = self._pace.look_for_sign()
         # The cached head is a guess, worth a PUT unless it has failed or others are writing.
         guessing = not (self._pace.crowded or any(request.retrying for request in batch))
         guess = self._latest.cached() if guessing else None
         base = guess or self._latest.reload()
+        looked()
         self._pace.saw(base.head)
         if self._pace.gives_way(eldest.began, eldest.until):
             return Outcome.VOID

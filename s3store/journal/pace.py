@@ -11,7 +11,7 @@ while a loser must first read the new head. Two habits share the journal out:
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated, Self, cast
 
@@ -85,22 +85,22 @@ class Pace:
         if (seconds := min(self._not_before, until) - self._now) > 0:
             self._runtime.sleep(min(seconds, _LONGEST_PAUSE))
 
-    def look_for_sign(self) -> None:
-        """Fetch the sign beside the attempt's own requests, if it is time to."""
-        since = self._now - self._looked_at
-        if self._now < self._wary_until:
-            due = since >= 4 * self._trip
-        else:
-            due = since >= _ALONE_SECONDS and self._commits_since_look >= _ALONE_COMMITS
-        if due:
+    def look_for_sign(self) -> Callable[[], None]:
+        """Begin to fetch the sign, if it is time to. Returns a function that waits for it."""
+        since, wary = self._now - self._looked_at, self._now < self._wary_until
+        busy = since >= _ALONE_SECONDS and self._commits_since_look >= _ALONE_COMMITS
+        if busy or (wary and since >= 4 * self._trip):
             self._looked_at, self._commits_since_look = self._now, 0
+            if self.crowded:  # The head is about to be read too, so waiting costs no trip.
+                return self._runtime.start(self._read_sign)
             self._runtime.background(self._read_sign)
+        return lambda: None
 
     def saw(self, head: Head) -> None:
         """Count the rivals who committed in the last two rounds, and see if a sign is spent."""
         now, self._seq = self._now, head.seq
         self._seen.append((now, head.seq))
-        while self._seen[0][0] < now - 2 * self._round - 8 * self._trip:
+        while self._seen[0][0] < now - 2 * self._round - 16 * self._trip:
             self._seen.popleft()
         # While there is a lease, its queue decides whose turn it is.
         racing = now < self._wary_until and not head.lease
@@ -143,7 +143,11 @@ class Pace:
         self._wary_until = now + _WARY_SECONDS
         longest = max(self._round / (1 + waited / self._round), 0.005 * min(losses, 8))
         self._not_before = now + self._runtime.random() * longest
-        starving = losses >= _LOSSES_BEFORE_A_SIGN and waited > self._round
+        # An attempt that takes much longer than a read and a write will hardly win by chance.
+        slow = took > 2.6 * self._trip
+        starving = (slow and (self._rivals or losses > 1)) or (
+            losses >= _LOSSES_BEFORE_A_SIGN and waited > self._round
+        )
         if starving and not self._outranked(began):
             needs = 2 * took + 4 * self._trip
             if now >= (self._own_sign_ends or -math.inf):
