@@ -25,7 +25,7 @@ from s3store.journal.head import Head
 
 _TAG = 4
 """This many hex digits at the start of a commit id tell one writer from another."""
-_SLOT = 1.7
+_SLOT = 1.6
 """The part of a round that each writer gets, in trips to the server."""
 _LONGEST_PAUSE = 5.0
 _WARY_SECONDS = 5.0
