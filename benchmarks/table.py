@@ -134,6 +134,35 @@ PARTS = {
         [Line("A page of failed runs among 20,000", "page", "among 1,000", within=1.2)],
         weigh=False,
     ),
+    "lookups": Row(
+        {"s3store": ("large.lookups", 1_000_000), "among 1,000": ("large.lookups", 1000)},
+        [
+            Line("Append under a new id among 1,000,000", "append", "among 1,000", within=1.2),
+            Line(
+                "A message by id among 1,000,000",
+                "message",
+                "among 1,000",
+                within=1.2,
+                spare_trip=True,
+            ),
+        ],
+        weigh=False,
+    ),
+    "queue": Row(
+        {"s3store": ("large.queue", 0.4), "when full": ("large.queue", 0)},
+        [Line("Pop the oldest of 100,000 items, 40% drained", "pop", "when full", within=1.2)],
+        weigh=False,
+    ),
+    "versions": Row(
+        {"s3store": ("large.versions", 3000), "after 10": ("large.versions", 10)},
+        [Line("A `keep_previous` put after 3,000", "put", "after 10", within=1.2)],
+        weigh=False,
+    ),
+    "gc": Row(
+        {"s3store": ("large.gc", 8), "with no writer": ("large.gc", 0)},
+        [Line("`gc` on a 20 MB store with 8 writes a second", "gc", "with no writer")],
+        weigh=False,
+    ),
     "startup": Row(
         {"s3store": ("runs.ls",), IMPORTS: ("runs.imports",)},
         [Line("`s3store runs ls` on a small folder", "start", IMPORTS, within=1.3)],
