@@ -156,10 +156,13 @@ def test_holds_space_and_the_preview_load_in_place(site, page):
     page.goto(site.address("retention"))
     expect(page.locator("#space rect").first).to_be_visible()
     expect(page.locator("#cleanup")).to_contain_text("r1")
+    page.get_by_label("Kind of record").select_option("run")
     page.get_by_label("Id", exact=True).fill("r1")
     press(page, "Hold")
     expect(page.locator("#cleanup")).to_contain_text("Nothing would be deleted")
-    press(page, "Release")
+    page.get_by_role("button", name="Release", exact=True).click()
+    assert len(site.archive.retention.holds()) == 1
+    press(page, "Release for good")
     assert site.archive.retention.holds() == []
 
 
