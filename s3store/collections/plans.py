@@ -9,7 +9,7 @@ from pydantic import Field
 from s3store import codec, names
 from s3store.collections import kinds
 from s3store.collections._base import IdField, Model, check_count, check_version
-from s3store.collections._pages import BATCH, ByRecency, every
+from s3store.collections._pages import BATCH, ByRecency, OnDamage, every
 from s3store.collections.kinds import Rows, Snapshot, columns
 from s3store.collections.policy import Policy
 from s3store.errors import CorruptError
@@ -77,11 +77,14 @@ class Plans(ByRecency[Plan]):
         """Return the plan, or raise `NotFoundError`."""
         return self._journal(id).read(self._load)
 
-    def find(self, query: str) -> builtins.list[Plan]:
-        """The plans with exactly this query, the first saved first."""
+    def find(self, query: str, *, on_damage: OnDamage = None) -> builtins.list[Plan]:
+        """The plans with exactly this query, the first saved first.
+
+        A damaged one raises `CorruptError`, unless `on_damage` is given to take that error.
+        """
         index = names.digest(Plan._checked({"id": "", "query": query}).query)
         found = listing.marked(self._engine, self._scope, self.kind, index, self._load, batch=BATCH)
-        return [*every(found, None)]
+        return [*every(found, on_damage)]
 
     def delete(self, id: Id) -> None:
         """Delete the plan, or raise `NotFoundError`. Runs that link to it stay."""

@@ -3,10 +3,10 @@
 from s3store.extras import requires
 
 with requires("burr"):
-    from s3store.integrations.burr import _internals
+    from s3store.integrations.burr import _private
     from s3store.integrations.burr.persister import AsyncBurrPersister, BurrPersister
     from s3store.integrations.burr.recorder import ActionRecorder, AsyncActionRecorder
 
-_internals.check()
+_private.check()
 
 __all__ = ["ActionRecorder", "AsyncActionRecorder", "AsyncBurrPersister", "BurrPersister"]

@@ -14,7 +14,7 @@ from burr.core import ApplicationBuilder, State
 from burr.lifecycle import PostApplicationCreateHook, PostRunStepHook
 
 from s3store import Writer
-from s3store.integrations.burr import _internals
+from s3store.integrations.burr import _private
 
 _MARK = "_s3store_guard"
 
@@ -52,7 +52,7 @@ class Guard(PostApplicationCreateHook, PostRunStepHook):
     @classmethod
     def for_builder(cls, builder: ApplicationBuilder[Any]) -> Self:
         """The guard of the application that is being built, which is added if it has none yet."""
-        hooks = _internals.hooks_of(builder)
+        hooks = _private.hooks_of(builder)
         if not (hooks and isinstance(guard := hooks[0], cls) and not guard.is_built):
             hooks[:] = [guard := cls(), *(hook for hook in hooks if not isinstance(hook, cls))]
         return guard
@@ -67,7 +67,7 @@ class Guard(PostApplicationCreateHook, PostRunStepHook):
         if Guard.of(state) is not self:
             typing_system = copy.copy(state.typing_system)  # Applications may share the original.
             vars(typing_system)[_MARK] = self
-            _internals.set_typing_system(state, typing_system)
+            _private.set_typing_system(state, typing_system)
 
     def post_application_create(self, *, state: State[Any], **_: Any) -> None:
         """Mark the first state."""
@@ -85,7 +85,7 @@ class Guard(PostApplicationCreateHook, PostRunStepHook):
             is_repeat
         ):  # If a hook raises, `stream_result` reports the finished step again, as failed.
             self._correction = None, ""
-        elif result is None and exception is None and (app := _internals.calling_application()):
+        elif result is None and exception is None and (app := _private.calling_application()):
             # Burr reports success, with the state from before the action, if the action was
             # cancelled or interrupted, and also if it was a sync action under `astep`.
             self._correction = app.state, "failed" if app.state is state else "completed"

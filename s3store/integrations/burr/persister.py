@@ -12,9 +12,19 @@ from burr.core import ApplicationBuilder, State
 from burr.core.persistence import AsyncBaseStatePersister, BaseStatePersister, PersistedStateData
 from pydantic import AnyUrl
 
-from s3store import Archive, Checkpoint, InvalidValueError, NotFoundError, aio, codec
+from s3store import (
+    Archive,
+    Checkpoint,
+    CorruptError,
+    InvalidNameError,
+    InvalidValueError,
+    NotFoundError,
+    aio,
+    codec,
+)
 from s3store.archive import as_archive
-from s3store.integrations.burr import _internals
+from s3store.collections._pages import log_damage
+from s3store.integrations.burr import _private
 from s3store.integrations.burr._guard import Guard, Position
 
 _FRAMEWORK = "burr"
@@ -53,8 +63,8 @@ class _Persister(BaseCopyable):
             return
         guard = Guard.for_builder(builder)
         guard.has_saver = True
-        if not isinstance(_internals.resumes_from(builder), _Persister):  # Else its load does this.
-            partition_key, app_id = _internals.ids_of(builder)
+        if not isinstance(_private.resumes_from(builder), _Persister):  # Else its load does this.
+            partition_key, app_id = _private.ids_of(builder)
             _read(partition(self.archive, partition_key), app_id, None, guard)
 
     def _saving(
@@ -68,6 +78,7 @@ class _Persister(BaseCopyable):
     ) -> Callable[[], None]:
         """Note what is to be saved, and return the blocking call that saves it."""
         archive, guard = partition(self.archive, partition_key), Guard.of(state) or Guard()
+        sequence_id = _whole(sequence_id)
         real, status = guard.corrected(state, status)
         if real is None:
             return lambda: None
@@ -106,17 +117,20 @@ class _Persister(BaseCopyable):
     def _load(
         self, partition_key: str | None, app_id: str | None, sequence_id: int | None, by: Builder
     ) -> PersistedStateData | None:
-        if app_id is None and (app_id := next(self._app_ids(partition_key), None)) is None:
-            return None
+        if app_id is None:
+            return self._load_last(partition_key)
         guard = Guard.for_builder(by) if by else Guard()
+        sequence_id = None if sequence_id is None else _whole(sequence_id)
         saved = _read(partition(self.archive, partition_key), app_id, sequence_id, guard)
         if saved is None:
             return None
+        if not _is_step(saved):
+            raise InvalidValueError(f"The checkpoint thread {app_id!r} is not a Burr application.")
         state: State[Any] = State.deserialize(saved.state, **self.serde_kwargs)
         guard.mark(state)
         return PersistedStateData(
-            partition_key=partition_key or "",
-            app_id=app_id,
+            partition_key="" if partition_key is None else partition_key,
+            app_id=saved.thread_id,
             sequence_id=int(saved.id),
             position=saved.metadata["position"],
             state=state,
@@ -124,8 +138,18 @@ class _Persister(BaseCopyable):
             status=saved.metadata["status"],
         )
 
+    def _load_last(self, partition_key: str | None) -> PersistedStateData | None:
+        """The last step of the application that saved last, among those that can be read."""
+        for app_id in self._app_ids(partition_key):
+            try:
+                if loaded := self._load(partition_key, app_id, None, None):
+                    return loaded
+            except CorruptError as damage:
+                log_damage(damage)
+        return None
+
     def _app_ids(self, partition_key: str | None) -> Iterator[str]:
-        threads = partition(self.archive, partition_key).checkpoints.iter()
+        threads = partition(self.archive, partition_key).checkpoints.iter(on_damage=log_damage)
         return (thread.id for thread in threads if thread.framework == _FRAMEWORK)
 
 
@@ -143,7 +167,7 @@ class BurrPersister(_Persister, BaseStatePersister):
 
     def is_initialized(self) -> bool:
         """Always true. A builder that asks this has its application guarded from then on."""
-        self._guard(_internals.calling_builder())
+        self._guard(_private.calling_builder())
         return True
 
     def save(
@@ -172,12 +196,15 @@ class BurrPersister(_Persister, BaseStatePersister):
     ) -> PersistedStateData | None:
         """Return the step with that sequence id, or the last saved, or None if there is none.
 
-        An `app_id` of None stands for the application in the partition that saved last.
+        An `app_id` of None stands for the last step of whichever application saved last.
         """
-        return self._load(partition_key, app_id, sequence_id, _internals.calling_builder())
+        return self._load(partition_key, app_id, sequence_id, _private.calling_builder())
 
     def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
-        """Return the ids of the partition's applications, the most recently saved first."""
+        """Return the ids of the partition's applications, the most recently saved first.
+
+        One that is damaged is logged and left out.
+        """
         return list(self._app_ids(partition_key))
 
 
@@ -186,7 +213,7 @@ class AsyncBurrPersister(_Persister, AsyncBaseStatePersister):
 
     async def is_initialized(self) -> bool:
         """See `BurrPersister.is_initialized`."""
-        await aio.call(self._guard, _internals.calling_builder())
+        await aio.call(self._guard, _private.calling_builder())
         return True
 
     async def save(
@@ -210,7 +237,7 @@ class AsyncBurrPersister(_Persister, AsyncBaseStatePersister):
         **kwargs: Any,
     ) -> PersistedStateData | None:
         """See `BurrPersister.load`."""
-        builder = _internals.calling_builder()
+        builder = _private.calling_builder()
         return await aio.call(self._load, partition_key, app_id, sequence_id, builder)
 
     async def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
@@ -223,11 +250,25 @@ def _read(
 ) -> Checkpoint | None:
     """Read a step, and start the guard's writer for the thread from what the thread is now."""
     position = guard.positions[_thread(archive, app_id)] = Position()
-    with suppress(NotFoundError):
+    with suppress(NotFoundError, InvalidNameError):  # Nothing is saved under an id like "".
         saved = archive.checkpoints.get(app_id, sequence_id, writer=position.writer)
-        position.sequence_id = int(saved.id) if saved.id.isdecimal() else None
+        position.sequence_id = int(saved.id) if _is_step(saved) else None
         return saved
     return None
+
+
+def _is_step(saved: Checkpoint) -> bool:
+    return (
+        saved.id.removeprefix("-").isdecimal() and {"position", "status"} <= saved.metadata.keys()
+    )
+
+
+def _whole(sequence_id: Any) -> int:
+    """The sequence id as an int. Like a database, this also reads "2", as it comes from a URL."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if isinstance(sequence_id, str) or int(sequence_id) == sequence_id:
+            return int(sequence_id)
+    raise InvalidValueError(f"A sequence id must be a whole number, not {sequence_id!r:.40}.")
 
 
 def _thread(archive: Archive, app_id: str) -> Hashable:

@@ -28,7 +28,7 @@ from s3store import (
 )
 from s3store.archive import as_archive
 from s3store.collections.runs import RunChanges
-from s3store.integrations.burr import _internals
+from s3store.integrations.burr import _private
 from s3store.integrations.burr._guard import Guard
 from s3store.integrations.burr.persister import partition
 
@@ -84,7 +84,7 @@ class _Recorder(hooks.PreRunStepHook, hooks.PostStreamItemHook):
     ) -> None:
         """Note the step's inputs and the time."""
         app = self._app(partition_key, app_id)
-        if application := _internals.calling_application():
+        if application := _private.calling_application():
             app.application = weakref.ref(application)
         # Some callers pass every input of the run, and Burr adds live objects under `__` names.
         declared = set().union(*action.optional_and_required_inputs)
@@ -199,7 +199,7 @@ class _Recorder(hooks.PreRunStepHook, hooks.PostStreamItemHook):
 
     def _app(self, partition_key: str | None, app_id: str) -> _App:
         blank = _App((partition_key, app_id))
-        if caller := _internals.calling_hook_set():
+        if caller := _private.calling_hook_set():
             return self._apps.setdefault(caller, blank)
         # An async hook that wraps this one runs in a task of its own, apart from its caller.
         known = (self._apps.get(key) for ref in self._apps.keyrefs()[::-1] if (key := ref()))

@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast
 
 from s3store import (
     Archive,
+    CorruptError,
+    InvalidNameError,
     InvalidValueError,
     NotFoundError,
     Plan,
@@ -22,8 +24,10 @@ from s3store import (
     ToolCall,
     Writer,
     codec,
+    names,
 )
 from s3store.cache import Cache
+from s3store.collections._pages import log_damage
 from s3store.collections.runs import RunFields
 from s3store.integrations.portia.values import Types, join, split
 
@@ -71,11 +75,14 @@ class Records:
         return _plan(_ours(self._archive.plans.get(id)), build)
 
     def plan_by_query(self, query: str, build: Build[T]) -> T:
-        """Return the first plan that was saved with exactly that query."""
-        for plan in self._archive.plans.find(query):
+        """Return the first sound plan that was saved with exactly that query."""
+        damaged: list[CorruptError] = []
+        for plan in self._archive.plans.find(query, on_damage=damaged.append):
             if _TYPES in plan.metadata:
+                for damage in damaged:
+                    log_damage(damage)
                 return _plan(plan, build)
-        raise NotFoundError(f"No plan found for query: {query}")
+        raise damaged[0] if damaged else NotFoundError(f"No plan found for query: {query}")
 
     def save_run(self, run: Any) -> None:
         """Store the run. Raises `StaleError` if it has changed since this object was read or saved.
@@ -106,9 +113,10 @@ class Records:
 
     def runs(self, state: str | None, page: int | None, build: Build[Any]) -> Document:
         """The fields of Portia's list response. Oldest first, so that new runs move no page."""
-        if page is not None and page < 1:
+        if page and page < 0:
             raise InvalidValueError(f"Pages start at 1, not {page}.")
-        found = [run for run in self._runs.iter(state=state) if _TYPES in run.metadata][::-1]
+        runs = self._runs.iter(state=state, on_damage=log_damage)
+        found = [run for run in runs if _TYPES in run.metadata][::-1]
         size = PAGE_SIZE if page else max(len(found), 1)
         start = ((page or 1) - 1) * size
         return {
@@ -154,19 +162,19 @@ class Records:
 
     def save_output(self, run_id: str, name: str, output: Any) -> None:
         """Keep a step's output beside its run. A stale worker is refused, as in `save_run`."""
-        value = [*split(output)]
+        key, value = _value_name(name), [*split(output)]
         # Portia does not say which object of the run is saving, but has put the output in it.
         for holder in self._holders_of(run_id):
             if (run := holder.run()) is not None and _step_outputs(run).get(name) is output:
                 writer = holder.writer or Writer(self._version(run_id, run))
-                return self._runs.set_value(run_id, name, value, writer=writer)
+                return self._runs.set_value(run_id, key, value, writer=writer)
         if not self._is_known(run_id):
             self._runs.upsert(run_id)
-        return self._runs.set_value(run_id, name, value, if_version=self._versions.get(run_id))
+        return self._runs.set_value(run_id, key, value, if_version=self._versions.get(run_id))
 
     def output(self, run_id: str, name: str) -> Any:
         """Return what `save_output` last kept under that name."""
-        return join(*self._runs.value(run_id, name))
+        return join(*self._runs.value(run_id, _value_name(name)))
 
     def save_end_user(self, user: Any) -> Document:
         """Store the user, and return it with the `additional_data` of earlier saves merged in."""
@@ -268,6 +276,14 @@ def _run_fields(run: Any) -> RunFields:
         error=error if type(error) is str else None,
         metadata={_TYPES: _inner(types)},
     )
+
+
+def _value_name(output_name: str) -> str:
+    """A model names the outputs, so a name may be empty or too long. Its digest stands in then."""
+    try:
+        return names.check_id(output_name)
+    except InvalidNameError:
+        return names.digest(output_name)
 
 
 def _step_outputs(run: Any) -> dict[str, Any]:

@@ -15,15 +15,16 @@ from s3store.integrations.portia.records import Document, Records
 with requires("portia"):
     from portia import Portia
     from portia.builder.plan_v2 import PlanV2
-    from portia.builder.sub_plan_step import SubPlanStep
     from portia.end_user import EndUser
     from portia.errors import PlanNotFoundError, PlanRunNotFoundError, StorageError
     from portia.execution_agents.output import AgentMemoryValue, LocalDataValue, Output
     from portia.plan import Plan
     from portia.plan_run import PlanRun, PlanRunState
     from portia.prefixed_uuid import PlanRunUUID, PlanUUID
-    from portia.storage import PlanRunListResponse, Storage, _check_size
+    from portia.storage import PlanRunListResponse, Storage
     from portia.tool_call import ToolCallRecord
+
+    from s3store.integrations.portia import _private
 
 
 class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]
@@ -104,7 +105,6 @@ class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]
         self, output_name: str, output: Output, plan_run_id: PlanRunUUID
     ) -> Output:
         """Keep a large output beside its run, and return a reference to it."""
-        _check_size(output_name, output)
         if isinstance(output, AgentMemoryValue):
             return output
         with _errors():
@@ -149,11 +149,11 @@ def attach(
 ) -> PortiaStorage:
     """Make `portia` keep everything in the archive, its sub-plans too. Returns its storage."""
     storage = archive if isinstance(archive, PortiaStorage) else PortiaStorage(archive)
-    # Portia has no hook for any of these. Every PlanV2, new or resumed, goes through the second.
-    vars(portia).update(
-        storage=storage,
-        resume_builder_plan=partial(_resume_builder_plan, portia, storage),
-        wait_for_ready=partial(_wait_for_ready, portia, storage),
+    portia.storage = storage
+    _private.wrap(
+        portia,
+        partial(_resume_builder_plan, portia, storage),
+        partial(_wait_for_ready, portia, storage),
     )
     return storage
 
@@ -167,22 +167,22 @@ async def _resume_builder_plan(
     """
 
     def covered(step: Any) -> Any:
-        if not isinstance(step, SubPlanStep):
+        if not isinstance(step, _private.SubPlanStep):
             return step
-        runner = step.sub_portia or portia
+        runner = _private.runner_of(step) or portia
         if not isinstance(runner.storage, PortiaStorage):
             attach(runner := copy.copy(runner), storage)
-        return step.model_copy(update={"sub_portia": runner})
+        return _private.with_runner(step, runner)
 
     plan = plan.model_copy(update={"steps": [covered(step) for step in plan.steps]})
-    return await type(portia).resume_builder_plan(portia, plan, *args, **kwargs)
+    return await _private.resume_builder_plan(portia, plan, *args, **kwargs)
 
 
 def _wait_for_ready(
     portia: Portia, storage: PortiaStorage, plan_run: PlanRun, *args: Any, **kwargs: Any
 ) -> PlanRun:
     """A PlanV2 goes on with the object that waited, which would be stale and lack the answer."""
-    ready = type(portia).wait_for_ready(portia, plan_run, *args, **kwargs)
+    ready = _private.wait_for_ready(portia, plan_run, *args, **kwargs)
     vars(plan_run).update(vars(ready), structured_output_schema=plan_run.structured_output_schema)
     if ready is not plan_run:
         storage._records.caught_up(plan_run, ready)

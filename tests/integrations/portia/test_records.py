@@ -269,11 +269,11 @@ def test_listing_filters_pages_and_leaves_out_other_frameworks_runs(archive, mon
     for id in "cab":
         records.save_run(run(id, "FAILED" if id == "a" else "COMPLETE"))
     c, a, b = ({"id": id} for id in "cab")
-    assert listed() == ([c, a, b], 3, 1, 1)
+    assert listed() == listed(page=0) == ([c, a, b], 3, 1, 1)
     assert listed("FAILED") == ([a], 1, 1, 1)
     assert [listed(page=n) for n in (1, 2, 3)] == [([c, a], 3, 2, 1), ([b], 3, 2, 2), ([], 3, 2, 3)]
     with pytest.raises(s3store.InvalidValueError, match="start at 1"):
-        listed(page=0)
+        listed(page=-1)
 
 
 def test_tool_calls_are_all_kept_however_strange(opened, archive):
@@ -323,6 +323,13 @@ def test_calls_and_outputs_may_come_before_their_run_and_die_with_it(opened, arc
         records.output("prun-1", "$kg")
 
 
+def test_an_output_may_have_any_name(memory):
+    records, names = Records(memory), ["", "x" * 600, "x" * 601]
+    for name in names:
+        records.save_output("prun-1", name, value(name))
+    assert [records.output("prun-1", name) for name in names] == [*map(value, names)]
+
+
 def test_end_users_merge_their_data_across_processes(opened):
     first, second = opened(), opened()
     assert first.end_user("keeper:1") is None
@@ -358,3 +365,18 @@ def test_50_steps_of_4_kb_take_4_requests_each_and_under_1_mb(wire, s3_options):
         listing = client.list_objects_v2(Bucket=BUCKET, Prefix=s3_options["url"].split("/")[-1])
     assert sum(entry["Size"] for entry in listing["Contents"]) < 1_000_000
     assert Records(s3store.open(**s3_options)).run("prun-1", dict) == held.model_dump()
+
+
+def test_one_damaged_record_does_not_hide_the_others(tmp_path, caplog):
+    records = Records(s3store.open(tmp_path))
+    for id in ("torn", "sound"):
+        records.save_plan(plan(id)), records.save_run(run(id))
+    records.save_plan(plan("alone", "Another"))
+    for name in ("plans/torn", "plans/alone", "runs/torn"):
+        (tmp_path / "heads" / name).write_bytes(b"")
+    records = Records(s3store.open(tmp_path))
+    assert records.runs(None, None, dict)["results"] == [run("sound")]
+    assert records.plan_by_query("Check the hives", dict) == plan("sound")
+    assert "runs/torn" in caplog.text and "plans/torn" in caplog.text
+    with pytest.raises(s3store.CorruptError):  # Damage is never "not found".
+        records.plan_by_query("Another", dict)

@@ -11,9 +11,12 @@ from burr.core import Application, ApplicationBuilder, State, action
 from burr.core.persistence import DevNullPersister
 from burr.core.typing import DictBasedTypingSystem, TypingSystem
 from burr.lifecycle import LifecycleAdapter, PreRunStepHook
-from burr.lifecycle.internal import LifecycleAdapterSet
+
+from s3store.extras import private_name
 
 T = TypeVar("T")
+
+_HookSet: type[object] = private_name("apache-burr", "burr.lifecycle.internal:LifecycleAdapterSet")
 
 
 def calling_builder() -> ApplicationBuilder[Any] | None:
@@ -30,7 +33,7 @@ def calling_application() -> Application[Any] | None:
 
 def calling_hook_set() -> object | None:
     """The object that is calling a hook, if any. Each application has one of its own."""
-    return _caller(LifecycleAdapterSet)
+    return _caller(_HookSet)
 
 
 def hooks_of(builder: ApplicationBuilder[Any]) -> list[LifecycleAdapter]:
