@@ -1,5 +1,7 @@
 """Every error that s3store raises, grouped by what the caller should do next."""
 
+import logging
+
 
 class S3StoreError(Exception):
     """The root of all storage errors."""
@@ -77,6 +79,11 @@ class CorruptError(S3StoreError):
             f"The object {self.key} is damaged: {self.reason}. "
             "Restore it from a backup; `s3store check` lists all damage."
         )
+
+
+def log_damage(damage: CorruptError) -> None:
+    """An `on_damage` for a listing whose interface cannot report a record that it left out."""
+    logging.getLogger("s3store").warning("A listing left out a record. %s", damage)
 
 
 class ConfigError(S3StoreError):

@@ -2,14 +2,31 @@
 
 from types import SimpleNamespace
 
+from pydantic import BaseModel
+
 from benchmarks.work.documents import Documents
 from tests.support.prose import prose
+
+
+class _PlanRun(BaseModel, extra="allow"):
+    pass
 
 
 def ours(bench, held, steps):
     from s3store.integrations.portia.records import Records
 
-    _run(bench, held, steps, lambda: Records(bench.archive()))
+    def connect():
+        records, plan_run = Records(bench.archive()), _PlanRun()
+
+        def save_run(run):  # Portia saves one object again and again.
+            plan_run.model_extra.update(run)
+            records.save_run(plan_run)
+
+        return SimpleNamespace(
+            save_run=save_run, save_tool_call=records.save_tool_call, run=records.run
+        )
+
+    _run(bench, held, steps, connect)
 
 
 def peer(bench, held, steps):

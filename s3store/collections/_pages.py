@@ -76,11 +76,6 @@ def page(find: Callable[[int], Iterator[Found[T]]], limit: int) -> Page[T]:
     return Page(items, taken[-1].cursor if len(taken) == limit else None, damaged)
 
 
-def log_damage(damage: CorruptError) -> None:
-    """An `on_damage` for a caller whose interface cannot report a record that it left out."""
-    log.warning("A listing left out a record. %s", damage)
-
-
 def every(found: Iterator[Found[T]], on_damage: OnDamage) -> Iterator[T]:
     """All sound items. Unless `on_damage` takes it, damage is raised after the last of them."""
     damaged: list[CorruptError] = []

@@ -81,9 +81,8 @@ class Guard(PostApplicationCreateHook, PostRunStepHook):
         self.mark(state)  # The program may have given the application a state of its own making.
         is_repeat, self._reported = self._reported is state, state
         self._correction = None
-        if (
-            is_repeat
-        ):  # If a hook raises, `stream_result` reports the finished step again, as failed.
+        if is_repeat:
+            # If a hook raises, `stream_result` reports the finished step again, as failed.
             self._correction = None, ""
         elif result is None and exception is None and (app := _private.calling_application()):
             # Burr reports success, with the state from before the action, if the action was

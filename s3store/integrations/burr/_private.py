@@ -47,6 +47,11 @@ def ids_of(builder: ApplicationBuilder[Any]) -> tuple[str | None, str]:
     return builder.partition_key, builder.app_id
 
 
+def state_of(builder: ApplicationBuilder[Any]) -> State[Any]:
+    """The state that was given to `with_state`, or an empty one."""
+    return State() if builder.state is None else builder.state
+
+
 def resumes_from(builder: ApplicationBuilder[Any]) -> object | None:
     """The loader from which the application will read its own last step. A fork has none."""
     return builder.state_initializer if builder.fork_from_app_id is None else None
@@ -75,6 +80,7 @@ def check() -> None:
     class Probe(DevNullPersister, PreRunStepHook):
         def is_initialized(self) -> bool:
             hooks_of(builder).append(self)
+            state_of(builder)
             holds.append(calling_builder() is builder and ids_of(builder) == ("p", "a"))
             return True
 

@@ -1,5 +1,6 @@
 """Burr's state persisters, on `archive.checkpoints`: a thread for each application."""
 
+import copy
 import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
@@ -23,7 +24,7 @@ from s3store import (
     codec,
 )
 from s3store.archive import as_archive
-from s3store.collections._pages import log_damage
+from s3store.errors import log_damage
 from s3store.integrations.burr import _private
 from s3store.integrations.burr._guard import Guard, Position
 
@@ -63,9 +64,15 @@ class _Persister(BaseCopyable):
             return
         guard = Guard.for_builder(builder)
         guard.has_saver = True
-        if not isinstance(_private.resumes_from(builder), _Persister):  # Else its load does this.
-            partition_key, app_id = _private.ids_of(builder)
-            _read(partition(self.archive, partition_key), app_id, None, guard)
+        if isinstance(_private.resumes_from(builder), _Persister):
+            return  # Its load starts the writer.
+        partition_key, app_id = _private.ids_of(builder)
+        thread = _thread(archive := partition(self.archive, partition_key), app_id)
+        given = _private.state_of(builder)
+        if (source := Guard.of(given)) and thread in source.positions:  # The program loaded it.
+            guard.positions[thread] = copy.deepcopy(source.positions[thread])
+        else:
+            _read(archive, app_id, None, guard)
 
     def _saving(
         self,
@@ -258,9 +265,8 @@ def _read(
 
 
 def _is_step(saved: Checkpoint) -> bool:
-    return (
-        saved.id.removeprefix("-").isdecimal() and {"position", "status"} <= saved.metadata.keys()
-    )
+    is_numbered = saved.id.removeprefix("-").isdecimal()
+    return is_numbered and {"position", "status"} <= saved.metadata.keys()
 
 
 def _whole(sequence_id: Any) -> int:

@@ -3,6 +3,7 @@
 Each is saved from a model or from its document, and read by passing its document to `build`.
 """
 
+import hashlib
 import threading
 import weakref
 from collections.abc import Callable
@@ -24,12 +25,12 @@ from s3store import (
     ToolCall,
     Writer,
     codec,
-    names,
 )
 from s3store.cache import Cache
-from s3store.collections._pages import log_damage
 from s3store.collections.runs import RunFields
+from s3store.errors import log_damage
 from s3store.integrations.portia.values import Types, join, split
+from s3store.names import check_id
 
 T = TypeVar("T")
 Document = dict[str, Any]
@@ -281,9 +282,9 @@ def _run_fields(run: Any) -> RunFields:
 def _value_name(output_name: str) -> str:
     """A model names the outputs, so a name may be empty or too long. Its digest stands in then."""
     try:
-        return names.check_id(output_name)
+        return check_id(output_name)
     except InvalidNameError:
-        return names.digest(output_name)
+        return hashlib.sha256(codec.dumps(output_name)).hexdigest()
 
 
 def _step_outputs(run: Any) -> dict[str, Any]:

@@ -191,10 +191,10 @@ def test_nothing_freshens_a_stale_application(memory, kind, step, go, resumed):
     assert take(winner, "c") == stored(memory) == "a" * resumed + "bc"
 
 
-def unresumable(persister):
+def unresumable(persister, state=None):
     made = ApplicationBuilder().with_actions(note).with_transitions(("note", "note"))
-    made = made.with_entrypoint("note").with_state(notes=[]).with_identifiers(app_id="app")
-    return made.with_state_persister(persister).build()
+    made = made.with_entrypoint("note").with_state(state or State({"notes": []}))
+    return made.with_identifiers(app_id="app").with_state_persister(persister).build()
 
 
 @pytest.mark.parametrize("start", [unresumable, lambda p: build(p, fork_from_app_id="source")])
@@ -208,6 +208,20 @@ def test_an_application_that_starts_an_id_over_is_guarded_from_when_it_is_built(
         with pytest.raises(s3store.StaleError):
             take(stale, "X")
     assert take(first, "e") == stored(memory) == "de"
+
+
+def test_an_application_built_on_a_loaded_state_is_guarded_from_the_load(memory):
+    take(app := build(persister := BurrPersister(memory)), "a")
+    early = persister.load(None, "app")["state"]
+    take(app, "b")
+    state = persister.load(None, "app")["state"]
+    late, first, second = (unresumable(persister, each) for each in (early, state, state))
+    with pytest.raises(s3store.StaleError):
+        take(late, "X")
+    take(first, "c")
+    with pytest.raises(s3store.StaleError):
+        take(second, "X")
+    assert stored(memory) == "abc"
 
 
 def test_a_program_may_save_an_applications_state_or_a_loaded_one_itself(memory):
