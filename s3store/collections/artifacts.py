@@ -21,10 +21,11 @@ from s3store.collections._base import (
     check_version,
 )
 from s3store.collections.files import FilePath, Progress
-from s3store.errors import InvalidValueError, NotFoundError, TooManyError
-from s3store.journal import blobs
+from s3store.errors import CorruptError, InvalidValueError, NotFoundError, TooManyError
+from s3store.journal import blobs, forms, stored
 from s3store.journal.blobs import Blob, NewBlob
 from s3store.journal.draft import Draft
+from s3store.journal.forms import Array, Count, Form, Many, Time
 from s3store.journal.kept import Rule, declare
 from s3store.journal.layer import Row
 from s3store.journal.view import View
@@ -36,6 +37,16 @@ _PREVIOUS = "previous"
 _CONTENT_TYPE = re.compile(r"[ -~]{1,255}")
 _VERSIONS_MOST = 10_000_000
 _URL_MAX_SECONDS = 7 * 24 * 3600
+
+
+class _StoredArtifact(stored.Blob):
+    version: Count
+    updated: Time
+    metadata: dict[str, Any]
+    kept: Many[Count | Array[tuple[Count, Count]]]
+
+
+_ARTIFACT = Form("an artifact", _StoredArtifact)
 
 
 @dataclass(frozen=True)
@@ -142,7 +153,7 @@ class Artifacts(Collection):
 
         def reader(view: View) -> tuple[Row, Artifact]:
             row = find(view)
-            return row, Artifact(**vars(_info(row)), data=b"".join(Blob(view, row).chunks()))
+            return row, Artifact(**vars(_info(view, row)), data=b"".join(Blob(view, row).chunks()))
 
         journal = self._journal(conversation_id)
         return journal.read_ahead(reader, valid=lambda view, guess: find(view) == guess[0])[1]
@@ -160,7 +171,7 @@ class Artifacts(Collection):
         find = _finder(name, version)
 
         def reader(view: View) -> ArtifactInfo:
-            blob, info = Blob(view, row := find(view)), _info(row)
+            blob, info = Blob(view, row := find(view)), _info(view, row)
             files.write(path, blob.chunks(), blob.size, progress)
             return info
 
@@ -169,11 +180,13 @@ class Artifacts(Collection):
     def info(self, conversation_id: Id, name: str, *, version: int | None = None) -> ArtifactInfo:
         """Like `get`, without fetching the bytes."""
         find = _finder(name, version)
-        return self._journal(conversation_id).read(lambda view: _info(find(view)))
+        return self._journal(conversation_id).read(lambda view: _info(view, find(view)))
 
     def list(self, conversation_id: Id) -> builtins.list[ArtifactInfo]:
         """The conversation's artifacts by name; none if there is no such conversation."""
-        infos = self._journal(conversation_id).read(lambda v: [*map(_info, v[_CURRENT].rows())])
+        infos = self._journal(conversation_id).read(
+            lambda view: [_info(view, row) for row in view[_CURRENT].rows()]
+        )
         return sorted(infos, key=lambda info: info.name)
 
     def versions(self, conversation_id: Id, name: str) -> builtins.list[ArtifactInfo]:
@@ -181,9 +194,9 @@ class Artifacts(Collection):
         name = names.check_name(name)
 
         def reader(view: View) -> builtins.list[ArtifactInfo]:
-            current = _info(_find(view, name, None))
+            current = _info(view, _find(view, name, None))
             kept = view[_PREVIOUS].starting_with(f"{name}@") if current.previous_versions else []
-            return [*map(_info, kept), current]
+            return [*(_info(view, row) for row in kept), current]
 
         return self._journal(conversation_id).read(reader)
 
@@ -193,7 +206,7 @@ class Artifacts(Collection):
         check_count("if_version", if_version)
 
         def change(draft: Draft) -> None:
-            info = _info(_find(draft, name, None))
+            info = _info(draft, _find(draft, name, None))
             check_version(f"artifact {name!r}", info.version, if_version)
             draft.check_not_held()
             earlier = [f"{name}@{version}" for version in info.previous_versions]
@@ -237,7 +250,7 @@ class Artifacts(Collection):
         def change(draft: Draft) -> ArtifactInfo:
             section = draft[_CURRENT]
             old = section.get(name)
-            before: Any = codec.load_tree(old.value) if old else {"version": 0, "kept": []}
+            before: Any = _fields(draft, old) if old else {"version": 0, "kept": []}
             check_version(f"artifact {name!r}", before["version"], if_version)
             if old is None and len(section) >= settings.artifact_max_count:
                 raise TooManyError(
@@ -246,15 +259,15 @@ class Artifacts(Collection):
                     settings.artifact_max_count,
                 )
             objects = blob.attach(draft, f"artifact.{name}")
-            kept = before["kept"]
+            kept = _joined(_runs(before["kept"]))
             if old and keep_previous:
-                archived = codec.dump_tree({**before, "kept": []})
+                archived = _rewritten(draft, old, kept=[])
                 draft[_PREVIOUS].append(f"{name}@{before['version']}", archived, old.objects)
                 kept = _joined([*_runs(kept), (before["version"], before["version"])])
             draft.facts.setdefault("created", now := draft.now())
             version = draft.next_version(before["version"])
             fields = {**blob.fields, "version": version, "updated": now, "kept": kept, **given}
-            return _info(section.put(name, codec.dump_tree(fields), objects))
+            return _info(draft, section.put(name, codec.dump_tree(fields), objects))
 
         return self._journal(conversation_id).commit(change)
 
@@ -264,14 +277,13 @@ def copy_artifacts(source: View, draft: Draft) -> None:
     shift = draft.head.retired_version
     for section in (_CURRENT, _PREVIOUS):
         for row in blobs.adopt(draft, source, source[section].rows()):
-            fields = codec.load_tree(row.value)
-            fields["version"] = draft.next_version(fields["version"] + shift - 1)
-            fields["kept"] = _joined(
-                (low + shift, high + shift) for low, high in _runs(fields["kept"])
-            )
+            fields = _fields(source, row)
+            version = draft.next_version(fields["version"] + shift - 1)
+            kept = _joined((low + shift, high + shift) for low, high in _runs(fields["kept"]))
             name = row.key.partition("@")[0]
-            key = name if section == _CURRENT else f"{name}@{fields['version']}"
-            draft[section].append(key, codec.dump_tree(fields), row.objects)
+            key = name if section == _CURRENT else f"{name}@{version}"
+            value = _rewritten(source, row, version=version, kept=kept)
+            draft[section].append(key, value, row.objects)
 
 
 def _finder(name: str, version: int | None) -> Callable[[View], Row]:
@@ -281,7 +293,7 @@ def _finder(name: str, version: int | None) -> Callable[[View], Row]:
 
 def _find(view: View, name: str, version: int | None) -> Row:
     row = view[_CURRENT].get(name)
-    if row and version is not None and version != _info(row).version:
+    if row and version is not None and version != _fields(view, row)["version"]:
         row = view[_PREVIOUS].get(f"{name}@{version}")
     if row is None:
         which = "" if version is None else f"version {version} of an "
@@ -289,8 +301,21 @@ def _find(view: View, name: str, version: int | None) -> Row:
     return row
 
 
-def _info(row: Row) -> ArtifactInfo:
-    fields = codec.loads(row.value)
+def _fields(view: View, row: Row) -> _StoredArtifact:
+    fields = _ARTIFACT.load(view.address.head, row.value)
+    if sum(abs(high - low) for low, high in _runs(fields["kept"])) > _VERSIONS_MOST:
+        raise CorruptError(view.address.head, "an artifact claims more versions than there can be")
+    return fields
+
+
+def _rewritten(view: View, row: Row, **changes: object) -> bytes:
+    """The row's value with some fields changed. Those that this release does not know stay."""
+    head = view.address.head
+    return forms.dump(head, _ARTIFACT.load_tree(head, row.value) | changes)
+
+
+def _info(view: View, row: Row) -> ArtifactInfo:
+    fields = _fields(view, row)
     return ArtifactInfo(
         name=row.key.partition("@")[0],
         size=fields["size"],
@@ -307,10 +332,7 @@ def _info(row: Row) -> ArtifactInfo:
 
 def _runs(kept: Iterable[Any]) -> list[tuple[int, int]]:
     """The first and last of each run of kept versions. Format 1 lists each version alone."""
-    runs = [(item, item) if type(item) is int else (item[0], item[1]) for item in kept]
-    if sum(abs(high - low) for low, high in runs) > _VERSIONS_MOST:
-        raise ValueError("it claims more versions of an artifact than there can be")
-    return runs
+    return [(item, item) if type(item) is int else (item[0], item[1]) for item in kept]
 
 
 def _joined(runs: Iterable[tuple[int, int]]) -> list[list[int]]:

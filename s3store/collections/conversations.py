@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired
 
 from s3store import codec, names
 from s3store.collections import kinds
@@ -19,9 +19,10 @@ from s3store.collections.outputs import copy_outputs, output_rows
 from s3store.collections.policy import Policy
 from s3store.collections.stores import Store
 from s3store.collections.writer import Revision, Writer
-from s3store.errors import ConflictError, InvalidValueError, NotFoundError
-from s3store.journal import frames, kept, recency
+from s3store.errors import ConflictError, CorruptError, InvalidValueError, NotFoundError
+from s3store.journal import forms, kept, recency
 from s3store.journal.draft import Draft
+from s3store.journal.forms import Count, Fields, Form, Many, Time
 from s3store.journal.layer import Row
 from s3store.journal.lease import LeaseBlock
 from s3store.journal.section import Section
@@ -34,6 +35,22 @@ _METADATA = "metadata"
 _EXPORT_BATCH = 500
 _REWIND = "rewind"  # The reason for which dropped messages are kept.
 _DROPPED = "dropped"  # The section in which format 1 keeps them.
+
+
+class _Facts(Fields):
+    created: Time
+    version: NotRequired[Count]
+
+
+class _StoredMessage(Fields):
+    version: Count
+    created: Time
+    data: Any
+    parts: Many[Any]
+    part_ids: NotRequired[Many[str]]
+
+
+_MESSAGE = Form("a message", _StoredMessage)
 
 Parts = Sequence[Any] | Mapping[str, Any]
 """A list, whose parts get the ids "0", "1"..., or a mapping from ids to parts."""
@@ -170,13 +187,15 @@ class Conversations(ByRecency[Conversation]):
 
         def reader(view: View) -> builtins.list[Message]:
             view.require()
+            head = view.address.head
             found = [(row.key.partition(":")[2], row.value) for row in view[_DROPPED].rows()]
-            found += [(e.key, codec.dump_tree(e.value)) for e in kept.entries(view, _REWIND)]
+            found += [(e.key, forms.dump(head, e.value)) for e in kept.entries(view, _REWIND)]
             # A message may have been dropped in both formats. Its last time counts.
             distinct: dict[tuple[str, bytes], Row] = {}
             for id, value in reversed(found):
-                distinct.setdefault((id, value.split(b",", 2)[2]), Row(0, id, len(value), value))
-            return [*map(_message, reversed(distinct.values()))]
+                content = _MESSAGE.load_tree(head, value) | {"version": 0, "created": 0}
+                distinct.setdefault((id, forms.dump(head, content)), Row(0, id, len(value), value))
+            return _messages(head, reversed(distinct.values()))
 
         return self._journal(conversation_id).read(reader)
 
@@ -191,7 +210,8 @@ class Conversations(ByRecency[Conversation]):
     ) -> builtins.list[Message]:
         """Oldest first: the `last` or `first` few of those between two message ids, or all."""
         window = _window(last, first, before, after)
-        return self._journal(conversation_id).read(lambda view: [*map(_message, window(view))])
+        journal = self._journal(conversation_id)
+        return _messages(journal.address.head, journal.read(window))
 
     def read(
         self,
@@ -206,16 +226,17 @@ class Conversations(ByRecency[Conversation]):
 
         def reader(view: View) -> Transcript:
             conversation = self._load(view)
-            with frames.foreign():
-                window = _window(last(conversation) if callable(last) else last, None, None, None)
-            return Transcript(conversation, [_message(row) for row in window(view)])
+            window = _window(last(conversation) if callable(last) else last, None, None, None)
+            return Transcript(conversation, _messages(view.address.head, window(view)))
 
         return self._read(conversation_id, reader, writer)
 
     def message(self, conversation_id: Id, id: Id) -> Message:
         """The message with that id. Raises `NotFoundError` if the conversation has none."""
         key = names.check_id(id, "message id")
-        return self._journal(conversation_id).read(lambda v: _message(_find(v, key, Section.get)))
+        return self._journal(conversation_id).read(
+            lambda v: _message(v, _find(v, key, Section.get))
+        )
 
     def locate(self, message_id: Id) -> str | None:
         """The id of the most recently written conversation with that message, if any has it.
@@ -244,14 +265,14 @@ class Conversations(ByRecency[Conversation]):
         new = self._prepare(NewMessage(data, id=key))
         check_count("if_version", if_version)
 
-        def change(draft: Draft) -> Row:
+        def change(draft: Draft) -> Message:
             message = new
             if row := draft[_MESSAGES].get(key):
                 given = codec.loads(new.value)["data"]
-                message = self._prepare(dataclasses.replace(_message(row), data=given))
-            return _store(draft, message, _advance(draft, if_version))
+                message = self._prepare(dataclasses.replace(_message(draft, row), data=given))
+            return _message(draft, _store(draft, message, _advance(draft, if_version)))
 
-        return _message(self._commit(conversation_id, change, writer))
+        return self._commit(conversation_id, change, writer)
 
     def set_part(
         self,
@@ -269,14 +290,14 @@ class Conversations(ByRecency[Conversation]):
         encoded = self._encode(part=part)
         check_count("if_version", if_version)
 
-        def change(draft: Draft) -> Row:
-            old = _message(_find(draft, key, Section.get))
+        def change(draft: Draft) -> Message:
+            old = _message(draft, _find(draft, key, Section.get))
             parts = dict(zip(old.part_ids, old.parts, strict=True))
             parts[part_id] = codec.loads(encoded)["part"]
             message = self._prepare(NewMessage(old.data, parts, key))
-            return _store(draft, message, _advance(draft, if_version))
+            return _message(draft, _store(draft, message, _advance(draft, if_version)))
 
-        return _message(self._commit(conversation_id, change, writer))
+        return self._commit(conversation_id, change, writer)
 
     def pop(
         self,
@@ -300,11 +321,10 @@ class Conversations(ByRecency[Conversation]):
             check_version(draft.address, draft.facts.get("version", 0), if_version)
             for row in [_find(draft, key, Section.get)] if key else draft[_MESSAGES].last(1):
                 if check:
-                    message = _message(row)
-                    with frames.foreign():
-                        check(message)
+                    check(_message(draft, row))
                 draft[_MESSAGES].delete(row.key)
-                return _message(row._replace(value=_restamp(row.value, _advance(draft, None))))
+                version = _advance(draft, None)
+                return dataclasses.replace(_message(draft, row), conversation_version=version)
             return None
 
         return self._commit(conversation_id, change, writer)
@@ -355,10 +375,9 @@ class Conversations(ByRecency[Conversation]):
         def reader(source: View) -> Conversation:
             source.require()
             stop = _find(source, key, Section.find).position + 1 if key else None
-            messages = source[_MESSAGES].rows(0, stop)
+            head, messages = source.address.head, source[_MESSAGES].rows(0, stop)
             whole = {name: source[name].rows() for name in (_METADATA, ITEMS)}
 
-            @frames.parsing(source.address.head)  # All that it parses is the source's.
             def change(draft: Draft) -> Conversation:
                 if draft.facts:
                     raise ConflictError(f"The {draft.address} exists. Fork under another id.")
@@ -366,9 +385,11 @@ class Conversations(ByRecency[Conversation]):
                 copy_outputs(source, draft)
                 version = _advance(draft, None)
                 for row in messages:
-                    draft[_MESSAGES].append(row.key, _restamp(row.value, version))
+                    restamped = _MESSAGE.load_tree(head, row.value) | {"version": version}
+                    draft[_MESSAGES].append(row.key, forms.dump(head, restamped))
                 for name, rows in whole.items():
                     for row in rows:
+                        forms.VALUE.load_tree(head, row.value)  # Damage is not copied.
                         draft[name].append(row.key, row.value)
                 return _conversation(draft, draft.written)
 
@@ -431,7 +452,8 @@ class Conversations(ByRecency[Conversation]):
                     earlier.look_up(message.id for message in prepared if not message.minted)
             return [_store(draft, message, version, earlier) for message in prepared]
 
-        return [_message(row) for row in self._commit(conversation_id, change, writer)]
+        rows = self._commit(conversation_id, change, writer)
+        return _messages(self._scope.address(self.kind, conversation_id).head, rows)
 
     def _prepare(self, message: Any) -> Prepared:
         if isinstance(message, Message):
@@ -466,11 +488,10 @@ class Conversations(ByRecency[Conversation]):
             section, changes = draft[_METADATA], given
             if callable(metadata):
                 old = {row.key: row.value for row in section.rows()}
-                present = {key: codec.loads(value) for key, value in old.items()}
-                with frames.foreign():
-                    if (result := metadata(present)) is None:
-                        raise InvalidValueError("The function must return the new metadata.")
-                    new = encoded(result)
+                present = _metadata(draft)
+                if (result := metadata(present)) is None:
+                    raise InvalidValueError("The function must return the new metadata.")
+                new = encoded(result)
                 for key in old:
                     if key not in new:
                         section.delete(key)
@@ -495,20 +516,9 @@ def _store(draft: Draft, message: Prepared, version: int, earlier: Section | Non
     """Splice what only the commit knows into the value, which was encoded once, beforehand."""
     section = draft[_MESSAGES]
     old = None if message.minted else (earlier or section).get(message.id)
-    created = _message_time(old) if old else draft.now()
+    created = _MESSAGE.load(draft.address.head, old.value)["created"] if old else draft.now()
     value = b'{"version":%d,"created":%.6f,%b' % (version, created, message.value[1:])
     return message._replace(value=value).write(section)
-
-
-def _message_time(row: Row) -> float:
-    """Checked now, for once it is spliced into a new value it is too late."""
-    created: float = codec.load_tree(row.value)["created"]
-    moment(created)
-    return created
-
-
-def _restamp(value: bytes, version: int) -> bytes:
-    return b'{"version":%d,%b' % (version, value.partition(b",")[2])
 
 
 def _find(view: View, key: str, lookup: Callable[[Section, str], Row | None]) -> Row:
@@ -539,19 +549,34 @@ def _window(
     return reader
 
 
-def _message(row: Row) -> Message:
-    fields = codec.loads(row.value)
-    parts = fields["parts"]
-    ids = fields.get("part_ids") or [*map(str, range(len(parts)))]
-    return Message(
-        row.key, fields["data"], parts, ids, moment(fields["created"]), fields["version"]
-    )
+def _message(view: View, row: Row) -> Message:
+    return _messages(view.address.head, [row])[0]
+
+
+def _messages(head: str, rows: Iterable[Row]) -> list[Message]:
+    """The messages in these rows of the conversation whose head has the key `head`."""
+    messages = []
+    for row in rows:
+        fields = _MESSAGE.load(head, row.value)
+        parts, ids = fields["parts"], fields.get("part_ids")
+        if ids is None:
+            ids = [*map(str, range(len(parts)))] if parts else []
+        elif len(ids) != len(parts) or not all(ids):
+            raise CorruptError(head, "a message's parts do not match their ids")
+        created = moment(fields["created"])
+        messages.append(Message(row.key, fields["data"], parts, ids, created, fields["version"]))
+    return messages
+
+
+def _metadata(view: View) -> dict[str, Any]:
+    head = view.address.head
+    return {row.key: forms.VALUE.load(head, row.value) for row in view[_METADATA].rows()}
 
 
 def _conversation(view: View, updated: float) -> Conversation:
     return Conversation(
         id=view.id,
-        metadata={row.key: codec.loads(row.value) for row in view[_METADATA].rows()},
+        metadata=_metadata(view),
         message_count=len(view[_MESSAGES]),
         version=view.facts.get("version", 0),
         created_at=moment(view.facts["created"]),
@@ -565,6 +590,7 @@ class ConversationKind(kinds.JournalKind):
 
     folder, name = Conversations.kind, "conversation"
     holdable = by_recency = True
+    facts = _Facts
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
         return policy.conversations

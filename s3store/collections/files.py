@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from s3store.errors import InvalidValueError
-from s3store.journal import frames
 
 FilePath = str | os.PathLike[str]
 Progress = Callable[[int, int], object] | None
@@ -37,7 +36,6 @@ def read(path: FilePath, size: int, progress: Progress) -> Iterator[bytes]:
             raise InvalidValueError(f"{os.fspath(path)!r} changed its size while it was read.")
 
 
-@frames.foreign()
 def write(path: FilePath, chunks: Iterable[bytes], size: int, progress: Progress) -> None:
     """The file appears whole or not at all."""
     target = Path(path).resolve()

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar, c
 
 from s3store import codec, names
 from s3store.buckets.base import Listed
+from s3store.journal import forms
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
 from s3store.journal.head import TOMBSTONE_SIZE
@@ -144,6 +145,8 @@ class JournalKind(Kind):
 
     id_max_bytes: ClassVar[int] = names.ID_MAX_BYTES
     """How long a record's id may be."""
+    facts: ClassVar[type] = forms.Fields
+    """The stored form of a record's facts, as a subclass of `forms.Fields`."""
     holdable: ClassVar[bool] = False
     """Whether users can put a record on hold."""
     by_recency: ClassVar[bool] = False
@@ -278,6 +281,7 @@ def register(description: type[Described]) -> type[Described]:
         names.JOURNALS[kind.folder] = names.Naming(
             kind.noun or kind.name, kind.slug, kind.id_max_bytes
         )
+        forms.FACTS[kind.folder] = forms.Form(f"the {kind.noun or kind.name}", kind.facts)
     return description
 
 

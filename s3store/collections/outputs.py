@@ -24,11 +24,13 @@ from s3store.collections.files import FilePath, Progress
 from s3store.collections.kinds import ListedObjects, Rows, Verdict
 from s3store.collections.unowned import UNOWNED, newest, time_in
 from s3store.errors import InvalidValueError, NotFoundError, OutcomeUnknownError, UnavailableError
-from s3store.journal import blobs, frames, kept
+from s3store.journal import blobs, kept
 from s3store.journal.blobs import Blob, NewBlob
 from s3store.journal.draft import Draft
+from s3store.journal.forms import Count, Form, Time
 from s3store.journal.layer import Row
 from s3store.journal.listing import Found, fetched, parse_cursor
+from s3store.journal.stored import Blob as BlobFields
 from s3store.journal.view import MissingKeys, Stale, View
 from s3store.names import Id
 from s3store.units import moment
@@ -60,6 +62,15 @@ class Truncated:
     """The text to give the model. If it was cut, it names the id."""
     id: str | None
     """Where the whole text is; None if it fitted, and nothing was stored."""
+
+
+class _OwnedOutput(BlobFields):
+    text_size: Count
+    lines: Count
+    saved: Time
+
+
+_OWNED = Form("an output", _OwnedOutput)
 
 
 class _Stored(NamedTuple):
@@ -335,15 +346,16 @@ class Outputs(Collection):
 def copy_outputs(source: View, draft: Draft) -> None:
     """Give the draft its own copy of each output that the source conversation owns."""
     for row in blobs.adopt(draft, source, source[_OUTPUTS].rows()):
+        _OWNED.load(source.address.head, row.value)  # Damage is not copied.
         draft[_OUTPUTS].append(row.key, row.value, row.objects)
 
 
 def output_rows(view: View) -> Rows:
     """The exported rows of the outputs that a conversation owns."""
     for row in view[_OUTPUTS].rows():
-        blob = Blob(view, row)
+        blob, saved = Blob(view, row), _OWNED.load(view.address.head, row.value)["saved"]
         text = Text(blob.key, blob.size, partial(view.segments.client.read, blob.key))
-        yield from text_rows(text, blob.chunks, blob.fields["saved"], view.id)
+        yield from text_rows(text, blob.chunks, saved, view.id)
 
 
 def text_of(blob: Blob) -> Iterator[bytes]:
@@ -382,8 +394,6 @@ def _find(view: View, id: str) -> Row:
 
 
 def _owned_info(view: View, row: Row) -> OutputInfo:
-    with frames.parsing(view.address.head):
-        fields = codec.loads(row.value)
-        return OutputInfo(
-            row.key, fields["text_size"], fields["lines"], moment(fields["saved"]), view.id
-        )
+    fields = _OWNED.load(view.address.head, row.value)
+    saved = moment(fields["saved"])
+    return OutputInfo(row.key, fields["text_size"], fields["lines"], saved, view.id)

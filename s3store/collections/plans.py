@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from s3store import codec, names
+from s3store import names
 from s3store.collections import kinds
 from s3store.collections._base import IdField, Model, check_count, check_version
 from s3store.collections._pages import BATCH, ByRecency, OnDamage, every
@@ -15,11 +15,27 @@ from s3store.collections.policy import Policy
 from s3store.errors import CorruptError
 from s3store.journal import listing
 from s3store.journal.draft import Draft
+from s3store.journal.forms import Count, Fields, Form, Time
 from s3store.journal.view import View
 from s3store.names import Id
 from s3store.units import moment
 
 _PLAN = "plan"
+
+
+class _Facts(Fields):
+    created: Time
+    updated: Time
+    version: Count
+
+
+class _StoredPlan(Fields):
+    query: str
+    data: Any
+    metadata: dict[str, Any]
+
+
+_FORM = Form("the plan", _StoredPlan)
 
 
 class Plan(Model):
@@ -99,7 +115,7 @@ class Plans(ByRecency[Plan]):
             version=view.facts["version"],
             created_at=moment(view.facts["created"]),
             updated_at=moment(view.facts["updated"]),
-            **codec.loads(row.value),
+            **_FORM.load(view.address.head, row.value),
         )
 
 
@@ -109,6 +125,7 @@ class PlanKind(kinds.JournalKind):
 
     folder, name = Plans.kind, "plan"
     holdable = by_recency = True
+    facts = _Facts
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
         return policy.plans

@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any, Self, TypedDict, Unpack
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, Strict
 
 from s3store import codec, names
 from s3store.codec import Tree
@@ -26,10 +26,12 @@ from s3store.collections.kinds import Rows, Snapshot, columns, json_text
 from s3store.collections.policy import Policy
 from s3store.collections.writer import Writer
 from s3store.errors import InvalidValueError, NotFoundError
-from s3store.journal import documents, frames, listing
+from s3store.journal import documents, listing
 from s3store.journal.documents import Chains, Document, Ref
 from s3store.journal.draft import Draft
+from s3store.journal.forms import Count, Fields, Form, Time
 from s3store.journal.lease import LeaseBlock
+from s3store.journal.stored import Reference
 from s3store.journal.view import View
 from s3store.names import Id
 from s3store.units import moment
@@ -115,6 +117,49 @@ class RunChanges(RunFields, total=False):
     tool_calls: Iterable[ToolCall]
 
 
+class _Summary(Fields):
+    """What both a run's facts and each of its saves say."""
+
+    state: Annotated[RunState, Strict(False)]
+    version: Count
+    plan_id: str | None
+    conversation_id: str | None
+    parent_id: str | None
+
+
+class _Facts(_Summary):
+    created: Time
+    first: Count
+    latest: Reference
+
+
+class _StoredRun(_Summary):
+    data: Any
+    error: str | None
+    metadata: dict[str, Any]
+    updated: Time
+
+
+class _StoredCall(Fields):
+    tool_name: str
+    input: Any
+    output: Any
+    step: int | str | None
+    error: str | None
+    status: str
+    started_at: datetime | None
+    duration: float | None
+    metadata: dict[str, Any]
+
+
+class _StoredValue(Fields):
+    value: Any
+
+
+_RUN = Form("a run", _StoredRun)
+_CALL = Form("a tool call", _StoredCall)
+_VALUE = Form("a run's value", _StoredValue)
+
 _Edit = Callable[[Draft], tuple[dict[str, Tree] | None, builtins.list[Prepared]]]
 """Gives a run's next fields, or None to keep its version, and the tool calls to record."""
 
@@ -181,12 +226,11 @@ class Runs(Collection):
             new, calls = old | given, given_calls
             if edit:
                 stored = _run(draft, old) if draft.facts else blank.model_copy(deep=True)
-                with frames.foreign():
-                    if not isinstance(more := edit(stored), dict):
-                        raise InvalidValueError("edit must return a dict of the fields to change.")
-                    fields: dict[str, Any] = dict(more)
-                    calls = calls + self._prepare_all(fields.pop("tool_calls", ()))
-                    new |= self._pack_changes(fields)
+                if not isinstance(more := edit(stored), dict):
+                    raise InvalidValueError("edit must return a dict of the fields to change.")
+                fields: dict[str, Any] = dict(more)
+                calls = calls + self._prepare_all(fields.pop("tool_calls", ()))
+                new |= self._pack_changes(fields)
             # The bytes are compared too, because Python takes 1, 1.0 and True to be equal.
             same = draft.facts and new == old and codec.dump_tree(new) == codec.dump_tree(old)
             return None if same else new, calls
@@ -255,8 +299,9 @@ class Runs(Collection):
             draft.require()
             prepared.write(draft[_CALLS])
 
-        self._journal(id).commit(change)
-        return _tool_call(prepared.id, prepared.value)
+        journal = self._journal(id)
+        journal.commit(change)
+        return _tool_call(journal.address.head, prepared.id, prepared.value)
 
     def tool_calls(self, id: Id, *, last: int | None = None) -> builtins.list[ToolCall]:
         """In the order in which they were first recorded."""
@@ -265,7 +310,7 @@ class Runs(Collection):
         def reader(view: View) -> builtins.list[ToolCall]:
             view.require()
             rows = view[_CALLS].rows() if last is None else view[_CALLS].last(last)
-            return [_tool_call(row.key, row.value) for row in rows]
+            return [_tool_call(view.address.head, row.key, row.value) for row in rows]
 
         return self._journal(id).read(reader)
 
@@ -297,7 +342,7 @@ class Runs(Collection):
             view.require()
             if (row := view[_VALUES].get(key)) is None:
                 raise NotFoundError(f"The {view.address} has no value {key!r}.")
-            return codec.loads(row.value)["value"]
+            return _VALUE.load(view.address.head, row.value)["value"]
 
         return self._journal(id).read(reader)
 
@@ -329,7 +374,7 @@ class Runs(Collection):
             created = facts.get("created", began)
             rank = names.rank(created, newest_first=True)
             warm = partial(documents.load, draft, parent) if parent else None
-            draft.mark({_ALL: rank, str(tree["state"]).lower(): rank}, meanwhile=warm)
+            draft.mark({_ALL: rank, codec.unpack(tree["state"]).lower(): rank}, meanwhile=warm)
             # Retention reads these from the head, without building the document.
             facts |= {name: codec.unpack(tree[name]) for name in ("state", "version", *_LINKS)}
             facts |= {"created": created, "first": facts.get("first", tree["version"])}
@@ -377,25 +422,26 @@ class Runs(Collection):
 
 
 def _latest(view: View) -> dict[str, Tree]:
+    """The fields of the last save as they are stored, for the next save to start from."""
     view.require()
     tree: dict[str, Tree] = documents.load(view, Ref(*view.facts["latest"]))
+    _RUN.unpack(view.address.head, tree, skip="data")
     return tree
 
 
 def _load(view: View) -> Run:
-    return _run(view, _latest(view))
+    view.require()
+    return _run(view, documents.load(view, Ref(*view.facts["latest"])))
 
 
 def _run(view: View, tree: Tree) -> Run:
-    with frames.parsing(view.address.head):
-        fields = codec.unpack(tree)
-        fields["state"] = RunState(fields["state"])
-        created, updated = moment(view.facts["created"]), moment(fields.pop("updated"))
-        return Run.model_construct(id=view.id, created_at=created, updated_at=updated, **fields)
+    fields: Any = _RUN.unpack(view.address.head, tree)
+    created, updated = moment(view.facts["created"]), moment(fields.pop("updated"))
+    return Run.model_construct(id=view.id, created_at=created, updated_at=updated, **fields)
 
 
-def _tool_call(id: str, value: bytes) -> ToolCall:
-    return ToolCall.model_construct(id=id, **codec.loads(value))
+def _tool_call(head: str, id: str, value: bytes) -> ToolCall:
+    return ToolCall.model_construct(id=id, **_CALL.load(head, value))
 
 
 @kinds.register
@@ -404,6 +450,7 @@ class RunKind(kinds.JournalKind):
 
     folder, name = Runs.kind, "run"
     holdable = True
+    facts = _Facts
     links = (("plan_id", "plans"), ("conversation_id", "conversations"))
 
     def unfinished(self, view: View) -> bool:

@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, NotRequired, TypeVar
 
 from s3store import codec
 from s3store.buckets.base import Missing
@@ -35,8 +35,9 @@ from s3store.collections._transaction import (
 )
 from s3store.collections.kinds import Rows, Snapshot, json_text
 from s3store.errors import ConflictError, InvalidValueError, StaleError
-from s3store.journal import frames
+from s3store.journal import forms
 from s3store.journal.draft import Draft
+from s3store.journal.forms import Count, Fields, Time
 from s3store.journal.journal import Journal
 from s3store.journal.layer import Row
 from s3store.journal.section import Section, SectionDraft
@@ -229,8 +230,8 @@ class Store(MutableMapping[str, Any]):
         return self._decode_all([("", value)])[""]
 
     def _decode_all(self, pairs: Iterable[tuple[str, bytes]]) -> dict[str, Any]:
-        with frames.parsing(self._journal.address.head):
-            return {key: codec.loads(value) for key, value in pairs}
+        head = self._journal.address.head
+        return {key: forms.VALUE.load(head, value) for key, value in pairs}
 
     def _encode(self, key: str, value: Any) -> bytes:
         check_size("A key", len(key.encode(errors="surrogatepass")), "fixed", KEY_MAX_BYTES)
@@ -359,12 +360,19 @@ def _as_json(value: Any, path: str) -> Any:
         raise TypeError(f"{path} cannot be stored: {error}.") from None
 
 
+class _Facts(Fields):
+    created: Time
+    series: NotRequired[str]
+    issued: NotRequired[Count]
+
+
 @kinds.register
 class StoreKind(kinds.JournalKind):
     """Stores, as upkeep sees them. They never expire."""
 
     folder, name = Stores.kind, "store"
     holdable = by_recency = True
+    facts = _Facts
 
     def rows(self, snapshot: Snapshot) -> Rows:
         for key, value in Store(snapshot).items():

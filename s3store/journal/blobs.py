@@ -58,8 +58,8 @@ class Blob:
         if not row.objects:
             raise CorruptError(view.address.head, "a row has lost its blob")
         self.key = view.address.absolute(row.objects[0])
-        self.fields: dict[str, Any] = BLOB.load_tree(view.address.head, row.value)
-        self.size: int = self.fields["size"]
+        self.fields = BLOB.load(view.address.head, row.value)
+        self.size = self.fields["size"]
 
     def chunks(self) -> Iterator[bytes]:
         """The content, in bounded memory. It is only proven right once the last chunk is past."""

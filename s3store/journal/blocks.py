@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from itertools import accumulate, compress, repeat
 from typing import NamedTuple
 
-from s3store.journal.layer import ROW_OVERHEAD, Index, Row
+from s3store.journal.layer import ROW_OVERHEAD, Row
+from s3store.journal.stored import Index
 
 _ROW_MEMORY = 200
 _NUMBER_BITS = 16
@@ -30,8 +31,11 @@ class Block:
         self._text = text
         if text is not None:
             self._starts = [*accumulate([size and size + 1 for size in self.sizes], initial=0)]
-            if self._starts[-1] != len(text):
-                raise ValueError("its values do not match its index")
+
+    @property
+    def text_fits(self) -> bool:
+        """Whether the lines of the values, if they were read, are as long as the index says."""
+        return self._text is None or self._starts[-1] == len(self._text)
 
     @property
     def weight(self) -> int:

@@ -17,8 +17,8 @@ from functools import partial
 from s3store import calls, names
 from s3store.buckets.base import Missing
 from s3store.errors import ConflictError, OutcomeUnknownError, S3StoreError, UnavailableError
-from s3store.journal import frames, kept
 from s3store.journal import head as heads
+from s3store.journal import kept
 from s3store.journal.compaction import Compaction
 from s3store.journal.draft import Draft, NotUploaded, Uploaded
 from s3store.journal.engine import Engine
@@ -137,7 +137,7 @@ class Committer:
             try:
                 request.call.check()
                 # A fork's change also reads its source.
-                with request.missing_keys.judged(only=draft), frames.parsing(self._address.head):
+                with request.missing_keys.judged(only=draft):
                     request.result = request.context.run(request.change, draft)
                     kept.keep_outgoing(draft)
             except Stale:
@@ -258,7 +258,7 @@ class Committer:
         request.uploaded.update({(upload, wanted.epoch): key for upload, key in keys.items()})
         if warmed:
             # The change will meet it again, and judge it.
-            with suppress(S3StoreError, Missing), frames.parsing(self._address.head):
+            with suppress(S3StoreError, Missing):
                 warmed()
         took = self._runtime.monotonic() - began  # A transfer is no wait for other writers.
         request.began, request.until = request.began + took, request.until + took

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from s3store import names
 from s3store.errors import HeldError
-from s3store.journal import frames
+from s3store.journal import forms, frames
 from s3store.journal.head import Head
 from s3store.journal.section import SectionDraft
 from s3store.journal.segments import Segments
@@ -49,7 +49,7 @@ class Draft(View):
 
     def __init__(self, head: Head, segments: Segments, epoch: int, uploaded: Uploaded) -> None:
         super().__init__(head, segments)
-        self.facts = dict(head.facts)
+        self._facts = dict(head.facts)
         self.lease, self.hold = head.lease, head.hold
         self.counts: Counter[str] = Counter()
         """The references that this change adds (+1) and drops (-1)."""
@@ -104,16 +104,15 @@ class Draft(View):
 
     def next_version(self, version: int) -> int:
         """The version that follows; for a new thing (0), one above all that were deleted."""
-        version = (_checked(version) or self._next.retired_version) + 1
+        version = (version or self._next.retired_version) + 1
+        forms.COUNT.check(self.address.head, version)  # Only damage can have used up the counts.
         if version > self._next.highest_version:
             self._next = replace(self._next, highest_version=version)
         return version
 
     def retire(self, version: int) -> None:
         """Note that something of this version was deleted (invariant 3)."""
-        self._next = replace(
-            self._next, retired_version=max(self._next.retired_version, _checked(version))
-        )
+        self._next = replace(self._next, retired_version=max(self._next.retired_version, version))
 
     def check_not_held(self) -> None:
         """Raise `HeldError` if the record is on hold. Every delete by name calls it."""
@@ -126,9 +125,10 @@ class Draft(View):
         for name in [*self._next.sections, *self._sections]:
             self[name].clear()
         self._set_marks({})
-        self.facts.clear()
+        self.facts = {}
         self._sections.clear()
-        self._next = replace(self._next, sections={}, retired_version=self._next.highest_version)
+        emptied = replace(self._next, sections={}, unknown={})
+        self._next = replace(emptied, retired_version=self._next.highest_version)
 
     def fence(self) -> None:
         """Begin a new epoch: no later commit can add a reference to an older upload."""
@@ -146,6 +146,7 @@ class Draft(View):
             id=original.id,
             scope=original.scope,
             written=original.written,
+            unknown=original.unknown,
             format=max(self._next.format, original.format),
             highest_version=max(self._next.highest_version, original.highest_version),
             retired_version=max(self._next.retired_version, original.retired_version),
@@ -155,7 +156,7 @@ class Draft(View):
         """The head with this change in it, or None if it changed nothing."""
         base, head = self.head, self._next
         sections = {name: s.contents() for name, s in self.edited().items()}
-        edited = sections or (self.facts, self._marks) != (base.facts, base.marks)
+        edited = sections or (self._facts, self._marks) != (base.facts, base.marks)
         same = (self.lease, self.hold, head.epoch) == (base.lease, base.hold, base.epoch)
         if same and not edited and not self.wants_purge:
             return None
@@ -169,7 +170,7 @@ class Draft(View):
             by_user=by_user or head.by_user,
             lease=self.lease,
             hold=self.hold,
-            facts=self.facts,
+            facts=self._facts,
             marks=self._marks,
             sections=head.sections | sections,
         )
@@ -188,10 +189,3 @@ class Draft(View):
         self.counts.subtract(self._marks.values())
         self.counts.update(marks.values())
         self._marks = marks
-
-
-def _checked(version: object) -> int:
-    """A malformed version must not get into the head, which nobody could then read."""
-    if type(version) is not int or not 0 <= version < 2**52:
-        raise ValueError("it has a version that is no count")
-    return version

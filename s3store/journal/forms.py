@@ -21,7 +21,7 @@ from functools import cached_property
 from typing import Annotated, Any, Generic, TypeAlias, TypeVar, overload
 
 from pydantic import ConfigDict, FailFast, Field, Strict, TypeAdapter, ValidationError, with_config
-from typing_extensions import TypedDict
+from typing_extensions import TypedDict, is_typeddict
 
 from s3store import codec
 from s3store.codec import Tree
@@ -59,7 +59,7 @@ class Form(Generic[T]):
     @overload
     def __init__(self, what: str, shape: object) -> None: ...
     def __init__(self, what: str, shape: Any) -> None:
-        self._what, self._shape = what, shape
+        self._what, self._shape, self._has_fields = what, shape, is_typeddict(shape)
 
     def load(self, key: str, line: bytes) -> T:
         """The value that `codec.dumps` wrote as `line`, without the fields that are unknown."""
@@ -70,7 +70,7 @@ class Form(Generic[T]):
         return self.check(key, value)
 
     def load_tree(self, key: str, line: bytes) -> Tree:
-        """The line's JSON as it is, tags and unknown fields included, to be stored again."""
+        """The line's JSON as it is, tags and unknown fields included, only to be stored again."""
         tree = self.parse(key, line)
         if codec.is_plain(line):
             self.check(key, tree)
@@ -90,7 +90,9 @@ class Form(Generic[T]):
 
         The field `skip` comes back as None, which saves copying a large one that is not needed.
         """
-        if skip and type(tree) is dict and skip in tree:
+        if self._has_fields and type(tree) is not dict:
+            raise self._damage(key)
+        if skip and skip in tree:
             tree = tree | {skip: None}
         try:
             value = codec.unpack(tree)
@@ -118,7 +120,7 @@ class Form(Generic[T]):
     def _damage(self, key: str, error: ValidationError | None = None) -> CorruptError:
         path = error.errors(include_input=False)[0]["loc"] if error else ()
         # Any name but a declared one is part of the content.
-        if path and path[0] in getattr(self._shape, "__annotations__", ()):
+        if path and self._has_fields and path[0] in self._shape.__annotations__:
             return CorruptError(key, f"{self._what} has no valid `{path[0]}`")
         return CorruptError(key, f"{self._what} is malformed")
 

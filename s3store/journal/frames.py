@@ -5,15 +5,14 @@ imports zstandard. A function that reads takes the object's key, to name it in a
 """
 
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import zstandard
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from s3store import codec
-from s3store.errors import ConfigError, CorruptError, S3StoreError
+from s3store.errors import ConfigError, CorruptError
 from s3store.journal.forms import VALUE, Fields, Form
 
 FORMAT = 2
@@ -21,11 +20,9 @@ FORMAT = 2
 MAGIC = zstandard.FRAME_HEADER
 """The first four bytes of every frame but a skippable one."""
 
-_FOREIGN = "_s3store_foreign"
 _SKIPPABLE = struct.Struct("<II")
 _SKIPPABLE_MAGIC = 0x184D2A50
 PADDING_MIN = _SKIPPABLE.size
-_UNSOUND = "it is not a zstd frame that passes its checksum"
 
 
 class _Header(Fields):
@@ -53,7 +50,7 @@ def expand(key: str, frame: bytes | memoryview, limit: int, *, padded: bool = Fa
             raise CorruptError(key, f"a frame claims more than {limit:,} bytes")
         return zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=padded)
     except zstandard.ZstdError:
-        raise CorruptError(key, _UNSOUND) from None
+        raise CorruptError(key, "it is not a zstd frame that passes its checksum") from None
 
 
 def take_frame(key: str, take: Callable[[int], bytes], limit: int) -> bytes:
@@ -99,42 +96,3 @@ def header(key: str, line: bytes) -> Any:
             f"format {FORMAT}. Upgrade s3store."
         )
     return tree if codec.is_plain(line) else VALUE.unpack(key, tree)
-
-
-def decompress(frame: bytes, limit: int) -> bytes:
-    """The content of the first frame, which must say that it is at most `limit` bytes."""
-    declared = zstandard.get_frame_parameters(frame)
-    if not declared.has_checksum:
-        raise ValueError("it has no checksum")
-    if declared.content_size > limit:
-        raise ValueError(f"it claims more than {limit} bytes")
-    return zstandard.ZstdDecompressor().decompress(frame)
-
-
-@contextmanager
-def parsing(key: str) -> Iterator[None]:
-    """Report any failure to parse as damage to `key`, quoting none of its content."""
-    try:
-        yield
-    except S3StoreError:
-        raise
-    except zstandard.ZstdError:
-        raise CorruptError(key, "it is not a zstd frame that passes its checksum") from None
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        if _FOREIGN in vars(error):
-            raise
-        reason = "a field is missing or of the wrong type"
-        if isinstance(error, ValueError) and not isinstance(error, ValidationError):
-            # Python's own messages quote the offending text, after a colon.
-            reason = str(error).partition(":")[0][:100]
-        raise CorruptError(key, reason) from None
-
-
-@contextmanager
-def foreign() -> Iterator[None]:
-    """Run a user's own code or file. What it raises is no damage, and `parsing` lets it by."""
-    try:
-        yield
-    except Exception as error:
-        vars(error)[_FOREIGN] = True
-        raise

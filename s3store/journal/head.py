@@ -3,70 +3,77 @@
 One zstd frame of JSON lines: a header, then the values of the inline rows. The object's size
 tells a listing two things without a read: whether it is a tombstone, and whether its
 modification time is that of a user's write.
+
+The classes here keep, as `unknown`, any stored fields that a later release has added, and `encode`
+writes them back.
 """
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
-from typing import Annotated, Any
-
-from pydantic import FailFast, Field, InstanceOf, StrictBool, StrictStr, TypeAdapter
+from typing import Any, TypeVar
 
 from s3store import codec, names
-from s3store.errors import TooLargeError
-from s3store.journal import frames
-from s3store.journal.layer import Count, Layer
+from s3store.errors import CorruptError, TooLargeError
+from s3store.journal import frames, stored
+from s3store.journal.forms import Unknown
+from s3store.journal.layer import Layer
 from s3store.journal.segments import Segment, check_owned
 
-Time = Annotated[float, Field(strict=True, ge=0, le=1e11)]
-Gap = tuple[Count, Count]
+T = TypeVar("T")
+Gap = tuple[int, int]
 """A range of positions, without its end, in which no row is live."""
 
 MAX_BYTES = 4 * 2**20
 """Before compression. Room for some 15,000 segments, and little for a bomb."""
 TOMBSTONE_SIZE = 192
 REMEMBERED_COMMITS = 256
-_ID = 16
+_ID = stored.COMMIT_ID_LENGTH
 _LEVEL = 1
 
 
 @dataclass(frozen=True, slots=True)
 class Waiter:
-    token: StrictStr
-    holder: StrictStr
+    """One who waits for a lease."""
+
+    token: str
+    holder: str
+    unknown: Unknown = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Lease:
     """Who alone may write to the record, and until when."""
 
-    token: StrictStr
-    holder: StrictStr
-    expires: Time
-    waiting: Annotated[tuple[Waiter, ...], FailFast()] = ()
+    token: str
+    holder: str
+    expires: float
+    waiting: tuple[Waiter, ...] = ()
     """Who gets the lease next, in order."""
+    unknown: Unknown = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Hold:
     """Since when the record is on hold, and why."""
 
-    since: Time
-    reason: StrictStr
+    since: float
+    reason: str
+    unknown: Unknown = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Contents:
     """What a head knows of one section."""
 
-    count: Count = 0
-    end: Count = 0
+    count: int = 0
+    end: int = 0
     """The position that the next new key gets."""
-    segments: Annotated[tuple[Segment, ...], FailFast()] = ()
-    inline: InstanceOf[Layer] = field(default_factory=Layer)
-    gaps: Annotated[tuple[Gap, ...], FailFast()] = ()
+    segments: tuple[Segment, ...] = ()
+    inline: Layer = field(default_factory=Layer)
+    gaps: tuple[Gap, ...] = ()
     """Some of the ranges that deletes have emptied, in order. Reads skip them."""
+    unknown: Unknown = field(default_factory=dict, hash=False)
 
     @property
     def dead(self) -> int:
@@ -83,19 +90,19 @@ def first_position(gaps: Sequence[Gap]) -> int:
 class Head:
     """A journal as one commit left it. `Head()` stands for one that was never written."""
 
-    seq: Count = 0
-    epoch: Count = 0
-    commits: Annotated[StrictStr, Field(pattern=rf"^([0-9a-f]{{{_ID}}})*$")] = ""
+    seq: int = 0
+    epoch: int = 0
+    commits: str = ""
     """The ids of the last commits, oldest first, joined."""
-    highest_version: Count = 0
+    highest_version: int = 0
     """The highest version that users have seen."""
-    retired_version: Count = 0
+    retired_version: int = 0
     """The highest version of anything deleted: new things start above it."""
-    id: StrictStr | None = None
-    scope: Annotated[tuple[StrictStr, ...], FailFast()] = ()
-    written: Time = 0.0
+    id: str | None = None
+    scope: tuple[str, ...] = ()
+    written: float = 0.0
     """When a user last wrote, by the server's clock."""
-    by_user: StrictBool = False
+    by_user: bool = False
     """Whether that was in this very commit."""
     lease: Lease | None = None
     hold: Hold | None = None
@@ -103,8 +110,9 @@ class Head:
     """A few small values of the collection's own. Empty if the record does not exist."""
     marks: dict[str, str] = field(default_factory=dict)
     sections: dict[str, Contents] = field(default_factory=dict)
-    format: Count = 1
+    format: int = 1
     """Only a user's write raises it, so that upkeep does not lock older releases out."""
+    unknown: Unknown = field(default_factory=dict, hash=False)
 
     @property
     def is_tombstone(self) -> bool:
@@ -131,17 +139,6 @@ class Head:
         return self.commits[stop - _ID : stop] if stop >= _ID else None
 
 
-_COUNTERS = ("seq", "epoch", "commits", "top")
-_SIMPLE = (*_COUNTERS, "floor", "id", "written", "by_user", "facts", "marks")
-_IN_CODE = {"top": "highest_version", "floor": "retired_version"}
-"""The stored fields that `Head` has under other names."""
-
-
-@cache
-def _adapter() -> TypeAdapter[Head]:
-    return TypeAdapter(Head)
-
-
 def tombstone(head: Head) -> Head:
     """All that is left of a deleted journal (invariant 2)."""
     version = head.highest_version
@@ -155,31 +152,31 @@ def written_by_user(stored_size: int) -> bool:
 
 def encode(head: Head) -> bytes:
     """The head as it is stored. Raises `TooLargeError` past `MAX_BYTES`."""
-    header: dict[str, Any] = {"format": 1 if head.is_tombstone else head.format}
+    header: dict[str, Any] = {
+        "format": 1 if head.is_tombstone else head.format,
+        "seq": head.seq,
+        "epoch": head.epoch,
+        "commits": head.commits,
+        "top": head.highest_version,
+    }
     if head.is_tombstone:
-        header |= {name: getattr(head, _IN_CODE.get(name, name)) for name in _COUNTERS}
         body = frames.compress(codec.dumps(header) + b"\n", _LEVEL)
         return body + frames.padding(TOMBSTONE_SIZE - len(body))
 
-    header |= {name: getattr(head, _IN_CODE.get(name, name)) for name in _SIMPLE}
-    header["scope"] = list(head.scope)
-    header["lease"] = head.lease and asdict(head.lease)
-    if head.lease and (waiting := header["lease"].pop("waiting")):
-        header["lease"]["waiting"] = list(waiting)
-    header["hold"] = head.hold and asdict(head.hold)
-    header["sections"] = {}
-    lines = []
-    for name, contents in head.sections.items():
-        index, values = contents.inline.encode()
-        header["sections"][name] = {
-            "count": contents.count,
-            "end": contents.end,
-            "segments": [{f: getattr(s, f) for f in s.__slots__} for s in contents.segments],
-            "inline": index,
-        }
-        if contents.gaps:
-            header["sections"][name]["gaps"] = [*map(list, contents.gaps)]
-        lines += values
+    lines: list[bytes] = []
+    header |= {
+        "floor": head.retired_version,
+        "id": head.id,
+        "written": head.written,
+        "by_user": head.by_user,
+        "facts": head.facts,
+        "marks": head.marks,
+        "scope": list(head.scope),
+        "lease": head.lease and _encode_lease(head.lease),
+        "hold": head.hold and _fields(head.hold),
+        "sections": {name: _encode_section(c, lines) for name, c in head.sections.items()},
+        **head.unknown,
+    }
     text = b"\n".join([codec.dumps(header), *lines, b""])
     if len(text) > MAX_BYTES:
         raise TooLargeError(
@@ -195,48 +192,102 @@ def encode(head: Head) -> bytes:
 
 def decode(address: names.Address, body: bytes) -> Head:
     """The head that is stored as `body`. Raises `CorruptError` if it is not a sound one."""
-    with frames.parsing(address.head):
-        line, _, rest = frames.decompress(body, MAX_BYTES).partition(b"\n")
-        header = frames.header(address.head, line)
-        is_tombstone = len(body) == TOMBSTONE_SIZE and header.keys() == {"format", *_COUNTERS}
-        header = {_IN_CODE.get(name, name): value for name, value in header.items()}
-        if is_tombstone and not rest:
-            return tombstone(_adapter().validate_python(header))
+    key = address.head
+    line, _, rest = frames.expand(key, body, MAX_BYTES, padded=True).partition(b"\n")
+    header = frames.header(key, line)
+    if len(body) == TOMBSTONE_SIZE and "id" not in header and not rest:
+        left = stored.TOMBSTONE.check(key, header)
+        return tombstone(Head(left["seq"], left["epoch"], left["commits"], left["top"]))
 
-        lines = iter(rest.split(b"\n"))
-        if header.keys() != {*Head.__slots__}:
-            raise ValueError("it does not have the fields of a head")
-        for contents in header["sections"].values():
-            if contents.keys() | {"gaps"} != {*Contents.__slots__}:
-                raise ValueError("it does not have the fields of a section")
-            contents["inline"] = Layer.decode(contents["inline"], lines)
-        head = _adapter().validate_python(header)
-        if list(lines) != [b""]:
-            raise ValueError("it has values that belong to no row")
-        _check(address, head)
-        return head
+    fields, unknown = stored.HEAD.split(key, header)
+    lease, hold, lines = fields["lease"], fields["hold"], iter(rest.split(b"\n"))
+    head = Head(
+        seq=fields["seq"],
+        epoch=fields["epoch"],
+        commits=fields["commits"],
+        highest_version=fields["top"],
+        retired_version=fields["floor"],
+        id=fields["id"],
+        scope=tuple(fields["scope"]),
+        written=fields["written"],
+        by_user=fields["by_user"],
+        lease=None if lease is None else _decode_lease(key, lease),
+        hold=None if hold is None else _made(Hold, *stored.HOLD.split(key, hold)),
+        facts=fields["facts"],
+        marks=fields["marks"],
+        sections={name: _decode_section(key, s, lines) for name, s in fields["sections"].items()},
+        format=fields["format"],
+        unknown=unknown,
+    )
+    if list(lines) != [b""]:
+        raise CorruptError(key, "it has values that belong to no row")
+    _check(address, head)
+    return head
+
+
+def _encode_lease(lease: Lease) -> dict[str, Any]:
+    fields = _fields(lease)
+    if waiting := fields.pop("waiting"):
+        fields["waiting"] = [*map(_fields, waiting)]
+    return fields
+
+
+def _decode_lease(key: str, value: object) -> Lease:
+    fields, unknown = stored.LEASE.split(key, value)
+    waiting = tuple(_made(Waiter, *stored.WAITER.split(key, w)) for w in fields.get("waiting", ()))
+    return Lease(fields["token"], fields["holder"], fields["expires"], waiting, unknown)
+
+
+def _encode_section(contents: Contents, lines: list[bytes]) -> dict[str, Any]:
+    """The section's fields. The values of its inline rows are added to `lines`."""
+    index, values = contents.inline.encode()
+    lines += values
+    fields = _fields(contents) | {"segments": [*map(_fields, contents.segments)], "inline": index}
+    if gaps := fields.pop("gaps"):
+        fields["gaps"] = [*map(list, gaps)]
+    return fields
+
+
+def _decode_section(key: str, value: object, lines: Iterator[bytes]) -> Contents:
+    """The section with these fields. It takes the values of its inline rows from `lines`."""
+    fields, unknown = stored.SECTION.split(key, value)
+    segments = tuple(_made(Segment, *stored.SEGMENT.split(key, s)) for s in fields["segments"])
+    inline, gaps = Layer.decode(key, fields["inline"], lines), tuple(fields.get("gaps", ()))
+    return Contents(fields["count"], fields["end"], segments, inline, gaps, unknown)
+
+
+def _fields(part: Waiter | Lease | Hold | Contents | Segment) -> dict[str, Any]:
+    """The fields of a part of a head under their own names, and then its unknown ones."""
+    fields = {name: getattr(part, name) for name in part.__slots__}
+    fields.update(fields.pop("unknown"))
+    return fields
+
+
+def _made(part: Callable[..., T], fields: Mapping[str, object], unknown: Unknown) -> T:
+    return part(**fields, unknown=unknown)
 
 
 def _check(address: names.Address, head: Head) -> None:
     """What every writer keeps true, and the code that uses a head relies on."""
+    key = address.head
     if head.id is None or names.JOURNALS[address.kind].slug(head.id) != address.slug:
-        raise ValueError("it is the head of another record")
+        raise CorruptError(key, "it is the head of another record")
     if head.is_tombstone:
-        raise ValueError("it is neither a record nor a tombstone")
+        raise CorruptError(key, "it is neither a record nor a tombstone")
     if any(names.owner(address.absolute(mark)) != address for mark in head.marks.values()):
-        raise ValueError("it references a marker that is not its own")
+        raise CorruptError(key, "it references a marker that is not its own")
     for contents in head.sections.values():
         segments, rows = contents.segments, contents.inline.rows
         sealed = {segment.name for segment in segments}
         if len(sealed) < len(segments):
-            raise ValueError("it references a segment twice")
-        check_owned(address, [*sealed, *contents.inline.objects()])
+            raise CorruptError(key, "it references a segment twice")
+        check_owned(key, address, [*sealed, *contents.inline.objects()])
         if max(rows, default=-1) >= contents.end or not all(
             s.low <= s.high < contents.end for s in segments
         ):
-            raise ValueError("it has rows beyond the end of their section")
+            raise CorruptError(key, "it has rows beyond the end of their section")
         if any(a >= b for a, b in pairwise([*chain(*contents.gaps), contents.end + 1])):
-            raise ValueError("its gaps are out of order")
+            raise CorruptError(key, "its gaps are out of order")
         live = sum(1 for row in rows.values() if row.size)
         if not live <= contents.count <= live + sum(segment.rows for segment in segments):
-            raise ValueError("its count does not match its rows")
+            raise CorruptError(key, "its count does not match its rows")

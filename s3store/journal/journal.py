@@ -7,7 +7,6 @@ from typing import Any, TypeVar, cast
 from s3store import names
 from s3store.buckets.base import Missing
 from s3store.errors import LeaseLostError, S3StoreError, UnavailableError
-from s3store.journal import frames
 from s3store.journal.commit import Committer, Request
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
@@ -35,8 +34,7 @@ class Journal:
     def read(self, reader: Callable[[View], T], *, listed_etag: str = "") -> T:
         """Apply `reader` to the present head, again if a commit takes objects from under it.
 
-        An ETag from a listing saves the request for a head that is cached. A fact or a value that
-        a reader or a change fails to parse is damage, so check arguments beforehand.
+        An ETag from a listing saves the request for a head that is cached.
         """
         with self._runtime.call():
             self._client.settle(self.address.head)
@@ -45,7 +43,7 @@ class Journal:
             if not (stored and stored.etag == listed_etag):
                 stored = self._latest.reload()
             for _ in self._runtime.attempts(self.engine.settings.conflict_timeout):
-                with suppress(Stale), missing_keys.judged(), frames.parsing(self.address.head):
+                with suppress(Stale), missing_keys.judged():
                     return reader(View(stored.head, self._segments))
                 stored = self._latest.reload()
         raise UnavailableError(f"The {self.address} changes faster than it can be read.")
@@ -56,7 +54,7 @@ class Journal:
             self._client.settle(self.address.head)
             if cached := self._latest.cached():
                 reloaded = self._runtime.start(self._latest.reload)
-                with suppress(S3StoreError, Missing), frames.parsing(self.address.head):
+                with suppress(S3StoreError, Missing):
                     guess = reader(View(cached.head, self._segments))
                     if valid(View(reloaded().head, self._segments), guess):
                         return guess

@@ -1,4 +1,4 @@
-"""Rows, their index as it is stored, and the layer of rows that a head holds inline.
+"""Rows, their index, and the layer of rows that a head holds inline.
 
 A key gets a position when it is inserted and keeps it until it is deleted. Positions are never
 reused, so a section is its segments and its inline layer laid over one another by position.
@@ -6,15 +6,12 @@ reused, so a section is its segments and its inline layer laid over one another 
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 from itertools import islice, repeat
 from operator import lt
-from typing import Annotated, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from pydantic import FailFast, Field, TypeAdapter
-from typing_extensions import TypedDict
-
-Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
+from s3store.errors import CorruptError
+from s3store.journal.stored import Index
 
 ROW_OVERHEAD = 32
 _ROW_MEMORY = 300
@@ -38,16 +35,6 @@ class Row(NamedTuple):
         return self.size + len(self.key) + ROW_OVERHEAD + sum(map(len, self.objects))
 
 
-class Index(TypedDict):
-    """Rows without their values, in columns."""
-
-    # Without FailFast, a million bad items make a million errors.
-    positions: Annotated[list[Count], FailFast()]
-    keys: Annotated[list[str], FailFast()]
-    sizes: Annotated[list[Count], FailFast()]
-    objects: dict[str, Annotated[list[str], FailFast()]]
-
-
 def columns(rows: Sequence[Row]) -> Index:
     """The index of rows that are in order of position."""
     positions, keys, sizes, _, objects = zip(*rows, strict=True) if rows else [()] * 5
@@ -61,24 +48,17 @@ def columns(rows: Sequence[Row]) -> Index:
     )
 
 
-@cache
-def _index_adapter() -> TypeAdapter[Index]:
-    return TypeAdapter(Index)
-
-
-def checked_index(fields: object) -> Index:
-    """The index among these stored fields. Raises `ValueError` if it contradicts itself."""
-    index = _index_adapter().validate_python(fields, strict=True)
+def check_index(key: str, index: Index) -> None:
+    """Raise `CorruptError` for the object `key` if its index contradicts itself."""
     positions, sizes = index["positions"], index["sizes"]
     if not len(positions) == len(sizes) == len(index["keys"]):
-        raise ValueError("its columns differ in length")
+        raise CorruptError(key, "its columns differ in length")
     if not all(map(lt, positions, islice(positions, 1, None))):
-        raise ValueError("its rows are out of order")
+        raise CorruptError(key, "its rows are out of order")
     for position, names in index["objects"].items():
         number = bisect_left(positions, int(position))
         if not (names and positions[number : number + 1] == [int(position)] and sizes[number]):
-            raise ValueError("it has blobs that belong to no row")
-    return index
+            raise CorruptError(key, "it has blobs that belong to no row")
 
 
 class Layer:
@@ -139,13 +119,13 @@ class Layer:
         return columns(rows), [row.value for row in rows if row.size]
 
     @classmethod
-    def decode(cls, fields: object, lines: Iterator[bytes]) -> Self:
-        """The layer with this index, which takes its values from `lines`."""
-        index = checked_index(fields)
+    def decode(cls, key: str, index: Index, lines: Iterator[bytes]) -> Self:
+        """The layer with this index in the head `key`, which takes its values from `lines`."""
+        check_index(key, index)
         positions, sizes = index["positions"], index["sizes"]
         values = [next(lines, b"") if size else b"" for size in sizes]
         if list(map(len, values)) != sizes:
-            raise ValueError("its values do not match its index")
+            raise CorruptError(key, "its values do not match its index")
         named = {int(position): tuple(keys) for position, keys in index["objects"].items()}
         objects = map(named.get, positions, repeat(()))
         return cls(

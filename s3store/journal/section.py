@@ -26,7 +26,7 @@ class Section:
         self._count, self.end = contents.count, contents.end
         self._segments = list(contents.segments)
         self._inline: Layer = contents.inline
-        self._gaps = contents.gaps
+        self._gaps, self._unknown = contents.gaps, contents.unknown
         self._found: dict[str, tuple[Row, int] | None] = {}
         """The last sealed row of each key that was looked up, and the number of its segment."""
 
@@ -116,7 +116,8 @@ class Section:
 
     def contents(self) -> Contents:
         """What a head must say of the section."""
-        return Contents(self._count, self.end, tuple(self._segments), self._inline, self._gaps)
+        layers = tuple(self._segments), self._inline
+        return Contents(self._count, self.end, *layers, self._gaps, self._unknown)
 
     def _stretches(self, start: int, stop: int | None) -> list[tuple[int, int]]:
         """The ranges from `start` up to `stop` that lie between the gaps worth skipping."""
@@ -264,6 +265,7 @@ class SectionDraft(Section):
         self.clear()
         self._count, self.end, self._gaps = contents.count, contents.end, contents.gaps
         self._segments, self._inline = list(contents.segments), contents.inline.copy()
+        self._unknown = contents.unknown
         self._references.update(segment.name for segment in contents.segments)
         self.changed = True
 

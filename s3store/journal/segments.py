@@ -7,23 +7,23 @@ block of rows, with that block's own index, so that one small ranged read is eno
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, groupby, pairwise
 from operator import call
-from typing import Annotated, Any
+from typing import Any
 from zlib import crc32
-
-from pydantic import FailFast, Field, TypeAdapter
 
 from s3store import codec, names
 from s3store.buckets.client import Client
 from s3store.cache import Cache
+from s3store.errors import CorruptError
 from s3store.journal import frames
 from s3store.journal.blocks import MAX_BLOCKS, Block, Guide, Place
-from s3store.journal.layer import Count, Row, checked_index, columns
+from s3store.journal.forms import Unknown
+from s3store.journal.layer import Row, check_index, columns
+from s3store.journal.stored import SEGMENT_INDEX, Index
 
-Size = Annotated[int, Field(strict=True, ge=0, le=2**29)]
 Parts = dict[str | int, Any]
 """What is in memory of one segment: its guide, its index, and blocks under their numbers."""
 Choice = Callable[[Guide], Sequence[int]]
@@ -44,26 +44,27 @@ class Segment:
     """What a head knows of a segment."""
 
     name: str
-    size: Size
-    index_size: Size
-    weight: Size
-    rows: Count
-    low: Count
-    high: Count
-    objects: Count
+    size: int
+    index_size: int
+    weight: int
+    rows: int
+    low: int
+    high: int
+    objects: int
     """How many of its rows reference blobs."""
-    dead: Count
+    dead: int
     """The weight of its deletions, and of its rows that were deleted or replaced since."""
-    index_crc: Count
-    values_crc: Count
+    index_crc: int
+    values_crc: int
     """Of the index and the rest. zstd's checksums would pass a sound segment in the wrong place."""
+    unknown: Unknown = field(default_factory=dict, hash=False)
 
 
-def check_owned(address: names.Address, objects: Iterable[str]) -> None:
-    """A journal references only what lies in its own folder (invariant 6)."""
+def check_owned(key: str, address: names.Address, objects: Iterable[str]) -> None:
+    """The object `key` may reference only what lies in its journal's folder (invariant 6)."""
     folder = address.relative(address.object_stem(""))
     if not all(name.startswith(folder) and _FILE.fullmatch(name, len(folder)) for name in objects):
-        raise ValueError("it references an object that is not its own")
+        raise CorruptError(key, "it references an object that is not its own")
 
 
 class Segments:
@@ -103,7 +104,7 @@ class Segments:
             index_crc=crc32(first),
             values_crc=crc32(rest),
         )
-        parts: Parts = {_GUIDE: _guide(segment, Block(index), header.get("blocks"))}
+        parts: Parts = {_GUIDE: _guide(key, segment, Block(index), header.get("blocks"))}
         parts.update(enumerate(map(Block, indexes, texts)))
         self._remember(key, parts)
         return segment
@@ -117,29 +118,29 @@ class Segments:
         values = values or segment.size <= _FETCH_WHOLE
         body = memoryview(self.client.read(key, 0, segment.size if values else segment.index_size))
         first, rest = body[: segment.index_size], body[segment.index_size :]
-        with frames.parsing(key):
-            if crc32(first) != segment.index_crc or (values and crc32(rest) != segment.values_crc):
-                raise ValueError("it fails its checksum")
-            header = frames.header(key, frames.decompress(first, _index_limit(segment)))
-            index = checked_index(header)
-            whole = Block(index)
-            found = (len(whole.keys), whole.weight, whole.positions[0], whole.positions[-1])
-            if found != (segment.rows, segment.weight, segment.low, segment.high):
-                raise ValueError("it is not the segment that its head describes")
-            if len(index["objects"]) != segment.objects:
-                raise ValueError("it does not have the blobs that its head counts")
-            check_owned(self.address, whole.objects())
-            guide = guide or _guide(segment, whole, header.get("blocks"))
-            parts: Parts = {_GUIDE: guide}
-            if not values:
-                parts[_INDEX] = whole
-            elif len(guide.places) == 1:
-                parts[0] = Block(index, frames.decompress(rest, segment.weight))
-            else:
-                blocks = [self._block(segment, p, body[p.start : p.stop]) for p in guide.places]
-                if [key for block in blocks for key in block.keys] != whole.keys:
-                    raise ValueError("its blocks do not match its index")
-                parts.update(enumerate(blocks))
+        if crc32(first) != segment.index_crc or (values and crc32(rest) != segment.values_crc):
+            raise CorruptError(key, "it fails its checksum")
+        line = frames.expand(key, first, _index_limit(segment))
+        index = SEGMENT_INDEX.check(key, frames.header(key, line))
+        in_one = values and "blocks" not in index
+        whole = _decoded(key, index, frames.expand(key, rest, segment.weight) if in_one else None)
+        found = (len(whole.keys), whole.weight, *whole.positions[:1], *whole.positions[-1:])
+        if found != (segment.rows, segment.weight, segment.low, segment.high):
+            raise CorruptError(key, "it is not the segment that its head describes")
+        if len(index["objects"]) != segment.objects:
+            raise CorruptError(key, "it does not have the blobs that its head counts")
+        check_owned(key, self.address, whole.objects())
+        guide = guide or _guide(key, segment, whole, index.get("blocks"))
+        parts: Parts = {_GUIDE: guide}
+        if not values:
+            parts[_INDEX] = whole
+        elif in_one:
+            parts[0] = whole
+        else:
+            blocks = [self._block(key, segment, p, body[p.start : p.stop]) for p in guide.places]
+            if [name for block in blocks for name in block.keys] != whole.keys:
+                raise CorruptError(key, "its blocks do not match its index")
+            parts.update(enumerate(blocks))
         return self._remember(key, parts)
 
     def fetch_blocks(self, segment: Segment, guide: Guide, numbers: Sequence[int]) -> Parts:
@@ -147,11 +148,10 @@ class Segments:
         key = self.address.absolute(segment.name)
         start, stop = guide.places[numbers[0]].start, guide.places[numbers[-1]].stop
         body, parts = memoryview(self.client.read(key, start, stop)), Parts()
-        with frames.parsing(key):
-            for number in numbers:
-                place = guide.places[number]
-                frame = body[place.start - start : place.stop - start]
-                parts[number] = self._block(segment, place, frame)
+        for number in numbers:
+            place = guide.places[number]
+            frame = body[place.start - start : place.stop - start]
+            parts[number] = self._block(key, segment, place, frame)
         return self._remember(key, parts)
 
     def forget(self, key: str) -> None:
@@ -160,14 +160,14 @@ class Segments:
         for part in (_GUIDE, _INDEX, *range(len(guide.places) if guide else 1)):
             self.cache.discard((key, part))
 
-    def _block(self, segment: Segment, place: Place, frame: memoryview) -> Block:
+    def _block(self, key: str, segment: Segment, place: Place, frame: memoryview) -> Block:
         if crc32(frame) != place.crc:
-            raise ValueError("it fails its checksum")
-        line, _, text = frames.decompress(frame, _index_limit(segment)).partition(b"\n")
-        block = Block(checked_index(codec.loads(line)), text)
+            raise CorruptError(key, "it fails its checksum")
+        line, _, text = frames.expand(key, frame, _index_limit(segment)).partition(b"\n")
+        block = _decoded(key, SEGMENT_INDEX.load(key, line), text)
         if block.positions[:1] + block.positions[-1:] != [place.low, place.high]:
-            raise ValueError("its blocks do not match its index")
-        check_owned(self.address, block.objects())
+            raise CorruptError(key, "its blocks do not match its index")
+        check_owned(key, self.address, block.objects())
         return block
 
     def _remember(self, key: str, parts: Parts) -> Parts:
@@ -247,22 +247,26 @@ def _blocks_of(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
     yield rows[start:]
 
 
-@cache
-def _blocks_adapter() -> TypeAdapter[list[tuple[int, int, int]]]:
-    rows = Annotated[int, Field(strict=True, ge=1)]
-    limits = Field(min_length=2, max_length=MAX_BLOCKS)
-    return TypeAdapter(Annotated[list[tuple[rows, Size, Count]], FailFast(), limits])
+def _decoded(key: str, index: Index, text: bytes | None) -> Block:
+    """The block with this stored index, and with these lines of values if they were read."""
+    check_index(key, index)
+    if not (block := Block(index, text)).text_fits:
+        raise CorruptError(key, "its values do not match its index")
+    return block
 
 
-def _guide(segment: Segment, index: Block, blocks: object) -> Guide:
+def _guide(
+    key: str, segment: Segment, index: Block, blocks: list[tuple[int, int, int]] | None
+) -> Guide:
     """The guide to a segment, given the field of its index that describes its blocks, if any."""
-    described = [(segment.rows, segment.size - segment.index_size, segment.values_crc)]
-    if blocks is not None:
-        described = _blocks_adapter().validate_python(blocks)
-    counts, sizes, crcs = zip(*described, strict=True)
+    if blocks is None:
+        blocks = [(segment.rows, segment.size - segment.index_size, segment.values_crc)]
+    elif not (2 <= len(blocks) <= MAX_BLOCKS and all(count for count, _, _ in blocks)):
+        raise CorruptError(key, "its blocks are malformed")
+    counts, sizes, crcs = zip(*blocks, strict=True)
     rows, offsets = [0, *accumulate(counts)], [*accumulate(sizes, initial=segment.index_size)]
     if (rows[-1], offsets[-1]) != (segment.rows, segment.size):
-        raise ValueError("its blocks do not match its index")
+        raise CorruptError(key, "its blocks do not match its index")
     places = [
         Place(start, stop, crc, index.positions[first], index.positions[last - 1])
         for (start, stop), crc, (first, last) in zip(

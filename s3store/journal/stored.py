@@ -47,6 +47,14 @@ class Lease(Fields):
     token: str
     holder: str
     expires: Time
+    waiting: NotRequired[Many[Any]]
+
+
+class Waiter(Fields):
+    """One of those who are `waiting` for a lease."""
+
+    token: str
+    holder: str
 
 
 class Hold(Fields):
@@ -133,6 +141,7 @@ class KeptRow(Fields):
 TOMBSTONE = Form("its header", Tombstone)
 HEAD = Form("its header", Head)
 LEASE = Form("its lease", Lease)
+WAITER = Form("a waiter for its lease", Waiter)
 HOLD = Form("its hold", Hold)
 SECTION = Form("a section", Section)
 SEGMENT = Form("a segment's description", Segment)

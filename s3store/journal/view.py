@@ -6,6 +6,7 @@ from typing import Any
 
 from s3store.buckets.base import Missing
 from s3store.errors import CorruptError, NotFoundError
+from s3store.journal import forms
 from s3store.journal.head import Contents, Head
 from s3store.journal.section import Section
 from s3store.journal.segments import Segments
@@ -20,7 +21,27 @@ class View:
         self.head = head
         self.segments = segments
         self.address = segments.address
-        self.facts: dict[str, Any] = head.facts
+        self._facts, self._facts_are_sound = head.facts, not head.facts
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The record's facts, which fit the form of its kind; empty if it does not exist.
+
+        They are checked at their first use, so that a record with malformed ones can be deleted.
+        """
+        if not self._facts_are_sound:
+            forms.FACTS[self.address.kind].check(self.address.head, self._facts)
+            self._facts_are_sound = True
+        return self._facts
+
+    @facts.setter
+    def facts(self, facts: dict[str, Any]) -> None:
+        self._facts, self._facts_are_sound = facts, True
+
+    @property
+    def exists(self) -> bool:
+        """Whether there is such a record, however damaged its facts are."""
+        return bool(self._facts)
 
     @property
     def id(self) -> str:
@@ -37,7 +58,7 @@ class View:
 
     def require(self) -> None:
         """Raise `NotFoundError` unless the record exists."""
-        if not self.facts:
+        if not self.exists:
             raise NotFoundError(f"There is no {self.address}.")
 
     def has_segment(self, key: str) -> bool:

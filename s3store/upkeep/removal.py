@@ -37,7 +37,7 @@ class Remover:
 
         def judge(view: View) -> tuple[str, str, int] | None:
             self._work.learn(view.head.scope)
-            reason = why(view) if view.facts else None
+            reason = why(view) if view.exists else None
             sealed = 0 if record.objects else sealed_bytes(view)  # Another worker's are not listed.
             return (view.id, reason, record.bytes + sealed) if reason else None
 

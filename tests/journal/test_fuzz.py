@@ -153,7 +153,7 @@ def mutated(dice, tree):
 
 def forged(dice, frame):
     """A sound frame, whose first line is mutated."""
-    line, _, rest = frames.decompress(frame, 2**20).partition(b"\n")
+    line, _, rest = frames.expand("", frame, 2**20, padded=True).partition(b"\n")
     return frames.compress(codec.dump_tree(mutated(dice, json.loads(line))) + b"\n" + rest, 1)
 
 
@@ -453,7 +453,7 @@ def bombs(victim):
         yield f"{name} values", with_segment(head, segment, first, frame)
     yield "long head", {key: victim.stored[key].ljust(heads.MAX_BYTES + 1)}
 
-    line, _, rest = frames.decompress(victim.stored[key], 2**20).partition(b"\n")
+    line, _, rest = frames.expand("", victim.stored[key], 2**20, padded=True).partition(b"\n")
     room = heads.MAX_BYTES - len(line + rest) - 100
 
     def stuffed(marker, item, closing=b""):

@@ -81,8 +81,8 @@ def test_a_head_that_could_not_be_read_back_is_never_encoded():
     ("head", "reason"),
     [
         (replace(HEAD, id="other"), "another record"),
-        (replace(HEAD, commits="xyz"), "wrong type"),
-        (replace(HEAD, written=float("nan")), "wrong type"),
+        (replace(HEAD, commits="xyz"), "no valid `commits`"),
+        (replace(HEAD, written=float("nan")), "no valid `written`"),
         (replace(HEAD, marks={"all": f"marks/runs/all/1~other{STAMP}"}), "not its own"),
         (with_section(objects=(f"objects/runs/other/x{STAMP}",)), "not its own"),
         (with_section(objects=(f"objects/runs/r/../other/x{STAMP}",)), "not its own"),

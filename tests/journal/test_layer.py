@@ -1,7 +1,9 @@
 import pytest
 
+from s3store.errors import CorruptError
 from s3store.journal.blocks import Block
 from s3store.journal.layer import Layer, Row
+from s3store.journal.stored import SEGMENT_INDEX
 
 ROWS = [Row(0, "a", 0), Row(2, "b", 2, b"{}", ("blob",)), Row(5, "a", 1, b"7")]
 
@@ -9,7 +11,7 @@ ROWS = [Row(0, "a", 0), Row(2, "b", 2, b"{}", ("blob",)), Row(5, "a", 1, b"7")]
 def test_it_comes_back_with_or_without_its_values():
     index, values = Layer(ROWS).encode()
     assert values == [b"{}", b"7"]
-    assert Layer.decode(index, iter(values)).ordered() == ROWS
+    assert Layer.decode("key", index, iter(values)).ordered() == ROWS
     bare = Block(index)
     assert bare.between(0, 6) == [row._replace(value=b"") for row in ROWS]
     assert bare.weight == Layer(ROWS).weight
@@ -50,5 +52,5 @@ def test_a_copy_changes_alone_and_keeps_its_weight_right():
 )
 def test_an_index_that_contradicts_itself_is_refused(change):
     index, values = Layer(ROWS).encode()
-    with pytest.raises(ValueError):
-        Layer.decode(index | change, iter(values))
+    with pytest.raises(CorruptError):
+        Layer.decode("key", SEGMENT_INDEX.check("key", index | change), iter(values))
