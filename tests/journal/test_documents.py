@@ -12,7 +12,7 @@ from tests.support.prose import prose
 
 def journal_of(options, **settings):
     engine = s3store.open(**options, **settings)._engine
-    return Journal(engine, names.ROOT.address("runs", "r"))
+    return Journal(engine, names.ROOT.address("checkpoints", "r"))
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_a_patch_that_does_not_fit_is_damage(memory, value):
     journal = journal_of(memory)
     refs = save_line(journal, growing(2))
     journal.commit(lambda draft: draft["documents"].put(refs[1].key, value))
-    with pytest.raises(CorruptError, match="heads/runs/r"):
+    with pytest.raises(CorruptError, match="heads/checkpoints/r"):
         load(journal_of(memory), refs[1])
 
 

@@ -29,7 +29,9 @@ def committer(journal):
 
 
 def setting(archive, name):
-    return request(archive, lambda draft: draft.facts.update({name: len(draft.facts)}))
+    return request(
+        archive, lambda draft: draft.facts.update({name: len(draft.facts), "created": 1})
+    )
 
 
 def refusing(archive):
@@ -86,7 +88,7 @@ def test_a_group_shares_one_commit_and_one_refusal_leaves_the_others(stage):
     batch = [setting(ann, "a"), refusing(ann), setting(ann, "b")]
     committer(journal(ann))._serve(batch)
     assert [type(request.error) for request in batch] == [type(None), NotFoundError, type(None)]
-    assert (head(ann).seq, head(ann).facts) == (1, {"a": 0, "b": 1})
+    assert (head(ann).seq, head(ann).facts) == (1, {"a": 0, "created": 1, "b": 2})
 
 
 def test_a_purge_that_meets_damage_fails_no_other_write_of_its_group(stage):

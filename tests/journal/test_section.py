@@ -20,7 +20,7 @@ def test_a_section_is_an_ordered_dict_through_seals_merges_and_purges(seed, monk
     archive = stage.client(cache_bytes=rng.choice([0, 2**20]))
 
     def change(draft):
-        draft.facts["exists"] = True
+        draft.facts["created"] = 1.0
         draft["s"].last(1)
         for key, value in edits:
             draft["s"].put(key, value) if value else draft["s"].delete(key)
