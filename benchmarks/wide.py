@@ -42,6 +42,7 @@ PARTS = {
     "32-processes": (False, "crowds.writers", 32),
     "lease-turns": (False, "crowds.lease_holders", 8),
     "waiting-tasks": (False, "crowds.waiting_tasks"),
+    "adk-users": (False, "adk.users"),
 }
 
 

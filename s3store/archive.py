@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 from s3store import names
 from s3store import settings as settings_module
 from s3store.buckets.counters import Stats
+from s3store.cache import Cache
 from s3store.collections import kinds, scopes
+from s3store.collections._pages import OnDamage
 from s3store.collections.artifacts import Artifacts
 from s3store.collections.checkpoints import Checkpoints
 from s3store.collections.conversations import Conversations
@@ -52,6 +54,16 @@ def as_archive(archive: "Archive | str | os.PathLike[str] | None") -> "Archive":
 def at_once(archive: "Archive", *jobs: Callable[[], Any]) -> list[Any]:
     """Run the jobs side by side on the archive's threads, and return their results in order."""
     return archive._engine.runtime.map(lambda job: job(), jobs)
+
+
+def uncached(archive: "Archive") -> "Archive":
+    """The same archive and connections without the cache, for reading many records once each.
+
+    The records that are in use then stay cached, and Python's collector has less to go through.
+    """
+    engine = object.__new__(Engine)  # `copy` would connect again.
+    vars(engine).update(vars(archive._engine), cache=Cache(0))
+    return Archive(engine, archive._scope)
 
 
 class Archive:
@@ -122,9 +134,12 @@ class Archive:
             scope = scope.child(name)
         return Archive(self._engine, scope)
 
-    def scopes(self) -> list[str]:
-        """The names of the scopes directly inside this one that hold anything, sorted."""
-        return scopes.children(self._engine, self._scope)
+    def scopes(self, *, on_damage: OnDamage = None) -> list[str]:
+        """The names of the scopes directly inside this one that hold anything, sorted.
+
+        A scope that has only damaged records raises `CorruptError`, or goes to `on_damage`.
+        """
+        return scopes.children(self._engine, self._scope, on_damage)
 
     # Upkeep is imported on first use: most processes never need it, and start-up time counts.
 

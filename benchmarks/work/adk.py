@@ -1,12 +1,15 @@
 """Google ADK's artifact and session services."""
 
 import asyncio
+import gc
 import os
+import time
 import warnings
 
 from google.adk.events import Event
 from google.genai.types import Content, Part
 
+from benchmarks.bench import in_threads
 from tests.support.prose import prose
 
 USER = {"app_name": "app", "user_id": "ann"}
@@ -46,15 +49,16 @@ async def _files(bench, count, size, connect):
         assert {name: part.inline_data.data for name, part in read.items()} == bodies
 
 
+def event(n):
+    return Event(author="user", content=Content(role="user", parts=[Part(text=prose(n))]))
+
+
 def sessions(bench, held):
     asyncio.run(_sessions(bench, bench.size(held)))
 
 
 async def _sessions(bench, held):
     from s3store.integrations.adk import AdkSessionService
-
-    def event(n):
-        return Event(author="user", content=Content(role="user", parts=[Part(text=prose(n))]))
 
     where, service = USER | {"session_id": "s"}, AdkSessionService(bench.archive(direct=True))
     session = await service.create_session(**where)
@@ -73,3 +77,49 @@ async def _sessions(bench, held):
         assert [found.id for found in listed.sessions] == ["s"]
     read = await AdkSessionService(bench.archive(direct=True)).get_session(**where)
     assert [e.content.parts[0].text for e in read.events] == [prose(n) for n in range(held + 4)]
+
+
+def users(bench):
+    """The largest reads, and the longest that each keeps the event loop waiting."""
+    from s3store.integrations.adk import AdkSessionService
+
+    count, app = bench.size(10_000), bench.archive(direct=True).scope("app")
+    in_threads(lambda n: app.scope(n).conversations.create("s"), range(count))
+
+    async def work():
+        where, service = USER | {"session_id": "s"}, AdkSessionService(bench.archive(direct=True))
+        await service.append_events(
+            await service.create_session(**where), [*map(event, range(count))]
+        )
+        service = AdkSessionService(bench.archive())
+        listing = service.list_sessions(app_name="app")
+        found = await _watched(bench, f"list_sessions of {count:,} users", listing)
+        assert len(found.sessions) == count + 1
+        found = await _watched(
+            bench, f"get_session of {count:,} events", service.get_session(**where)
+        )
+        assert len(found.events) == count
+
+    asyncio.run(work())
+
+
+async def _watched(bench, label, call):
+    """Time the call, and note its longest stall with and without Python's full collections."""
+    stalls, collections = [], []
+
+    def collecting(phase, info):
+        if info["generation"] == 2:
+            collections.append(phase)
+
+    gc.callbacks.append(collecting)
+    with bench.timed(label) as sample:
+        task = asyncio.create_task(call)
+        while not task.done():
+            began, before = time.perf_counter(), len(collections)
+            await asyncio.sleep(0.001)
+            collected = len(collections) > before or before % 2
+            stalls.append((1000 * (time.perf_counter() - began), collected))
+        ours = max((stall for stall, collected in stalls if not collected), default=0)
+        sample.note = f"longest stall {ours:.0f} ms; {max(stalls)[0]:.0f} ms with full collections"
+    gc.callbacks.remove(collecting)
+    return task.result()

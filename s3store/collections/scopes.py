@@ -6,14 +6,16 @@ erasing one leaves no name behind.
 
 from s3store import names
 from s3store.collections import kinds
+from s3store.collections._pages import OnDamage, every
 from s3store.errors import CorruptError
 from s3store.journal.engine import Engine
+from s3store.journal.listing import Found
 
 
-def children(engine: Engine, scope: names.Scope) -> list[str]:
+def children(engine: Engine, scope: names.Scope, on_damage: OnDamage = None) -> list[str]:
     """The names of the scopes directly inside this one that hold anything, sorted."""
 
-    def name_of(folder: str) -> str | None:
+    def name_of(folder: str) -> str | CorruptError | None:
         slug = folder.removeprefix(scope.children).removesuffix("/")
         damage = None
         for entry in engine.client.objects(folder, limit=100):
@@ -27,10 +29,7 @@ def children(engine: Engine, scope: names.Scope) -> list[str]:
             if path is not None:
                 # A writer that opened this folder by its own URL did not know the name.
                 return next((name for name in path if names.slug(name) == slug), slug)
-        if damage:
-            raise damage
-        return None
+        return damage
 
-    return sorted(
-        filter(None, engine.runtime.stream(name_of, engine.client.folders(scope.children)))
-    )
+    found = engine.runtime.stream(name_of, engine.client.folders(scope.children))
+    return sorted(every((Found(name, None) for name in found if name), on_damage))

@@ -16,7 +16,7 @@ from google.adk.artifacts.base_artifact_service import ArtifactVersion, ensure_p
 from google.adk.errors.input_validation_error import InputValidationError
 from google.genai.types import Part
 
-from s3store import Archive, Artifact, ArtifactInfo, NotFoundError, codec, valid_name
+from s3store import Archive, Artifact, ArtifactInfo, NotFoundError, aio, codec, valid_name
 from s3store.aio import AsyncArtifacts
 from s3store.archive import as_archive
 
@@ -55,10 +55,20 @@ class _Shelf(NamedTuple):
 
 
 class AdkArtifactService(BaseArtifactService):
-    """Every version is kept until the file is deleted. Racing saves get distinct versions."""
+    """Keeps ADK's files in an archive, with every version until the file is deleted.
 
-    def __init__(self, archive: Archive | str | os.PathLike[str] | None = None) -> None:
-        self.archive = as_archive(archive)
+    A file belongs to its session, or to its user if its name starts with `user:` or no session is
+    given. The arguments are those of `AdkSessionService`.
+    """
+
+    def __init__(
+        self,
+        archive: Archive | str | os.PathLike[str] | None = None,
+        *,
+        uri: str | None = None,
+        agents_dir: str | None = None,
+    ) -> None:
+        self.archive = as_archive(uri if archive is None else archive)
 
     async def save_artifact(
         self,
@@ -70,8 +80,11 @@ class AdkArtifactService(BaseArtifactService):
         session_id: str | None = None,
         custom_metadata: dict[str, Any] | None = None,
     ) -> int:
+        """Store a new version, and return its number, from 0. Racing saves get distinct ones."""
         shelf, name = self._locate(app_name, user_id, session_id, filename)
         part = ensure_part(artifact)
+        if part.inline_data and part.inline_data.data is None:
+            raise InputValidationError("An artifact's inline_data needs data.")
         if part.inline_data is None and part.text is None:
             if part.file_data is None:
                 raise InputValidationError("An artifact needs inline_data, text or file_data.")
@@ -99,10 +112,15 @@ class AdkArtifactService(BaseArtifactService):
         session_id: str | None = None,
         version: int | None = None,
     ) -> Part | None:
+        """That version of the file or else the latest, following references. None if absent."""
         hops = _MAX_REFERENCES
         while part := await self._load(app_name, user_id, session_id, filename, version):
             if not (target := _target(part, app_name, user_id, session_id, hops)):
-                return None if part == _REWOUND else part
+                if part == _REWOUND:
+                    return None
+                if part.inline_data and not part.inline_data.mime_type:
+                    part.inline_data.mime_type = _BINARY  # A model refuses bytes of no type.
+                return part
             session_id, filename, version = target.session_id, target.filename, target.version
             hops -= 1
         return None
@@ -110,6 +128,8 @@ class AdkArtifactService(BaseArtifactService):
     async def list_artifact_keys(
         self, *, app_name: str, user_id: str, session_id: str | None = None
     ) -> list[str]:
+        """The names of the session's files and of the user's, sorted."""
+
         async def on(shelf: _Shelf) -> list[str]:
             return [*map(shelf.filename, await shelf.artifacts.list(shelf.conversation_id))]
 
@@ -119,6 +139,7 @@ class AdkArtifactService(BaseArtifactService):
     async def delete_artifact(
         self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
     ) -> None:
+        """Delete the file with all its versions, if it is there."""
         shelf, name = self._locate(app_name, user_id, session_id, filename)
         with suppress(NotFoundError):
             await shelf.artifacts.delete(shelf.conversation_id, name)
@@ -126,6 +147,7 @@ class AdkArtifactService(BaseArtifactService):
     async def list_versions(
         self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
     ) -> list[int]:
+        """The numbers of the file's versions, or none if there is no such file."""
         shelf, name = self._locate(app_name, user_id, session_id, filename)
         with suppress(NotFoundError):
             info = await shelf.artifacts.info(shelf.conversation_id, name)
@@ -135,10 +157,11 @@ class AdkArtifactService(BaseArtifactService):
     async def list_artifact_versions(
         self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
     ) -> list[ArtifactVersion]:
+        """The type, time and metadata of each of the file's versions, oldest first."""
         shelf, name = self._locate(app_name, user_id, session_id, filename)
         with suppress(NotFoundError):
             infos = await shelf.artifacts.versions(shelf.conversation_id, name)
-            return [shelf.version(info, number) for number, info in enumerate(infos)]
+            return await aio.call(lambda: [shelf.version(i, n) for n, i in enumerate(infos)])
         return []
 
     async def get_artifact_version(
@@ -150,6 +173,7 @@ class AdkArtifactService(BaseArtifactService):
         session_id: str | None = None,
         version: int | None = None,
     ) -> ArtifactVersion | None:
+        """The type, time and metadata of that version or else the latest. None if absent."""
         shelf, name = self._locate(app_name, user_id, session_id, filename)
         with suppress(NotFoundError):
             stored = await _stored_version(shelf, name, version)
@@ -222,9 +246,8 @@ def _split(part: Part) -> tuple[bytes, dict[str, Any]]:
     rest = part.model_dump(exclude_none=True)
     body, field, mime_type = b"", None, None
     if part.inline_data is not None:
-        mime_type = part.inline_data.mime_type
-        if part.inline_data.data is not None:
-            body, field = rest["inline_data"].pop("data"), "inline_data"
+        body, field = rest["inline_data"].pop("data"), "inline_data"
+        mime_type = part.inline_data.mime_type or _BINARY
     elif part.text is not None:
         body, field = rest.pop("text").encode(errors="surrogatepass"), "text"
         mime_type = "text/plain"

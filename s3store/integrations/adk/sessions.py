@@ -1,9 +1,7 @@
 """ADK sessions as conversations, in a scope for each app and user."""
 
 import asyncio
-import logging
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +15,6 @@ from google.adk.sessions.base_session_service import GetSessionConfig, ListSessi
 from s3store import (
     Archive,
     Conversation,
-    CorruptError,
     InvalidNameError,
     NotFoundError,
     StaleError,
@@ -26,15 +23,11 @@ from s3store import (
 )
 from s3store.archive import as_archive
 from s3store.collections.conversations import Conversations
-from s3store.collections.tickets import Reading
 from s3store.integrations.adk._appender import Appender, turn
 from s3store.integrations.adk._forms import to_metadata, to_session
+from s3store.integrations.adk._listing import list_sessions
 from s3store.integrations.adk._shared import Share, SharedState, after_commit
-
-log = logging.getLogger("s3store")
-
-_USERS_AT_ONCE = 8
-"""More threads than this would keep the event loop waiting for the interpreter's lock."""
+from s3store.names import check_id
 
 
 class AdkSessionService(BaseSessionService):
@@ -86,6 +79,8 @@ class AdkSessionService(BaseSessionService):
         config: GetSessionConfig | None = None,
     ) -> Session | None:
         """The session with its events in the order of their commits, or None if there is none."""
+        if not _storable(app_name, user_id, session_id := session_id.strip()):
+            return None
         chats, shared = self._chats(app_name, user_id), self._shared(app_name, user_id)
         config = config or GetSessionConfig()
         count, since = config.num_recent_events, config.after_timestamp
@@ -94,8 +89,8 @@ class AdkSessionService(BaseSessionService):
             try:
                 # Timestamps need not be in order, so a filter by them must see every event.
                 last = count if since is None else None
-                conversation, messages = chats.read(session_id.strip(), last=last)
-            except (NotFoundError, InvalidNameError):
+                conversation, messages = chats.read(session_id, last=last)
+            except NotFoundError:
                 return None, []
             events = [m.data for m in messages if since is None or m.data["timestamp"] >= since]
             if count is not None:
@@ -117,46 +112,22 @@ class AdkSessionService(BaseSessionService):
 
         A damaged record is logged and left out.
         """
-        app = Share.of_app(self.archive, app_name)
-        found: dict[str, tuple[list[Conversation], Mapping[str, Any]]] = {}
-        names = await self.archive.aio.scope(app_name).scopes() if user_id is None else [user_id]
-        users = iter(names)
-
-        async def load_users() -> None:
-            for user in users:
-                found[user] = await self._sessions_of(app_name, user)
-
-        def respond(shared: dict[str, Any]) -> ListSessionsResponse:
-            sessions = [
-                to_session(app_name, user, conversation, {**shared, **state})
-                for user, (conversations, state) in found.items()
-                for conversation in conversations
-            ]
-            sessions.sort(key=lambda s: (s.last_update_time, s.user_id, s.id))
-            return ListSessionsResponse(sessions=sessions)
-
-        loading = [asyncio.ensure_future(load_users()) for _ in range(_USERS_AT_ONCE)]
-        try:
-            reading, *_ = await asyncio.gather(_read_if_sound(app), *loading)
-        finally:
-            for task in loading:
-                task.cancel()
-        if reading is None:
-            return await aio.call(respond, {})
-        every = (conversation for some, _ in found.values() for conversation in some)
-        unfinished = await aio.call(app.unfinished, reading, every)
-        return await aio.call(respond, await app.finish(reading, unfinished))
+        if not _storable(app_name) or not (user_id is None or _storable(user_id)):
+            return ListSessionsResponse()
+        return await list_sessions(self.archive, app_name, user_id)
 
     async def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> None:
         """Delete the session with its artifacts. `user:` artifacts and shared state stay."""
-        chats = self._chats(app_name, user_id)
         with suppress(NotFoundError, InvalidNameError):
+            chats = self._chats(app_name, user_id)
             if (conversation := await aio.call(chats.get, session_id.strip())).version:
                 await self._shared(app_name, user_id).apply(conversation.metadata)
                 await aio.call(chats.delete, conversation.id)
 
     async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
         """The state that the user's sessions share, without the prefix `user:`."""
+        if not _storable(app_name, user_id):
+            return {}
         return (await Share.of_user(self.archive, app_name, user_id).read()).items
 
     async def append_event(self, session: Session, event: Event) -> Event:
@@ -179,21 +150,6 @@ class AdkSessionService(BaseSessionService):
                 for event in await appender.append(session, whole):
                     await super().append_event(session, event)
 
-    async def _sessions_of(
-        self, app_name: str, user_id: str
-    ) -> tuple[list[Conversation], Mapping[str, Any]]:
-        """The user's sound sessions, and the user's state."""
-        chats = self._chats(app_name, user_id)
-        share = Share.of_user(self.archive, app_name, user_id)
-        sessions, reading = await asyncio.gather(
-            aio.call(lambda: [c for c in chats.iter(on_damage=_left_out) if c.version]),
-            _read_if_sound(share),
-        )
-        if reading is None:
-            return sessions, {}
-        unfinished = await aio.call(share.unfinished, reading, sessions)
-        return sessions, await share.finish(reading, unfinished)
-
     def _chats(self, app_name: str, user_id: str) -> Conversations:
         return self.archive.scope(app_name, user_id).conversations
 
@@ -201,13 +157,8 @@ class AdkSessionService(BaseSessionService):
         return SharedState.of(self.archive, app_name, user_id)
 
 
-async def _read_if_sound(share: Share) -> Reading | None:
-    try:
-        return await share.read()
-    except CorruptError as damage:
-        _left_out(damage)
-        return None
-
-
-def _left_out(damage: CorruptError) -> None:
-    log.warning("list_sessions left out a record. %s", damage)
+def _storable(*ids: str) -> bool:
+    """Whether the archive takes these ids. If not, there is nothing to find under them."""
+    with suppress(InvalidNameError):
+        return all(map(check_id, ids))
+    return False

@@ -59,8 +59,9 @@ class Member:
                 )
             except NotFoundError:
                 return None
-            if (summary := conversation.metadata.get(self._key)) is None:
+            if self._key not in conversation.metadata:
                 return None
+            summary = conversation.metadata[self._key]
             if self._adopt(summary, {message.id: message.data for message in messages}):
                 break
         state = {field: conversation.metadata[self._field(field)] for field in summary["fields"]}

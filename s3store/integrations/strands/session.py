@@ -19,7 +19,8 @@ from strands.types.exceptions import SessionException
 from s3store import Archive, NotFoundError, OutcomeUnknownError, S3StoreError, aio
 from s3store.archive import as_archive
 from s3store.integrations.strands._member import Member
-from s3store.integrations.strands.storage import forget_context
+from s3store.integrations.strands._places import Places
+from s3store.integrations.strands.storage import normal
 from s3store.names import Id, check_id
 
 log = logging.getLogger("s3store")
@@ -77,11 +78,17 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
     def initialize(self, agent: LocalAgent, **kwargs: Any) -> None:
         """Restore the agent from its last save. A new agent's first messages are saved."""
         manager = agent.context_manager
-        if manager and (offloaded := manager.archive) and not offloaded.is_durable:
-            raise SessionException(
-                "The context manager keeps what it offloads in memory, so a restored agent could "
-                "not retrieve it. Give the agent storage=StrandsStorage(archive)."
-            )
+        if manager and manager.archive:
+            if not manager.archive_is_durable:
+                raise SessionException(
+                    "The context manager keeps what it offloads in memory, so a restored agent "
+                    "could not retrieve it. Give the agent storage=StrandsStorage(archive)."
+                )
+            if normal(folder := f"{self.session_id}/") != folder:
+                raise SessionException(
+                    f"Strands would file what the session {self.session_id!r} offloads under "
+                    "another id. Use an id with no slash at either end and no two in a row."
+                )
         if saved := self._member(agent).load():
             messages, state = saved
             # A stateful model's server has the history, and would get it twice.
@@ -124,7 +131,7 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
         """Delete the conversation, and what context managers offloaded to `StrandsStorage`."""
         with suppress(NotFoundError):
             await self.archive.aio.conversations.delete(self.session_id)
-        await forget_context(self.archive, self.session_id)
+        await aio.call(Places(self.archive).forget_unowned_context, self.session_id)
 
     def _begin(self, event: hooks.BeforeInvocationEvent) -> None:
         self._failed.discard(event.agent)

@@ -1,38 +1,37 @@
-"""Strands' `Storage` on stores.
+"""Strands' `Storage` on stores."""
 
-A key's first two folders name its store, in the scope `strands`. Strands' own keys start with
-`session/ID/`, `context/ID/` or `memory/NAME/`, so unrelated work never contends.
-"""
-
-import asyncio
 import base64
 import builtins
 import copy
+import hashlib
 import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 from strands.storage.search import KeywordSearchStrategy, SearchStrategy
-from strands.storage.storage import (
-    _NAMESPACED,
-    StorageSearchResult,
-    _normalize_key,
-    _normalize_prefix,
-)
+from strands.storage.storage import StorageSearchResult
 from strands.types.exceptions import StorageError
 
-from s3store import Archive, InvalidNameError, NotFoundError, S3StoreError, Store, aio
+from s3store import Archive, S3StoreError, StaleError, Store, aio
 from s3store.archive import as_archive
+from s3store.integrations.strands._places import Places
+from s3store.integrations.strands._private import mark_as_namespaced
 
 T = TypeVar("T")
+_Value = str | dict[str, str]
 
-_SCOPE = "strands"
-_DEPTH = 2
+_LATEST = "/snapshots/snapshot_latest.json"
+"""How the key ends under which `SnapshotSessionManager` restores and saves an agent."""
+_GUARDED_MAX = 10_000
 
 
 class StrandsStorage:
-    """Bytes by key, for `Agent(storage=)`. Failures are Strands' `StorageError`."""
+    """Bytes by key, for `Agent(storage=)`. Failures are Strands' `StorageError`.
+
+    What a session offloads, and its snapshots, belong to the conversation of that id. Once this
+    object has read a session's latest snapshot, it refuses to write over a newer one, so give each
+    agent under a `SnapshotSessionManager` its own.
+    """
 
     def __init__(
         self,
@@ -41,55 +40,91 @@ class StrandsStorage:
         search_strategy: SearchStrategy[Any] | None = None,
     ) -> None:
         self.archive = as_archive(archive)
-        self._stores = self.archive.scope(_SCOPE).stores
+        self._places = Places(self.archive)
         self._search = search_strategy or KeywordSearchStrategy()
         self._prefix = ""
-        self._namespaced: object = None
+        # For each latest snapshot, the digest last read or written, and those of later writes
+        # that may have landed. A `Writer` cannot guard one key of a store.
+        self._seen: dict[str, set[bytes]] = {}
 
     async def write(self, key: str, data: bytes) -> None:
-        data = bytes(data)
-        await self._at(key, lambda store, path: store.update({path: _value(data)}))
-        await self._search.index(self, _normalize_key(key), data)
+        """Store the bytes, in place of any under that key."""
+        path, data = self._path(key), bytes(data)
+        if seen := self._seen.get(path):
+            seen.add(_digest(data))
+            await self._at(path, lambda store, key: _replace(store, key, data, seen))
+            self._remember(path, data)
+        else:
+            await self._at(path, lambda store, key: store.update({key: _value(data)}))
+        await self._search.index(self, path.removeprefix(self._prefix), data)
 
     async def read(self, key: str) -> bytes | None:
-        return await self._at(key, lambda store, path: _data(store.get(path)))
+        """The bytes under that key, or None if there are none."""
+        data = await self._at(path := self._path(key), lambda store, key: _data(store.get(key)))
+        self._remember(path, data)
+        return data
 
     async def delete(self, key: str) -> None:
-        await self._at(key, lambda store, path: store.pop(path, None))
+        """Delete the key, if it is there."""
+        await self._at(path := self._path(key), lambda store, key: store.pop(key, None))
+        self._remember(path, None)
 
     async def list(self, query: str = "") -> builtins.list[str]:
-        prefix = self._prefix + _normalize_prefix(query)
-        names = {_store_name(prefix)}
-        if prefix.count("/") < _DEPTH:
-            every = await _call(lambda: [info.name for info in self._stores.iter()])
-            names.update(name for name in every if name.startswith(f"/{prefix}"))
-        found = await asyncio.gather(*(_call(self._keys, name) for name in names))
-        paths = (path for keys in found for path in keys if path.startswith(prefix))
+        """The keys that start with `query`, sorted."""
+        paths = await _call(self._places.paths, self._prefix + normal(query))
         return sorted(path.removeprefix(self._prefix) for path in paths)
 
     async def search(self, query: str) -> builtins.list[StorageSearchResult]:
-        return await self._search.search(self, query)
+        """What the search strategy finds among this storage's keys, the best first."""
+        return await self._search.search(self._view(self._prefix), query)
 
     def namespace(self, prefix: str) -> Self:
         """A view of the keys in one folder. Strands adds no prefix of its own to it."""
-        view = copy.copy(self)
-        if folder := _normalize_prefix(prefix).rstrip("/"):
-            view._prefix = f"{self._prefix}{folder}/"
-        view._namespaced = _NAMESPACED
+        folder = normal(prefix).rstrip("/")
+        view = self._view(f"{self._prefix}{folder}/" if folder else self._prefix)
+        mark_as_namespaced(view)
         return view
 
-    async def _at(self, key: str, operation: Callable[[Store, str], T]) -> T:
-        path = self._prefix + _normalize_key(key)
-        return await _call(lambda: operation(self._stores.open(_store_name(path)), path))
+    def _view(self, prefix: str) -> Self:
+        """What is read through a view does not count as read by this object."""
+        view = copy.copy(self)
+        view._prefix, view._seen = prefix, {}
+        return view
 
-    def _keys(self, name: str) -> Iterable[str]:
-        return self._stores.open(name).keys()
+    def _path(self, key: str) -> str:
+        if not (name := normal(key).rstrip("/")):
+            raise StorageError(f"{key!r} is not a storage key: it is empty.")
+        return self._prefix + name
+
+    def _remember(self, path: str, data: bytes | None) -> None:
+        if path.endswith(_LATEST):
+            self._seen.pop(path, None)
+            self._seen[path] = {_digest(data)}
+            if len(self._seen) > _GUARDED_MAX:
+                self._seen.pop(next(iter(self._seen)), None)
+
+    async def _at(self, path: str, operation: Callable[[Store, str], T]) -> T:
+        return await _call(lambda: operation(*self._places.of(path)))
 
 
-async def forget_context(archive: Archive, session_id: str) -> None:
-    """Delete what the session's context managers offloaded."""
-    with suppress(NotFoundError, InvalidNameError):
-        await archive.scope(_SCOPE).aio.stores.delete(f"/context/{session_id}/")
+def normal(path: str) -> str:
+    """A key or a prefix as Strands' own storages take it: with no leading or doubled slash."""
+    *folders, last = path.split("/")
+    if "\\" in path or ".." in (*folders, last):
+        raise StorageError(f"{path!r} is not a storage key: it has a backslash or the folder '..'.")
+    return "/".join([*filter(None, folders), last])
+
+
+def _replace(store: Store, key: str, data: bytes, expected: set[bytes]) -> None:
+    def change(store: Store) -> None:
+        if _digest(_data(store.get(key))) not in expected:
+            raise StaleError(
+                f"The snapshot {key!r} of the session {store.name!r} was saved or deleted by "
+                "someone else since it was restored. This save was refused; build the agent again."
+            )
+        store[key] = _value(data)
+
+    store.transact(change)
 
 
 async def _call(function: Callable[..., T], *args: Any) -> T:
@@ -99,11 +134,11 @@ async def _call(function: Callable[..., T], *args: Any) -> T:
         raise StorageError(str(error)) from error
 
 
-def _store_name(path: str) -> str:
-    return "/".join(["", *path.split("/", _DEPTH)[:-1], ""])
+def _digest(data: bytes | None) -> bytes:
+    return b"" if data is None else hashlib.sha256(data).digest()
 
 
-def _value(data: bytes) -> str | dict[str, str]:
+def _value(data: bytes) -> _Value:
     """Nearly all of it is JSON or Markdown, which as text stays readable and compresses well."""
     try:
         return data.decode()
@@ -111,7 +146,7 @@ def _value(data: bytes) -> str | dict[str, str]:
         return {"base64": base64.b64encode(data).decode()}
 
 
-def _data(value: str | dict[str, str] | None) -> bytes | None:
+def _data(value: _Value | None) -> bytes | None:
     if isinstance(value, dict):
         return base64.b64decode(value["base64"])
     return None if value is None else value.encode()

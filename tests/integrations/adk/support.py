@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from google.adk.agents import LlmAgent
+from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.errors.input_validation_error import InputValidationError
 from google.adk.errors.session_not_found_error import SessionNotFoundError
@@ -68,7 +69,12 @@ def texts(session):
 async def outcome(call):
     try:
         return await call
-    except (AlreadyExistsError, SessionNotFoundError, InputValidationError) as error:
+    except (
+        StaleSessionError,
+        AlreadyExistsError,
+        SessionNotFoundError,
+        InputValidationError,
+    ) as error:
         return type(error)
 
 
@@ -90,6 +96,7 @@ PARTS = [
     Part.from_bytes(data=b"", mime_type="application/octet-stream"),
     Part.from_bytes(data=b"QUJD", mime_type="tëxt\nplain"),
     Part(inline_data=types.Blob(data=b"x", display_name="X"), text="both"),
+    Part(inline_data=types.Blob(data=b"x", mime_type="a/b", display_name="X"), text="both"),
     Part(inline_data=types.Blob(mime_type="image/png")),
     Part.from_uri(file_uri="gs://bucket/a", mime_type="video/mp4"),
     Part.from_function_response(name="f", response={"none": None, "bytes": b"\xfe"}),

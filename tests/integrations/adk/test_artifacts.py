@@ -6,7 +6,7 @@ import pytest
 
 pytest.importorskip("google.adk")
 
-from google.adk.artifacts import InMemoryArtifactService
+from google.adk.artifacts import FileArtifactService, InMemoryArtifactService
 from google.adk.artifacts.artifact_util import get_artifact_uri
 from google.adk.errors.input_validation_error import InputValidationError
 from google.genai import types
@@ -17,6 +17,7 @@ from s3store.integrations.adk import AdkArtifactService
 from tests.integrations.adk.support import ANN, HERE, PARTS, VALUES, outcome
 from tests.support.buckets import in_forks
 
+AS_JSON = {"inlineData": {"data": "QUJD", "mimeType": "text/csv"}}
 FILENAMES = [
     "a",
     "a",
@@ -38,6 +39,11 @@ FILENAMES = [
 async def test_artifacts_answer_as_adks_in_memory_service(memory, seed):
     rng, services = random.Random(seed), (AdkArtifactService(memory), InMemoryArtifactService())
     filenames = [*rng.sample(FILENAMES, 4), "user:a"]
+    complete = [
+        p
+        for p in PARTS
+        if not p.inline_data or None not in (p.inline_data.data, p.inline_data.mime_type)
+    ]
 
     def comparable(answer):
         if isinstance(answer, list):
@@ -62,7 +68,7 @@ async def test_artifacts_answer_as_adks_in_memory_service(memory, seed):
             Part(file_data=types.FileData(file_uri=u)) for u in (uri, uri, "artifact://x")
         ]
         saved = {
-            "artifact": rng.choice([*PARTS, *references, {"inlineData": {"data": "QUJD"}}]),
+            "artifact": rng.choice([*complete, *references, AS_JSON]),
             "custom_metadata": rng.choice([None, {"k": rng.choice(VALUES)}]),
         }
         name, arguments = rng.choices(
@@ -79,6 +85,58 @@ async def test_artifacts_answer_as_adks_in_memory_service(memory, seed):
         )[0]
         ours, theirs = [await outcome(getattr(service, name)(**arguments)) for service in services]
         assert comparable(ours) == comparable(theirs), (step, name, arguments)
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_artifacts_answer_as_adks_file_service(memory, tmp_path, seed):
+    rng, services = random.Random(seed), (AdkArtifactService(memory), FileArtifactService(tmp_path))
+    names = ["a", "A", "a/b", "季度报告.pdf", "my résumé.txt", "a@1", "_/x", "user:a", "user:é ü"]
+    # Only parts that the file service keeps whole: it drops all fields but the bytes or the text.
+    parts = [
+        *(Part(text=text) for text in ("", "é\r\n\x00")),
+        *(Part.from_bytes(data=b"", mime_type=t) for t in ("a/b", "application/octet-stream")),
+        Part.from_bytes(data=b"\xff", mime_type="tëxt\nplain"),
+        Part(inline_data=types.Blob(data=b"x", display_name="X")),
+        Part(inline_data=types.Blob(data=b"x", mime_type="")),
+        Part(inline_data=types.Blob(mime_type="image/png")),
+        Part(),
+        AS_JSON,
+        {"text": "from a dict"},
+    ]
+
+    def comparable(answer):
+        if isinstance(answer, list):
+            return [*map(comparable, answer)]
+        if hasattr(answer, "canonical_uri"):  # Of ADK's services, only this one gives text no type.
+            return answer.version, answer.mime_type or "text/plain", answer.custom_metadata
+        return answer
+
+    for step in range(300):
+        where = {
+            "app_name": rng.choice(["a"] * 20 + ["", ".."]),
+            "user_id": rng.choice(["u"] * 20 + ["U ü", "", "../u"]),
+            "session_id": rng.choice(["s"] * 10 + [None, "files", "", "."]),
+        }
+        name = rng.choice(names if where["session_id"] is not None else names[-2:])
+        file, version = where | {"filename": name}, {"version": rng.choice([None, -1, 0, 1, 99])}
+        metadata = rng.choice([None, {}, {"k": None}, {"filename": [1, {"é": 2.0}]}])
+        method, arguments = rng.choices(
+            [
+                (
+                    "save_artifact",
+                    file | {"artifact": rng.choice(parts), "custom_metadata": metadata},
+                ),
+                ("load_artifact", file | version),
+                ("get_artifact_version", file | version),
+                ("list_versions", file),
+                ("list_artifact_versions", file),
+                ("list_artifact_keys", where),
+                ("delete_artifact", file),
+            ],
+            weights=[8, 8, 2, 1, 1, 2, 1],
+        )[0]
+        ours, theirs = [await outcome(getattr(s, method)(**arguments)) for s in services]
+        assert comparable(ours) == comparable(theirs), (step, method, arguments)
 
 
 async def test_a_reference_to_itself_is_an_error(memory):

@@ -5,6 +5,7 @@ import pytest
 
 pytest.importorskip("google.adk")
 
+from google.adk.cli.service_registry import get_service_registry, load_services_module
 from google.adk.events import Event
 from google.genai.types import Content, Part
 
@@ -136,6 +137,19 @@ async def test_an_outage_is_never_nothing(wire):
             return_exceptions=True,
         )
     assert {type(error) for error in errors} == {s3store.UnavailableError}
+
+
+def test_the_manuals_services_yaml_builds_both_services(tmp_path, monkeypatch):
+    manual = (EXAMPLES.parent / "docs/integrations/adk.md").read_text()
+    (tmp_path / "services.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
+    monkeypatch.setattr("google.adk.cli.service_registry._service_registry_instance", None)
+    monkeypatch.syspath_prepend(tmp_path)
+    load_services_module(str(tmp_path))
+    registry, url = get_service_registry(), "s3://bucket/agents"
+    sessions = registry.create_session_service(url, agents_dir=str(tmp_path))
+    files = registry.create_artifact_service(url, agents_dir=str(tmp_path))
+    assert (type(sessions), type(files)) == (AdkSessionService, AdkArtifactService)
+    assert sessions.archive.url == files.archive.url == url
 
 
 def test_the_example_runs(capsys):

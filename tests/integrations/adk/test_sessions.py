@@ -1,8 +1,10 @@
 import asyncio
 import contextvars
 import copy
+import gc
 import random
 import threading
+import time
 
 import pytest
 
@@ -17,8 +19,10 @@ from google.adk.events.event_actions import EventCompaction
 from google.adk.platform import time as adk_time
 from google.adk.sessions import BufferedSessionService, InMemorySessionService, Session
 from google.adk.sessions.base_session_service import GetSessionConfig
+from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.adk.tools.tool_confirmation import ToolConfirmation
 from google.genai.types import Content, Part
+from pydantic_core import to_jsonable_python
 
 import s3store
 from s3store.integrations.adk import AdkArtifactService, AdkSessionService
@@ -90,6 +94,117 @@ async def test_sessions_answer_as_adks_in_memory_service(memory, seed):
             appended += result == mine
         assert answers[0] == answers[1], (step, name, arguments)
     assert appended > 20
+
+
+# With no NUL, at which SQLite cuts a text short.
+JSON_VALUES = [None, 0, True, 1.0, "", "é", [], [1, {"a": None}], {}, {"a": {"b": None}}]
+ODD_KEYS = [*KEYS, "a.b", '"', "shared/user:k", "user:", "user:\n", "é" * 300]
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_sessions_answer_as_adks_sqlite_service(memory, seed):
+    rng, services = random.Random(seed), (AdkSessionService(memory), SqliteSessionService(""))
+    adk_time.set_time_provider(lambda: now)  # For this task only.
+    held, refusals, now = [], 0, 0.1234567891
+    try:
+        for step in range(200):
+            now += rng.choice([1, 1e-6])  # SQLite's service orders and guards by time.
+            user = {"app_name": rng.choice("aaab"), "user_id": rng.choice([*"uuuu", "U ü/..", " "])}
+            where = user | {"session_id": rng.choice([*"sssS", " s ", "user", "../t"])}
+            state = {k: rng.choice(JSON_VALUES) for k in rng.sample(ODD_KEYS, rng.randrange(4))}
+            config = GetSessionConfig(
+                num_recent_events=rng.choice([None, 0, 1, 3]),
+                after_timestamp=rng.choice([None, 0, now - 20, now]),
+            )
+            absent = {"session_id": rng.choice(["", " ", "x" * 2000, "\x00"])}
+            nobody = {rng.choice(["app_name", "user_id"]): rng.choice(["", "x" * 2000])}
+            name, arguments = rng.choices(
+                [
+                    ("create_session", where | {"state": rng.choice([state, None])}),
+                    ("get_session", where | {"config": rng.choice([None, config])}),
+                    ("list_sessions", user | rng.choice([{}, {"user_id": None}])),
+                    ("delete_session", where),
+                    ("get_user_state", user),
+                    (
+                        rng.choice(["get_session", "delete_session"]),
+                        where | rng.choice([absent, nobody]),
+                    ),
+                    (rng.choice(["list_sessions", "get_user_state"]), user | nobody),
+                    ("append_events", None),
+                ],
+                weights=[3, 6, 2, 0.5, 1, 1, 1, 8],
+            )[0]
+            if name != "append_events":
+                answers = [await outcome(getattr(s, name)(**arguments)) for s in services]
+                held += [answers] if isinstance(answers[1], Session) else []
+            elif held:
+                pair = rng.choice(held[-3:])
+                events = [
+                    Event(
+                        author=rng.choice(["", "user"]),
+                        content=rng.choice(
+                            [None, Content(), Content(parts=rng.sample(PARTS[:9], 2))]
+                        ),
+                        partial=rng.choice([None, None, False, True]),
+                        error_code=rng.choice([None, ""]),
+                        custom_metadata=rng.choice([None, {}, {"k": rng.choice(JSON_VALUES)}]),
+                        actions=EventActions(state_delta=state),
+                    )
+                    for _ in range(rng.randrange(3))
+                ]
+                answers = [
+                    (await outcome(service.append_events(session, copy.deepcopy(events))), session)
+                    for service, session in zip(services, pair, strict=True)
+                ]
+                refusals += answers[0][0] is StaleSessionError
+            else:
+                continue
+            ours, theirs = (
+                to_jsonable_python(a, bytes_mode="base64", fallback=repr) for a in answers
+            )
+            assert ours == theirs, (step, name, arguments)
+    finally:
+        await services[1].close()
+    assert refusals
+
+
+async def test_one_damaged_record_hides_no_other_session(tmp_path, caplog):
+    sessions = AdkSessionService(tmp_path)
+    for user, id in ("ann", "one"), ("ann", "torn"), ("bob", "two"), ("eve", "torn"):
+        state = {"app:k": 1} | ({"user:k": 1} if id == "two" else {})
+        await sessions.create_session(app_name="shop", user_id=user, session_id=id, state=state)
+    damaged = [*tmp_path.rglob("heads/conversations/torn"), *tmp_path.rglob("bob/heads/reserved/*")]
+    for head in damaged:
+        head.write_bytes(b"")
+    listed = await AdkSessionService(tmp_path).list_sessions(app_name="shop")
+    assert [(s.id, s.state) for s in listed.sessions] == [
+        (id, {"app:k": 1}) for id in ("one", "two")
+    ]
+    assert len(damaged) == 3
+    assert all(str(head.relative_to(tmp_path)) in caplog.text for head in damaged)
+    with pytest.raises(s3store.CorruptError):
+        await AdkSessionService(tmp_path).get_session(
+            app_name="shop", user_id="ann", session_id="torn"
+        )
+
+
+async def test_listing_many_users_never_keeps_the_event_loop_busy(memory):
+    for n in range(600):
+        memory.scope("shop", n).conversations.create("s")
+    listing = asyncio.create_task(AdkSessionService(memory).list_sessions(app_name="shop"))
+    longest, tasks = 0, 0
+    gc.disable()  # The loop's own CPU time, unlike the wall's, does not depend on other processes.
+    try:
+        while not listing.done():
+            before = time.thread_time()
+            await asyncio.sleep(0.001)
+            longest = max(longest, time.thread_time() - before)
+            tasks = max(tasks, len(asyncio.all_tasks()))
+    finally:
+        gc.enable()
+    assert len(listing.result().sessions) == 600
+    assert longest < 0.05
+    assert tasks < 100
 
 
 async def test_an_events_nested_models_come_back_equal(memory):

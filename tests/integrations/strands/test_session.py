@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import copy
 import random
 import runpy
 import time
@@ -19,7 +20,7 @@ from strands.bidi.agent import BidiAgent
 from strands.bidi.models.model import BidiModel
 from strands.multiagent import GraphBuilder, Status, Swarm
 from strands.session import SnapshotSessionManager
-from strands.storage import InMemoryStorage
+from strands.storage import LocalFileStorage
 from strands.types.exceptions import (
     SessionException,
     StorageError,
@@ -71,10 +72,21 @@ def without_ids(value):
     return [*map(without_ids, value)] if isinstance(value, list) else value
 
 
+ODD_STATE = [None, True, 1, 1.0, "", "é\x00", [], {"$bytes": [{}]}, ["$tuple", 1], 2**70]
+ODD_PROMPTS = [
+    [{"text": "look"}, {"image": {"format": "png", "source": {"bytes": b"\xff\x00"}}}],
+    [{"text": "é\x00\r\n"}, {"cachePoint": {"type": "default"}}],
+    [
+        {"role": "assistant", "content": [], "metadata": {}},
+        {"role": "user", "content": [{"text": "several"}]},
+    ],
+]
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("manager", MANAGERS)
-def test_it_restores_what_strands_own_snapshots_restore(memory, manager, seed):
-    rng, storage = random.Random(seed), InMemoryStorage()
+def test_it_restores_what_strands_own_snapshots_in_files_restore(memory, tmp_path, manager, seed):
+    rng, storage = random.Random(seed), LocalFileStorage(f"{tmp_path}/strands")
 
     def restart():
         theirs = SnapshotSessionManager("s", storage=storage)
@@ -84,20 +96,26 @@ def test_it_restores_what_strands_own_snapshots_restore(memory, manager, seed):
             for sessions in (ours, theirs)
         ]
 
-    agents = restart()
-    prompts = ["hello", "call count", "a secret", "bye"] + ["overflow"] * (
-        manager in ("window", "summary")
-    )
+    agents, asked = restart(), []
+    prompts = ["hello", "call count", "call approve", "call absent", "a secret", *ODD_PROMPTS]
+    prompts += ["overflow"] * 2 * (manager in ("window", "summary"))
     for step in range(14):
-        prompt, edit = rng.choice(prompts), rng.random()
+        prompt, edit = rng.choice(prompts), 1 if asked else rng.random()
+        key, value = rng.choice(["k", "a/b", "é"]), rng.choice(ODD_STATE)
+        if asked:
+            prompt = [{"interruptResponse": {"interruptId": asked[0].id, "response": [value]}}]
         for agent in agents:
-            if edit < 0.15:
+            if edit < 0.1:
                 del agent.messages[:]
-            elif edit < 0.3 and agent.messages:
+            elif edit < 0.2 and agent.messages:
                 agent.messages[0]["content"].append({"text": f"edit {step}"})
-            agent(prompt)
+            elif edit < 0.5:
+                agent.state.set(key, value)
+            elif edit < 0.6:
+                agent.state.delete(key)
+            asked = agent(copy.deepcopy(prompt)).interrupts
         ours, theirs = restored = restart()
-        assert without_ids(session_of(ours)) == without_ids(session_of(theirs))
+        assert repr(without_ids(session_of(ours))) == repr(without_ids(session_of(theirs)))
         assert ours.messages == agents[0].messages
         if rng.random() < 0.5:
             agents = restored

@@ -1,0 +1,105 @@
+"""Where each key of `StrandsStorage` is kept.
+
+Strands files a session's offloaded context under `context/ID/scopes/`, and its snapshots under
+`session/ID/scopes/`. Those keys are in the store of the conversation ID, without the id, so that a
+fork finds them under its own. Any other key is in the store that its first two folders name, in the
+scope `strands`, so that unrelated work never contends. Release 0.1.0 kept every key in the latter.
+"""
+
+import re
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from s3store import AccessDeniedError, Archive, InvalidNameError, NotFoundError, Store
+from s3store.archive import at_once
+
+_SCOPE = "strands"
+_DEPTH = 2
+_AREAS = ("context", "session")
+_OWNED = re.compile(r"(context|session)/(.+?)/(scopes/(?:agent|multiAgent)/.*)", re.DOTALL)
+
+
+class Place(NamedTuple):
+    """A store, and a key in it."""
+
+    store: Store
+    key: str
+
+
+class Places:
+    """Finds the keys of one archive. Its methods block."""
+
+    def __init__(self, archive: Archive) -> None:
+        self._archive, self._stores = archive, archive.scope(_SCOPE).stores
+        self._moved = lru_cache(1000)(self._move)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Places, (self._archive,)
+
+    def of(self, path: str) -> Place:
+        """Where the key with this whole path is read and written."""
+        if match := _OWNED.fullmatch(path):
+            area, session_id, rest = match.groups()
+            if self._moved(area, session_id):
+                return Place(self._archive.conversations.store(session_id), f"{area}/{rest}")
+        return Place(self._stores.open(_store_name(path)), path)
+
+    def paths(self, prefix: str) -> set[str]:
+        """The whole path of every key that starts with the prefix."""
+        if _OWNED.fullmatch(prefix):
+            store, start = self.of(prefix)
+            return {prefix + key.removeprefix(start) for key in store if key.startswith(start)}
+        names = {_store_name(prefix)}
+        if prefix.count("/") < _DEPTH:
+            names.update(i.name for i in self._stores.iter() if i.name.startswith(f"/{prefix}"))
+        # In the order in which keys move, so that one that is moving is not missed.
+        found = at_once(self._archive, *(self._stores.open(name).keys for name in names))
+        found += at_once(self._archive, *(partial(self._owned, id) for id in self._owners(prefix)))
+        return {path for paths in found for path in paths if path.startswith(prefix)}
+
+    def forget_unowned_context(self, session_id: str) -> None:
+        """Delete what was offloaded for the session outside its conversation."""
+        with suppress(NotFoundError, InvalidNameError):
+            self._stores.delete(f"/context/{session_id}/")
+
+    def _owners(self, prefix: str) -> list[str]:
+        """The conversations that may own keys with this prefix, which has no `scopes/`."""
+        area, *folders = prefix.split("/")
+        if len(folders) >= _DEPTH:
+            return ["/".join(folders[:n]) for n in range(1, len(folders))] if area in _AREAS else []
+        if area in _AREAS or (not folders and any(name.startswith(area) for name in _AREAS)):
+            return [conversation.id for conversation in self._archive.conversations.iter()]
+        return []
+
+    def _owned(self, session_id: str) -> list[str]:
+        with suppress(InvalidNameError):
+            keys = self._archive.conversations.store(session_id)
+            paths = (key.replace("/", f"/{session_id}/", 1) for key in keys)
+            return [path for path in paths if _OWNED.fullmatch(path)]
+        return []
+
+    def _move(self, area: str, session_id: str) -> bool:
+        """Move into the conversation what 0.1.0 stored. False if this process may only read."""
+        folder = f"{area}/{session_id}/"
+        old, new = self._stores.open(_store_name(folder)), self._archive.conversations.store
+        if not any(path.startswith(folder) and _OWNED.fullmatch(path) for path in old):
+            return True
+
+        def add(items: dict[str, object], store: Store) -> None:
+            for path, value in items.items():
+                store.setdefault(f"{area}/{path.removeprefix(folder)}", value)
+
+        try:
+            with old.transaction(lock=True):
+                items = {path: v for path, v in old.scan(folder) if _OWNED.fullmatch(path)}
+                new(session_id).transact(partial(add, items))
+                for path in items:
+                    del old[path]
+        except AccessDeniedError:
+            return False
+        return True
+
+
+def _store_name(path: str) -> str:
+    return "/".join(["", *path.split("/", _DEPTH)[:-1], ""])
