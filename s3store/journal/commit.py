@@ -19,7 +19,7 @@ from s3store.buckets.base import Missing
 from s3store.errors import ConflictError, OutcomeUnknownError, S3StoreError, UnavailableError
 from s3store.journal import head as heads
 from s3store.journal import kept
-from s3store.journal.compaction import Compaction
+from s3store.journal.compaction import Compaction, Rewrites, segments_of
 from s3store.journal.draft import Draft, NotUploaded, Uploaded
 from s3store.journal.engine import Engine
 from s3store.journal.group import Ticket
@@ -67,6 +67,7 @@ class Request(Ticket):
         """The caller's context variables, which the change sees on whichever thread it runs."""
         self.missing_keys = MissingKeys()
         self.uploaded: Uploaded = {}
+        self.rewrites: Rewrites = {}
         self.uploads = self.losses = 0
 
         self.retrying = False
@@ -154,9 +155,11 @@ class Committer:
         self._engine.prepare_to_write()
         drafts = [request.draft for request in batch if request.draft]
         callers = [request.call for request in batch if request.draft]
-        compaction = Compaction(self._segments, base.head.epoch, batch[0].missing_keys)
+        purging = [request for request in batch if request.draft and request.draft.wants_purge]
+        owner = (purging or batch)[0]
+        compaction = Compaction(self._segments, base.head, owner.missing_keys, owner.rewrites)
         head = replace(
-            compaction.settle(head, purge=any(draft.wants_purge for draft in drafts)),
+            compaction.settle(head, purge=bool(purging)),
             seq=base.head.seq + 1,
             commits=base.head.commits_with(self._pace.commit_id()),  # Unique bytes (invariant 3).
         )
@@ -166,19 +169,23 @@ class Committer:
         def withdrawn() -> bool:
             return any(call.cancelled for call in callers)
 
+        # While this commit may land with them, the rewrites are not the owner's to delete.
+        rewrites, owner.rewrites = owner.rewrites, {}
         with self._client.sending(self._address.head, callers), self._pace.timing_a_trip():
             stored = publish(
                 self._client, self._address, base, head, self._latest.reload, withdrawn
             )
         if stored is None:
+            owner.rewrites = rewrites
             self._discard(compaction.written)
             return Outcome.VOID if withdrawn() else None
         self._latest.remember(stored, base)
         self._pace.won(stored.head)
-        for request in batch:  # Only those who asked for a purge need hear that it failed.
-            if request.draft and request.draft.wants_purge:
-                request.error = compaction.damage
-        self._discard([*(name for draft in drafts for name in -draft.counts), *compaction.dropped])
+        for request in purging:  # Only those who asked for a purge need hear that it failed.
+            request.error = compaction.damage
+        used = {segment.name for c in head.sections.values() for segment in c.segments}
+        spare = {*compaction.dropped, *compaction.written, *segments_of(rewrites)} - used
+        self._discard([*(name for draft in drafts for name in -draft.counts), *sorted(spare)])
         return Outcome.SETTLED
 
     # What follows serves the four steps above.
@@ -266,6 +273,7 @@ class Committer:
 
     def _finish(self, request: Request) -> None:
         """Delete what the request uploaded, unless a commit has it or yet may."""
+        self._discard(segments_of(request.rewrites))
         if not isinstance(request.error, OutcomeUnknownError):
             landed = request.draft if request.outcome is Outcome.SETTLED else None
             used = +landed.counts if landed else ()

@@ -3,14 +3,16 @@
 All of it happens just before a commit, and becomes real only if that commit lands.
 """
 
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 from s3store import names
 from s3store.errors import CorruptError
-from s3store.journal.blocks import Guide
+from s3store.journal.blocks import Guide, spans
 from s3store.journal.head import Contents, Head, first_position
 from s3store.journal.layer import Layer, Row
 from s3store.journal.segments import Reader, Segment, Segments
@@ -34,19 +36,64 @@ def is_dirty(contents: Contents) -> bool:
     return contents.dead > 0 or any(not row.size for row in contents.inline.rows.values())
 
 
-class Compaction:
-    """The segments that one attempt at a commit writes and drops."""
+class _Job(NamedTuple):
+    """What a rewrite was made from."""
 
-    def __init__(self, storage: Segments, epoch: int, missing_keys: MissingKeys) -> None:
-        self._storage, self._epoch, self._missing_keys = storage, epoch, missing_keys
-        self._runtime = storage.client.runtime
-        self._format = 1
+    step: str
+    section: str
+    segments: tuple[str, ...]
+    epoch: int
+    """A commit may reference only what was written in its own epoch (invariant 7)."""
+    format: int
+
+
+class _Rewrite(NamedTuple):
+    """The segment that stands for some others, without the rows that were dead at the time."""
+
+    segment: Segment | None
+    dead: int
+    """The dead weight of those others at the time."""
+    positions: Sequence[int]
+    """Of its live rows, in order."""
+
+    def has(self, position: int) -> bool:
+        return spans(position, position, self.positions)
+
+
+Rewrites = dict[_Job, _Rewrite]
+"""The merges and purges of attempts that lost their race, for the next attempt to use again."""
+
+
+def segments_of(rewrites: Rewrites) -> list[str]:
+    """The names of the segments that these rewrites have uploaded."""
+    return [rewrite.segment.name for rewrite in rewrites.values() if rewrite.segment]
+
+
+class Compaction:
+    """The segments that one attempt at a commit writes and drops.
+
+    A rewrite that depends only on what is committed goes into `rewrites`. It stays right on any
+    later head that has the same segments: a row that has died since is dead weight in it.
+    """
+
+    def __init__(
+        self, storage: Segments, base: Head, missing_keys: MissingKeys, rewrites: Rewrites
+    ) -> None:
+        self._storage, self._base, self._missing_keys = storage, base, missing_keys
+        self._runtime, self._rewrites = storage.client.runtime, rewrites
+        self._format = base.format
+        self._committed = {s.name: s.dead for c in base.sections.values() for s in c.segments}
+        """The dead weight that each segment has without this attempt's own changes."""
         self.written: list[str] = []
+        """The new segments that are of use only to this attempt."""
         self.dropped: list[str] = []
         self.damage: CorruptError | None = None
 
     def settle(self, head: Head, *, purge: bool) -> Head:
-        """The head, with the segments that it needs written. `purge` leaves no dead row."""
+        """The head, with the segments that it needs written.
+
+        `purge` removes at least the rows that were dead at its first attempt.
+        """
         self._format = head.format
         sections = {name: self._trimmed(contents) for name, contents in head.sections.items()}
         # Sealing only the heaviest sections leaves the small ones inline, where reads are free.
@@ -82,51 +129,91 @@ class Compaction:
 
     def _seal(self, name: str, contents: Contents) -> Contents:
         rows = _needed(contents.inline.ordered(), contents.segments, first_position(contents.gaps))
-        sealed = self._runtime.stream(lambda piece: self._write(name, piece), _cut(rows), ahead=8)
+        sealed = [*self._runtime.stream(partial(self._write, name), _cut(rows), ahead=8)]
+        self.written += [segment.name for segment in sealed]
         return replace(contents, segments=(*contents.segments, *sealed), inline=Layer())
 
     def _merge(self, name: str, contents: Contents) -> Contents:
         segments, dropped = list(contents.segments), []
-        while span := _mergeable(segments):
+
+        def rows_of(span: slice) -> list[Row]:
             group = segments[span]
+            # A later attempt may not know of this one's gap, and would need the deletions in it.
+            known = self._base.sections[name] if self._is_committed(group) else contents
             rows = self._surviving(group, segments[span.stop :], contents)
-            rows = _needed(rows, segments[: span.start], first_position(contents.gaps))
-            segments[span] = [self._write(name, rows)] if rows else []
-            dropped += [segment.name for segment in group]
+            return _needed(rows, segments[: span.start], first_position(known.gaps))
+
+        while span := _mergeable(segments):
+            merged = self._rewritten("merge", name, segments[span], partial(rows_of, span))
+            dropped += [segment.name for segment in segments[span]]
+            segments[span] = [merged] if merged else []
         self.dropped += dropped
         return replace(contents, segments=tuple(segments))
 
     def _purge(self, name: str, contents: Contents) -> Contents:
-        """Rewrite every segment that holds dead rows. No deletion has anything to hide then."""
+        """Rewrite every segment that holds dead rows. Deletions then have nothing left to hide.
+
+        The exception is the deletion of a row that an earlier attempt's rewrite still has.
+        """
         old = contents.segments
+        earlier = [r for job, r in self._rewrites.items() if job[:2] == ("purge", name)]
 
-        def rewrite(number: int) -> Segment | None:
-            segment = old[number]
-            if not segment.dead:
-                return segment
-            if segment.dead == segment.weight:
-                return None
-            rows = self._surviving([segment], old[number + 1 :], contents)
-            rows = [row for row in rows if row.size]
-            return self._write(name, rows) if rows else None
+        def is_needed(row: Row) -> bool:
+            return row.size > 0 or any(rewrite.has(row.position) for rewrite in earlier)
 
-        segments = tuple(filter(None, self._runtime.stream(rewrite, range(len(old)), ahead=4)))
+        def rows_of(number: int) -> list[Row]:
+            if old[number].dead == old[number].weight and not earlier:
+                return []
+            return [*filter(is_needed, self._surviving([old[number]], old[number + 1 :], contents))]
+
+        def purged(number: int) -> Segment | None:
+            if not old[number].dead:
+                return old[number]
+            return self._rewritten("purge", name, [old[number]], partial(rows_of, number))
+
+        segments = tuple(filter(None, self._runtime.stream(purged, range(len(old)), ahead=4)))
         self.dropped += [segment.name for segment in old if segment.dead]
-        inline = Layer(row for row in contents.inline.ordered() if row.size)
+        inline = Layer(filter(is_needed, contents.inline.ordered()))
         return replace(contents, segments=segments, inline=inline)
+
+    def _rewritten(
+        self, step: str, name: str, group: Sequence[Segment], rows_of: Callable[[], list[Row]]
+    ) -> Segment | None:
+        """The segment that takes the group's place: an earlier attempt's, or else a new one."""
+        job = _Job(step, name, tuple(s.name for s in group), self._base.epoch, self._format)
+        dead, lasts = sum(segment.dead for segment in group), self._is_committed(group)
+        if (rewrite := self._rewrites.get(job)) is None:
+            rows = rows_of()
+            live = array("q", [row.position for row in rows if row.size])
+            rewrite = _Rewrite(self._write(name, rows) if rows else None, dead, live)
+            if lasts:
+                self._rewrites[job] = rewrite
+            elif rewrite.segment:
+                self.written.append(rewrite.segment.name)
+        if rewrite.segment is None:
+            return None
+        segment = replace(rewrite.segment, dead=rewrite.segment.dead + dead - rewrite.dead)
+        if lasts:
+            self._committed[segment.name] = segment.dead
+        return segment
+
+    def _is_committed(self, group: Sequence[Segment]) -> bool:
+        """Whether this attempt's own changes have left these segments and their rows alone."""
+        return all(self._committed.get(segment.name) == segment.dead for segment in group)
 
     def _surviving(
         self, group: Sequence[Segment], newer: Sequence[Segment], contents: Contents
     ) -> list[Row]:
-        """The group's rows and deletions, less the rows that newer layers hide."""
-        start, stop = min(s.low for s in group), max(s.high for s in group) + 1
-        start = max(start, first_position(contents.gaps))
-        merged = {row.position: row for row in self._read(group, start, stop, values=True)}
+        """The group's rows and deletions, less the rows that were deleted or replaced since."""
+        low, stop = min(s.low for s in group), max(s.high for s in group) + 1
+        start = max(low, first_position(contents.gaps))
+        merged = {row.position: row for row in self._read(group, low, stop, values=True)}
         if any(segment.dead for segment in group):
             hiding = self._read(newer, start, stop, values=False)
             for row in [*hiding, *contents.inline.between(start, stop)]:
                 merged.pop(row.position, None)
-        return [merged[position] for position in sorted(merged)]
+        rows = (merged[position] for position in sorted(merged))
+        return [row for row in rows if row.position >= start or not row.size]
 
     def _read(
         self, segments: Sequence[Segment], start: int, stop: int, *, values: bool
@@ -137,9 +224,8 @@ class Compaction:
         return [row for block in blocks for row in block.between(start, stop)]
 
     def _write(self, name: str, rows: Sequence[Row]) -> Segment:
-        address = self._storage.address
-        key = names.stamp(address.object_stem(name), self._epoch, self._runtime.token())
-        self.written.append(address.relative(key))
+        stem = self._storage.address.object_stem(name)
+        key = names.stamp(stem, self._base.epoch, self._runtime.token())
         return self._storage.write(key, rows, self._format)
 
 

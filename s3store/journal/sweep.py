@@ -34,7 +34,7 @@ class Sweep:
 
 
 def plan(view: View, listed: Sequence[Listed], min_age: float) -> Sweep:
-    """`listed` are the journal's objects and markers, listed before the head was read."""
+    """What a sweep would do, given the journal's objects as listed before the head was read."""
     garbage = _unreferenced(view, listed)
     cutoff = _cutoff(view.segments.client.now(), min_age)
     sections = view.head.sections.values()
@@ -46,6 +46,8 @@ def plan(view: View, listed: Sequence[Listed], min_age: float) -> Sweep:
 
 
 def execute(journal: Journal, listed: Sequence[Listed], planned: Sweep) -> Sweep:
+    """Purge the dead rows and delete the garbage that `plan` found. Returns what went."""
+
     def change(draft: Draft) -> None:
         draft.wants_purge = any(map(is_dirty, draft.head.sections.values()))
         if planned.garbage:
@@ -63,6 +65,7 @@ def execute(journal: Journal, listed: Sequence[Listed], planned: Sweep) -> Sweep
 
 
 def sweep(journal: Journal, listed: Sequence[Listed], min_age: float) -> Sweep:
+    """Plan a sweep of the journal, and execute it."""
     return execute(journal, listed, journal.read(lambda view: plan(view, listed, min_age)))
 
 

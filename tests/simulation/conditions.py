@@ -124,6 +124,7 @@ class Conditions:
             (compaction, "TAIL_ROWS"): rng.choice([0, 1, 2]),
             (compaction, "DEAD_WEIGHT"): rng.choice([100, 2**20]),
             (segments, "_FETCH_WHOLE"): rng.choice([0, 2**20]),
+            (segments, "BLOCK_WEIGHT"): 300,
             (client, "SINGLE"): 700,
             (client, "PART"): 512,
         }
