@@ -64,10 +64,9 @@ class Form(Generic[T]):
     def load(self, key: str, line: bytes) -> T:
         """The value that `codec.dumps` wrote as `line`, without the fields that are unknown."""
         try:
-            value = codec.loads(line)
-        except ValueError:
-            raise self._damage(key) from None
-        return self.check(key, value)
+            return self._validate(codec.loads(line))
+        except ValueError as error:
+            raise self._damage(key, error) from None
 
     def load_tree(self, key: str, line: bytes) -> Tree:
         """The line's JSON as it is, tags and unknown fields included, only to be stored again."""
@@ -95,10 +94,9 @@ class Form(Generic[T]):
         if skip and skip in tree:
             tree = tree | {skip: None}
         try:
-            value = codec.unpack(tree)
-        except ValueError:
-            raise self._damage(key) from None
-        return self.check(key, value)
+            return self._validate(codec.unpack(tree))
+        except ValueError as error:
+            raise self._damage(key, error) from None
 
     def check(self, key: str, value: object) -> T:
         """Like `load`, for a value that is decoded already."""
@@ -117,8 +115,8 @@ class Form(Generic[T]):
         """Built at the first use, because a program needs few of the forms."""
         return TypeAdapter(self._shape).validator.validate_python
 
-    def _damage(self, key: str, error: ValidationError | None = None) -> CorruptError:
-        path = error.errors(include_input=False)[0]["loc"] if error else ()
+    def _damage(self, key: str, error: ValueError | None = None) -> CorruptError:
+        path = error.errors()[0]["loc"] if isinstance(error, ValidationError) else ()
         # Any name but a declared one is part of the content.
         if path and self._has_fields and path[0] in self._shape.__annotations__:
             return CorruptError(key, f"{self._what} has no valid `{path[0]}`")

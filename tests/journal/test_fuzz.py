@@ -2,6 +2,7 @@
 
 Raw damage fails a checksum. A forgery is JSON that was changed and compressed again, as by a
 faulty writer: it may be a valid record, but what it breaks must be reported as damage.
+Nothing else may be: not a bug, not a user's exception, and not a field of a later release.
 """
 
 import json
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 from uuid import uuid4
 from zlib import crc32
 
@@ -20,6 +22,7 @@ import zstandard
 
 import s3store
 from s3store import codec, names
+from s3store.collections.tickets import Intent, Tickets
 from s3store.errors import ConfigError, CorruptError
 from s3store.journal import documents, frames
 from s3store.journal import head as heads
@@ -76,7 +79,7 @@ class Victim:
         return Engine.connect(self.settings)
 
     def journal(self, kind):
-        return Journal(self.cold(), names.ROOT.address(kind, "x"))
+        return Journal(self.cold(), address(kind))
 
     def head(self, kind):
         return self.journal(kind).read(lambda view: view.head)
@@ -89,6 +92,20 @@ class Victim:
             return READERS[kind](s3store.Archive(self.cold()))
         except s3store.NotFoundError:
             return None
+
+    def try_with(self, kind, body, use):
+        """Use the archive while the record has this head. Returns whatever is blamed for damage."""
+        blamed = []
+        with self.holding(self.stored | {head_key(kind): body}):
+            with s3store.Archive(self.cold()) as archive:
+                try:
+                    use(archive)
+                except CorruptError as error:
+                    blamed.append(names.owner(error.key))
+                except (s3store.NotFoundError, s3store.ConflictError):
+                    pass  # A forged id or version may be a valid one.
+            self.head(kind)  # No write has made it worse.
+        return blamed
 
     @contextmanager
     def holding(self, objects):
@@ -106,8 +123,12 @@ def victim():
     return Victim()
 
 
+def address(kind):
+    return names.ROOT.address(kind, "policy" if kind == "retention" else "x")
+
+
 def head_key(kind):
-    return names.ROOT.address(kind, "x").head
+    return address(kind).head
 
 
 def damaged(dice, body, others):
@@ -303,6 +324,24 @@ class Furnished(Victim):
             threads.save("x", n, state, parent=0 if n else None, logs=logs)
         runs.set_value("x", "v", (1,))
         threads.add_writes("x", 1, {"w": (1,)})
+        threads.add_writes("x", 1, {"t": (1,)}, writer=s3store.Writer(), tentative="label")
+        tickets = Tickets(archive.stores.reserved("x"))
+        tickets.apply([Intent("k", *tickets.issue(create=True), (1,))])
+        archive.retention.set(runs="7d", keep_checkpoints=1)
+
+
+class Held(Furnished):
+    """The same, with every sort of kept row."""
+
+    def fill(self, archive):
+        super().fill(archive)
+        for kind in ("conversation", "thread", "store"):
+            archive.retention.hold(kind, "x")
+        archive.artifacts.put("x", "a", "replaced")
+        archive.outputs.save("o", "replaced", conversation_id="x")
+        for n in range(3):
+            archive.checkpoints.save("x", 1, "t" * (3000 + n), parent=0)
+            archive.stores.open("x")["k"] = "v" * (3000 + n)
 
 
 CALL = s3store.ToolCall(tool_name="t", id="c", input=(1,))
@@ -351,6 +390,13 @@ USES = {
         lambda a: a.stores.open("x").pop("k"),
         lambda a: a.stores.open("x").popitem(),
     ],
+    "reserved": [
+        lambda a: Tickets(a.stores.reserved("x")).read(),
+        lambda a: (t := Tickets(a.stores.reserved("x"))).apply(
+            [Intent("k", *t.issue(create=False), 2)]
+        ),
+    ],
+    "retention": [lambda a: a.retention.get(), lambda a: a.retention.set(plans="1d")],
     "plans": [lambda a: a.plans.get("x"), lambda a: a.plans.save(s3store.Plan(id="x"))],
 }
 
@@ -363,12 +409,16 @@ def with_value(head, name, row, line):
 
 
 def with_bad_content(dice, head):
-    """The head with one fact or one row's value mutated."""
+    """The head with one fact, or one row's value or key, mutated."""
     rows = [(name, row) for name, c in head.sections.items() for row in c.inline.ordered()]
-    if dice.random() < 0.25:
+    if not rows or dice.random() < 0.25:
         facts = mutated(dice, head.facts)
         return replace(head, facts=facts if isinstance(facts, dict) and facts else {"odd": 1})
     name, row = dice.choice(rows)
+    if "\t" in row.key and dice.random() < 0.3:  # Such a key has parts that are parsed.
+        parts = row.key.split("\t")
+        parts[dice.randrange(len(parts))] = json.dumps(dice.choice(ODDITIES))
+        return with_value(head, name, row._replace(key="\t".join(parts)), row.value)
     line = codec.dump_tree(mutated(dice, json.loads(row.value)))
     line = dice.choice([line] * 6 + [row.value[:-1] + b",", b'["$x"]'])
     return with_value(head, name, row, line)
@@ -395,20 +445,12 @@ def test_a_malformed_value_or_fact_is_damage_to_its_record(kind, tmp_path, monke
     for _ in range(FORGERIES):
         body = heads.encode(with_bad_content(dice, head))
         for use in USES[kind]:
-            with victim.holding(victim.stored | {head_key(kind): body}):
-                with s3store.Archive(victim.cold()) as archive:
-                    try:
-                        use(archive)
-                    except CorruptError as error:
-                        blamed[names.owner(error.key)] += 1
-                    except (s3store.NotFoundError, s3store.ConflictError):
-                        pass  # A forged id or version may be a valid one.
-                victim.head(kind)  # No write has made it worse.
-    assert [*blamed] == [names.ROOT.address(kind, "x")]
+            blamed.update(victim.try_with(kind, body, use))
+    assert [*blamed] == [address(kind)]
     assert blamed.total() > 10
 
 
-@pytest.mark.parametrize("kind", [KeyError, TypeError, ValueError, ZeroDivisionError])
+@pytest.mark.parametrize("kind", [AttributeError, KeyError, TypeError, ValueError])
 def test_a_users_own_exception_is_no_damage(kind, tmp_path):
     archive, file = s3store.Archive(Furnished().cold()), tmp_path / "file"
 
@@ -422,6 +464,8 @@ def test_a_users_own_exception_is_no_damage(kind, tmp_path):
         lambda: archive.outputs.get_file("o", file, conversation_id="x", progress=fail),
         lambda: archive.artifacts.put_file("x", "a", __file__, progress=fail),
         lambda: archive.stores.open("x").transact(fail),
+        lambda: archive.conversations.pop("x", check=fail),
+        lambda: archive.runs.upsert("x", fail),
     ):
         mine = kind("mine")
         with pytest.raises(kind) as raised:
@@ -429,6 +473,144 @@ def test_a_users_own_exception_is_no_damage(kind, tmp_path):
         assert raised.value is mine
     with pytest.raises(TypeError):
         archive.artifacts.get_file("x", "a", None)
+
+
+@pytest.mark.parametrize("error", [AttributeError, KeyError, TypeError, ValueError])
+@pytest.mark.parametrize(
+    ("planted_in", "kind"),
+    [
+        ("journal.head._check", "stores"),
+        ("journal.layer.check_index", "stores"),
+        ("journal.segments._guide", "stores"),
+        ("journal.delta._apply_dict", "runs"),
+        ("collections.conversations.moment", "conversations"),
+        ("collections.artifacts._runs", "conversations"),
+        ("collections.runs.moment", "runs"),
+    ],
+)
+def test_a_bug_in_a_read_is_no_damage(victim, planted_in, kind, error):
+    with (
+        patch(f"s3store.{planted_in}", side_effect=error("bug")),
+        pytest.raises(error, match="bug"),
+    ):
+        victim.read(kind)
+
+
+@pytest.mark.parametrize("error", [AttributeError, KeyError, TypeError, ValueError])
+def test_a_bug_in_a_write_is_no_damage_and_writes_nothing(victim, error):
+    archive, before = s3store.Archive(victim.cold()), victim.read("conversations")
+    bug = patch("s3store.collections.conversations._store", side_effect=error("bug"))
+    with bug, pytest.raises(error, match="bug"):
+        archive.conversations.append("x", "new")
+    assert victim.read("conversations") == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "replace_something"),
+    [
+        ("conversations", "conversation", lambda a: a.conversations.replace("x", [1])),
+        ("checkpoints", "thread", lambda a: a.checkpoints.save("x", 1, "t" * 3000)),
+        ("stores", "store", lambda a: a.stores.open("x").update(k=1, last=1)),
+    ],
+)
+def test_malformed_content_under_a_hold(kind, name, replace_something):
+    def read_kept(archive):
+        for item in archive.retention.kept(name, "x"):
+            assert item.size is None or item.value
+            if item.size is not None:
+                archive.retention.kept_bytes(name, "x", item.id)
+
+    victim, dice, blamed = Held(), random.Random(kind), Counter()
+    head = victim.head(kind)
+    for _ in range(FORGERIES):
+        body = heads.encode(with_bad_content(dice, head))
+        for use in read_kept, replace_something, lambda a: a.retention.release(name, "x"):
+            blamed.update(victim.try_with(kind, body, use))
+    assert [*blamed] == [address(kind)]
+    assert blamed.total() > 10
+
+
+@pytest.mark.parametrize("kind", USES)
+def test_upkeep_reports_malformed_content_and_erases_it(kind, tmp_path):
+    victim, dice, failures = Furnished(), random.Random(kind), 0
+    head = victim.head(kind)
+    for n in range(FORGERIES // 10):
+        with (
+            victim.holding(
+                victim.stored | {head_key(kind): heads.encode(with_bad_content(dice, head))}
+            ),
+            s3store.Archive(victim.cold()) as archive,
+        ):
+            copied, exported = archive.copy("memory://"), archive.export(tmp_path / str(n))
+            for report in archive.check(read_data=True), copied, exported, archive.gc():
+                failures += len(report.failures)
+            archive.retention.clear()
+            assert not archive.erase().failures
+            assert not victim.head(kind).facts
+    assert failures
+
+
+LATER = {"later": [1, {"a": None}]}
+USERS_OWN = ("metadata", "items", "writes", "logs")
+
+
+def with_later_fields(body):
+    """The head as a later release might write it, with a new field in every object of ours."""
+    line, *values = frames.expand("", body, 2**20, padded=True).split(b"\n")
+    header, lines = json.loads(line) | LATER, []
+    for part in filter(None, map(header.get, ("facts", "lease", "hold"))):
+        part |= LATER
+    for name, section in header["sections"].items():
+        sizes = section["inline"]["sizes"]
+        for part in section, section["inline"], *section["segments"]:
+            part |= LATER
+        for number in (number for number, size in enumerate(sizes) if size):
+            tree = json.loads(values.pop(0))
+            if type(tree) is dict and name not in USERS_OWN:
+                tree |= LATER
+            lines.append(codec.dump_tree(tree))
+            sizes[number] = len(lines[-1])
+    return frames.compress(b"\n".join([codec.dump_tree(header), *lines, b""]))
+
+
+@pytest.mark.parametrize("kind", USES)
+def test_later_fields_stop_no_call_and_survive_every_write(kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    victim = Furnished()
+    sections = victim.head(kind).sections
+    later = {head_key(kind): with_later_fields(victim.stored[head_key(kind)])}
+    for use in USES[kind]:
+        with victim.holding(victim.stored | later):
+            with s3store.Archive(victim.cold()) as archive:
+                use(archive)
+            head = victim.head(kind)
+        assert head.unknown == LATER and head.facts["later"] == LATER["later"]
+        assert all(head.sections[name].unknown == LATER for name in sections)
+
+
+@pytest.mark.parametrize("kind", ["conversations", "runs", "checkpoints", "stores"])
+def test_later_fields_change_nothing_that_is_read(victim, kind):
+    right = victim.read(kind)
+    with victim.holding({head_key(kind): with_later_fields(victim.stored[head_key(kind)])}):
+        assert victim.read(kind) == right
+
+
+def test_later_fields_of_a_lease_a_hold_and_segments_are_carried_along():
+    victim, key, backup = Victim(), head_key("runs"), s3store.open("memory://")
+    archive = s3store.Archive(victim.cold())
+    archive.retention.hold("run", "x")
+    with archive.runs.lease("x"):
+        victim.client.put(key, with_later_fields(victim.client.read(key, 0, 2**20)))
+        archive.runs.update("x", state="FAILED")
+        assert victim.head("runs").lease.unknown == LATER
+    assert not archive.copy(backup).failures
+    copied = Journal(backup._engine, address("runs")).read(lambda view: view.head)
+    for head in victim.head("runs"), copied:
+        documents = head.sections["documents"]
+        assert documents.segments
+        assert all(
+            part.unknown == LATER for part in (head, head.hold, documents, *documents.segments)
+        )
 
 
 def zeros(size, declared):
