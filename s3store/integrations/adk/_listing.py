@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import logging
 
 from google.adk.sessions import Session
 from google.adk.sessions.base_session_service import ListSessionsResponse
@@ -10,10 +9,9 @@ from google.adk.sessions.base_session_service import ListSessionsResponse
 from s3store import Archive, CorruptError, aio
 from s3store.archive import uncached
 from s3store.collections.tickets import Intent, Reading
+from s3store.errors import log_damage
 from s3store.integrations.adk._forms import to_session
 from s3store.integrations.adk._shared import Share
-
-log = logging.getLogger("s3store")
 
 _USERS_AT_ONCE = 8
 """Many more threads than this would keep the event loop waiting for the interpreter's lock."""
@@ -26,7 +24,7 @@ async def list_sessions(
     app = Share.of_app(archive, app_name)
     if user_id is None:
         archive = uncached(archive)
-        users = iter(await archive.aio.scope(app_name).scopes(on_damage=_left_out))
+        users = iter(await archive.aio.scope(app_name).scopes(on_damage=log_damage))
     else:
         users = iter([user_id])
     app_reading = asyncio.ensure_future(_read_if_sound(app))
@@ -37,7 +35,7 @@ async def list_sessions(
         chats = archive.scope(app_name, user_id).conversations
         user = Share.of_user(archive, app_name, user_id)
         found, reading = await asyncio.gather(
-            aio.call(lambda: [c for c in chats.iter(on_damage=_left_out) if c.version]),
+            aio.call(lambda: [c for c in chats.iter(on_damage=log_damage) if c.version]),
             _read_if_sound(user),
         )
         state = await user.finish(reading, user.unfinished(reading, found)) if reading else {}
@@ -69,9 +67,5 @@ async def _read_if_sound(share: Share) -> Reading | None:
     try:
         return await share.read()
     except CorruptError as damage:
-        _left_out(damage)
+        log_damage(damage)
         return None
-
-
-def _left_out(damage: CorruptError) -> None:
-    log.warning("list_sessions left out a record. %s", damage)

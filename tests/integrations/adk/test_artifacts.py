@@ -35,6 +35,19 @@ FILENAMES = [
 ]
 
 
+def any_call(rng, where, file, version, saved):
+    calls = [
+        ("save_artifact", file | saved),
+        ("load_artifact", file | version),
+        ("get_artifact_version", file | version),
+        ("list_versions", file),
+        ("list_artifact_versions", file),
+        ("list_artifact_keys", where),
+        ("delete_artifact", file),
+    ]
+    return rng.choices(calls, weights=[8, 8, 2, 1, 1, 2, 1])[0]
+
+
 @pytest.mark.parametrize("seed", range(6))
 async def test_artifacts_answer_as_adks_in_memory_service(memory, seed):
     rng, services = random.Random(seed), (AdkArtifactService(memory), InMemoryArtifactService())
@@ -71,18 +84,7 @@ async def test_artifacts_answer_as_adks_in_memory_service(memory, seed):
             "artifact": rng.choice([*complete, *references, AS_JSON]),
             "custom_metadata": rng.choice([None, {"k": rng.choice(VALUES)}]),
         }
-        name, arguments = rng.choices(
-            [
-                ("save_artifact", file | saved),
-                ("load_artifact", file | version),
-                ("get_artifact_version", file | version),
-                ("list_versions", file),
-                ("list_artifact_versions", file),
-                ("list_artifact_keys", where),
-                ("delete_artifact", file),
-            ],
-            weights=[8, 8, 2, 1, 1, 2, 1],
-        )[0]
+        name, arguments = any_call(rng, where, file, version, saved)
         ours, theirs = [await outcome(getattr(service, name)(**arguments)) for service in services]
         assert comparable(ours) == comparable(theirs), (step, name, arguments)
 
@@ -120,21 +122,8 @@ async def test_artifacts_answer_as_adks_file_service(memory, tmp_path, seed):
         name = rng.choice(names if where["session_id"] is not None else names[-2:])
         file, version = where | {"filename": name}, {"version": rng.choice([None, -1, 0, 1, 99])}
         metadata = rng.choice([None, {}, {"k": None}, {"filename": [1, {"é": 2.0}]}])
-        method, arguments = rng.choices(
-            [
-                (
-                    "save_artifact",
-                    file | {"artifact": rng.choice(parts), "custom_metadata": metadata},
-                ),
-                ("load_artifact", file | version),
-                ("get_artifact_version", file | version),
-                ("list_versions", file),
-                ("list_artifact_versions", file),
-                ("list_artifact_keys", where),
-                ("delete_artifact", file),
-            ],
-            weights=[8, 8, 2, 1, 1, 2, 1],
-        )[0]
+        saved = {"artifact": rng.choice(parts), "custom_metadata": metadata}
+        method, arguments = any_call(rng, where, file, version, saved)
         ours, theirs = [await outcome(getattr(s, method)(**arguments)) for s in services]
         assert comparable(ours) == comparable(theirs), (step, method, arguments)
 
