@@ -4,7 +4,9 @@ import hashlib
 import os
 import re
 import unicodedata
+from collections.abc import Mapping
 from pathlib import PurePath, PurePosixPath
+from typing import Any
 from urllib.parse import quote
 
 from s3store import names
@@ -62,13 +64,15 @@ class Filename(str):
 def artifact_name(name: str) -> str:
     """The name that an artifact is stored under. Only a `Filename` may break the rule for names."""
     if not isinstance(name, Filename) or (names.valid_name(name) and not name.startswith(_HASHED)):
-        return names.check_name(name)
+        return names.check_name(name, "For any other, pass `s3store.Filename(name)`.")
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
     return f"{_HASHED}{digest}/{re.sub(r'[^A-Za-z0-9.-]+', '_', name)[-100:].strip('.') or '_'}"
 
 
-def filename_of(name: str, claimed: object) -> str:
-    """The claimed filename if it is the one that this artifact name was made from, else the name."""
+def filename_of(name: str, fields: Mapping[str, Any]) -> str:
+    """The filename in an artifact's stored fields if its name was made from it, else the name."""
+    metadata = fields.get("metadata")  # ADK's files of format 1 have it only there.
+    claimed = fields.get("filename") or (isinstance(metadata, dict) and metadata.get("filename"))
     return claimed if type(claimed) is str and artifact_name(Filename(claimed)) == name else name
 
 

@@ -83,12 +83,12 @@ def valid_name(name: object) -> bool:
     )
 
 
-def check_name(name: str) -> str:
-    """The artifact name as a plain string, or `InvalidNameError`."""
+def check_name(name: str, advice: str = "") -> str:
+    """The artifact name as a plain string, or `InvalidNameError`, which ends with the advice."""
     if not valid_name(name):
         raise InvalidNameError(
             f"{name!r:.80} is not an artifact name: use 1 to {NAME_MAX_LENGTH} of "
-            "A-Z a-z 0-9 . _ - / with no empty, '.' or '..' segment."
+            f"A-Z a-z 0-9 . _ - / with no empty, '.' or '..' segment. {advice}".rstrip()
         )
     return str.__str__(name)
 

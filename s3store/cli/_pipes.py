@@ -14,6 +14,11 @@ from s3store.units import format_size
 _CHUNK = 2**20
 
 
+def argument_text(argument: str) -> str:
+    """An argument read as UTF-8 where the locale could not read it. Other bytes stay escaped."""
+    return argument.encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
 @contextmanager
 def _scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="s3store-") as folder:

@@ -1,22 +1,23 @@
 """`s3store artifacts`."""
 
-import mimetypes
+import os
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from s3store import names
+from s3store import filenames
 from s3store.cli._common import Json, delete_each, new_app, open_archive
 from s3store.cli._listing import print_list
 from s3store.cli._output import report
-from s3store.cli._pipes import download, uploadable
+from s3store.cli._pipes import argument_text, download, uploadable
 from s3store.cli._progress import bytes_moved
 from s3store.units import format_size, parse_duration
 
 app = new_app("The files of a conversation.")
 
+Name = Annotated[str, typer.Argument(help="The artifact's name, or what its file is called.")]
 Version = Annotated[int | None, typer.Option(min=1, help="An earlier version that was kept.")]
 
 
@@ -30,12 +31,13 @@ def ls(
     """List a conversation's artifacts by name, or the versions of one."""
     archive = open_archive(ctx)
     artifacts = archive.artifacts
+    infos = artifacts.versions(conversation, _typed(name)) if name else artifacts.list(conversation)
     print_list(
         archive,
         f"artifacts of the conversation {conversation}",
-        artifacts.list(conversation) if name is None else artifacts.versions(conversation, name),
+        infos,
         {
-            "name": lambda info: info.name,
+            "name": lambda info: info.filename,
             "size": lambda info: format_size(info.size),
             "version": lambda info: info.version,
             "updated": lambda info: info.updated_at,
@@ -49,8 +51,10 @@ def ls(
 def put(
     ctx: typer.Context,
     conversation: str,
-    name: str,
-    file: Annotated[str, typer.Argument(help="A path, or - for stdin.")],
+    name: Name,
+    file: Annotated[
+        str | None, typer.Argument(help="A path, or - for stdin. By default, NAME is the path.")
+    ] = None,
     content_type: Annotated[
         str | None, typer.Option(help="By default, it follows from the name's ending.")
     ] = None,
@@ -63,7 +67,12 @@ def put(
     json: Json = False,
 ) -> None:
     """Store a file, in place of any artifact with this name."""
-    names.check_name(name)  # Before stdin is used up.
+    if file is None:
+        if name == "-":
+            ctx.fail("Stdin has no name of its own. Give one: CONVERSATION NAME -")
+        file, name = name, filenames.of_path(argument_text(name))
+    else:
+        name = _typed(name)  # A bad name is refused before stdin is used up.
     archive = open_archive(ctx, create=True)
     limit = archive.settings.artifact_max_bytes
     with uploadable(file, limit, "artifact_max_bytes") as path, bytes_moved(name) as advance:
@@ -71,7 +80,7 @@ def put(
             conversation,
             name,
             path,
-            content_type or _content_type(name),
+            content_type or None,
             if_version=if_version,
             keep_previous=keep_previous,
             progress=advance,
@@ -83,7 +92,7 @@ def put(
 def get(
     ctx: typer.Context,
     conversation: str,
-    name: str,
+    name: Name,
     file: Annotated[str, typer.Argument(help="A path, a folder, or - for stdout.")] = "-",
     version: Version = None,
     json: Json = False,
@@ -91,13 +100,15 @@ def get(
     """Fetch an artifact. The file appears whole or not at all."""
     if file == "-" and json:
         ctx.fail("--json needs a file to write: the artifact itself would go to stdout.")
-    get_file = partial(open_archive(ctx).artifacts.get_file, conversation, name, version=version)
+    artifacts, name = open_archive(ctx).artifacts, _typed(name)
+    get_file = partial(artifacts.get_file, conversation, name, version=version)
     if file == "-":
         download(name, get_file)
         return
     path = Path(file)
     if file.endswith("/") or path.is_dir():
-        path /= name.rpartition("/")[2]
+        called = filenames.saved_as(artifacts.info(conversation, name).filename)
+        path /= Path(os.fsdecode(called.encode())).name  # On Windows, `C:a` would name a drive.
     with bytes_moved(name) as advance:
         info = get_file(path, progress=advance)
     report(json, vars(info) | {"path": str(path)}, f"Wrote {path}: {format_size(info.size)}.")
@@ -107,7 +118,7 @@ def get(
 def url(
     ctx: typer.Context,
     conversation: str,
-    name: str,
+    name: Name,
     expires: Annotated[str, typer.Option(help="How long the link works; at most 7d.")] = "1h",
     version: Version = None,
     json: Json = False,
@@ -115,16 +126,17 @@ def url(
     """Print a link that downloads an artifact without credentials."""
     duration = parse_duration(f"{expires}s" if expires.strip().isdecimal() else expires)
     seconds = int(duration.total_seconds()) if duration else 0
-    link = open_archive(ctx).artifacts.url(conversation, name, expires=seconds, version=version)
+    artifacts = open_archive(ctx).artifacts
+    link = artifacts.url(conversation, _typed(name), expires=seconds, version=version)
     report(json, {"url": link, "expires": seconds}, link)
 
 
 @app.command()
 def rm(ctx: typer.Context, conversation: str, names: list[str], json: Json = False) -> None:
     """Delete artifacts with all their versions."""
-    delete_each("artifact", names, partial(open_archive(ctx).artifacts.delete, conversation), json)
+    delete = partial(open_archive(ctx).artifacts.delete, conversation)
+    delete_each("artifact", [*map(_typed, names)], delete, json)
 
 
-def _content_type(name: str) -> str:
-    guess, compression = mimetypes.guess_type(name)
-    return guess if guess and not compression else "application/octet-stream"
+def _typed(name: str) -> str:
+    return filenames.as_typed(argument_text(name))

@@ -87,7 +87,7 @@ def kept(ctx: typer.Context, kind: Kind, id: str, json: Json = False) -> None:
             "kept": lambda item: item.kept_at,
             "reason": lambda item: item.reason,
             "section": lambda item: item.section,
-            "key": lambda item: item.key,
+            "key": lambda item: item.label,
             "value": lambda item: item.value if item.size is None else format_size(item.size),
         },
         json,

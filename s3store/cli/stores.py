@@ -1,5 +1,7 @@
 """`s3store stores`."""
 
+import sys
+from contextlib import suppress
 from json import dumps
 from typing import Annotated, Any
 
@@ -9,7 +11,7 @@ from s3store import InvalidValueError, NotFoundError, codec
 from s3store.cli._common import PARSING, Json, delete_each, new_app, open_archive
 from s3store.cli._listing import All, Cursor, Limit, Since, paged, print_list
 from s3store.cli._output import note, print_text, report, safe_json, table, write
-from s3store.cli._pipes import uploadable
+from s3store.cli._pipes import argument_text, uploadable
 
 app = new_app("Key-value stores.")
 
@@ -62,15 +64,17 @@ def show(
 
 @app.command()
 def get(ctx: typer.Context, store: str, key: str, json: Json = False) -> None:
-    """Print a value: a string as it is, anything else as JSON."""
+    """Print a string as it is, and any other value as JSON. No newline is added on a pipe."""
     try:
         value = open_archive(ctx).stores.open(store)[key]
     except KeyError:
         raise _no_key(store, key) from None
-    if isinstance(value, str) and not json:
-        print_text(value + "\n")
-    else:
+    if json:
         _print_value(value)
+    elif isinstance(value, str):
+        print_text(value)
+    else:
+        print_text(_dump(value, indent=2 if sys.stdout.isatty() else None))
 
 
 # A value may start with a hyphen, as a negative number does, so there is no -h.
@@ -81,19 +85,27 @@ def set(
     ctx: typer.Context,
     store: str,
     key: str,
-    value: Annotated[str, typer.Argument(help="JSON or plain text, or - for stdin.")],
+    value: Annotated[str, typer.Argument(help="JSON or plain text, or - for stdin's text.")],
     string: Annotated[
         bool, typer.Option("--string", help="Take the value as text, even if it is JSON.")
     ] = False,
+    parse: Annotated[
+        bool, typer.Option("--parse", help="Take the value as JSON, even from stdin.")
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Set a key. A value that is not JSON is stored as a string."""
+    """Set a key. Stdin, and an argument that is not JSON, are stored as a string, exactly."""
+    if string and parse:
+        ctx.fail("Give --string or --parse, not both.")
     for word in (store, key, value):
         if word.startswith("--") and not string:
             ctx.fail(f"No such option: {word}. If it is text, add --string.")
     archive = open_archive(ctx, create=True)
-    text = _stdin(archive.settings.record_max_bytes) if value == "-" else value
-    archive.stores.open(store)[key] = text if string else _parse(text)
+    text, piped = _text(value, archive.settings.record_max_bytes), value == "-"
+    stored = _parse(text) if parse else text if string or piped else _as_typed(text)
+    archive.stores.open(store)[key] = stored
+    if piped and not (string or parse) and text.lstrip().startswith(("{", "[")):
+        note("The input was stored as a string. To store it as a JSON value, add --parse.")
     report(json, {"store": store, "key": key}, f"Set {key} in the store {store}.")
 
 
@@ -132,20 +144,31 @@ def _print_value(value: Any) -> None:
     write(f"{_dump(value, indent=2)}\n".encode())
 
 
-def _stdin(limit: int) -> str:
-    with uploadable("-", limit, "record_max_bytes") as path:
-        try:
-            return path.read_bytes().decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise InvalidValueError("The input is not UTF-8. Store it as an artifact.") from None
+def _text(value: str, limit: int) -> str:
+    """The argument, or all of stdin for `-`. Bytes that are not UTF-8 could not come back."""
+    try:
+        if value != "-":
+            return argument_text(value).encode().decode()
+        with uploadable("-", limit, "record_max_bytes") as path:
+            return path.read_bytes().decode()
+    except UnicodeError:
+        raise InvalidValueError("The value is not UTF-8. Store it as an artifact.") from None
 
 
 def _parse(text: str) -> Any:
     try:
-        return codec.parse_json(text, finite=True)
+        return codec.parse_json(text.removeprefix("\ufeff"), finite=True)
     except ValueError as error:
-        if text.lstrip().startswith(("{", "[", '"')):  # Meant as JSON.
-            raise InvalidValueError(
-                f"The value is not JSON: {error}. To store it as text, add --string."
-            ) from None
-        return text
+        raise InvalidValueError(
+            f"The value is not JSON: {error}. To store it as text, use --string."
+        ) from None
+
+
+def _as_typed(text: str) -> Any:
+    """An argument's value. `1.10` and `1e3` stay text, since as numbers they would change."""
+    if text.lstrip().startswith(("{", "[", '"')):
+        return _parse(text)
+    with suppress(InvalidValueError):
+        if _dump(value := _parse(text)) == text:
+            return value
+    return text

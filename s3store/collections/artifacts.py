@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from itertools import chain
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NotRequired, Protocol, cast, runtime_checkable
 
-from s3store import codec, names
-from s3store.buckets.base import BINARY
+from s3store import codec, filenames
 from s3store.buckets.client import SINGLE
 from s3store.collections import files
 from s3store.collections._base import (
@@ -22,6 +21,7 @@ from s3store.collections._base import (
 )
 from s3store.collections.files import FilePath, Progress
 from s3store.errors import CorruptError, InvalidValueError, NotFoundError, TooManyError
+from s3store.filenames import BINARY
 from s3store.journal import blobs, forms, stored
 from s3store.journal.blobs import Blob, NewBlob
 from s3store.journal.draft import Draft
@@ -43,6 +43,7 @@ class _StoredArtifact(stored.Blob):
     version: Count
     updated: Time
     metadata: dict[str, Any]
+    filename: NotRequired[str]
     kept: Many[Count | Array[tuple[Count, Count]]]
 
 
@@ -62,6 +63,11 @@ class ArtifactInfo:
     metadata: dict[str, Any]
     previous_versions: tuple[int, ...] = ()
     """The earlier versions that were kept, oldest first."""
+    filename: str = field(default="", kw_only=True)
+    """What the file is called: the `Filename` that it was put under, or else its name."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "filename", self.filename or self.name)
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,9 @@ class ArtifactStore(Protocol):
 
 class Artifacts(Collection):
     """The files of an archive's conversations: `archive.artifacts`.
+
+    A name is 1 to 200 of `A-Z a-z 0-9 . _ - /`. For a file that is called anything else, pass an
+    `s3store.Filename` as the name. A method raises `NotFoundError` if there is no such artifact.
 
     >>> import s3store
     >>> artifacts = s3store.open("memory://artifacts").artifacts
@@ -131,21 +140,26 @@ class Artifacts(Collection):
     def put_file(
         self,
         conversation_id: Id,
-        name: str,
-        path: FilePath,
-        content_type: str = BINARY,
+        name: FilePath,
+        path: FilePath | None = None,
+        content_type: str | None = None,
         *,
         metadata: Mapping[str, Any] | None = None,
         if_version: int | None = None,
         keep_previous: bool = False,
         progress: Progress = None,
     ) -> ArtifactInfo:
-        """Like `put`, streaming from a file."""
+        """Like `put`, streaming from a file. By default, the content type follows from the name.
+
+        With no `path`, the name is the path, and the artifact takes the file's `Filename`: the
+        path itself if it lies below the current folder, and else its last part.
+        """
+        if path is None:
+            path, name = name, filenames.of_path(name)
         size = files.size_of(path)
         options = (content_type, metadata, if_version, keep_previous)
-        return self._put(
-            conversation_id, name, size, lambda: files.read(path, size, progress), *options
-        )
+        chunks = partial(files.read, path, size, progress)
+        return self._put(conversation_id, cast(str, name), size, chunks, *options)
 
     def get(self, conversation_id: Id, name: str, *, version: int | None = None) -> Artifact:
         """The artifact with its bytes: the present version, or an earlier one that was kept."""
@@ -183,37 +197,38 @@ class Artifacts(Collection):
         return self._journal(conversation_id).read(lambda view: _info(view, find(view)))
 
     def list(self, conversation_id: Id) -> builtins.list[ArtifactInfo]:
-        """The conversation's artifacts by name; none if there is no such conversation."""
+        """The conversation's artifacts by filename; none if there is no such conversation."""
         infos = self._journal(conversation_id).read(
             lambda view: [_info(view, row) for row in view[_CURRENT].rows()]
         )
-        return sorted(infos, key=lambda info: info.name)
+        return sorted(infos, key=lambda info: info.filename)
 
     def versions(self, conversation_id: Id, name: str) -> builtins.list[ArtifactInfo]:
         """The kept versions and then the present one."""
-        name = names.check_name(name)
+        find = _finder(name, None)
 
         def reader(view: View) -> builtins.list[ArtifactInfo]:
-            current = _info(view, _find(view, name, None))
-            kept = view[_PREVIOUS].starting_with(f"{name}@") if current.previous_versions else []
+            current = _info(view, find(view))
+            prefix = f"{current.name}@"
+            kept = view[_PREVIOUS].starting_with(prefix) if current.previous_versions else []
             return [*(_info(view, row) for row in kept), current]
 
         return self._journal(conversation_id).read(reader)
 
     def delete(self, conversation_id: Id, name: str, *, if_version: int | None = None) -> None:
         """Delete the artifact with all its versions."""
-        name = names.check_name(name)
+        find = _finder(name, None)
         check_count("if_version", if_version)
 
         def change(draft: Draft) -> None:
-            info = _info(draft, _find(draft, name, None))
+            info = _info(draft, find(draft))
             check_version(f"artifact {name!r}", info.version, if_version)
             draft.check_not_held()
-            earlier = [f"{name}@{version}" for version in info.previous_versions]
+            earlier = [f"{info.name}@{version}" for version in info.previous_versions]
             draft[_PREVIOUS].look_up(earlier, values=False)
             for key in earlier:
                 draft[_PREVIOUS].delete(key)
-            draft[_CURRENT].delete(name)
+            draft[_CURRENT].delete(info.name)
             draft.retire(info.version)
 
         self._journal(conversation_id).commit(change)
@@ -225,8 +240,12 @@ class Artifacts(Collection):
         find = _finder(name, version)
         if type(expires) is not int or not 1 <= expires <= _URL_MAX_SECONDS:
             raise InvalidValueError(f"expires must be 1 to {_URL_MAX_SECONDS} seconds (7 days).")
-        blob = self._journal(conversation_id).read(lambda view: Blob(view, find(view)))
-        return self._engine.client.url(blob.key, expires, name.rpartition("/")[2])
+
+        def reader(view: View) -> tuple[str, str]:
+            return Blob(view, row := find(view)).key, _info(view, row).filename
+
+        key, filename = self._journal(conversation_id).read(reader)
+        return self._engine.client.url(key, expires, filenames.saved_as(filename))
 
     def _put(
         self,
@@ -234,22 +253,25 @@ class Artifacts(Collection):
         name: str,
         size: int,
         chunks: Callable[[], Iterable[bytes]],
-        content_type: str,
+        content_type: str | None,
         metadata: Mapping[str, Any] | None,
         if_version: int | None,
         keep_previous: bool,
     ) -> ArtifactInfo:
-        settings, name = self._engine.settings, names.check_name(name)
+        settings, key = self._engine.settings, filenames.artifact_name(name)
         check_size(
             f"The artifact {name!r}", size, "artifact_max_bytes", settings.artifact_max_bytes
         )
         check_count("if_version", if_version)
-        given = codec.load_tree(self._encode(metadata=check_metadata(metadata)))
+        called = {} if key == name else {"filename": str(name)}
+        given = codec.load_tree(self._encode(metadata=check_metadata(metadata), **called))
+        if content_type is None:
+            content_type = filenames.content_type(name)
         blob = NewBlob(self._engine.client, chunks, _check_content_type(content_type))
 
         def change(draft: Draft) -> ArtifactInfo:
             section = draft[_CURRENT]
-            old = section.get(name)
+            old = section.get(key)
             before: Any = _fields(draft, old) if old else {"version": 0, "kept": []}
             check_version(f"artifact {name!r}", before["version"], if_version)
             if old is None and len(section) >= settings.artifact_max_count:
@@ -258,16 +280,20 @@ class Artifacts(Collection):
                     f"{settings.artifact_max_count} (artifact_max_count). Delete one first.",
                     settings.artifact_max_count,
                 )
-            objects = blob.attach(draft, f"artifact.{name}")
+            objects = blob.attach(draft, f"artifact.{key}")
             kept = _joined(_runs(before["kept"]))
             if old and keep_previous:
                 archived = _rewritten(draft, old, kept=[])
-                draft[_PREVIOUS].append(f"{name}@{before['version']}", archived, old.objects)
+                draft[_PREVIOUS].append(f"{key}@{before['version']}", archived, old.objects)
                 kept = _joined([*_runs(kept), (before["version"], before["version"])])
             draft.facts.setdefault("created", now := draft.now())
             version = draft.next_version(before["version"])
             fields = {**blob.fields, "version": version, "updated": now, "kept": kept, **given}
-            return _info(draft, section.put(name, codec.dump_tree(fields), objects))
+            if (
+                old and (filename := _info(draft, old).filename) != key
+            ):  # It outlasts a put by name.
+                fields["filename"] = codec.pack(filename)
+            return _info(draft, section.put(key, codec.dump_tree(fields), objects))
 
         return self._journal(conversation_id).commit(change)
 
@@ -288,13 +314,13 @@ def copy_artifacts(source: View, draft: Draft) -> None:
 
 def _finder(name: str, version: int | None) -> Callable[[View], Row]:
     check_count("version", version)
-    return partial(_find, name=names.check_name(name), version=version)
+    return partial(_find, key=filenames.artifact_name(name), name=name, version=version)
 
 
-def _find(view: View, name: str, version: int | None) -> Row:
-    row = view[_CURRENT].get(name)
+def _find(view: View, key: str, name: str, version: int | None) -> Row:
+    row = view[_CURRENT].get(key)
     if row and version is not None and version != _fields(view, row)["version"]:
-        row = view[_PREVIOUS].get(f"{name}@{version}")
+        row = view[_PREVIOUS].get(f"{key}@{version}")
     if row is None:
         which = "" if version is None else f"version {version} of an "
         raise NotFoundError(f"The {view.address} has no {which}artifact {name!r}.")
@@ -316,8 +342,10 @@ def _rewritten(view: View, row: Row, **changes: object) -> bytes:
 
 def _info(view: View, row: Row) -> ArtifactInfo:
     fields = _fields(view, row)
+    name = row.key.partition("@")[0]
     return ArtifactInfo(
-        name=row.key.partition("@")[0],
+        name=name,
+        filename=filenames.filename_of(name, fields),
         size=fields["size"],
         content_type=fields["content_type"],
         sha256=fields["sha256"],

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +15,11 @@ from s3store import (
     S3StoreError,
     TooLargeError,
     TooManyError,
+    filenames,
     names,
     settings,
 )
+from s3store.codec import to_jsonable
 from s3store.collections.artifacts import Artifacts
 from s3store.tools import backend
 from s3store.tools.specs import INLINE_MAX_BYTES, SPECS, specs
@@ -37,6 +40,8 @@ _STATUSES = {
 
 @dataclass(frozen=True)
 class ToolResult:
+    """What a tool call gave: text for the model, the same as data, and whether it failed."""
+
     output: str
     """The text for the model."""
     structured_output: dict[str, Any]
@@ -53,6 +58,13 @@ class ArtifactTools:
 
     `artifact_store` is an `ArtifactStore`, an archive, a URL or `package.module:factory`; by
     default, the setting of that name. Without a `workspace`, the tools take no paths.
+
+    >>> import s3store
+    >>> tools = s3store.ArtifactTools("c1", artifact_store="memory://tools")
+    >>> tools.call("artifact_put", {"name": "ci.yml", "content": "on: push"}).output
+    'Saved ci.yml (8 bytes).'
+    >>> tools.call("artifact_list").output
+    'ci.yml (8 bytes, application/yaml)'
     """
 
     def __init__(
@@ -69,6 +81,7 @@ class ArtifactTools:
         self._workspace = None if workspace is None else Workspace(workspace, archive=folder)
 
     def names(self) -> list[str]:
+        """The names of the tools, for routing a model's calls to `call`."""
         return [*SPECS]
 
     def specs(self, form: str = "plain") -> list[dict[str, Any]]:
@@ -115,7 +128,8 @@ class ArtifactTools:
                 return _failure("not_found", f"The workspace has no file {path!r}.")
             except OSError as error:
                 return _failure("failed", f"Cannot read {path!r:.200}: {error.strerror}.")
-        self.artifact_store.put(self.conversation_id, name, data, content_type or "text/plain")
+        content_type = content_type or _content_type(name, data)
+        self.artifact_store.put(self.conversation_id, name, data, content_type)
         return ToolResult(f"Saved {name} ({len(data):,} bytes).", {"name": name, "size": len(data)})
 
     def _artifact_get(self, name: str, to_path: str = "") -> ToolResult:
@@ -143,13 +157,29 @@ class ArtifactTools:
 
     def _artifact_list(self) -> ToolResult:
         infos = sorted(self.artifact_store.list(self.conversation_id), key=lambda info: info.name)
-        lines = [f"{info.name} ({info.size:,} bytes, {info.content_type})" for info in infos]
-        output = "\n".join(lines) or "There are no artifacts."
+        output = "\n".join(map(_line, infos)) or "There are no artifacts."
         return ToolResult(output, {"artifacts": [_describe(info) for info in infos]})
 
 
+def _content_type(name: str, data: bytes) -> str:
+    """The type that the name implies. If it implies none, UTF-8 without a NUL is plain text."""
+    implied = filenames.content_type(name)
+    with suppress(UnicodeDecodeError):
+        if implied == filenames.BINARY and "\0" not in data.decode():
+            return "text/plain"
+    return implied
+
+
 def _describe(info: ArtifactInfo) -> dict[str, Any]:
-    return {"name": info.name, "size": info.size, "content_type": info.content_type}
+    described = {"name": info.name, "size": info.size, "content_type": info.content_type}
+    filename = getattr(info, "filename", info.name)  # Someone else's store may have none.
+    return described if filename == info.name else described | {"filename": to_jsonable(filename)}
+
+
+def _line(info: ArtifactInfo) -> str:
+    filename = _describe(info).get("filename")
+    called = f", the file {filename!r}" if filename else ""
+    return f"{info.name} ({info.size:,} bytes, {info.content_type}{called})"
 
 
 def _failure(status: str, message: str) -> ToolResult:

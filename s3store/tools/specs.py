@@ -1,10 +1,9 @@
 """What a model is told about the artifact tools, and the check of what it sends."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from s3store import InvalidValueError
+from s3store import InvalidValueError, codec
 
 INLINE_MAX_BYTES = 100 * 1024
 
@@ -34,8 +33,8 @@ class Spec(NamedTuple):
         """The arguments, from a mapping or its JSON. One that is null counts as absent."""
         if isinstance(arguments, str):
             try:
-                arguments = json.loads(arguments.strip() or "{}")
-            except (ValueError, RecursionError) as error:
+                arguments = codec.parse_json(arguments.strip() or "{}")
+            except ValueError as error:
                 raise InvalidValueError(f"The arguments are not JSON: {error}.") from None
         if not isinstance(arguments, Mapping | None):
             raise InvalidValueError("The arguments must be an object.")
@@ -60,7 +59,7 @@ SPECS = {
             "name": "Such as reports/q3.md: up to 200 letters, digits and . _ - / characters.",
             "content": "The text to save. If it is given, path is ignored.",
             "path": "A file in the workspace to save.",
-            "content_type": "The media type. The default is text/plain.",
+            "content_type": "The media type. By default it follows from the name.",
         },
     ),
     "artifact_get": Spec(

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from s3store import units
+from s3store import filenames, units
 from s3store.ui import values
 
 
@@ -54,5 +54,6 @@ templates.filters |= {
     "seconds": seconds,
     "size": units.format_size,
     "tree": values.tree,
+    "visible": filenames.visible,
 }
 templates.globals |= {"ITEM": values.ITEM, "PAGE": values.PAGE, "zone": zone}

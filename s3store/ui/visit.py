@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from s3store import Archive, Page, codec, errors
+from s3store import Archive, Page, codec, errors, filenames
 from s3store.ui.rendering import templates
 
 T = TypeVar("T")
@@ -35,9 +35,8 @@ def parse(encoded: bytes) -> Fields:
 
 def attachment(name: str) -> dict[str, str]:
     """Headers for stored content. Even if a browser opens it, it runs nothing and has no origin."""
-    safe = re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII)[-200:]
     return {
-        "content-disposition": f'attachment; filename="{safe}"',
+        "content-disposition": filenames.content_disposition(name),
         "content-security-policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'",
     }
 

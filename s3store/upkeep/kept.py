@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from s3store import filenames
 from s3store.codec import Tree
 from s3store.collections.outputs import text_of
 from s3store.errors import InvalidValueError, NotFoundError
@@ -38,6 +39,11 @@ class Kept:
     def value(self) -> Any:
         """What it held. For an artifact or an output, that is all but the bytes."""
         return forms.VALUE.unpack(self._head, self._tree)
+
+    @property
+    def label(self) -> str:
+        """What to call it in a listing: an artifact's filename, and otherwise the key."""
+        return self.key if self.size is None else filenames.filename_of(self.key, self.value)
 
 
 def items(view: View) -> list[Kept]:

@@ -1,8 +1,11 @@
 import random
 from pathlib import Path
+from urllib.parse import quote
 from urllib.request import urlopen
 
 import pytest
+
+from s3store import Filename
 
 DATA = random.Random(1).randbytes(2**20 + 7)
 
@@ -36,6 +39,7 @@ def test_files_and_versions(cli, folder):
         (["put", "c1", "a", "absent"], 1, "absent: No such file"),
         (["put", "c1", "a", "archive"], 1, "archive: Is a directory"),
         (["put", "c1", "../a", "-"], 2, "not an artifact name"),
+        (["put", "c1", "-"], 2, "no name"),
         (["put", "c1", "a", "-"], 1, "artifact_max_bytes"),
         (["get", "c1", "a", "--json"], 2, "needs a file"),
         (["get", "c1", "a", "absent/a"], 1, "absent/a: No such file"),
@@ -71,3 +75,48 @@ def test_url_downloads(cli, s3_options, place, expires):
     assert link.startswith(s3_options["endpoint_url"]) and "Expires=600" in link
     with urlopen(link) as reply:
         assert reply.read() == b"linked"
+
+
+@pytest.mark.parametrize("filename", ["my résumé.txt", "季度报告.txt", "in box/a&b=%41.txt"])
+def test_a_file_keeps_what_it_is_called(cli, folder, filename):
+    (path := Path(filename)).parent.mkdir(exist_ok=True)
+    path.write_text("old")
+    assert cli("artifacts", "put", "c1", filename).status == 0
+    assert cli("artifacts", "put", "c1", filename, "-", "--keep-previous", stdin=b"new").status == 0
+    [info] = cli("artifacts", "ls", "c1", "--json").json["items"]
+    assert (info["filename"], info["content_type"]) == (filename, "text/plain")
+    assert cli("artifacts", "ls", "c1", filename).out.count(f"\n{filename}  ") == 2
+    assert cli("artifacts", "get", "c1", filename, "--version", 1).raw == b"old"
+    Path("out").mkdir()
+    assert cli("artifacts", "get", "c1", info["name"], "out").status == 0
+    assert Path("out", path.name).read_text() == "new"
+    assert cli("artifacts", "rm", "c1", filename).status == 0
+    assert f"no artifact {filename!r}" in cli("artifacts", "get", "c1", filename).err
+
+
+@pytest.mark.parametrize(
+    "filename, saved", [("../../up", "up"), ("..", "_"), ("..\\a\x1b[2J\n", ".._a_[2J_")]
+)
+def test_an_odd_filename_stays_in_the_folder_and_off_the_terminal(cli, folder, filename, saved):
+    info = folder.artifacts.put("c1", Filename(filename), b"x")
+    (out := Path("a/out")).mkdir(parents=True)
+    got = cli("artifacts", "get", "c1", info.name, out)
+    assert [path for path in Path("a").rglob("*") if path.is_file()] == [out / saved]
+    listed = cli("artifacts", "ls", "c1").out
+    assert "\x1b" not in listed + got.out and listed.count("\n") == 2
+
+
+def test_a_link_downloads_under_the_filename(cli, s3_options, place):
+    artifacts = [*place(s3_options), "artifacts"]
+    cli(*artifacts, "put", "c1", "q3/季度报告.pdf", "-", stdin=b"linked")
+    with urlopen(cli(*artifacts, "url", "c1", "q3/季度报告.pdf").out.strip()) as reply:
+        assert reply.headers["Content-Type"] == "application/pdf"
+        assert reply.headers["Content-Disposition"].endswith(f"''{quote('季度报告.pdf')}")
+
+
+def test_a_file_that_adk_stored_in_format_1_goes_by_its_filename(cli, folder):
+    name = "_/d3e4b9eeb68bc9d94e1b631198ccb009/my_r_sum_.txt"
+    folder.artifacts.put("c1", name, b"Beekeeper", metadata={"filename": "my résumé.txt"})
+    assert "\nmy résumé.txt  " in cli("artifacts", "ls", "c1").out
+    assert cli("artifacts", "get", "c1", "my résumé.txt", ".").status == 0
+    assert Path("my résumé.txt").read_text() == "Beekeeper"

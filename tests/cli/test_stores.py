@@ -19,7 +19,12 @@ import pytest
         (["--Flag", "--string"], "--Flag"),
         (["-Xy"], "-Xy"),
         (["-hello"], "-hello"),
-        (["-"], [1, 2]),
+        (["1.5"], 1.5),
+        (["1.10"], "1.10"),
+        (["1e3"], "1e3"),
+        (["1e3", "--parse"], 1000.0),
+        (["-"], "\ufeff[1,\r\n2]\n"),
+        (["-", "--parse"], [1, 2]),
     ],
 )
 def test_set_and_get(cli, folder, typed, value):
@@ -28,17 +33,26 @@ def test_set_and_get(cli, folder, typed, value):
     assert cli("stores", "get", "s", "k", "--json").json == value
 
 
-@pytest.mark.parametrize("typed", ["{'a': 1}", "[1,", '{"a": 1, "a": 2}', "[1e999]", "--jsno", "-"])
+@pytest.mark.parametrize(
+    "typed", ["{'a': 1}", "[1,", '{"a": 1, "a": 2}', "[1e999]", "--jsno", "-", "\udcff"]
+)
 def test_a_value_that_would_not_be_what_was_meant_is_refused(cli, folder, typed):
     assert cli("stores", "set", "s", "k", typed, stdin=b"\xff").status == 2
     assert not folder.stores.list()
+
+
+def test_json_on_stdin_that_is_kept_as_text_is_pointed_out(cli, folder):
+    assert "--parse" in cli("stores", "set", "s", "k", "-", stdin=b'{"a": 1}').err
+    assert cli("stores", "set", "s", "k", "-", "--string", stdin=b'{"a": 1}').err == ""
+    assert cli("stores", "set", "s", "other", "-", "--parse", stdin=b"green").status == 2
+    assert dict(folder.stores.open("s")) == {"k": '{"a": 1}'}
 
 
 def test_show_keeps_insertion_order(cli, folder):
     folder.stores.open("s").update({"b/2": "2", "a": 1, "b/1": {"x": None}})
     assert cli("stores", "show", "s").out == 'KEY  VALUE\nb/2  "2"\na    1\nb/1  {"x": null}\n'
     assert [*cli("stores", "show", "s", "--prefix", "b/", "--json").json] == ["b/2", "b/1"]
-    assert cli("stores", "get", "s", "b/2").out == "2\n"
+    assert cli("stores", "get", "s", "b/2").out == "2"
 
 
 def test_rm_keys(cli, folder):

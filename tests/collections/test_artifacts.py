@@ -11,6 +11,7 @@ import s3store
 from s3store import (
     ConflictError,
     CorruptError,
+    Filename,
     InvalidNameError,
     InvalidValueError,
     NotFoundError,
@@ -175,3 +176,46 @@ def test_a_gibibyte_goes_in_and_out_in_200_megabytes(minio_options, tmp_path):
     assert (tmp_path / "out").stat().st_size == 2**30
     (tmp_path / "out").unlink()
     assert peak < 200e6
+
+
+def test_different_filenames_never_collide_and_the_same_one_replaces_itself():
+    artifacts = s3store.open("memory://").artifacts
+    called = [
+        "季度报告.pdf",
+        "年度报告.pdf",
+        "é",
+        "e\u0301",
+        "a b",
+        "a_b",
+        "_/a",
+        "\udcff",
+        "n" * 300,
+    ]
+    for filename in called * 2:
+        artifacts.put("c", Filename(filename), ascii(filename))
+    assert [info.filename for info in artifacts.list("c")] == sorted(called)
+    for info in artifacts.list("c"):
+        assert s3store.valid_name(info.name) and type(info.filename) is str
+        assert artifacts.get("c", Filename(info.filename)).data == ascii(info.filename).encode()
+
+
+def test_a_filename_outlasts_a_put_by_name_and_a_fork():
+    archive = s3store.open("memory://")
+    artifacts, filename = archive.artifacts, Filename("a b.txt")
+    artifacts.put("c", artifacts.put("c", filename, "one").name, "two", keep_previous=True)
+    archive.conversations.fork("c", "d")
+    assert [info.filename for info in artifacts.versions("d", filename)] == [filename] * 2
+    artifacts.delete("d", filename)
+    assert artifacts.list("d") == []
+
+
+def test_metadata_cannot_rename_an_artifact():
+    artifacts = s3store.open("memory://").artifacts
+    for claimed in "other.exe", 5:
+        assert artifacts.put("c", "a.txt", "", metadata={"filename": claimed}).filename == "a.txt"
+
+
+def test_put_file_takes_the_name_and_the_type_from_the_path(tmp_path):
+    (path := tmp_path / "my résumé.md").write_text("Beekeeper")
+    info = s3store.open("memory://").artifacts.put_file("c", path)
+    assert (info.filename, info.content_type, info.size) == (path.name, "text/markdown", 9)

@@ -28,7 +28,7 @@ def test_put_list_and_get(archive, tmp_path):
     assert (put.is_error, put.structured_output) == (False, {"name": "b.md", "size": 2})
     call("artifact_put", {"name": "a/x", "path": "in.bin", "content_type": "image/png"})
 
-    text = {"name": "b.md", "size": 2, "content_type": "text/plain"}
+    text = {"name": "b.md", "size": 2, "content_type": "text/markdown"}
     image = {"name": "a/x", "size": 2, "content_type": "image/png"}
     listed = call("artifact_list", {})
     assert listed.structured_output == {"artifacts": [image, text]} and "a/x" in listed.output
@@ -101,3 +101,27 @@ def test_the_example_runs(tmp_path):
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "north,120" in done.stdout and "outside the workspace" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "name, data, expected",
+    [
+        ("ci.yml", b"on: push", "application/yaml"),
+        ("plot.png", b"\x89PNG", "image/png"),
+        ("notes", "é".encode(), "text/plain"),
+        ("dump", b"\xff", "application/octet-stream"),
+        ("zeros", b"\0", "application/octet-stream"),
+    ],
+)
+def test_the_content_type_follows_from_the_name(tools, store, tmp_path, name, data, expected):
+    (tmp_path / "in").write_bytes(data)
+    tools.call("artifact_put", {"name": name, "path": "in"})
+    assert store.info("c1", name).content_type == expected
+
+
+def test_the_model_is_told_a_filename_and_the_name_to_fetch_it_by(tools, store):
+    store.put("c1", s3store.Filename("季度报告.md"), "Sales rose.")
+    listed = tools.call("artifact_list")
+    [info] = listed.structured_output["artifacts"]
+    assert info["filename"] == "季度报告.md" and "季度报告.md" in listed.output
+    assert tools.call("artifact_get", {"name": info["name"]}).output == "Sales rose."

@@ -5,7 +5,6 @@ version of an artifact is the number of versions before it.
 """
 
 import asyncio
-import hashlib
 import os
 import re
 from contextlib import suppress
@@ -16,16 +15,15 @@ from google.adk.artifacts.base_artifact_service import ArtifactVersion, ensure_p
 from google.adk.errors.input_validation_error import InputValidationError
 from google.genai.types import Part
 
-from s3store import Archive, Artifact, ArtifactInfo, NotFoundError, aio, codec, valid_name
+from s3store import Archive, Artifact, ArtifactInfo, NotFoundError, aio, codec
 from s3store.aio import AsyncArtifacts
 from s3store.archive import as_archive
+from s3store.filenames import BINARY, Filename
 
 _USER = "user:"
-_HASHED = "_/"
-_BINARY = "application/octet-stream"
 _HEADER_VALUE = re.compile(r"[!-~][ -~]{0,254}")
 _MAX_REFERENCES = 5
-_REWOUND = Part.from_bytes(data=b"", mime_type=_BINARY)
+_REWOUND = Part.from_bytes(data=b"", mime_type=BINARY)
 """What a rewind saves over a file that did not exist yet. ADK's services load it as absent."""
 
 
@@ -39,7 +37,7 @@ class _Shelf(NamedTuple):
     session_id: str | None
 
     def filename(self, info: ArtifactInfo) -> str:
-        name: str = info.metadata.get("filename", info.name)
+        name: str = info.metadata.get("filename", info.filename)
         return name if self.session_id else _USER + name
 
     def version(self, info: ArtifactInfo, number: int) -> ArtifactVersion:
@@ -97,7 +95,7 @@ class AdkArtifactService(BaseArtifactService):
             shelf.conversation_id,
             name,
             body,
-            content_type if _HEADER_VALUE.fullmatch(content_type) else _BINARY,
+            content_type if _HEADER_VALUE.fullmatch(content_type) else BINARY,
             metadata=codec.lenient(metadata),
             keep_previous=True,
         )
@@ -119,7 +117,7 @@ class AdkArtifactService(BaseArtifactService):
                 if part == _REWOUND:
                     return None
                 if part.inline_data and not part.inline_data.mime_type:
-                    part.inline_data.mime_type = _BINARY  # A model refuses bytes of no type.
+                    part.inline_data.mime_type = BINARY  # A model refuses bytes of no type.
                 return part
             session_id, filename, version = target.session_id, target.filename, target.version
             hops -= 1
@@ -194,7 +192,7 @@ class AdkArtifactService(BaseArtifactService):
         self, app_name: str, user_id: str, session_id: str | None, filename: str
     ) -> tuple[_Shelf, str]:
         shelf = self._shelf(app_name, user_id, None if filename.startswith(_USER) else session_id)
-        return shelf, _name(filename.removeprefix(_USER))
+        return shelf, Filename(filename.removeprefix(_USER))
 
     def _shelf(self, app_name: str, user_id: str, session_id: str | None) -> _Shelf:
         # These would all be safe here, but ADK could not parse their `artifact://` URIs.
@@ -218,14 +216,6 @@ async def _stored_version(shelf: _Shelf, name: str, number: int | None) -> int |
     return versions[number]
 
 
-def _name(filename: str) -> str:
-    """The file name if it is an artifact name, or else its hash and something like it."""
-    if valid_name(filename) and not filename.startswith(_HASHED):
-        return filename
-    digest = hashlib.sha256(filename.encode(errors="surrogatepass")).hexdigest()[:32]
-    return f"{_HASHED}{digest}/{re.sub(r'[^A-Za-z0-9.-]+', '_', filename)[-100:].strip('.') or '_'}"
-
-
 def _target(
     part: Part, app_name: str, user_id: str, session_id: str | None, hops: int
 ) -> artifact_util.ParsedArtifactUri | None:
@@ -247,7 +237,7 @@ def _split(part: Part) -> tuple[bytes, dict[str, Any]]:
     body, field, mime_type = b"", None, None
     if part.inline_data is not None:
         body, field = rest["inline_data"].pop("data"), "inline_data"
-        mime_type = part.inline_data.mime_type or _BINARY
+        mime_type = part.inline_data.mime_type or BINARY
     elif part.text is not None:
         body, field = rest.pop("text").encode(errors="surrogatepass"), "text"
         mime_type = "text/plain"

@@ -27,14 +27,14 @@ def listing(visit: Visit, record: str, fetch: Callable[..., Page[Any]], **contex
     return visit.render(visit.name, status=status, page=page, problem=problem, **context)
 
 
-def spooled(name: str, fetch: Callable[[Path], str]) -> Response:
-    """Send the file that `fetch` writes, as the type that it returns.
+def spooled(fetch: Callable[[Path], tuple[str, str]]) -> Response:
+    """Send the file that `fetch` writes, under the name and the type that it returns.
 
     Going through the disk keeps memory small, and finds damage before the first byte is sent.
     """
     folder = TemporaryDirectory(prefix="s3store-ui-")
     try:
-        media_type = fetch(path := Path(folder.name, "content"))
+        name, media_type = fetch(path := Path(folder.name, "content"))
     except BaseException:
         folder.cleanup()
         raise

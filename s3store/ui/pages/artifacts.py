@@ -1,24 +1,22 @@
 """Artifacts. None is ever served as a type that a browser would treat as a page of ours."""
 
 import codecs
-import mimetypes
 from pathlib import Path
 
 from starlette.responses import Response
 
-from s3store import ArtifactInfo
+from s3store import ArtifactInfo, filenames
 from s3store.ui import values
 from s3store.ui.pages._shared import spooled
 from s3store.ui.visit import Visit
 
 PREVIEW_MAX_BYTES = 16 * 2**20
-_BINARY = "application/octet-stream"
 # In an <img>, an SVG runs no script. Opened any other way, it is an attachment in a sandbox.
 _IMAGES = {f"image/{kind}" for kind in ("avif", "bmp", "gif", "jpeg", "png", "svg+xml", "webp")}
 
 
 def show(visit: Visit) -> Response:
-    artifacts, place = visit.archive.artifacts, (visit["conversation"], visit["name"])
+    artifacts, place = visit.archive.artifacts, _place(visit)
     current = artifacts.info(*place)
     version = visit.number("version") or current.version
     info = current if version == current.version else artifacts.info(*place, version=version)
@@ -36,18 +34,23 @@ def show(visit: Visit) -> Response:
 
 
 def download(visit: Visit) -> Response:
-    def fetch(path: Path) -> str:
-        place, version = (visit["conversation"], visit["name"]), visit.number("version") or None
-        return _media_type(visit.archive.artifacts.get_file(*place, path, version=version))
+    def fetch(path: Path) -> tuple[str, str]:
+        version = visit.number("version") or None
+        info = visit.archive.artifacts.get_file(*_place(visit), path, version=version)
+        return info.filename, _media_type(info)
 
-    return spooled(visit["name"].rpartition("/")[2], fetch)
+    return spooled(fetch)
+
+
+def _place(visit: Visit) -> tuple[str, str]:
+    return visit["conversation"], filenames.as_typed(visit["name"])
 
 
 def _media_type(info: ArtifactInfo) -> str:
     declared = info.content_type.partition(";")[0].strip().lower()
-    unsaid = declared in (_BINARY, "text/plain")  # The defaults of `put` and of the artifact tools
-    kind = mimetypes.guess_type(info.name)[0] if unsaid else declared
-    return kind if kind in _IMAGES else _BINARY
+    unsaid = declared in (filenames.BINARY, "text/plain")  # Writers' usual defaults.
+    kind = filenames.content_type(info.filename) if unsaid else declared
+    return kind if kind in _IMAGES else filenames.BINARY
 
 
 def _text(data: bytes) -> str | None:

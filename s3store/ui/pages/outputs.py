@@ -41,11 +41,11 @@ def show(visit: Visit) -> Response:
 def download(visit: Visit) -> Response:
     info = _find(visit)
 
-    def fetch(path: Path) -> str:
+    def fetch(path: Path) -> tuple[str, str]:
         visit.archive.outputs.get_file(info.id, path, conversation_id=info.conversation_id)
-        return "text/plain"
+        return f"{info.id}.txt", "text/plain"
 
-    return spooled(f"{info.id}.txt", fetch)
+    return spooled(fetch)
 
 
 def _find(visit: Visit) -> OutputInfo:

@@ -1,5 +1,7 @@
 import pytest
 
+from s3store import Filename
+
 PLACE = {"conversation": "c", "name": "dir/a"}
 
 
@@ -42,3 +44,15 @@ def test_a_kept_version_can_be_seen_and_downloaded(site):
     earlier = site.ask(site.get("artifact", **PLACE).link(f"{first.version}</a>"))
     assert "draft" in earlier.text
     assert site.ask(earlier.link("Download")).body == b"draft"
+
+
+def test_a_filename_is_listed_and_downloaded(site):
+    site.archive.artifacts.put("c", Filename("in/<b>résumé\u202e.png"), b"picture")
+    listing = site.get("conversation", id="c")
+    page = site.ask(listing.link("<span>in/&lt;b&gt;résumé_.png"))
+    assert "in/<b>résumé_.png" in page.text
+    answer = site.ask(page.link("Download"))
+    assert (answer.body, answer.headers["content-type"]) == (b"picture", "image/png")
+    assert answer.headers["content-disposition"] == (
+        "attachment; filename=\"_b_resume_.png\"; filename*=UTF-8''%3Cb%3Er%C3%A9sum%C3%A9_.png"
+    )
