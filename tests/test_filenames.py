@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import s3store
-from s3store import Filename, filenames
+from s3store import filenames
+from s3store.filenames import Filename
 
 TYPES = {
     "ci.yaml": "application/yaml",
