@@ -9,6 +9,7 @@ from s3store.collections._pages import Page
 from s3store.collections.artifacts import Artifact, ArtifactInfo, ArtifactStore
 from s3store.collections.checkpoints import Attempt, Checkpoint, LogTakenError, LogWrite, Thread
 from s3store.collections.conversations import Conversation, Message, NewMessage, Transcript
+from s3store.collections.memories import Memory, MemoryStore, NewMemory
 from s3store.collections.outputs import OutputInfo, Truncated
 from s3store.collections.plans import Plan
 from s3store.collections.policy import Policy
@@ -87,7 +88,10 @@ __all__ = [
     "LimitError",
     "LogTakenError",
     "LogWrite",
+    "Memory",
+    "MemoryStore",
     "Message",
+    "NewMemory",
     "NewMessage",
     "NotFoundError",
     "OutcomeUnknownError",

@@ -17,6 +17,7 @@ from s3store.collections._transaction import StaleReadError, attempts, contended
 from s3store.collections.artifacts import Artifacts
 from s3store.collections.checkpoints import Checkpoints
 from s3store.collections.conversations import Conversations
+from s3store.collections.memories import Memories, MemoryStore
 from s3store.collections.outputs import Outputs
 from s3store.collections.plans import Plans
 from s3store.collections.runs import Runs
@@ -149,6 +150,25 @@ class AsyncConversations(_Twin[Conversations]):
         return AsyncStore(self.sync.store(conversation_id))
 
 
+class AsyncMemoryStore(_Twin[MemoryStore]):
+    """A memory store, with `await`."""
+
+    write = _awaited(MemoryStore.write)
+    get = _awaited(MemoryStore.get)
+    search = _awaited(MemoryStore.search)
+    namespaces = _awaited(MemoryStore.namespaces)
+    expire = _awaited(MemoryStore.expire)
+    upgrade = _awaited(MemoryStore.upgrade)
+
+
+class AsyncMemories(_Twin[Memories]):
+    """`archive.memories`, with `await`."""
+
+    def open(self, name: Id) -> AsyncMemoryStore:
+        """The memory store of that name. Makes no request."""
+        return AsyncMemoryStore(self.sync.open(name))
+
+
 class AsyncOutputs(_Twin[Outputs]):
     save = _awaited(Outputs.save)
     save_file = _awaited(Outputs.save_file)
@@ -267,6 +287,7 @@ class AsyncArchive(_Twin[Archive]):
         self.artifacts = AsyncArtifacts(sync.artifacts)
         self.checkpoints = AsyncCheckpoints(sync.checkpoints)
         self.conversations = AsyncConversations(sync.conversations)
+        self.memories = AsyncMemories(sync.memories)
         self.outputs = AsyncOutputs(sync.outputs)
         self.plans = AsyncPlans(sync.plans)
         self.retention = AsyncRetention(sync.retention)

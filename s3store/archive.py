@@ -16,6 +16,7 @@ from s3store.collections.artifacts import Artifacts
 from s3store.collections.checkpoints import Checkpoints
 from s3store.collections.conversations import Conversations
 from s3store.collections.files import FilePath, Progress
+from s3store.collections.memories import Memories
 from s3store.collections.outputs import Outputs
 from s3store.collections.plans import Plans
 from s3store.collections.runs import Runs
@@ -69,9 +70,9 @@ def uncached(archive: "Archive") -> "Archive":
 class Archive:
     """All that is stored at one URL, or in one scope of it. `s3store.open` makes one.
 
-    Its collections are `conversations`, `artifacts`, `outputs`, `plans`, `runs`, `checkpoints` and
-    `stores`. It is safe in threads and across `fork`, and pickles as its settings, which hold no
-    secret.
+    Its collections are `conversations`, `artifacts`, `outputs`, `plans`, `runs`, `checkpoints`,
+    `stores` and `memories`. It is safe in threads and across `fork`, and pickles as its settings,
+    which hold no secret.
     """
 
     def __init__(self, engine: Engine, scope: names.Scope = names.ROOT) -> None:
@@ -79,6 +80,7 @@ class Archive:
         self.artifacts = Artifacts(engine, scope)
         self.checkpoints = Checkpoints(engine, scope)
         self.conversations = Conversations(engine, scope)
+        self.memories = Memories(engine, scope)
         self.outputs = Outputs(engine, scope)
         self.plans = Plans(engine, scope)
         self.runs = Runs(engine, scope)

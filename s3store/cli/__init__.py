@@ -31,6 +31,7 @@ COMMANDS = {
     "outputs": "Long tool outputs.",
     "artifacts": "The files of a conversation.",
     "stores": "Key-value stores.",
+    "memories": "Long-term memories, by namespace.",
     "scopes": "List the scopes.",
     "retention": "Set or show how long records are kept.",
     "hold": "Keep a record from being deleted.",

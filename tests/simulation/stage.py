@@ -43,6 +43,9 @@ class Stage(Inline):
     def background(self, chore):
         chore()
 
+    def drain(self):
+        pass
+
     def client(self, skew=0, **settings):
         """A process of its own, with its own cache."""
         engine = Engine(_Scripted(self.server, skew), self, Settings(url="memory://", **settings))

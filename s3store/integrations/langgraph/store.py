@@ -1,13 +1,16 @@
-"""LangGraph's long-term memory, on one of `archive.stores`."""
+"""LangGraph's long-term memory, on `archive.memories`."""
 
+import asyncio
 import os
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
-from typing import Any
+from datetime import timedelta
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
 
 from langgraph.store.base import (
     BaseStore,
     GetOp,
+    IndexConfig,
     Item,
     ListNamespacesOp,
     Op,
@@ -15,111 +18,168 @@ from langgraph.store.base import (
     Result,
     SearchItem,
     SearchOp,
+    TTLConfig,
+    ensure_embeddings,
+    get_text_at_path,
     validate_op_namespace,
 )
 
-# LangGraph's own rules for filters and wildcards, so that the answers are the same as its own.
-from langgraph.store.memory import _compare_values, _does_match
-
-from s3store import Archive, aio, codec
+from s3store import Archive, InvalidValueError, Memory, NewMemory, aio, codec
 from s3store.archive import as_archive
+from s3store.integrations.langgraph import _filters
+
+Vector = list[float]
+
+
+class _Work(NamedTuple):
+    """A batch, and the texts that must be embedded before it can run."""
+
+    ops: list[Op]
+    puts: list[tuple[PutOp, list[str]]]
+    """The last put of each item, with its texts."""
+    documents: list[str]
+    queries: list[str]
 
 
 class LangGraphStore(BaseStore):
-    """Pass it to `compile(store=...)`. It has no semantic search and no expiry."""
+    """Pass it to `compile(store=...)`. It serves sync and async graphs.
+
+    `index={"dims": ..., "embed": ..., "fields": ...}` turns on semantic search, and `ttl` sets
+    how items expire, both as for `PostgresStore`. Stores of different names share nothing.
+    """
+
+    supports_ttl = True
 
     def __init__(
-        self, archive: Archive | str | os.PathLike[str] | None = None, *, name: str = "langgraph"
+        self,
+        archive: Archive | str | os.PathLike[str] | None = None,
+        *,
+        name: str = "langgraph",
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
     ) -> None:
         self.archive = as_archive(archive)
-        self._items = self.archive.stores.open(name)
+        self.index_config, self.ttl_config = index, ttl
+        self.embeddings = ensure_embeddings(index.get("embed")) if index else None
+        self._memories = self.archive.memories.open(name)
+
+    def setup(self) -> None:
+        """Move all items that s3store 0.1.0 stored to their namespaces. Nothing requires it."""
+        self._memories.upgrade()
+
+    def sweep_ttl(self) -> int:
+        """Delete the items whose time is up, as `gc` does. Returns how many."""
+        return self._memories.expire()
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        """All reads see the store as it was before the batch, and all writes land together."""
-        ops = list(ops)
-        for op in ops:
-            _check(op)
-        writes = {_key(op.namespace, op.key): _record(op) for op in ops if isinstance(op, PutOp)}
-        puts = {key: record for key, record in writes.items() if record}
-
-        def run(_: object = None) -> list[Result]:
-            results = [self._read(op) for op in ops]
-            if puts:
-                self._items.update(puts)
-            for key in writes.keys() - puts:
-                self._items.pop(key, None)
-            return results
-
-        atomic = len(ops) <= 1 or len(ops) == len(puts)
-        return run() if atomic else self._items.transact(run)
+        """Do the reads, and then the writes, in one commit for each namespace."""
+        work, documents, queries = self._plan(ops), [], []
+        if model := self.embeddings:
+            documents = model.embed_documents(work.documents) if work.documents else []
+            queries = [model.embed_query(query) for query in work.queries]
+        return self._run(work, documents, queries)
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await aio.call(self.batch, ops)
+        """`batch`, with the embedding model's async methods."""
+        work, documents, queries = self._plan(ops), [], []
+        if model := self.embeddings:
+            documents = await model.aembed_documents(work.documents) if work.documents else []
+            queries = await asyncio.gather(*map(model.aembed_query, work.queries))
+        return await aio.call(self._run, work, documents, queries)
 
-    def _read(self, op: Op) -> Result:
-        if isinstance(op, GetOp):
-            record = self._items.get(key := _key(op.namespace, op.key))
-            return Item(**_fields(key, record)) if record else None
-        if isinstance(op, SearchOp):
-            return self._search(op)
-        if isinstance(op, ListNamespacesOp):
-            return self._namespaces(op)
-        return None
+    def _plan(self, ops: Iterable[Op]) -> _Work:
+        for op in (ops := list(ops)):
+            if not isinstance(op, GetOp | PutOp | SearchOp | ListNamespacesOp):
+                raise ValueError(f"{type(op).__name__} is not an operation of a store.")
+            validate_op_namespace(op)
+        last = {(tuple(op.namespace), op.key): op for op in ops if isinstance(op, PutOp)}
+        puts = [(op, self._texts(op)) for op in last.values()]
+        documents = [text for _, texts in puts for text in texts]
+        queries = [op.query for op in ops if isinstance(op, SearchOp) and op.query]
+        return _Work(ops, puts, documents, queries)
 
-    def _search(self, op: SearchOp) -> list[SearchItem]:
-        by_namespace: dict[str, list[tuple[str, Any]]] = {}
-        wanted = (op.filter or {}).items()
-        for key, record in self._items.scan(_prefix(op.namespace_prefix)):
-            found = by_namespace.setdefault(key.partition("..")[0], [])
-            value = codec.unpack(record["value"]) if wanted else {}
-            if all(_compare_values(value.get(field), test) for field, test in wanted):
-                found.append((key, record))
-        items = [item for found in by_namespace.values() for item in found]
-        return [SearchItem(**_fields(*item)) for item in items[op.offset : op.offset + op.limit]]
+    def _run(
+        self, work: _Work, documents: Sequence[Vector], queries: Sequence[Vector]
+    ) -> list[Result]:
+        self._check_vectors([*documents, *queries])
+        if len(documents) != len(work.documents):
+            raise InvalidValueError("The embedding model did not give one vector for each text.")
+        results: dict[int, Result] = {**self._get(work.ops, True), **self._get(work.ops, False)}
+        near = iter(queries)
+        for number, op in enumerate(work.ops):
+            if isinstance(op, SearchOp):
+                results[number] = self._search(op, next(near, None) if op.query else None)
+            elif isinstance(op, ListNamespacesOp):
+                results[number] = self._namespaces(op)
+        if work.puts:
+            vectors = iter(documents)
+            self._memories.write(
+                _change(op, [*islice(vectors, len(texts))]) for op, texts in work.puts
+            )
+        return [results.get(number) for number in range(len(work.ops))]
+
+    def _get(self, ops: Sequence[Op], renew: bool) -> dict[int, Item]:
+        """The items of the gets that do, or do not, renew, by their place in the batch."""
+        places = {
+            number: (op.namespace, op.key)
+            for number, op in enumerate(ops)
+            if isinstance(op, GetOp) and bool(op.refresh_ttl) == renew
+        }
+        found = self._memories.get(places.values(), renew=renew, expired=self._shows_expired)
+        return {n: Item(**_fields(m)) for n, m in zip(places, found, strict=True) if m}
+
+    def _search(self, op: SearchOp, near: Vector | None) -> list[SearchItem]:
+        found = self._memories.search(
+            op.namespace_prefix,
+            where=_filters.value_test(op.filter) if op.filter else None,
+            near=near,
+            metric=str((self.index_config or {}).get("distance_type", "cosine")),
+            limit=op.limit,
+            offset=op.offset,
+            renew=op.refresh_ttl,
+            expired=self._shows_expired,
+        )
+        return [SearchItem(**_fields(memory), score=memory.score) for memory in found]
 
     def _namespaces(self, op: ListNamespacesOp) -> list[tuple[str, ...]]:
-        matching = {
-            namespace[: op.max_depth]
-            for namespace in {_split(key)[0] for key in self._items}
-            if all(_does_match(condition, namespace) for condition in op.match_conditions or ())
-        }
-        return sorted(matching)[op.offset : op.offset + op.limit]
-
-
-def _check(op: Op) -> None:
-    if not isinstance(op, GetOp | PutOp | SearchOp | ListNamespacesOp):
-        raise ValueError(f"{type(op).__name__} is not an operation of a store.")
-    validate_op_namespace(op)
-    if (isinstance(op, SearchOp) and op.query) or (isinstance(op, PutOp) and op.index):
-        raise NotImplementedError(
-            "LangGraphStore has no semantic search. Use filter= in place of query= and index=."
+        conditions = op.match_conditions or ()
+        prefix = next((path for kind, path in conditions if kind == "prefix"), ())
+        return self._memories.namespaces(
+            [*takewhile(lambda label: label != "*", prefix)],
+            where=lambda namespace: all(_filters.matches(namespace, c) for c in conditions),
+            depth=op.max_depth,
+            limit=op.limit,
+            offset=op.offset,
+            expired=self._shows_expired,
         )
-    if isinstance(op, PutOp) and op.ttl is not None:
-        raise NotImplementedError("LangGraphStore has no expiry. Leave out ttl=.")
+
+    def _texts(self, op: PutOp) -> list[str]:
+        """What is to be embedded of an item."""
+        if not self.index_config or op.value is None or op.index is False:
+            return []
+        fields = (self.index_config.get("fields") or ["$"]) if op.index is None else op.index
+        paths = [fields] if isinstance(fields, str) else fields
+        value = codec.to_jsonable(op.value)
+        return [text for path in paths for text in get_text_at_path(value, path)]
+
+    def _check_vectors(self, vectors: Sequence[Vector]) -> None:
+        dims = (self.index_config or {}).get("dims")
+        if wrong := [len(vector) for vector in vectors if dims not in (None, len(vector))]:
+            raise InvalidValueError(
+                f"The model gave a vector of {wrong[0]} numbers; dims is {dims}."
+            )
+
+    @property
+    def _shows_expired(self) -> bool:
+        return not (self.ttl_config or {}).get("omit_expired")
 
 
-def _prefix(namespace: Sequence[str]) -> str:
-    return "".join(f"{label}." for label in namespace)
+def _change(op: PutOp, vectors: Sequence[Vector]) -> NewMemory:
+    value = None if op.value is None else dict(op.value)
+    ttl = None if op.ttl is None else timedelta(minutes=float(op.ttl))
+    return NewMemory(op.namespace, op.key, value, vectors, ttl)
 
 
-def _key(namespace: Sequence[str], key: str) -> str:
-    """`users.ann..theme`. A label is never empty and has no dot, so the first `..` ends them."""
-    return f"{'.'.join(namespace)}..{key}"
-
-
-def _split(stored: str) -> tuple[tuple[str, ...], str]:
-    labels, _, key = stored.partition("..")
-    return tuple(labels.split(".")) if labels else (), key
-
-
-def _record(op: PutOp) -> dict[str, Any] | None:
-    if op.value is None:
-        return None
-    # A store holds JSON. Packed, a tuple or a datetime comes back as one.
-    return {"value": codec.pack(dict(op.value)), "saved": datetime.now(UTC).isoformat()}
-
-
-def _fields(stored: str, record: dict[str, Any]) -> dict[str, Any]:
-    namespace, key = _split(stored)
-    times = dict.fromkeys(("created_at", "updated_at"), record["saved"])
-    return {"namespace": namespace, "key": key, "value": codec.unpack(record["value"]), **times}
+def _fields(memory: Memory) -> dict[str, Any]:
+    names = ("namespace", "key", "value", "created_at", "updated_at")
+    return {name: getattr(memory, name) for name in names}

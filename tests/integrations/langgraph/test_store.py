@@ -1,118 +1,143 @@
+import os
+import random
+import zlib
 from datetime import UTC, datetime
 from uuid import uuid4
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 pytest.importorskip("langgraph")
 
-from langgraph.store.base import (
-    GetOp,
-    InvalidNamespaceError,
-    Item,
-    ListNamespacesOp,
-    MatchCondition,
-    PutOp,
-    SearchOp,
-)
-from langgraph.store.memory import InMemoryStore
+from langgraph.store.base import GetOp, InvalidNamespaceError, PutOp, SearchOp
 
 import s3store
 from s3store.integrations.langgraph import LangGraphStore
+from tests.simulation.stage import Stage
 from tests.support.buckets import in_forks
 
-
-def paths(*labels, least=0):
-    return st.lists(st.sampled_from(labels), min_size=least, max_size=2).map(tuple)
+ANN = ("users", "ann")
 
 
-NAMESPACES = paths("a", "ab", "é/", least=1)
-KEYS = st.sampled_from(["k", "", ".", "a..b"])
-NUMBERS = st.integers(0, 3)
-OTHERS = st.sampled_from([None, "x", ["$set"], (1, 2), {"x": 1}, {"x": 1, "y": b"\xff"}])
-VALUES = st.fixed_dictionaries({"n": NUMBERS}, optional={"o": OTHERS})
-TESTS = st.dictionaries(st.sampled_from(["$eq", "$ne", "$gt", "$gte", "$lt", "$lte"]), NUMBERS)
-FILTERS = st.none() | st.fixed_dictionaries({}, optional={"n": NUMBERS | TESTS, "o": OTHERS})
-CONDITIONS = st.builds(MatchCondition, st.sampled_from(["prefix", "suffix"]), paths("a", "ab", "*"))
-PUTS = st.tuples(NAMESPACES, KEYS, VALUES).map(lambda fields: PutOp(*fields))
-PAGES = {"limit": st.integers(0, 10), "offset": st.integers(0, 2)}
-OPS = st.one_of(
-    PUTS,
-    st.tuples(NAMESPACES, KEYS).map(lambda place: PutOp(*place, None)),
-    st.builds(GetOp, NAMESPACES, KEYS),
-    st.builds(SearchOp, paths("a", "ab"), FILTERS, **PAGES, query=st.none()),
-    st.builds(
-        ListNamespacesOp,
-        st.lists(CONDITIONS, max_size=2).map(tuple),
-        st.none() | st.integers(1, 2),
-        **PAGES,
-    ),
-)
+def embed(texts, dims=3):
+    return [[random.Random(zlib.crc32(t.encode()) + n).gauss() for n in range(dims)] for t in texts]
 
 
-def timeless(result):
-    if isinstance(result, list):
-        return [timeless(item) for item in result]
-    if isinstance(result, Item):
-        return type(result), result.namespace, result.key, result.value
-    return result
+def fresh(**options):
+    return LangGraphStore(f"memory://{uuid4().hex}", **options)
 
 
-def in_memory(items, op):
-    """Its answer when made anew: it remembers each namespace that was ever read or emptied."""
-    reference = InMemoryStore()
-    reference.batch(items.values())
-    return reference.batch([op])[0]
-
-
-@settings(max_examples=60)
-@given(st.lists(PUTS, min_size=5), st.lists(st.lists(OPS, max_size=3), min_size=5, max_size=20))
-def test_the_answers_are_those_of_the_in_memory_store(first, batches):
-    store, items = LangGraphStore(f"memory://{uuid4().hex}"), {}
-    for batch in [first, *batches, [SearchOp((), limit=100), ListNamespacesOp()]]:
-        assert timeless(store.batch(batch)) == [timeless(in_memory(items, op)) for op in batch]
-        items |= {(op.namespace, op.key): op for op in batch if isinstance(op, PutOp)}
-        items = {place: op for place, op in items.items() if op.value is not None}
+def keys(items):
+    return [item.key for item in items]
 
 
 async def test_items_outlive_the_client_with_their_types(archive, options):
     value = {"when": datetime(2024, 1, 2, tzinfo=UTC), "pair": (1, 2), "keys": {1: "a", "1": "b"}}
-    await LangGraphStore(archive).aput(("users", "ann"), "theme", value)
-    await LangGraphStore(archive).aput(("users", "ann"), "empty", {})
-    store = LangGraphStore(s3store.open(**options))
-    item = await store.aget(("users", "ann"), "theme")
+    index = {"dims": 3, "embed": embed}
+    await LangGraphStore(archive, index=index).aput(ANN, "theme", value)
+    await LangGraphStore(archive).aput(ANN, "empty", {})
+    store = LangGraphStore(s3store.open(**options), index=index)
+    item = await store.aget(ANN, "theme")
     assert (item.value, item.updated_at.tzinfo) == (value, UTC)
-    assert [found.value for found in await store.asearch(("users",))] == [value, {}]
+    assert [found.value for found in await store.asearch(("users",))] == [{}, value]
+    assert keys(await store.asearch(("users",), query="colours")) == ["theme"]
+    assert await store.alist_namespaces() == [ANN]
     assert LangGraphStore(archive, name="other").list_namespaces() == []
-    assert list(archive.stores.open("langgraph")) == ["users.ann..theme", "users.ann..empty"]
 
 
-def test_each_call_is_one_request():
-    store = LangGraphStore("memory://")
-    store.put(("a",), "first", {})
+def test_each_call_on_a_namespace_is_one_request():
+    store = fresh()
+    store.put(ANN, "first", {})
     before = store.archive.stats().requests
-    store.put(("a",), "k", {"n": 1})
-    store.batch([PutOp(("b",), str(n), {"n": n}) for n in range(50)])
-    store.get(("a",), "k")
-    store.search((), filter={"n": 1})
-    store.list_namespaces()
-    store.delete(("a",), "k")
-    assert store.archive.stats().requests - before == 6
+    store.put(ANN, "k", {"n": 1})
+    store.batch([PutOp(ANN, str(n), {"n": n}) for n in range(50)])
+    store.batch([GetOp(ANN, str(n)) for n in range(50)])
+    store.search(ANN, filter={"n": 1})
+    store.delete(ANN, "k")
+    assert store.archive.stats().requests - before == 5
+
+
+def test_a_cold_search_takes_two_trips_however_many_others_there_are(wire):
+    writer = LangGraphStore(s3store.open(**wire.options))
+    text = lambda: {"t": os.urandom(500).hex()}  # noqa: E731
+    writer.batch([PutOp(("users", f"u{n // 10}"), f"k{n}", text()) for n in range(300)])
+    store = LangGraphStore(s3store.open(**wire.options))
+    assert len(store.search(("users", "u5"))) == 10
+    stats = store.archive.stats()
+    assert (stats.lists, stats.reads) == (1, 2)  # The store of 0.1.0 is looked for beside the list.
+    assert stats.bytes_received < 10_000
+
+
+def test_a_warm_search_by_meaning_is_one_request_also_after_a_put():
+    store = fresh(index={"dims": 64, "embed": lambda texts: embed(texts, 64), "fields": ["t"]})
+    store.batch([PutOp(ANN, f"k{n}", {"t": f"text {n}"}) for n in range(1000)])
+    for n in (1000, 1001):
+        store.put(ANN, f"k{n}", {"t": f"text {n}"})
+        before = store.archive.stats().requests
+        best = store.search(ANN, query=f"text {n}")[0]
+        assert (best.key, best.score) == (f"k{n}", pytest.approx(1))
+        assert store.archive.stats().requests - before == 1
+
+
+def test_an_item_is_not_found_by_the_text_that_it_had_before():
+    store = fresh(index={"dims": 3, "embed": embed, "fields": ["t[*]"]})
+    store.put(ANN, "k", {"t": ["old", "older"]})
+    store.put(ANN, "k", {"t": ["new"]})
+    assert store.search(ANN, query="older")[0].score < 0.999
+    store.put(ANN, "k", {"t": ["new"]}, index=False)
+    assert store.search(ANN, query="new") == []
+
+
+def test_numbers_are_ordered_as_numbers_and_nested_fields_match():
+    store = fresh()
+    values = {
+        "a": {"n": 9},
+        "b": {"n": 10.5},
+        "c": {"n": "11"},
+        "d": {},
+        "e": {"n": {"x": 1, "y": 2}},
+    }
+    store.batch([PutOp(ANN, key, value) for key, value in values.items()])
+    assert keys(store.search(ANN, filter={"n": {"$gt": 9, "$lt": 100}})) == ["c", "b"]
+    assert keys(store.search(ANN, filter={"n": {"x": 1}})) == ["e"]
+
+
+def test_a_read_renews_an_item_and_gc_deletes_the_rest():
+    stage = Stage()
+    store = LangGraphStore(stage.client(), ttl={"default_ttl": 10})
+    for key in ("read", "found", "peeked"):
+        store.put(ANN, key, {"key": key})
+    store.put(ANN, "lasting", {}, ttl=None)
+    store.put(("users", "bob"), "only", {})
+    assert stage.client().gc().items == []
+    stage.sleep(400)
+    store.get(ANN, "read")
+    store.search(ANN, filter={"key": "found"})
+    store.get(ANN, "peeked", refresh_ttl=False)
+    stage.sleep(400)
+
+    strict = LangGraphStore(stage.client(), ttl={"omit_expired": True})
+    assert strict.get(ANN, "peeked") is None
+    assert strict.list_namespaces() == [ANN]
+    assert len(store.search((), refresh_ttl=False)) == 5
+    assert stage.client().gc().ok
+    assert keys(store.search((), refresh_ttl=False)) == ["lasting", "found", "read"]
+    assert store.list_namespaces() == [ANN]
+    stage.sleep(400)
+    assert store.sweep_ttl() == 2
 
 
 @pytest.mark.parametrize(
     ("op", "error", "match"),
     [
-        (SearchOp(("a",), query="meaning"), NotImplementedError, "semantic search"),
-        (PutOp(("a",), "k", {}, index=["text"]), NotImplementedError, "semantic search"),
-        (PutOp(("a",), "k", {}, ttl=5), NotImplementedError, "expiry"),
         (PutOp(("a.b",), "k", {}), InvalidNamespaceError, "periods"),
-        (PutOp(("a",), "k", {"x": object()}), s3store.InvalidValueError, r"value\['x'\]"),
+        (PutOp(("b",), "k", {"x": object()}), s3store.InvalidValueError, r"value\['x'\]"),
+        (PutOp(("b",), "k", {"x": "text"}, index=["x"]), s3store.InvalidValueError, "dims is 4"),
+        (SearchOp(("b",), {"x": {"$in": []}}), ValueError, r"Unsupported operator: \$in"),
+        (SearchOp(("b",), limit=-1), s3store.InvalidValueError, "limit"),
     ],
 )
-def test_what_is_unsupported_is_refused_with_the_whole_batch(op, error, match):
-    store = LangGraphStore("memory://")
+def test_a_bad_operation_is_refused_with_the_whole_batch(op, error, match):
+    store = fresh(index={"dims": 4, "embed": embed, "fields": ["none"]})
     with pytest.raises(error, match=match):
         store.batch([PutOp(("a",), "fine", {}, index=False), op])
     assert store.search(()) == []

@@ -1,0 +1,169 @@
+"""The journal of one namespace: its items in the order of their last write.
+
+Vectors and deadlines have sections of their own, so that a plain search fetches no vector and
+renewing an item rewrites one small row.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+
+from s3store import codec, names
+from s3store.buckets.clock import TICK
+from s3store.collections.memories import paths
+from s3store.collections.memories.paths import Namespace
+from s3store.journal import kept
+from s3store.journal.draft import Draft
+from s3store.journal.forms import Fields, Form, Time
+from s3store.journal.layer import Row
+from s3store.journal.view import View
+from s3store.units import moment
+
+TTL_MOST = 1e10
+"""In seconds: some 300 years."""
+
+ITEMS = kept.declare("memories", kept.Rule(stamps=("updated",)))
+VECTORS = kept.declare("vectors", kept.BOOKKEEPING)
+DEADLINES = kept.declare("deadlines", kept.BOOKKEEPING)
+_FIRST_BATCH = 16
+
+
+class _Item(Fields):
+    created: Time
+    updated: Time
+    ttl: Annotated[float, Field(ge=-TTL_MOST, le=TTL_MOST)] | None
+    value: Any
+
+
+_ITEM = Form("a memory", _Item)
+_DEADLINE: Form[float] = Form("a deadline", Time)
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """An item of a memory store, as it was read."""
+
+    namespace: Namespace
+    key: str
+    value: Any
+    created_at: datetime
+    updated_at: datetime
+    ttl: timedelta | None = None
+    """How long it lives after it was last written or renewed."""
+    score: float | None = None
+    """In a search by vector, how near it is. Higher is nearer."""
+
+
+class Write(NamedTuple):
+    """One item's new content, encoded before any request. An empty `value` deletes it."""
+
+    key: str
+    value: bytes
+    vectors: bytes = b""
+    ttl: float | None = None
+    saved: float | None = None
+    """For an item that is moved here, when it was written."""
+
+
+def memory(view: View, row: Row, score: float | None = None) -> Memory:
+    fields = _ITEM.load(view.address.head, row.value)
+    times = moment(fields["created"]), moment(fields["updated"])
+    ttl = None if fields["ttl"] is None else timedelta(seconds=fields["ttl"])
+    return Memory(paths.namespace_of(view.id), row.key, fields["value"], *times, ttl, score)
+
+
+def value(view: View, row: Row) -> Any:
+    return _ITEM.load(view.address.head, row.value)["value"]
+
+
+def newest_first(view: View) -> Iterator[Row]:
+    """The items, fetched only as far as the caller goes."""
+    section, stop, batch = view[ITEMS], None, _FIRST_BATCH
+    while rows := section.last(batch, stop=stop):
+        yield from reversed(rows)
+        stop, batch = rows[0].position, 4 * batch
+
+
+def write(draft: Draft, writes: Collection[Write]) -> None:
+    items, facts = draft[ITEMS], draft.facts
+    _look_up(draft, [write.key for write in writes])
+    for key, value, vectors, ttl, saved in writes:
+        old = items.get(key)
+        _remove(draft, key)
+        if not value:
+            continue
+        # A clock that is behind must not put a later write before an earlier one.
+        updated = saved or max(draft.now(), facts.get("updated", 0) + TICK)
+        facts["updated"] = max(updated, facts.get("updated", 0))
+        created = _ITEM.load(draft.address.head, old.value)["created"] if old else updated
+        header = codec.dumps({"created": created, "updated": updated, "ttl": ttl})
+        items.append(key, b'%b,"value":%b}' % (header[:-1], value))
+        if vectors:
+            draft[VECTORS].append(key, vectors)
+        if ttl is not None:
+            _set_deadline(draft, key, ttl)
+    _settle(draft)
+
+
+def renew(draft: Draft, keys: Iterable[str]) -> None:
+    """Restart the time to live of those of these items that are still there and have one."""
+    for row in filter(None, map(draft[ITEMS].get, keys)):
+        if (ttl := _ITEM.load(draft.address.head, row.value)["ttl"]) is not None:
+            _set_deadline(draft, row.key, ttl)
+
+
+def expired(view: View, now: float) -> set[str]:
+    if view.facts.get("expires", now) >= now:
+        return set()
+    return {key for key, deadline in _deadlines(view).items() if deadline < now}
+
+
+def expire(draft: Draft) -> int:
+    """Delete the items whose time is up, unless the namespace is on hold. Returns how many."""
+    now = draft.now()
+    if draft.hold or draft.facts.get("expires", now) >= now:
+        return 0
+    _look_up(draft, keys := expired(draft, now))
+    for key in keys:
+        _remove(draft, key)
+    del draft.facts["expires"]
+    if deadlines := _deadlines(draft):
+        draft.facts["expires"] = min(deadlines.values())
+    _settle(draft)
+    return len(keys)
+
+
+def _deadlines(view: View) -> dict[str, float]:
+    return {row.key: _DEADLINE.load(view.address.head, row.value) for row in view[DEADLINES].rows()}
+
+
+def _look_up(draft: Draft, keys: Collection[str]) -> None:
+    for section in (ITEMS, VECTORS, DEADLINES):
+        draft[section].look_up(keys, values=section == ITEMS)
+
+
+def _remove(draft: Draft, key: str) -> None:
+    if draft[ITEMS].delete(key):
+        draft[VECTORS].delete(key)
+        draft[DEADLINES].delete(key)
+
+
+def _set_deadline(draft: Draft, key: str, ttl: float) -> None:
+    """The fact `expires` is never after the first deadline, so that gc need not read them all."""
+    deadline = max(draft.now() + ttl, 0.0)
+    draft[DEADLINES].put(key, codec.dumps(deadline))
+    draft.facts["expires"] = min(deadline, draft.facts.get("expires", deadline))
+
+
+def _settle(draft: Draft) -> None:
+    """A namespace is listed while it has items, and leaves nothing behind its last."""
+    if len(draft[ITEMS]):
+        draft.facts.setdefault("created", draft.now())
+        draft.mark({paths.marker_index(draft.id): names.rank(0)})
+    elif draft.hold or "moved" in draft.facts:
+        draft.mark({})
+    else:
+        draft.delete()

@@ -1,0 +1,48 @@
+"""Memories as upkeep sees them: each namespace is a record."""
+
+import math
+from typing import TYPE_CHECKING
+
+from s3store.collections import kinds
+from s3store.collections.memories import items, paths
+from s3store.journal.forms import Fields, Time
+from s3store.units import counted
+
+if TYPE_CHECKING:
+    from s3store.collections.policy import Policy
+
+
+class _Facts(Fields, total=False):
+    created: Time
+    updated: Time
+    expires: Time
+    moved: Time
+
+
+@kinds.register
+class MemoryKind(kinds.JournalKind):
+    """No policy expires a namespace, but `gc` deletes the items whose own time is up."""
+
+    folder, name = "memories", "memory"
+    noun, plural = "memory namespace", "memory namespaces"
+    facts = _Facts
+    holdable = True
+    id_max_bytes = 8192
+
+    def slug(self, id: str) -> str:
+        return paths.slug(id)
+
+    def trimming(self, policy: "Policy") -> kinds.Trimming:
+        return kinds.Trimming(
+            setting=0,
+            due=lambda view: view.facts.get("expires", math.inf),
+            apply=items.expire,
+            reason=lambda count: f"{counted(count, 'item')} past the time to live",
+        )
+
+    def rows(self, snapshot: kinds.Snapshot) -> kinds.Rows:
+        view = snapshot.view
+        for row in view[items.ITEMS].rows():
+            columns = kinds.columns(items.memory(view, row), "value")
+            del columns["score"]
+            yield "memories", {"store": paths.name_of(view.id)} | columns

@@ -1,0 +1,17 @@
+from s3store import NewMemory
+
+
+def test_ls_finds_items_by_prefix(cli, folder):
+    places = [("users", "ann"), ("users", "bob")]
+    folder.memories.open("langgraph").write(NewMemory(n, "theme", {"of": n[1]}) for n in places)
+    assert sorted(cli("memories", "ls").column) == ["users.ann", "users.bob"]
+    [found] = cli("memories", "ls", " users.ann.", "--json").json["items"]
+    assert (found["key"], found["value"]) == ("theme", {"of": "ann"})
+    assert cli("memories", "ls", "--name", "other", "--json").json["items"] == []
+
+
+def test_show_and_rm(cli, folder):
+    folder.memories.open("langgraph").write([NewMemory(("users", "ann"), "theme", "green")])
+    assert cli("memories", "show", "users.ann", "theme").json["value"] == "green"
+    assert cli("memories", "rm", "users.ann", "theme").status == 0
+    assert "has no item 'theme'" in cli("memories", "show", "users.ann", "theme").err
