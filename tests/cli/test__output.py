@@ -84,7 +84,7 @@ def test_stored_text_stays_text_in_json_and_scopes(cli, odd):
 def test_content_is_spelt_out_on_a_terminal_and_exact_in_a_pipe(cli, folder, terminal, args):
     text = "one\r\n\x1b[31m\x9btwo\u202e"
     folder.outputs.save("o", text + "\n")
-    folder.stores.open("s")["k"] = text
+    folder.stores.open("s")["k"] = text + "\n"
     folder.artifacts.put("c", "a", text + "\n")
     assert cli(*args).out == text + "\n"
     status, shown = terminal(*args)
