@@ -1,9 +1,11 @@
 import asyncio
+import contextlib
 import contextvars
 import copy
 import random
 import runpy
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import zstandard
@@ -192,6 +194,18 @@ def test_an_interrupt_is_answered_after_a_restart(memory):
     agent([{"interruptResponse": {"interruptId": interrupt.id, "response": "yes"}}])
     assert agent.messages[2]["content"][0]["toolResult"]["content"] == [{"text": "yes"}]
     assert session_of(agent_on(memory)) == session_of(agent)
+
+
+def test_of_two_workers_that_answer_under_a_lease_the_second_finds_it_answered(memory):
+    [interrupt] = agent_on(memory)("call approve").interrupts
+
+    def answer(_):
+        with memory.conversations.lease("s"), contextlib.suppress(ValueError):
+            response = {"interruptId": interrupt.id, "response": "yes"}
+            return agent_on(memory)([{"interruptResponse": response}]).stop_reason
+
+    with ThreadPoolExecutor() as workers:
+        assert {*workers.map(answer, "ab")} == {"end_turn", None}
 
 
 def test_a_stateful_model_gets_its_state_and_no_history(memory):
