@@ -35,6 +35,7 @@ from s3store.errors import (
     TooManyError,
     UnavailableError,
 )
+from s3store.filenames import Filename
 from s3store.names import valid_name
 from s3store.settings import Settings
 from s3store.upkeep.kept import Kept
@@ -77,6 +78,7 @@ __all__ = [
     "CorruptError",
     "EraseReport",
     "Failure",
+    "Filename",
     "GcReport",
     "HeldError",
     "Hold",

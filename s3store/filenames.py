@@ -51,10 +51,10 @@ class Filename(str):
 
     >>> import s3store
     >>> artifacts = s3store.open("memory://filenames").artifacts
-    >>> info = artifacts.put("c1", Filename("my résumé.txt"), "Beekeeper")
+    >>> info = artifacts.put("c1", s3store.Filename("my résumé.txt"), "Beekeeper")
     >>> info.filename, s3store.valid_name(info.name)
     ('my résumé.txt', True)
-    >>> artifacts.get("c1", Filename("my résumé.txt")).data
+    >>> artifacts.get("c1", s3store.Filename("my résumé.txt")).data
     b'Beekeeper'
     """
 

@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import s3store
-from s3store import filenames
-from s3store.filenames import Filename
+from s3store import Filename, filenames
 
 TYPES = {
     "ci.yaml": "application/yaml",

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 
-from s3store.filenames import Filename
+from s3store import Filename
 
 PIECES = [
     *("\n", "\r\n", "\r", "\0", "\ufeff", "\x1b[31m", "\x85", "\u2028", " ", "\t", "\\n", '"'),

@@ -5,7 +5,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from s3store.filenames import Filename
+from s3store import Filename
 
 DATA = random.Random(1).randbytes(2**20 + 7)
 

@@ -11,13 +11,13 @@ import s3store
 from s3store import (
     ConflictError,
     CorruptError,
+    Filename,
     InvalidNameError,
     InvalidValueError,
     NotFoundError,
     TooLargeError,
     TooManyError,
 )
-from s3store.filenames import Filename
 from tests.support.stored import keys, lose, zero
 
 

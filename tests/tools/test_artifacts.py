@@ -120,7 +120,7 @@ def test_the_content_type_follows_from_the_name(tools, store, tmp_path, name, da
 
 
 def test_the_model_is_told_a_filename_and_the_name_to_fetch_it_by(tools, store):
-    store.put("c1", s3store.filenames.Filename("季度报告.md"), "Sales rose.")
+    store.put("c1", s3store.Filename("季度报告.md"), "Sales rose.")
     listed = tools.call("artifact_list")
     [info] = listed.structured_output["artifacts"]
     assert info["filename"] == "季度报告.md" and "季度报告.md" in listed.output

@@ -1,6 +1,6 @@
 import pytest
 
-from s3store.filenames import Filename
+from s3store import Filename
 
 PLACE = {"conversation": "c", "name": "dir/a"}
 
