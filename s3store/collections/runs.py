@@ -43,6 +43,8 @@ _HISTORY_BATCH = 1000
 
 
 class RunState(StrEnum):
+    """Where a run stands. Wherever a state is wanted, its name as a string works too."""
+
     NOT_STARTED = "NOT_STARTED"
     IN_PROGRESS = "IN_PROGRESS"
     NEED_CLARIFICATION = "NEED_CLARIFICATION"
@@ -53,11 +55,12 @@ class RunState(StrEnum):
 
     @property
     def finished(self) -> bool:
+        """Whether a run in this state has ended: complete, failed or cancelled."""
         return self in (RunState.COMPLETE, RunState.FAILED, RunState.CANCELLED)
 
     @classmethod
     def parse(cls, typed: object) -> Self:
-        """Reads `in progress` and `In-Progress` too."""
+        """Return the state with this name. `in progress` and `In-Progress` work too."""
         try:
             return cls(re.sub(r"[\s-]+", "_", str(typed).strip().upper()))
         except ValueError:
@@ -70,6 +73,12 @@ def _seconds(value: Any) -> Any:
 
 
 class Run(Model):
+    """One execution of an agent, as one save left it.
+
+    `data` and `metadata` hold any storable values. `plan_id`, `conversation_id` and `parent_id`
+    are optional links. The archive sets `version`, `created_at` and `updated_at`.
+    """
+
     id: IdField
     state: Annotated[RunState | str, BeforeValidator(RunState.parse)] = RunState.NOT_STARTED
     data: Any = Field(default_factory=dict)
@@ -85,7 +94,7 @@ class Run(Model):
 
 
 class RunFields(TypedDict, total=False):
-    """What a caller can set. Each replaces the field whole."""
+    """The fields of a run that `Runs.update` and `Runs.upsert` set. Each is replaced whole."""
 
     state: RunState | str
     data: Any
@@ -97,6 +106,11 @@ class RunFields(TypedDict, total=False):
 
 
 class ToolCall(Model):
+    """One call of a tool in a run. `input` and `output` hold any storable values.
+
+    `status` is any text. By default it is `FAILED` if there is an `error`, and else `SUCCESS`.
+    """
+
     tool_name: str
     input: Any = None
     output: Any = None
@@ -165,12 +179,28 @@ _Edit = Callable[[Draft], tuple[dict[str, Tree] | None, builtins.list[Prepared]]
 
 
 class Runs(Collection):
+    """An archive's runs, as `archive.runs`. Every save is kept, as a patch on the one before.
+
+    >>> import s3store
+    >>> runs = s3store.open("memory://runs").runs
+    >>> run = runs.save(s3store.Run(id="r1", state="IN_PROGRESS", data={"step": 0}))
+    >>> call = s3store.ToolCall(tool_name="search", input="Q3", output=["a.md"])
+    >>> run = runs.update("r1", state="COMPLETE", data={"step": 1}, tool_calls=[call])
+    >>> [saved.data for saved in runs.history("r1")]
+    [{'step': 0}, {'step': 1}]
+    >>> [call.status for call in runs.tool_calls("r1")]
+    ['SUCCESS']
+
+    Methods that take the id of a run raise `NotFoundError` if it is not there, except `upsert`
+    and `lease`.
+    """
+
     kind = "runs"
 
     def save(
         self, run: Run, *, tool_calls: Iterable[ToolCall] = (), writer: Writer | None = None
     ) -> Run:
-        """Store the run, with any tool calls in the same commit. Returns its new version.
+        """Store the run, with any tool calls in the same commit, and return it as stored.
 
         Raises `StaleError` unless `run.version` is the stored one, or 0 for a new run. A `writer`
         takes the place of that check.
@@ -188,7 +218,11 @@ class Runs(Collection):
         writer: Writer | None = None,
         **changes: Unpack[RunFields],
     ) -> Run:
-        """Change some fields, and keep the rest as they are stored."""
+        """Change some fields, keep the rest as they are stored, and return the run.
+
+        `tool_calls` are recorded in the same commit. Raises `StaleError` if `if_version` is given
+        and is not the stored version, or if `writer` has been overtaken.
+        """
         fields, calls = self._pack_changes(changes), self._prepare_all(tool_calls)
         return self._save(id, lambda draft: (_latest(draft) | fields, calls), if_version, writer)
 
@@ -238,7 +272,7 @@ class Runs(Collection):
         return self._save(id, edited, None, writer)
 
     def get(self, id: Id, *, version: int | None = None, writer: Writer | None = None) -> Run:
-        """The run as it is, or as an earlier save left it."""
+        """Return the run as it is, or as the save with that `version` left it."""
         check_count("version", version)
 
         def reader(view: View) -> Run:
@@ -253,7 +287,7 @@ class Runs(Collection):
         return self._read(id, reader, writer)
 
     def history(self, id: Id) -> Iterator[Run]:
-        """Every save, oldest first."""
+        """Yield the run as each of its saves left it, oldest first."""
         journal, start, born = self._journal(id), 0, None
 
         def reader(view: View) -> tuple[View, range, Chains]:
@@ -278,7 +312,11 @@ class Runs(Collection):
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[Run]:
-        """One page of the runs created at or after `since`, newest first."""
+        """Return one page of runs, the most recently created first.
+
+        `state` keeps the runs in that state, and `since` those created at or after that time.
+        Pass a page's `cursor` to get the next.
+        """
         return page(lambda size: self._found(state, since, size, cursor), limit)
 
     def iter(
@@ -288,11 +326,14 @@ class Runs(Collection):
         since: Since = None,
         on_damage: OnDamage = None,
     ) -> Iterator[Run]:
-        """Every page. Damage goes to `on_damage`, or else is raised after the last item."""
+        """Yield all the runs that `list` would give page by page.
+
+        A damaged run's error goes to `on_damage`, or else is raised after the last sound run.
+        """
         return every(self._found(state, since, BATCH, None), on_damage)
 
     def add_tool_call(self, id: Id, call: ToolCall) -> ToolCall:
-        """Record a call. The run's version does not change."""
+        """Record a call, and return it with its id. The run's version does not change."""
         prepared = self._prepare(call)
 
         def change(draft: Draft) -> None:
@@ -304,7 +345,7 @@ class Runs(Collection):
         return _tool_call(journal.address.head, prepared.id, prepared.value)
 
     def tool_calls(self, id: Id, *, last: int | None = None) -> builtins.list[ToolCall]:
-        """In the order in which they were first recorded."""
+        """Return the run's tool calls, or only the `last` few, in the order first recorded."""
         check_count("last", last)
 
         def reader(view: View) -> builtins.list[ToolCall]:
@@ -335,7 +376,7 @@ class Runs(Collection):
         self._commit(id, change, writer)
 
     def value(self, id: Id, name: Id) -> Any:
-        """What `set_value` last kept under that name."""
+        """Return what `set_value` last kept under that name, or raise `NotFoundError`."""
         key = names.check_id(name, "name")
 
         def reader(view: View) -> Any:

@@ -346,14 +346,8 @@ def _check_key(key: object) -> str:
 
 def _as_json(value: Any, path: str) -> Any:
     """The value as it would come back from `json.dumps`, unless that would lose an item."""
-
-    def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(result := dict(pairs)) < len(pairs):
-            raise ValueError("two keys of one dict are the same as strings")
-        return result
-
     try:
-        return json.loads(json.dumps(value, ensure_ascii=False), object_pairs_hook=distinct)
+        return codec.parse_json(json.dumps(value, ensure_ascii=False))
     except (ValueError, RecursionError) as error:
         raise InvalidValueError(f"{path} cannot be stored as JSON: {error}.") from None
     except TypeError as error:
