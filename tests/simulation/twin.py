@@ -51,6 +51,12 @@ class Loop(asyncio.AbstractEventLoop):
             asyncio._set_running_loop(outer)
 
 
+def in_process(process, coroutine):
+    """Start the coroutine as a task of that process. What it raises ends the simulation."""
+    task = Loop(process).create_task(coroutine, context=Context())
+    task.add_done_callback(asyncio.Task.result)
+
+
 class Task:
     """One user's task. Its thread waits while each call runs on the loop. Some are cancelled."""
 
