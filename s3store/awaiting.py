@@ -155,9 +155,10 @@ async def _to_the_end(runtime: Runtime, work: Callable[[], R]) -> R:
 
 
 async def _wait_out(runtime: Runtime, turn: Turn) -> None:
+    """Wait on the loop until it is time to commit. Only a poll takes a thread, and briefly."""
     while True:
         woken = asyncio.get_running_loop().create_future()
-        wake = partial(_finish_soon, woken, partial(woken.set_result, None))
-        if (pause := await run(runtime, partial(turn.step, wake))) is None:
+        turn.wake = partial(_finish_soon, woken, partial(woken.set_result, None))
+        if not (pause := turn.behind_others() or await run(runtime, turn.poll)):
             return
         await asyncio.wait([woken], timeout=min(pause, 3600))

@@ -64,4 +64,5 @@ class Outage:
 
 
 def _clocks_of(kind: str, key: str) -> tuple[Hashable, ...]:
-    return None, kind, (kind, key)
+    changes = kind in ("writes", "deletes")
+    return None, changes, (changes, key)

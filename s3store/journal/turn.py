@@ -76,14 +76,13 @@ class Turn:
         self._call = calls.Call(min(calls.current().entered, self._runtime.monotonic()))
         self._deadline = self._runtime.deadline(wait)
         self._until = until or self._runtime.deadline(engine.settings.conflict_timeout)
-        self._first_step: float | None = None
-        self.waited = 0.0
-        """For how long the lease has been in the way, which is no part of `conflict_timeout`."""
+        self._waits_since: float | None = None
         self._lock = threading.Lock()
         self._party: Party | None = None
         self._refused = self._in_doubt = self.left = False
         self._holder, self._holder_since = "", 0.0
         self.wake: Callable[[], None] = lambda: None
+        """Whoever pauses for the turn sets this, to be told when those ahead have left."""
 
     @classmethod
     def of(
@@ -101,14 +100,21 @@ class Turn:
     def token(self) -> str:
         return self._join().token
 
+    @property
+    def waited(self) -> float:
+        """For how long a lease has been in the way. That is no part of `conflict_timeout`."""
+        return 0 if self._waits_since is None else self._runtime.monotonic() - self._waits_since
+
     def commit(self, change: Callable[[Draft], T]) -> T:
         """Commit `change` once the lease is free or ours. Raises `LeasedError` if time runs out."""
         try:
             while not (done := self._try(change)):
+                self._waits_since = self._waits_since or self._runtime.monotonic()
+                self._join()
+                calls.current().check()
                 if parking.get():
                     raise Parked
-                while (pause := self.step((woken := self._runtime.event()).set)) is not None:
-                    woken.wait(min(pause, _LONGEST_SLEEP))
+                self._sleep()
         except Parked:
             raise
         except BaseException:
@@ -118,25 +124,22 @@ class Turn:
             self.leave()
         return done[0]
 
-    def step(self, wake: Callable[[], None]) -> float | None:
-        """None if it is time to commit; else how long to pause, unless `wake` is called first."""
-        calls.current().check()
-        self.wake, party = wake, self._join()
-        now = self._runtime.monotonic()
-        self._first_step = self._first_step or now
-        self.waited = now - self._first_step
-        if (left := self._deadline - now) <= 0:
-            return None
-        if not self._room.is_up(party, self):
-            return left
-        if self._keeps and not self._refused:
-            return None
+    def behind_others(self) -> float:
+        """For how much longer the caller can wait, if others in this process are ahead; else 0."""
+        left = max(self._deadline - self._runtime.monotonic(), 0)
+        return 0 if self._room.is_up(self._join(), self) else left
+
+    def poll(self) -> float:
+        """Ask the server how the queue stands. Returns how long to pause, or 0 to commit now."""
+        party, left = self._join(), self._deadline - self._runtime.monotonic()
+        if left <= 0 or ((self._keeps or party.admitted) and not self._refused):
+            return 0
         place = 0
         with suppress(OutcomeUnknownError):  # The commit will show what is wrong.
             place = self._maintain(self._queue_up)
         if not place:
             self._room.admit(party)
-            return None
+            return 0
         # Poll often when the turn is near and the lease changes hands quickly.
         held_for = self._runtime.monotonic() - self._holder_since
         pause = min(max(held_for / 4, _SHORTEST_POLL * place**2), _LONGEST_POLL)
@@ -162,6 +165,16 @@ class Turn:
     def stand_aside(self) -> None:
         """Stop holding up this process's other callers, since the lease is lost."""
         self._room.dismiss(self._join())
+
+    def _sleep(self) -> None:
+        """Wait on this thread until it is time to commit. `awaiting` has the same loop."""
+        while True:
+            calls.current().check()
+            woken = self._runtime.event()
+            self.wake = woken.set
+            if not (pause := min(self.behind_others(), _LONGEST_SLEEP) or self.poll()):
+                return
+            woken.wait(pause)
 
     def _try(self, change: Callable[[Draft], T]) -> tuple[T] | None:
         """The result of one try at the commit, or None if the caller must wait."""
@@ -193,7 +206,7 @@ class Turn:
         except LeasedError as refusal:
             if self._runtime.monotonic() >= self._deadline:
                 raise LeasedError(f"Gave up waiting after {self._wait:g} s. {refusal}") from None
-            self._refused = True
+            self._refused = party is not None
             return None
         except OutcomeUnknownError:
             if self._in_doubt or not self._keeps:

@@ -61,19 +61,20 @@ def test_a_waiter_that_gives_up_leaves_the_queue():
 
 
 def test_a_waiter_that_died_holds_up_the_next_only_briefly():
-    site, order, doomed = Site(), [], None
+    site, order = Site(), []
 
-    def kill(_):
-        sleep(_, 2)
+    def watch(archive):
+        sleep(archive, 2)
         assert len(head(site.observer).lease.waiting) == 2
         doomed._engine.runtime.dead = True
+        sleep(archive, 4)
+        assert order == ["alive"]
 
     site.start(site.process(), hold, 3)
     site.start(doomed := site.process(), hold, 0, 0.5, None, order, "dead")
     site.start(site.process(), hold, 0, 1, None, order, "alive")
-    site.start(site.process(), kill)
+    site.start(site.process(), watch)
     site.run()
-    assert order == ["alive"] and site.now < 6
 
 
 def test_plain_writes_get_a_turn_between_locks_that_never_stop():
@@ -150,7 +151,7 @@ def test_conflict_timeout_does_not_restart_after_an_upload_or_in_transact():
 
 def test_tasks_that_wait_for_many_locks_poll_at_a_bounded_rate():
     site = Site()
-    holder, archive = site.process(lease_seconds=100), site.process()
+    holder, archive = site.process(), site.process()
 
     async def write(name):
         await asyncio.sleep(1)
@@ -161,4 +162,4 @@ def test_tasks_that_wait_for_many_locks_poll_at_a_bounded_rate():
         in_process(archive._engine.runtime, write(name))
     site.run()
     assert {len(site.observer.stores.open(name)) for name in range(300)} == {1}
-    assert archive.stats().reads < 300 * 3 + 200 * site.now
+    assert archive.stats().reads < 300 * 4 + 200 * 6

@@ -2,13 +2,12 @@
 
 import heapq
 from contextlib import suppress
-from contextvars import copy_context
 from functools import partial
 from itertools import count
 
 from greenlet import getcurrent, greenlet
 
-from s3store.calls import Cancelled, InFlight
+from s3store.calls import Cancelled, InFlight, shielded
 from s3store.runtime import Runtime
 
 START = 1_800_000_000.0
@@ -103,7 +102,7 @@ class Process(Runtime):
         self.daemon(job)
 
     def start(self, job):
-        return self._start(partial(copy_context().run, job))
+        return self._start(self._bound(job))
 
     def _start(self, job):
         done, outcome = Event(self), {}
@@ -126,7 +125,7 @@ class Process(Runtime):
         return result
 
     def background(self, chore):
-        self._chores.append(self._start(chore))
+        self._chores.append(self._start(self._bound(partial(shielded, chore))))
 
     def drain(self):
         while self._chores:
