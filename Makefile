@@ -33,6 +33,7 @@ lint: $(VENV)/.has-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy tests/user_typing.py
 	$(BIN)/lint-imports
 
 $(BIN)/pip:

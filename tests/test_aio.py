@@ -1,22 +1,58 @@
 import asyncio
 import inspect
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from typing import get_type_hints
 
 import pytest
 
 import s3store
 from s3store import ConflictError, NotFoundError, Run
-
-COLLECTIONS = ["artifacts", "checkpoints", "conversations", "outputs", "plans", "runs", "stores"]
+from s3store.archive import as_archive
+from s3store.tools.backend import resolve
 
 
 def public(thing):
-    return {name for name, _ in inspect.getmembers(thing, callable) if name[0] != "_"}
+    return {name for name in dir(thing) if name[0] != "_"}
 
 
-@pytest.mark.parametrize("name", COLLECTIONS)
-def test_every_method_has_a_twin(name):
+def pairs():
+    """Each object of the sync interface, with its twin."""
     archive = s3store.open("memory://")
-    assert public(getattr(archive, name)) == public(getattr(archive.aio, name))
+    found = {"archive": (archive, archive.aio)}
+    found["store"] = archive.stores.open("s"), archive.aio.stores.open("s")
+    for name in sorted(public(archive) - {"aio", "settings"}):
+        if type(part := getattr(archive, name)).__module__.startswith("s3store."):
+            found[name] = part, getattr(archive.aio, name, None)
+    return found
+
+
+@pytest.mark.parametrize("name", pairs())
+def test_every_method_and_property_has_a_twin(name):
+    sync, twin = pairs()[name]
+    assert public(sync) - public(twin) <= {"aio", "kind"}
+    for method in public(sync) & public(twin):
+        if inspect.ismethod(ours := getattr(twin, method)):
+            assert inspect.getdoc(ours), method
+            theirs = inspect.signature(getattr(sync, method))
+            assert [*inspect.signature(ours).parameters] == [*theirs.parameters], method
+
+
+def test_signatures_say_what_a_twin_returns():
+    runs = s3store.open("memory://").aio.runs
+    assert inspect.signature(runs.history).return_annotation == AsyncIterator[Run]
+    assert get_type_hints(runs.iter)["return"] == AsyncIterator[Run]
+    assert inspect.signature(runs.lease).return_annotation == AbstractAsyncContextManager[None]
+    assert inspect.iscoroutinefunction(runs.get)
+
+
+async def test_a_twin_stands_for_its_archive():
+    archive, backup = s3store.open("memory://").scope("ann"), s3store.open("memory://")
+    await archive.aio.conversations.append("c", 1)
+    assert as_archive(archive.aio) is archive
+    assert (archive.aio.scope_names, archive.aio.stats()) == (("ann",), archive.stats())
+    assert (await archive.aio.copy(backup.aio)).counts == {"conversation": 1}
+    assert resolve(archive.aio) is archive.artifacts
 
 
 async def test_collections(archive):

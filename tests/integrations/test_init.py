@@ -1,6 +1,7 @@
 """What holds for every integration."""
 
 import ast
+import importlib
 import re
 import subprocess
 import sys
@@ -27,6 +28,28 @@ def test_they_import_only_what_is_exported_or_documented():
     ours = {name for name in used if name.startswith("s3store.")}
     assert "s3store.Archive" in ours
     assert not {name for name in ours if not any(f"{name}.".startswith(f"{a}.") for a in allowed)}
+
+
+@pytest.mark.parametrize(
+    ("module", "framework", "name", "arguments"),
+    [
+        ("adk", "google.adk", "AdkArtifactService", []),
+        ("adk", "google.adk", "AdkSessionService", []),
+        ("burr", "burr", "AsyncActionRecorder", []),
+        ("burr", "burr", "AsyncBurrPersister", []),
+        ("harness_utils", "s3store", "HarnessStorage", []),
+        ("langgraph", "langgraph", "LangGraphSaver", []),
+        ("langgraph", "langgraph", "LangGraphStore", []),
+        ("openai_agents", "agents", "OpenAISession", ["session"]),
+        ("strands", "strands", "StrandsSessionManager", ["session"]),
+        ("strands", "strands", "StrandsStorage", []),
+    ],
+)
+def test_they_accept_the_async_twin(module, framework, name, arguments):
+    pytest.importorskip(framework)
+    make = getattr(importlib.import_module(f"s3store.integrations.{module}"), name)
+    archive = s3store.open("memory://")
+    assert make(archive.aio, *arguments).archive is archive
 
 
 def error_of(code):
