@@ -12,6 +12,7 @@ from s3store import awaiting
 from s3store.archive import Archive
 from s3store.awaiting import call as call
 from s3store.awaiting import each as each
+from s3store.buckets.counters import Stats
 from s3store.collections import stores
 from s3store.collections._transaction import StaleReadError, attempts, contended
 from s3store.collections.artifacts import Artifacts
@@ -26,23 +27,34 @@ from s3store.journal.engine import Engine
 from s3store.journal.lease import Block
 from s3store.names import Id
 from s3store.runtime import Runtime
+from s3store.settings import Settings
 from s3store.upkeep.retention import Retention
 
 P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S")
+S_co = TypeVar("S_co", covariant=True)
 
 
-class _Twin(Generic[S]):
-    def __init__(self, sync: S) -> None:
+class _Twin(Generic[S_co]):
+    def __init__(self, sync: S_co) -> None:
         self.sync = sync
+
+    @property
+    def settings(self) -> Settings:
+        """The settings with which the archive was opened."""
+        return self._engine.settings
+
+    @property
+    def _engine(self) -> Engine:
+        sync: Any = self.sync
+        engine: Engine = sync._journal.engine if isinstance(sync, Store) else sync._engine
+        return engine
 
     @property
     def _runtime(self) -> Runtime:
         """Each archive has threads of its own, so that one whose server hangs stalls no other."""
-        sync: Any = self.sync
-        engine: Engine = sync._journal.engine if isinstance(sync, Store) else sync._engine
-        return engine.runtime
+        return self._engine.runtime
 
 
 def _awaited(
@@ -238,6 +250,11 @@ class AsyncStore(_Twin[Store]):
     clear = _in_turn(Store.clear)
     transaction = _blocked(Store.transaction)
 
+    @property
+    def name(self) -> str:
+        """The name under which the store was opened."""
+        return self.sync.name
+
     async def get(self, key: str, default: Any = None) -> Any:
         """The value under `key`, or `default` if there is none."""
         return await awaiting.run(self._runtime, lambda: self.sync.get(key, default))
@@ -304,6 +321,20 @@ class AsyncArchive(_Twin[Archive]):
     copy = _awaited(Archive.copy)
     export = _awaited(Archive.export)
     close = _awaited(Archive.close)
+
+    @property
+    def url(self) -> str:
+        """Where the archive is. Its scopes have the same URL."""
+        return self.sync.url
+
+    @property
+    def scope_names(self) -> tuple[str, ...]:
+        """The names of the scopes from the root down to this one; empty at the root."""
+        return self.sync.scope_names
+
+    def stats(self) -> Stats:
+        """Requests, bytes, retries and conflicts since `open`, over all scopes."""
+        return self.sync.stats()
 
     def scope(self, *names: Id) -> "AsyncArchive":
         return self.sync.scope(*names).aio

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 from s3store import names
 from s3store import settings as settings_module
@@ -45,11 +45,6 @@ def open(
     ['Hello']
     """
     return Archive(Engine.connect(settings_module.load(url=url, **settings), client))
-
-
-def as_archive(archive: "Archive | str | os.PathLike[str] | None") -> "Archive":
-    """What integrations do with their first argument."""
-    return archive if isinstance(archive, Archive) else open(archive)
 
 
 def at_once(archive: "Archive", *jobs: Callable[[], Any]) -> list[Any]:
@@ -174,7 +169,8 @@ class Archive:
         """
         from s3store.upkeep.gc import gc
 
-        return gc(self._engine, self._scope, dry_run, shard, min_age, progress)
+        with self._engine.runtime.call():
+            return gc(self._engine, self._scope, dry_run, shard, min_age, progress)
 
     def erase(self, *, dry_run: bool = False, progress: Progress = None) -> EraseReport:
         """Delete everything here and in every scope inside, but for what is on hold.
@@ -188,7 +184,8 @@ class Archive:
         """
         from s3store.upkeep.erase import erase
 
-        return erase(self._engine, self._scope, dry_run=dry_run, progress=progress)
+        with self._engine.runtime.call():
+            return erase(self._engine, self._scope, dry_run=dry_run, progress=progress)
 
     def check(self, read_data: bool = False, *, progress: Progress = None) -> Report:
         """Verify every head and reference; with `read_data`, every stored byte.
@@ -202,13 +199,15 @@ class Archive:
         """
         from s3store.upkeep.check import check
 
-        return check(self._engine, self._scope, read_data=read_data, progress=progress)
+        with self._engine.runtime.call():
+            return check(self._engine, self._scope, read_data=read_data, progress=progress)
 
     def doctor(self) -> "DoctorReport":
         """Test whether the server and the bucket's settings are safe, in a scratch prefix."""
         from s3store.upkeep.doctor import doctor
 
-        return doctor(self._engine)
+        with self._engine.runtime.call():
+            return doctor(self._engine)
 
     def du(self) -> list[Usage]:
         """What is stored, by scope and collection. It costs a request per 1,000 objects.
@@ -223,7 +222,12 @@ class Archive:
         return du(self._engine, self._scope)
 
     def copy(
-        self, /, destination: "Archive | FilePath", *, progress: Progress = None, **settings: Any
+        self,
+        /,
+        destination: "Archive | HasArchive | FilePath",
+        *,
+        progress: Progress = None,
+        **settings: Any,
     ) -> CopyReport:
         """Copy everything here into another archive. Run again, it copies what has changed.
 
@@ -236,11 +240,16 @@ class Archive:
         """
         from s3store.upkeep.copy import copy
 
+        if isinstance(destination, HasArchive):
+            destination = destination.sync
         if not isinstance(destination, Archive):
             mine = self.settings.model_dump(exclude={"url"}) | {"read_only": False}
             with open(os.fspath(destination), **mine | settings) as opened:
                 return self.copy(opened, progress=progress)
-        return copy(self._engine, self._scope, destination._engine, destination._scope, progress)
+        with self._engine.runtime.call():
+            return copy(
+                self._engine, self._scope, destination._engine, destination._scope, progress
+            )
 
     def export(self, folder: FilePath, *, progress: Progress = None) -> Report:
         """Write JSON Lines into a new or empty folder, with a subfolder for each table.
@@ -254,7 +263,8 @@ class Archive:
         """
         from s3store.upkeep.export import export
 
-        return export(self._engine, self._scope, folder, progress)
+        with self._engine.runtime.call():
+            return export(self._engine, self._scope, folder, progress)
 
     def exists(self) -> bool:
         """Whether anything was ever written at this URL, in any scope."""
@@ -271,3 +281,22 @@ class Archive:
         """Finish deleting replaced objects, and drop idle connections. No write waits on this."""
         self._engine.runtime.drain()
         self._engine.client.close()
+
+
+@runtime_checkable
+class HasArchive(Protocol):
+    """`archive.aio`, described without importing asyncio."""
+
+    @property
+    def sync(self) -> Archive: ...
+
+
+ArchiveLike = Archive | HasArchive | str | os.PathLike[str] | None
+"""An archive, its `aio`, a URL or a folder, or None for the URL in the settings."""
+
+
+def as_archive(archive: ArchiveLike) -> Archive:
+    """What integrations do with their first argument. Only a URL or None opens a new archive."""
+    if isinstance(archive, HasArchive):
+        archive = archive.sync
+    return archive if isinstance(archive, Archive) else open(archive)

@@ -5,9 +5,9 @@ import pkgutil
 import re
 
 from s3store import Archive, ArtifactStore, ConfigError, settings
-from s3store.archive import as_archive
+from s3store.archive import ArchiveLike, HasArchive, as_archive
 
-Backend = ArtifactStore | Archive | str | os.PathLike[str] | None
+Backend = ArtifactStore | ArchiveLike
 
 
 def is_factory(text: str) -> bool:
@@ -25,7 +25,7 @@ def resolve(backend: Backend) -> ArtifactStore:
             raise ConfigError(f"Cannot make the artifact store {name}: {error!r}.") from error
         if backend is None:
             raise ConfigError(f"The artifact store's factory {name} returned nothing.")
-    if backend is None or isinstance(backend, Archive | str | os.PathLike):
+    if backend is None or isinstance(backend, Archive | HasArchive | str | os.PathLike):
         return as_archive(backend).artifacts
     if not isinstance(backend, ArtifactStore):
         raise ConfigError(

@@ -5,7 +5,6 @@ version of an artifact is the number of versions before it.
 """
 
 import asyncio
-import os
 import re
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -15,9 +14,9 @@ from google.adk.artifacts.base_artifact_service import ArtifactVersion, ensure_p
 from google.adk.errors.input_validation_error import InputValidationError
 from google.genai.types import Part
 
-from s3store import Archive, Artifact, ArtifactInfo, NotFoundError, aio, codec
+from s3store import Artifact, ArtifactInfo, NotFoundError, aio, codec
 from s3store.aio import AsyncArtifacts
-from s3store.archive import as_archive
+from s3store.archive import ArchiveLike, as_archive
 from s3store.filenames import BINARY, Filename
 
 _USER = "user:"
@@ -61,7 +60,7 @@ class AdkArtifactService(BaseArtifactService):
 
     def __init__(
         self,
-        archive: Archive | str | os.PathLike[str] | None = None,
+        archive: ArchiveLike = None,
         *,
         uri: str | None = None,
         agents_dir: str | None = None,

@@ -1,7 +1,6 @@
 """ADK sessions as conversations, in a scope for each app and user."""
 
 import asyncio
-import os
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +12,6 @@ from google.adk.sessions import BaseSessionService, Session
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
 from s3store import (
-    Archive,
     Conversation,
     InvalidNameError,
     NotFoundError,
@@ -21,7 +19,7 @@ from s3store import (
     aio,
     codec,
 )
-from s3store.archive import as_archive
+from s3store.archive import ArchiveLike, as_archive
 from s3store.collections.conversations import Conversations
 from s3store.integrations.adk._appender import Appender, turn
 from s3store.integrations.adk._forms import to_metadata, to_session
@@ -39,7 +37,7 @@ class AdkSessionService(BaseSessionService):
 
     def __init__(
         self,
-        archive: Archive | str | os.PathLike[str] | None = None,
+        archive: ArchiveLike = None,
         *,
         uri: str | None = None,
         agents_dir: str | None = None,

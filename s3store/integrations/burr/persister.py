@@ -1,7 +1,6 @@
 """Burr's state persisters, on `archive.checkpoints`: a thread for each application."""
 
 import copy
-import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from enum import Enum
@@ -23,7 +22,7 @@ from s3store import (
     aio,
     codec,
 )
-from s3store.archive import as_archive
+from s3store.archive import ArchiveLike, as_archive
 from s3store.errors import log_damage
 from s3store.integrations.burr import _private
 from s3store.integrations.burr._guard import Guard, Position
@@ -43,7 +42,7 @@ def partition(archive: Archive, partition_key: str | None) -> Archive:
 class _Persister(BaseCopyable):
     def __init__(
         self,
-        archive: Archive | str | os.PathLike[str] | None = None,
+        archive: ArchiveLike = None,
         *,
         serde_kwargs: dict[str, Any] | None = None,
     ) -> None:

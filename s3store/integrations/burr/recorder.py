@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import time
 import weakref
 from collections.abc import Callable, Coroutine
@@ -16,7 +15,6 @@ from burr.core import Action, Application, State
 from burr.lifecycle import base as hooks
 
 from s3store import (
-    Archive,
     ConflictError,
     NotFoundError,
     Run,
@@ -26,7 +24,7 @@ from s3store import (
     aio,
     codec,
 )
-from s3store.archive import as_archive
+from s3store.archive import ArchiveLike, as_archive
 from s3store.collections.runs import RunChanges
 from s3store.integrations.burr import _private
 from s3store.integrations.burr._guard import Guard
@@ -65,7 +63,7 @@ class _App:
 class _Recorder(hooks.PreRunStepHook, hooks.PostStreamItemHook):
     """The hooks that make no request, and the work of those that do."""
 
-    def __init__(self, archive: Archive | str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, archive: ArchiveLike = None) -> None:
         self.archive = as_archive(archive)
         self._apps: weakref.WeakKeyDictionary[object, _App] = weakref.WeakKeyDictionary()
 

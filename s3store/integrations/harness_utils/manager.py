@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from os import PathLike
 from types import SimpleNamespace
 from typing import Any
 
-from s3store import Archive, NewMessage, NotFoundError
+from s3store import NewMessage, NotFoundError
+from s3store.archive import ArchiveLike
 from s3store.extras import MissingExtraError, requires
 from s3store.integrations.harness_utils.merge import Document
 from s3store.integrations.harness_utils.storage import HarnessStorage
@@ -30,9 +30,7 @@ with requires("harness-utils"):
 log = logging.getLogger("s3store")
 
 
-def conversation_manager(
-    archive: Archive | str | PathLike[str] | None = None, **kwargs: Any
-) -> ConversationManager:
+def conversation_manager(archive: ArchiveLike = None, **kwargs: Any) -> ConversationManager:
     """A `ConversationManager(**kwargs)` on an archive, a URL, or None for the settings.
 
     Its `add_message` and `restore_snapshot` are one commit each, and its `get_messages` always

@@ -5,11 +5,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from os import PathLike
 from typing import Any, NamedTuple
 
-from s3store import Archive, CorruptError, InvalidValueError, Message, NotFoundError, Store
-from s3store.archive import as_archive, at_once
+from s3store import CorruptError, InvalidValueError, Message, NotFoundError, Store
+from s3store.archive import ArchiveLike, as_archive, at_once
 from s3store.cache import Cache
 from s3store.integrations.harness_utils.merge import (
     Document,
@@ -66,7 +65,7 @@ class HarnessStorage:
     Every call is durable when it returns. Loading an absent record raises `FileNotFoundError`.
     """
 
-    def __init__(self, archive: Archive | str | PathLike[str] | None = None) -> None:
+    def __init__(self, archive: ArchiveLike = None) -> None:
         self.archive = as_archive(archive)
         self.messages = _Restorable(self._begin_restore)
         self._chats = self.archive.conversations

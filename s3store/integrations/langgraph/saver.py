@@ -1,6 +1,5 @@
 """LangGraph's checkpointer, on `archive.checkpoints`."""
 
-import os
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import chain, islice
@@ -20,16 +19,15 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from s3store import Checkpoint as Saved
 from s3store import (
-    Archive,
     InvalidValueError,
     LogTakenError,
     LogWrite,
     NotFoundError,
     aio,
 )
-from s3store import Checkpoint as Saved
-from s3store.archive import as_archive
+from s3store.archive import ArchiveLike, as_archive
 from s3store.integrations.langgraph import _runs, _writes
 from s3store.integrations.langgraph._backlog import Backlog, backlogs
 from s3store.integrations.langgraph._private import (
@@ -55,7 +53,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
 
     def __init__(
         self,
-        archive: Archive | str | os.PathLike[str] | None = None,
+        archive: ArchiveLike = None,
         *,
         serde: SerializerProtocol | None = None,
         linger: float = 0.01,

@@ -1,7 +1,6 @@
 """LangGraph's long-term memory, on `archive.memories`."""
 
 import asyncio
-import os
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from itertools import islice, takewhile
@@ -24,8 +23,8 @@ from langgraph.store.base import (
     validate_op_namespace,
 )
 
-from s3store import Archive, InvalidValueError, Memory, NewMemory, aio, codec
-from s3store.archive import as_archive
+from s3store import InvalidValueError, Memory, NewMemory, aio, codec
+from s3store.archive import ArchiveLike, as_archive
 from s3store.integrations.langgraph import _filters
 
 Vector = list[float]
@@ -52,7 +51,7 @@ class LangGraphStore(BaseStore):
 
     def __init__(
         self,
-        archive: Archive | str | os.PathLike[str] | None = None,
+        archive: ArchiveLike = None,
         *,
         name: str = "langgraph",
         index: IndexConfig | None = None,

@@ -2,7 +2,6 @@
 
 import json
 import operator
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import dropwhile
@@ -16,8 +15,8 @@ from agents.memory import (
     resolve_session_limit,
 )
 
-from s3store import Archive, ConflictError, Message, NotFoundError, Writer, aio
-from s3store.archive import as_archive
+from s3store import ConflictError, Message, NotFoundError, Writer, aio
+from s3store.archive import ArchiveLike, as_archive
 from s3store.integrations.openai_agents._private import Check, HookedSession, Suffix
 from s3store.names import Id, check_id
 
@@ -34,7 +33,7 @@ class OpenAISession(HookedSession):
 
     def __init__(
         self,
-        archive: Archive | str | os.PathLike[str] | None,
+        archive: ArchiveLike,
         session_id: Id,
         *,
         session_settings: SessionSettings | dict[str, Any] | None = None,

@@ -4,11 +4,10 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from os import PathLike
 from typing import Any
 
-from s3store import Archive, NotFoundError, S3StoreError, aio
-from s3store.archive import as_archive
+from s3store import NotFoundError, S3StoreError, aio
+from s3store.archive import ArchiveLike, as_archive
 from s3store.extras import requires
 from s3store.integrations.portia.records import Document, Records
 
@@ -34,7 +33,7 @@ class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]
     archive is raised as Portia's `StorageError`, with s3store's error as its cause.
     """
 
-    def __init__(self, archive: Archive | str | PathLike[str] | None = None) -> None:
+    def __init__(self, archive: ArchiveLike = None) -> None:
         self.archive = as_archive(archive)
         self._records = Records(self.archive)
 
@@ -144,9 +143,7 @@ class PortiaStorage(Storage):  # type: ignore[misc, unused-ignore]
         return await aio.call(self.save_plan_run_output, output_name, output, plan_run_id)
 
 
-def attach(
-    portia: Portia, archive: PortiaStorage | Archive | str | PathLike[str] | None = None
-) -> PortiaStorage:
+def attach(portia: Portia, archive: PortiaStorage | ArchiveLike = None) -> PortiaStorage:
     """Make `portia` keep everything in the archive, its sub-plans too. Returns its storage."""
     storage = archive if isinstance(archive, PortiaStorage) else PortiaStorage(archive)
     portia.storage = storage

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -16,8 +15,8 @@ from strands.types.agent import LocalAgent
 from strands.types.content import Message
 from strands.types.exceptions import SessionException
 
-from s3store import Archive, NotFoundError, OutcomeUnknownError, S3StoreError, aio
-from s3store.archive import as_archive
+from s3store import NotFoundError, OutcomeUnknownError, S3StoreError, aio
+from s3store.archive import ArchiveLike, as_archive
 from s3store.integrations.strands._member import Member
 from s3store.integrations.strands._places import Places
 from s3store.integrations.strands.storage import normal
@@ -45,7 +44,7 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
     Give it an archive or a URL, or None for the one in the settings.
     """
 
-    def __init__(self, archive: Archive | str | os.PathLike[str] | None, session_id: Id) -> None:
+    def __init__(self, archive: ArchiveLike, session_id: Id) -> None:
         self.archive = as_archive(archive)
         self.session_id = check_id(session_id, "session id")
         self._members: WeakKeyDictionary[LocalAgent | MultiAgentBase, Member] = WeakKeyDictionary()

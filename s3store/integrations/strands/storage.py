@@ -4,7 +4,6 @@ import base64
 import builtins
 import copy
 import hashlib
-import os
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
@@ -12,8 +11,8 @@ from strands.storage.search import KeywordSearchStrategy, SearchStrategy
 from strands.storage.storage import StorageSearchResult
 from strands.types.exceptions import StorageError
 
-from s3store import Archive, S3StoreError, StaleError, Store, aio
-from s3store.archive import as_archive
+from s3store import S3StoreError, StaleError, Store, aio
+from s3store.archive import ArchiveLike, as_archive
 from s3store.integrations.strands._places import Places
 from s3store.integrations.strands._private import mark_as_namespaced
 
@@ -35,7 +34,7 @@ class StrandsStorage:
 
     def __init__(
         self,
-        archive: Archive | str | os.PathLike[str] | None = None,
+        archive: ArchiveLike = None,
         *,
         search_strategy: SearchStrategy[Any] | None = None,
     ) -> None:
