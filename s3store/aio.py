@@ -107,6 +107,8 @@ def _says_it_returns(twin: Any, result: object) -> None:
 
 
 class AsyncArtifacts(_Twin[Artifacts]):
+    """`archive.artifacts`, with `await`."""
+
     put = _awaited(Artifacts.put)
     put_file = _awaited(Artifacts.put_file)
     get = _awaited(Artifacts.get)
@@ -119,6 +121,8 @@ class AsyncArtifacts(_Twin[Artifacts]):
 
 
 class AsyncCheckpoints(_Twin[Checkpoints]):
+    """`archive.checkpoints`, with `await`."""
+
     save = _awaited(Checkpoints.save)
     get = _awaited(Checkpoints.get)
     add_writes = _awaited(Checkpoints.add_writes)
@@ -136,6 +140,8 @@ class AsyncCheckpoints(_Twin[Checkpoints]):
 
 
 class AsyncConversations(_Twin[Conversations]):
+    """`archive.conversations`, with `await`."""
+
     append = _awaited(Conversations.append)
     extend = _awaited(Conversations.extend)
     replace = _awaited(Conversations.replace)
@@ -172,6 +178,11 @@ class AsyncMemoryStore(_Twin[MemoryStore]):
     expire = _awaited(MemoryStore.expire)
     upgrade = _awaited(MemoryStore.upgrade)
 
+    @property
+    def name(self) -> str:
+        """The name under which the store was opened."""
+        return self.sync.name
+
 
 class AsyncMemories(_Twin[Memories]):
     """`archive.memories`, with `await`."""
@@ -182,6 +193,8 @@ class AsyncMemories(_Twin[Memories]):
 
 
 class AsyncOutputs(_Twin[Outputs]):
+    """`archive.outputs`, with `await`."""
+
     save = _awaited(Outputs.save)
     save_file = _awaited(Outputs.save_file)
     truncate = _awaited(Outputs.truncate)
@@ -196,6 +209,8 @@ class AsyncOutputs(_Twin[Outputs]):
 
 
 class AsyncPlans(_Twin[Plans]):
+    """`archive.plans`, with `await`."""
+
     save = _awaited(Plans.save)
     get = _awaited(Plans.get)
     find = _awaited(Plans.find)
@@ -205,6 +220,8 @@ class AsyncPlans(_Twin[Plans]):
 
 
 class AsyncRetention(_Twin[Retention]):
+    """`archive.retention`, with `await`."""
+
     get = _awaited(Retention.get)
     set = _awaited(Retention.set)
     clear = _awaited(Retention.clear)
@@ -217,6 +234,8 @@ class AsyncRetention(_Twin[Retention]):
 
 
 class AsyncRuns(_Twin[Runs]):
+    """`archive.runs`, with `await`."""
+
     save = _awaited(Runs.save)
     update = _awaited(Runs.update)
     upsert = _awaited(Runs.upsert)
@@ -236,9 +255,13 @@ class AsyncStore(_Twin[Store]):
     """`await` has no subscripts, so `store[key] = value` is `await store.set(key, value)`."""
 
     set = _in_turn(Store.__setitem__)
+    set.__doc__ = "Store `value` under `key`."
     delete = _in_turn(Store.__delitem__)
+    delete.__doc__ = "Remove `key`. Raises `KeyError` if it is not there."
     contains = _awaited(Store.__contains__)
+    contains.__doc__ = "Whether the store has `key`."
     count = _awaited(Store.__len__)
+    count.__doc__ = "The number of items."
     keys = _awaited(Store.keys)
     items = _awaited(Store.items)
     values = _awaited(Store.values)
@@ -280,25 +303,39 @@ class AsyncStore(_Twin[Store]):
 
 
 class AsyncStores(_Twin[Stores]):
+    """`archive.stores`, with `await`."""
+
     info = _awaited(Stores.info)
     delete = _in_turn(Stores.delete)
     list = _awaited(Stores.list)
     iter = _iterated(Stores.iter)
 
     def open(self, name: Id) -> AsyncStore:
+        """The store of that name. Makes no request: a store exists from its first write."""
         return AsyncStore(self.sync.open(name))
 
     def reserved(self, name: Id) -> AsyncStore:
+        """A store for an integration's own records: not listed, and its values keep their types."""
         return AsyncStore(self.sync.reserved(name))
 
     async def create(self, name: Id) -> AsyncStore:
+        """Make an empty store. Raises `ConflictError` if it exists."""
         return AsyncStore(await awaiting.run_in_turn(self._runtime, lambda: self.sync.create(name)))
 
     def attach(self, name: Id) -> Callable[[Callable[..., R]], Callable[..., R]]:
+        """A decorator that passes the async store as a function's last parameter."""
         return functools.partial(stores.attach, self.open(name))
 
 
 class AsyncArchive(_Twin[Archive]):
+    """An archive with `await`. Get one from `archive.aio`; `sync` leads back.
+
+    >>> import asyncio, s3store
+    >>> chats = s3store.open("memory://").aio.conversations
+    >>> asyncio.run(chats.append("c1", "Hello")).data
+    'Hello'
+    """
+
     def __init__(self, sync: Archive) -> None:
         super().__init__(sync)
         self.artifacts = AsyncArtifacts(sync.artifacts)
@@ -337,6 +374,7 @@ class AsyncArchive(_Twin[Archive]):
         return self.sync.stats()
 
     def scope(self, *names: Id) -> "AsyncArchive":
+        """An archive under its own prefix, such as one tenant's or user's. Makes no request."""
         return self.sync.scope(*names).aio
 
     async def __aenter__(self) -> Self:

@@ -289,6 +289,8 @@ class HasArchive(Protocol):
 
     @property
     def sync(self) -> Archive: ...
+    @property
+    def scope_names(self) -> tuple[str, ...]: ...
 
 
 ArchiveLike = Archive | HasArchive | str | os.PathLike[str] | None

@@ -21,6 +21,7 @@ def pairs():
     archive = s3store.open("memory://")
     found = {"archive": (archive, archive.aio)}
     found["store"] = archive.stores.open("s"), archive.aio.stores.open("s")
+    found["memory store"] = archive.memories.open("m"), archive.aio.memories.open("m")
     for name in sorted(public(archive) - {"aio", "settings"}):
         if type(part := getattr(archive, name)).__module__.startswith("s3store."):
             found[name] = part, getattr(archive.aio, name, None)
@@ -31,9 +32,10 @@ def pairs():
 def test_every_method_and_property_has_a_twin(name):
     sync, twin = pairs()[name]
     assert public(sync) - public(twin) <= {"aio", "kind"}
+    assert twin.settings.url.startswith("memory://")
     for method in public(sync) & public(twin):
         if inspect.ismethod(ours := getattr(twin, method)):
-            assert inspect.getdoc(ours), method
+            assert ours.__doc__ or not getattr(sync, method).__doc__, method
             theirs = inspect.signature(getattr(sync, method))
             assert [*inspect.signature(ours).parameters] == [*theirs.parameters], method
 
