@@ -593,17 +593,20 @@ class ConversationKind(kinds.JournalKind):
     facts = _Facts
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
+        """How long after its last write the policy lets a conversation expire."""
         return policy.conversations
 
     def rows(self, snapshot: Snapshot) -> Rows:
+        """The rows that `export` writes for the conversation and all that it owns."""
         id, chats = snapshot.view.id, Conversations._as_of(snapshot)
         owner = {"conversation_id": id}
         yield "conversations", columns(chats.get(id), "metadata")
-        position, after = 0, None
-        while messages := chats.messages(id, first=_EXPORT_BATCH, after=after):
-            for message in messages:
-                yield "messages", owner | {"position": position} | columns(message, "data", "parts")
-                position, after = position + 1, message.id
+        position = start = 0
+        while rows := snapshot.view[_MESSAGES].first(_EXPORT_BATCH, start):
+            for row in rows:
+                fields = columns(_message(snapshot.view, row), "data", "parts")
+                yield "messages", owner | {"position": position} | fields
+                position, start = position + 1, row.position + 1
         for message in chats.dropped(id):
             yield "dropped_messages", owner | columns(message, "data", "parts")
         for artifact in Artifacts._as_of(snapshot).list(id):

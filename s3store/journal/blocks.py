@@ -14,8 +14,7 @@ from s3store.journal.layer import ROW_OVERHEAD, Row
 from s3store.journal.stored import Index
 
 _ROW_MEMORY = 200
-_NUMBER_BITS = 16
-MAX_BLOCKS = 2**_NUMBER_BITS
+MAX_BLOCKS = 1 << 16
 
 
 class Block:

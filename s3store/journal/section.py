@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 
 from s3store.errors import CorruptError
-from s3store.journal.blocks import Guide, spans
+from s3store.journal.blocks import Block, Guide, spans
 from s3store.journal.head import Contents, Gap, first_position
 from s3store.journal.layer import Layer, Row
 from s3store.journal.segments import Choice, Reader, Segment, Segments
@@ -144,7 +144,7 @@ class Section:
     ) -> dict[int, Row]:
         """The newest row or deletion at each position, among the chosen blocks and those inline."""
         blocks = self._reader.blocks([(segment, choice) for segment in segments], values=values)
-        layers = [*chain(*blocks), self._inline]
+        layers: list[Block | Layer] = [*chain(*blocks), self._inline]
         return {row.position: row for layer in layers for row in layer.between(start, stop, prefix)}
 
     def _locate(self, key: str, *, values: bool) -> tuple[Row | None, int | None]:

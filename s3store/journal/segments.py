@@ -120,8 +120,11 @@ class Segments:
         first, rest = body[: segment.index_size], body[segment.index_size :]
         if crc32(first) != segment.index_crc or (values and crc32(rest) != segment.values_crc):
             raise CorruptError(key, "it fails its checksum")
-        line = frames.expand(key, first, _index_limit(segment))
-        index = SEGMENT_INDEX.check(key, frames.header(key, line))
+        header = frames.header(key, frames.expand(key, first, _index_limit(segment)))
+        if guide and values and len(guide.places) == 1:  # The same index passed when it was made.
+            text = frames.expand(key, rest, segment.weight)
+            return self._remember(key, {0: _decoded(key, header, text)})
+        index = SEGMENT_INDEX.check(key, header)
         in_one = values and "blocks" not in index
         whole = _decoded(key, index, frames.expand(key, rest, segment.weight) if in_one else None)
         found = (len(whole.keys), whole.weight, *whole.positions[:1], *whole.positions[-1:])
