@@ -43,6 +43,7 @@ OBJECTS = "an object a message, 32 threads"
 SESSIONS = "`S3SessionManager`"
 SNAPSHOTS = "a snapshot a message"
 SAVER = "`langgraph-checkpoint-objectstorage`, zstd"
+FLAT = "the same chat without a subgraph"
 RECORDS = "an object a record"
 DOCUMENTS = "a whole document a save, zstd"
 FSSPEC = "`FsspecArtifactService`"
@@ -104,6 +105,10 @@ PARTS = {
             Line("LangGraph, 100 steps: history", "history", SAVER, 10),
             Line("LangGraph, 100 steps: bytes stored", "run", SAVER, 5, measure="stored"),
         ],
+    ),
+    "langgraph-subgraph": Row(
+        {"s3store": ("langgraph.chat", 200, True), FLAT: ("langgraph.chat", 200, False)},
+        [Line("LangGraph, 200 turns of a subgraph: stored", "turn", FLAT, 0, 3, measure="stored")],
     ),
     "harness": Row(
         _pair("harness", RECORDS, 0, 200),
@@ -200,7 +205,7 @@ def judge(line, ours, theirs):
     """The ratio, the target and whether it is met."""
     if line.within:
         met = ours <= theirs * line.within + LATENCY * line.spare_trip
-        ratio = f"{ours / theirs:.2f}x the time"
+        ratio = f"{ours / theirs:.2f}x the {'size' if line.measure == 'stored' else 'time'}"
         target = f"within {line.within}x" + " and a trip" * line.spare_trip
     else:
         met = ours * line.better <= theirs

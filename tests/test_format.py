@@ -9,7 +9,9 @@ from base64 import b64decode
 from collections import Counter
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import reduce
 from hashlib import sha256
+from operator import getitem
 from pathlib import Path
 from uuid import UUID
 from zlib import crc32
@@ -128,6 +130,15 @@ def patched(tree, patch):
     raise AssertionError(patch)
 
 
+def repaid(lender, tree, loans):
+    for to, source, patch in loans:
+        tree = [json.loads(json.dumps(tree))]
+        *way, last = 0, *to
+        reduce(getitem, way, tree)[last] = patched(reduce(getitem, source, lender), patch)
+        [tree] = tree
+    return tree
+
+
 def output(body):
     """The index and the text."""
     [n] = struct.unpack("<I", body[-4:])
@@ -205,7 +216,8 @@ class Journal:
         stored = json.loads(self.sections["documents"][position][1])
         if "full" in stored:
             return stored["full"]
-        return patched(self.document(stored["parent"]), stored["patch"])
+        parent = self.document(stored["parent"])
+        return repaid(parent, patched(parent, stored["patch"]), stored.get("loans", []))
 
     def check_markers(self, kind, indexes, rank):
         assert self.head["marks"].keys() == indexes
@@ -362,6 +374,23 @@ def test_the_specification_is_enough_to_read_blocks_and_gaps(tmp_path):
     assert items["gaps"] == [[0, 1]]
     assert "blocks" in value(unzstd((tmp_path / items["segments"][0]["name"]).read_bytes()))
     assert [*journal["items"]] == [*map(str, range(1, 1000)), "large"]
+
+
+def test_the_specification_is_enough_to_read_borrowed_parts(tmp_path):
+    program = (
+        "import s3store, sys; threads = s3store.open(sys.argv[1]).checkpoints;"
+        "chat = [str(n) * 500 for n in range(9)]; threads.save('t', 'a', {'chat': chat});"
+        "threads.save('t', 'b', {'in': [chat[1:]]}, namespace='sub');"
+        "threads.add_writes('t', 'a', {'out': {'chat': [*chat, 'hi']}})"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path], cwd=REPOSITORY, check=True)
+    journal = Journal(tmp_path, (tmp_path / "heads/checkpoints/t").read_bytes())
+    chat = [str(n) * 500 for n in range(9)]
+    assert "loans" in json.loads(journal.sections["documents"][1][1])
+    assert journal.document(1) == {"in": [chat[1:]]}
+    tag, ref, rest, loans = json.loads(journal.sections["writes"][1][1])
+    assert tag == "$shared"
+    assert repaid(journal.document(ref[1]), rest, loans) == {"chat": [*chat, "hi"]}
 
 
 def test_the_specification_names_every_stored_field():

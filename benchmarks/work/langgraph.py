@@ -4,7 +4,7 @@ import asyncio
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage
-from langgraph.graph import END, START, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.message import add_messages
 
 from benchmarks.bench import THREADS, in_threads
@@ -92,6 +92,23 @@ def awaited(bench, held, steps):
         _check(history, held, steps)
 
     asyncio.run(main(bench.size(held), bench.size(steps)))
+
+
+def chat(bench, turns, nested):
+    """A chat whose one node is a subgraph, or else does the same work itself."""
+
+    def only(node, saver=None):
+        builder = StateGraph(MessagesState).add_node("agent", node).add_edge(START, "agent")
+        return builder.compile(checkpointer=saver)
+
+    def reply(state):
+        return {"messages": [AIMessage(prose(len(state["messages"])))]}
+
+    graph = only(only(reply) if nested else reply, _saver(bench))
+    for turn in range(bench.size(turns)):
+        with bench.timed("turn"):
+            state = graph.invoke({"messages": [prose(2 * turn)]}, CONFIG)
+        assert len(state["messages"]) == 2 * turn + 2
 
 
 def store(bench, held):

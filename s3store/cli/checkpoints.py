@@ -1,13 +1,11 @@
 """`s3store checkpoints`."""
 
-from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from types import SimpleNamespace
 from typing import Annotated
 
 import typer
 
-from s3store import Checkpoint, Page, names
 from s3store.cli._common import Json, delete_each, new_app, open_archive
 from s3store.cli._listing import All, Cursor, Limit, Since, paged, print_list
 from s3store.cli._output import fields, heading, members, print_json, report
@@ -44,10 +42,14 @@ def ls(
             json,
         )
         return
+    history = SimpleNamespace(
+        list=partial(archive.checkpoints.page, thread, namespace=None),
+        iter=lambda on_damage: archive.checkpoints.history(thread, namespace=None),
+    )
     print_list(
         archive,
         "checkpoints of this thread",
-        paged(_History(archive.checkpoints.history, thread), limit, cursor, all),
+        paged(history, limit, cursor, all),
         {
             "id": lambda checkpoint: checkpoint.id,
             "parent": lambda checkpoint: checkpoint.parent,
@@ -119,25 +121,3 @@ def prune(
 def rm(ctx: typer.Context, threads: list[str], json: Json = False) -> None:
     """Delete whole threads."""
     delete_each("thread", threads, open_archive(ctx).checkpoints.delete, json)
-
-
-class _History:
-    """A thread's checkpoints, of all namespaces, with the `list` and `iter` of a collection."""
-
-    def __init__(self, history: Callable[..., Iterator[Checkpoint]], thread: str) -> None:
-        self._history = partial(history, thread, namespace=None)
-
-    def iter(self, on_damage: object = None) -> Iterator[Checkpoint]:
-        return self._history()
-
-    def list(self, limit: int, cursor: str | None) -> Page[Checkpoint]:
-        # An id alone does not name a checkpoint, so the cursor has its namespace too.
-        checkpoints = self._history()
-        if cursor and cursor not in map(_cursor, checkpoints):
-            raise typer.BadParameter("It is not a cursor of this thread.", param_hint="--cursor")
-        items = [*islice(checkpoints, limit)]
-        return Page(items, _cursor(items[-1]) if next(checkpoints, None) else None)
-
-
-def _cursor(checkpoint: Checkpoint) -> str:
-    return names.digest(repr((checkpoint.namespace, checkpoint.id)))[1:17]

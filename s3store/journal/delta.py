@@ -20,6 +20,7 @@ from s3store.codec import Tree, dump_tree
 
 Patch: TypeAlias = Tree
 _Matches: TypeAlias = list[tuple[int, int]]  # Rising pairs of an old and a new position.
+_SLICE = 64
 
 
 class MisfitError(ValueError):
@@ -53,7 +54,12 @@ def _exceeds(tree: Tree, size: int) -> bool:
 
 def _same(old: Tree, new: Tree) -> bool:
     # == rules most out at once, but is blind to 1 against 1.0 or True, -0.0 and key order.
-    return old is new or (old == new and (type(old) is str or dump_tree(old) == dump_tree(new)))
+    if old is new or old != new:
+        return old is new
+    if type(old) is list:  # In slices, so that a long list needs no large buffer.
+        slices = (slice(at, at + _SLICE) for at in range(0, len(old), _SLICE))
+        return all(dump_tree(old[some]) == dump_tree(new[some]) for some in slices)
+    return type(old) is str or dump_tree(old) == dump_tree(new)
 
 
 def _diff(old: Tree, new: Tree) -> Patch:

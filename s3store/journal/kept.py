@@ -207,8 +207,8 @@ def _content(view: View, rule: Rule, row: Row) -> bytes:
     """The row's value without its stamps."""
     key = view.address.head
     tree = rule.complete(view, row) if rule.complete else forms.VALUE.parse(key, row.value)
-    if not (rule.stamps or rule.complete):
-        return row.value
+    if not rule.stamps:
+        return forms.dump(key, tree) if rule.complete else row.value
     fields = forms.OBJECT.check(key, tree)
     return forms.dump(key, {name: fields[name] for name in fields if name not in rule.stamps})
 

@@ -114,6 +114,11 @@ class Blob(Fields):
     content_type: str
 
 
+_Path = Many[Count | StrictStr]
+Loans = Many[Array[tuple[_Path, _Path, Many[Any]]]]
+"""For each borrowed part, where it goes, where it comes from, and the patch between the two."""
+
+
 class FullDocument(Fields):
     """A row of documents that holds one whole."""
 
@@ -126,6 +131,7 @@ class PatchedDocument(Fields):
     parent: Count
     base: Count
     patch: Many[Any]
+    loans: NotRequired[Loans]
 
 
 class KeptRow(Fields):

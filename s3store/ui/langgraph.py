@@ -52,6 +52,8 @@ class Reader:
                     return _object(self.plain(_unpack(data), depth + 1))
                 case ("null", ""):
                     return None
+                case ("pieces", [(format, _), *_] as pieces):
+                    return self.plain((format, "".join(text for _, text in pieces)), depth + 1)
                 case ("msgpack", str(text)):
                     if text not in self._unpacked:
                         self._unpacked[text] = self.plain(_unpack(text.encode("latin-1")), depth)

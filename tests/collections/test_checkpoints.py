@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 import s3store
 from s3store import ConflictError, InvalidNameError, InvalidValueError, NotFoundError, TooLargeError
 from s3store.buckets.client import Client
-from s3store.collections import _ancestry
-from s3store.collections.checkpoints import LogTakenError, LogWrite
+from s3store.collections.checkpoints import LogTakenError, LogWrite, ancestry
 from s3store.journal import compaction
 from tests.support.buckets import in_forks
 from tests.support.prose import prose
@@ -306,8 +305,8 @@ def test_a_thread_matches_a_plain_model(steps):
     checkpoints, model = archive.checkpoints, {("", "root"): (0, None, {})}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compaction, "INLINE_WEIGHT", 2000)
-        patch.setattr("s3store.collections.checkpoints._REPLACED_LEAST", 1)
-        patch.setattr("s3store.collections.checkpoints._READ_BATCH", 3)
+        patch.setattr("s3store.collections.checkpoints.pruning._REPLACED_LEAST", 1)
+        patch.setattr("s3store.collections.checkpoints.reading._READ_BATCH", 3)
         checkpoints.save("t", "root", 0)
         for number, step in enumerate(steps):
             match step:
@@ -379,8 +378,8 @@ def test_a_thousand_growing_checkpoints(wire):
 def test_saving_ids_again_reads_no_more_in_a_longer_thread(memory, monkeypatch):
     for n in range(600):
         memory.checkpoints.save("t", n, {"n": n, "text": prose(0)})
-    parsed, of = [], _ancestry.Record.of
-    monkeypatch.setattr(_ancestry.Record, "of", lambda *args: parsed.append(1) or of(*args))
+    parsed, of = [], ancestry.Record.of
+    monkeypatch.setattr(ancestry.Record, "of", lambda *args: parsed.append(1) or of(*args))
     before = memory.stats().requests
     for n in range(700):
         memory.checkpoints.save("t", n % 600, {"n": -n, "text": prose(0)})
@@ -434,3 +433,75 @@ def test_tentative_writes_count_only_with_their_writers_first_firm_write(checkpo
         checkpoints.add_writes("t", "a", {"k": "late"}, writer=theirs, tentative="")
     with pytest.raises(s3store.InvalidValueError, match="need a writer"):
         checkpoints.add_writes("t", "a", {"k": 1}, tentative="")
+
+
+def test_pages_cover_the_history_once_while_it_changes(memory):
+    checkpoints, seen, cursor = memory.checkpoints, [], None
+    for n in range(7):
+        checkpoints.save("t", n // 2, {}, namespace="ab"[n % 2])
+    wanted = [(c.namespace, c.id) for c in checkpoints.history("t", namespace=None)]
+    for n in range(4):
+        page = checkpoints.page("t", namespace=None, limit=2, cursor=cursor)
+        seen, cursor = [*seen, *((c.namespace, c.id) for c in page)], page.cursor
+        checkpoints.remove("t", page[-1].id, namespace=page[-1].namespace)
+        checkpoints.save("t", f"new{n}", {})
+    assert (seen, cursor) == (wanted, None)
+    with pytest.raises(InvalidValueError, match="not a cursor"):
+        checkpoints.page("t", cursor="k2")
+
+
+def test_backdated_checkpoints_are_filed_by_id_and_later_ones_follow(memory):
+    checkpoints = memory.checkpoints
+    for id in "dbec":
+        checkpoints.save("t", id, id, backdate=True)
+    assert checkpoints.get("t").id == "e"
+    checkpoints.save("t", "a", "a")
+    assert [c.id for c in checkpoints.history("t")] == [*"aedcb"]
+    assert [c.id for c in checkpoints.history("t", by_id=True, before="d")] == [*"cba"]
+    second = checkpoints.page("t", cursor=checkpoints.page("t", limit=3).cursor)
+    assert [c.id for c in second] == [*"cb"]
+    checkpoints.prune("t", keep_last=3)
+    assert [c.id for c in checkpoints.history("t")] == [*"aed"]
+    with pytest.raises(TypeError, match="backdated"):
+        checkpoints.save("t", "f", {}, backdated=True)
+
+
+@pytest.mark.parametrize("tentative", [None, "label"])
+@pytest.mark.parametrize("loses_lender", ["prune", "fork", "replace"])
+def test_a_write_outlives_the_state_that_it_borrowed_from(memory, tentative, loses_lender):
+    checkpoints, writer = memory.checkpoints, s3store.Writer()
+    chat, thread = [prose(n) for n in range(10)], "t"
+    checkpoints.save("t", "lender", {"chat": chat})
+    checkpoints.save("t", "owner", {})
+    checkpoints.get("t", writer=writer)
+    checkpoints.add_writes("t", "owner", {"k": [*chat, 1]}, writer=writer, tentative=tentative)
+    if loses_lender == "prune":
+        checkpoints.prune("t", keep_last=1)
+    checkpoints.add_writes("t", "owner", {"j": 1}, writer=writer)
+    if loses_lender == "replace":
+        checkpoints.save("t", "lender", {})
+    if loses_lender != "prune":
+        thread = checkpoints.fork("t", "copy", at="owner" if loses_lender == "fork" else None).id
+    cold = s3store.open(memory.url).checkpoints
+    assert cold.get(thread, "owner").writes == {"k": [*chat, 1], "j": 1}
+    assert cold.add_writes(thread, "owner", {"k": [*chat, 1]}, overwrite=False) == []
+
+
+def test_a_hold_keeps_the_whole_of_a_write_that_borrowed(memory):
+    chat = [prose(n) for n in range(10)]
+    memory.checkpoints.save("t", "a", chat)
+    memory.checkpoints.add_writes("t", "a", {"k": chat})
+    memory.retention.hold("thread", "t")
+    memory.checkpoints.add_writes("t", "a", {"k": 1})
+    assert [each.value for each in memory.retention.kept("thread", "t")] == [chat]
+
+
+def test_a_small_state_among_large_ones_is_read_without_them(memory):
+    notes = [prose(0, 3000)]
+    for n in range(60):
+        notes.append(n)
+        memory.checkpoints.save("t", n, notes, parent=n - 1 if n else None)
+        memory.checkpoints.save("t", n, prose(n, 100_000), namespace=str(n))
+    cold = s3store.open(memory.url)
+    assert cold.checkpoints.get("t").state == notes
+    assert cold.stats().bytes_received < sum(usage.bytes for usage in memory.du()) / 3

@@ -2,10 +2,9 @@
 
 from s3store.buckets.client import Client
 from s3store.calls import Call, InFlight
-from s3store.collections import _logs
 from s3store.collections._transaction import Transaction
 from s3store.collections.artifacts import Artifacts
-from s3store.collections.checkpoints import Checkpoints
+from s3store.collections.checkpoints import Checkpoints, logs
 from s3store.collections.conversations import Conversations
 from s3store.collections.kinds import JournalKind
 from s3store.collections.plans import Plans
@@ -276,14 +275,14 @@ MUTATIONS = {
     "log: pruning forgets what a branch shares": [
         "logs",
         (
-            _logs.keep_only,
+            logs.keep_only,
             "held = _held(head, section, ",
             "held = (lambda ends: dict(sorted(ends)))(",
         ),
     ],
     "log: an entry that is taken is acknowledged": [
         "logs",
-        (_logs.extend, "if again and [row", "if True or [row"),
+        (logs.extend, "if again and _lines", "if True or _lines"),
     ],
     "plan: it stays listed under its first query": [
         "plans",

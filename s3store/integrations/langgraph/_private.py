@@ -105,7 +105,9 @@ class _Carrier(RunControl):
 
     def __init__(self, control: RunControl, runtime: Runtime[Any], cargo: object) -> None:
         self.control: RunControl = control.control if isinstance(control, _Carrier) else control
-        self.runtime, self.cargo = runtime, cargo
+        self.cargo = cargo
+        self.owner = runtime.stream_writer
+        """Each run makes its own. The runtime itself would form a cycle, and outlive the run."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "control"), name)
@@ -131,7 +133,7 @@ def attached(config: RunnableConfig) -> object:
     if not isinstance(control, _Carrier):
         return None
     # A node may start an independent run, and pass its own control on.
-    is_borrowed = control.runtime is not config["configurable"][_RUNTIME]
+    is_borrowed = control.owner is not config["configurable"][_RUNTIME].stream_writer
     return None if is_borrowed and is_top_level_run(config) else control.cargo
 
 

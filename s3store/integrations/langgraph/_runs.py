@@ -41,6 +41,7 @@ from s3store.integrations.langgraph._writes import Rows
 Place = tuple[str, str]
 """A checkpoint's namespace and id."""
 
+_SUBGRAPHS_AT_HAND = 4
 _UNKNOWN = Caller(input=object())
 """For a run whose load reached us on another thread. It takes over no other run's input."""
 _updates: "weakref.WeakKeyDictionary[Any, Run]" = weakref.WeakKeyDictionary()
@@ -107,18 +108,21 @@ class Run:
         """The checkpoints that have writes already, and that LangGraph has yet to hand over."""
         self._passed: set[Place] = set()
         """The checkpoints of which it has saved a child."""
+        self._at_hand: dict[str, Saved] = {}
         self._failure: BaseException | None = None
 
     def load(self, namespace: str, id: str | None) -> Saved:
         """The checkpoint, with the pending writes that this run is to go on from."""
         is_first, self._has_loaded = not self._has_loaded, True
         saved = self._checkpoints.get(self._thread, id, namespace=namespace, writer=self._writer)
+        self._keep_at_hand(saved)
         self._known.add((namespace, saved.id))
-        channels = saved.state["channel_values"]
         self._delta_channels.update(saved.metadata.get(DELTA_COUNTERS) or ())
         if is_first:
             self._start = namespace, saved.id
-            self._has_tasks = _private.has_tasks(channels) or _is_paused(saved.writes)
+            self._has_tasks = _private.has_tasks(saved.state["channel_values"]) or _is_paused(
+                saved.writes
+            )
             # LangGraph ignores the input of a run whose id is that of the checkpoint's run.
             if self._run_id and self._run_id == load(self._serde, saved.metadata.get("run_id")):
                 self._has_input = self._is_update or self._command is not None
@@ -136,9 +140,10 @@ class Run:
         namespace, id = place
         self._delta_channels.update(options["metadata"].get(DELTA_COUNTERS) or ())
         writer = self._writer_for(shares_writes=False)
-        self._checkpoints.save(
+        saved = self._checkpoints.save(
             self._thread, id, state, parent=parent, namespace=namespace, writer=writer, **options
         )
+        self._keep_at_hand(saved)
         if parent:
             self._passed.add((namespace, parent))
 
@@ -196,6 +201,13 @@ class Run:
         finally:
             for save in ending:
                 save.set_result(None)
+
+    def _keep_at_hand(self, saved: Saved) -> None:
+        """Hold the state that the next save will patch, in case the cache is too small for it."""
+        with self._lock:
+            self._at_hand[saved.namespace] = replace(saved, writes={})
+            for namespace in [*filter(None, self._at_hand)][:-_SUBGRAPHS_AT_HAND]:
+                del self._at_hand[namespace]
 
     def _adopt(self, saved: Saved) -> Rows:
         """Make an earlier run's tentative writes this run's own, if they fit its input.

@@ -1,11 +1,15 @@
 """LangGraph's values in a form that deltas can see into.
 
 A serializer gives opaque bytes, so it gets each item of a list by itself. Under the default
-serializer, plain JSON needs none. A tuple marks what went through it.
+serializer, plain JSON needs none. A tuple marks what went through it: the serializer's name for the
+format, and the bytes as text. A large object that holds messages, such as a `Send` of the whole
+state, is `("pieces", [...])` instead: its bytes cut into such tuples, one for each message.
 """
 
 import hashlib
+import re
 from collections.abc import Hashable
+from itertools import pairwise
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -19,11 +23,17 @@ DELTA_COUNTERS = "counters_since_delta_snapshot"
 
 _DEPTH = 8
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_PIECES, _PIECES_FROM = "pieces", 2048
+_MESSAGE_MODULE = re.compile(r"langchain_core\.messages")
+_MESSAGE_HEADER = re.compile(r"(\xc7.|\xc8..|\xc9....)\x05\x94(\xd9.|[\xa0-\xbf])\Z", re.DOTALL)
+"""What msgpack has before the module's name, at the start of a message."""
+_MESSAGE_FIELD = re.compile(r"\xa7content")
+"""The first field of a message inside a Pydantic model, where it has lost its class."""
 _ciphertexts = Cache(64 * 2**20)
 
 
 def dump(serde: SerializerProtocol, value: Any, *, public: bool = False) -> Any:
-    """Another serializer may encrypt, so it gets everything that is not `public`."""
+    """The value as it is stored. A custom serializer gets everything that is not `public`."""
     plain = public or type(serde) is JsonPlusSerializer
 
     def walk(value: Any, depth: int) -> Any:
@@ -34,16 +44,18 @@ def dump(serde: SerializerProtocol, value: Any, *, public: bool = False) -> Any:
             return [walk(item, depth - 1) for item in value]
         if depth and plain and kind is dict and all(type(key) is str for key in value):
             return {key: walk(item, depth - 1) for key, item in value.items()}
-        return _opaque(serde, value)
+        return _in_pieces(_opaque(serde, value)) if plain else _opaque(serde, value)
 
     return walk(value, _DEPTH if plain else 1)
 
 
-def dump_channel(serde: SerializerProtocol, value: Any, place: Hashable, version: Hashable) -> Any:
+def dump_channel(
+    serde: SerializerProtocol, value: Any, thread: str, version: Hashable = None
+) -> Any:
     """Like `dump`, but what has not changed keeps its ciphertext, or no delta would be small.
 
-    Only an item at the same index, or a value of the same version, counts as unchanged, so equal
-    ciphertexts tell no more than the size of a delta does.
+    Within the thread, only a list's item at the same index, or a value with the same `version`,
+    counts as unchanged. So equal ciphertexts tell no more than the size of a delta does.
     """
     if not isinstance(serde, EncryptedSerializer):
         return dump(serde, value)
@@ -51,7 +63,7 @@ def dump_channel(serde: SerializerProtocol, value: Any, place: Hashable, version
 
     def encrypted(item: Any, at: Hashable) -> Any:
         name, data = inner.dumps_typed(item)
-        key = (id(cipher), place, at, name, hashlib.sha256(data).digest())
+        key = (id(cipher), thread, at, name, hashlib.sha256(data).digest())
         if (known := _ciphertexts.get(key)) is None:
             known = _opaque(serde, item), cipher  # Held, so that its id is not used again.
             _ciphertexts.put(key, known, len(data) + 600)
@@ -59,20 +71,39 @@ def dump_channel(serde: SerializerProtocol, value: Any, place: Hashable, version
 
     if type(value) is list:
         return [encrypted(item, index) for index, item in enumerate(value)]
-    return encrypted(value, (version,))
+    return dump(serde, value) if version is None else encrypted(value, version)
 
 
 def load(serde: SerializerProtocol, stored: Any) -> Any:
+    """The value that `dump` was given."""
     kind = type(stored)
     if kind is list:
         return [load(serde, item) for item in stored]
     if kind is dict:
         return {key: load(serde, item) for key, item in stored.items()}
     if kind is tuple:
-        return serde.loads_typed((stored[0], stored[1].encode("latin-1")))
+        name, text = stored
+        if type(text) is list:
+            name, text = text[0][0], "".join(piece for _, piece in text)
+        return serde.loads_typed((name, text.encode("latin-1")))
     return stored
 
 
 def _opaque(serde: SerializerProtocol, value: Any) -> tuple[str, str]:
     name, data = serde.dumps_typed(value)
     return name, data.decode("latin-1")  # The text inside compresses far better than its base64.
+
+
+def _in_pieces(whole: tuple[str, str]) -> tuple[str, Any]:
+    """Cut where each message starts, so that the pieces equal those messages in a list."""
+    name, text = whole
+    if len(text) < _PIECES_FROM:
+        return whole
+    modules = (module.start() for module in _MESSAGE_MODULE.finditer(text))
+    headers = (_MESSAGE_HEADER.search(text, max(at - 9, 0), at) for at in modules)
+    cuts = [header.start() for header in headers if header and header.start()]
+    if not _MESSAGE_MODULE.search(text):
+        cuts = [field.start() for field in _MESSAGE_FIELD.finditer(text)]
+    if not cuts:
+        return whole
+    return _PIECES, [(name, text[start:stop]) for start, stop in pairwise([0, *cuts, len(text)])]

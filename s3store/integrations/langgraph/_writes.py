@@ -9,21 +9,25 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from s3store import Attempt
 from s3store import Checkpoint as Saved
 from s3store.integrations.langgraph._private import NULL_TASK_ID, is_task_output
-from s3store.integrations.langgraph._values import dump
+from s3store.integrations.langgraph._values import dump_channel
 
 Rows = dict[tuple[str, int], dict[str, Any]]
 """From a task's id and a write's index, to the write's `path`, `channel` and `value`."""
 
 
 def to_rows(
-    serde: SerializerProtocol, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    serde: SerializerProtocol,
+    thread: str,
+    writes: Sequence[tuple[str, Any]],
+    task_id: str,
+    task_path: str,
 ) -> Rows:
     """One task's writes. An error, an interrupt and an answer each have a negative index."""
     return {
         (task_id, WRITES_IDX_MAP.get(channel, index)): {
             "path": task_path,
             "channel": channel,
-            "value": dump(serde, value),
+            "value": dump_channel(serde, value, thread),
         }
         for index, (channel, value) in enumerate(writes)
     }

@@ -1,8 +1,9 @@
 """LangGraph's checkpointer, on `archive.checkpoints`."""
 
+import builtins
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -15,12 +16,14 @@ from langgraph.checkpoint.base import (
     DeltaChannelHistory,
     TranscriptConflictError,
     get_checkpoint_id,
-    get_serializable_checkpoint_metadata,
+    get_checkpoint_metadata,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.constants import START
 
 from s3store import Checkpoint as Saved
 from s3store import (
+    CorruptError,
     InvalidValueError,
     LogTakenError,
     LogWrite,
@@ -28,7 +31,7 @@ from s3store import (
     aio,
 )
 from s3store.archive import ArchiveLike, as_archive
-from s3store.integrations.langgraph import _runs, _writes
+from s3store.integrations.langgraph import _listing, _runs, _versions, _writes
 from s3store.integrations.langgraph._backlog import Backlog, backlogs
 from s3store.integrations.langgraph._private import (
     Transcript,
@@ -39,16 +42,26 @@ from s3store.integrations.langgraph._private import (
 from s3store.integrations.langgraph._runs import Run
 from s3store.integrations.langgraph._values import DELTA_COUNTERS, dump, dump_channel, load
 
-_FRAMEWORK = "langgraph"
+_PUBLIC_METADATA = (DELTA_COUNTERS, "parents")
+"""What pruning needs to read, under any serializer. It is only names, ids and counts."""
 _RUN = "__s3store_run"
 """Carries a call's run in its config, from an async method to the thread that does the work."""
 
 
-class LangGraphSaver(BaseCheckpointSaver[int]):
+class LangGraphSaver(BaseCheckpointSaver[str]):
     """Pass it to `compile(checkpointer=...)`. It serves sync and async graphs.
 
     `linger` is how many seconds a task's writes wait to share a request with their step's
-    checkpoint. Both return only when they are durable.
+    checkpoint. Both return only when they are durable. `serde` is LangGraph's serializer.
+
+    >>> from langgraph.graph import START, MessagesState, StateGraph
+    >>> builder = StateGraph(MessagesState)
+    >>> builder = builder.add_node("reply", lambda state: {"messages": [("ai", "Hi")]})
+    >>> graph = builder.add_edge(START, "reply").compile(checkpointer=LangGraphSaver("memory://"))
+    >>> config = {"configurable": {"thread_id": "t1"}}
+    >>> _ = graph.invoke({"messages": ["Hello"]}, config)
+    >>> [message.content for message in graph.get_state(config).values["messages"]]
+    ['Hello', 'Hi']
     """
 
     def __init__(
@@ -62,6 +75,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         self.archive, self.linger = as_archive(archive), linger
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """The checkpoint that the config names, or else the thread's latest, or None."""
         thread, namespace = _place(config)
         id = get_checkpoint_id(config) or None
         run, backlog = self._loading(config)
@@ -73,7 +87,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
             saved = run.load(namespace, id)
         except NotFoundError:
             return None
-        found = self._tuple(saved, saved.writes)
+        found = self._tuple(saved, to_run=True)
         run.note_channels(found.checkpoint["channel_values"])
         return found
 
@@ -85,21 +99,22 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
+        """The matching checkpoints, newest first. Without a thread, damaged threads are logged."""
         given = (config or {}).get("configurable", {})
         namespace, id = given.get("checkpoint_ns"), given.get("checkpoint_id")
         mark = get_checkpoint_id(before) if before else None
-        limit = None if limit is None else max(limit, 0)
-        wanted = (filter or {}).items()
-        threads = [str(given["thread_id"])] if "thread_id" in given else self._threads()
-        most = None if wanted or id else limit
-        found = (
+        limit = None if limit is None or limit < 0 else limit
+        if "thread_id" in given:
+            most = None if filter or id else limit
+            found = _listing.of_thread(self.archive, str(given["thread_id"]), namespace, mark, most)
+        else:
+            found = _listing.of_all_threads(self.archive, namespace, mark)
+        wanted = (
             self._tuple(saved)
-            for thread in threads
-            for saved in self._history(thread, namespace, mark, most)
-            if (not id or saved.id == id)
-            and all(load(self.serde, saved.metadata.get(key)) == value for key, value in wanted)
+            for saved in found
+            if (not id or saved.id == id) and _listing.matches(self.serde, saved, filter or {})
         )
-        return islice(found, limit)
+        return islice(wanted, limit)
 
     def put(
         self,
@@ -108,32 +123,19 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        """Save a checkpoint. In a run that another has overtaken, it raises `StaleError`."""
         thread, namespace = _place(config)
         id, parent, run = checkpoint["id"], get_checkpoint_id(config) or None, self._run(config)
         with _saving(run, config, id):
-            values, transcripts = self._dump_channels(checkpoint, (thread, namespace))
-            frame = {key: value for key, value in checkpoint.items() if key != "channel_values"}
-            state = {**dump(self.serde, frame, public=True), "channel_values": values}
-            # A delta channel is rebuilt from the writes of the ancestors, back to a snapshot.
-            deltas = metadata.get("counters_since_delta_snapshot") or {}
-            replays = any(c in checkpoint["channel_versions"] and c not in values for c in deltas)
-            options: dict[str, Any] = {
-                "metadata": {
-                    key: dump(self.serde, value, public=key == DELTA_COUNTERS)
-                    for key, value in get_serializable_checkpoint_metadata(config, metadata).items()
-                },
-                "needs_parent": replays,
-                "check_parent": replays,
-                "logs": transcripts,
-                "framework": _FRAMEWORK,
-            }
+            state, options = self._dump(config, checkpoint, metadata)
             try:
                 if run:
                     run.save((namespace, id), state, parent, **options)
                 else:
-                    expected = (parent or "") if _extends_thread(config, metadata) else None
-                    options |= {"parent": parent, "namespace": namespace, "if_latest": expected}
-                    self.archive.checkpoints.save(thread, id, state, **options)
+                    options |= _without_run(config, metadata)
+                    self.archive.checkpoints.save(
+                        thread, id, state, parent=parent, namespace=namespace, **options
+                    )
             except LogTakenError as error:
                 raise TranscriptConflictError(str(error)) from error
         return _config(config["configurable"]["thread_id"], namespace, id)
@@ -145,10 +147,11 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         task_id: str,
         task_path: str = "",
     ) -> None:
+        """Save a task's writes beside the checkpoint that the task started from."""
         thread, namespace = _place(config)
         id, run = config["configurable"]["checkpoint_id"], self._run(config)
         with _saving(run, config):
-            rows = _writes.to_rows(self.serde, writes, task_id, task_path)
+            rows = _writes.to_rows(self.serde, thread, writes, task_id, task_path)
             if run:
                 run.add_writes((namespace, id), rows, config, self.linger)
             else:
@@ -158,6 +161,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
                 )
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
+        """The messages of a `TranscriptChannel`, as far as `ref` points."""
         thread, namespace = _place(config)
         log = []
         with suppress(NotFoundError):
@@ -176,6 +180,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        """For each `DeltaChannel`, its last snapshot and the writes since."""
         thread, namespace = _place(config)
         id = get_checkpoint_id(config) or None
         histories = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
@@ -187,7 +192,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
                     if channel in unseeded:
                         write = (task, channel, load(self.serde, value))
                         histories[channel]["writes"].append(write)
-                values = saved.state["channel_values"]
+                values = saved.state.get("channel_values", {})
                 for channel in unseeded & values.keys():
                     histories[channel]["seed"] = load(self.serde, values[channel])
                     unseeded.remove(channel)
@@ -198,28 +203,41 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         return histories
 
     def delete_thread(self, thread_id: str) -> None:
+        """Delete the thread, if it exists."""
         with suppress(NotFoundError):
             self.archive.checkpoints.delete(str(thread_id))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        """Reads every thread. Refuses to delete what a later `DeltaChannel` state is built from."""
-        runs = set(map(str, run_ids))
-        for thread in tuple(self._threads()) if runs else ():
-            ids = [
-                saved.id
-                for saved in self._history(thread, None, None, None)
-                if "run_id" in saved.metadata
-                and str(load(self.serde, saved.metadata["run_id"])) in runs
-            ]
-            if ids:
-                with suppress(NotFoundError):
+        """Delete the checkpoints of these runs, which takes reading every thread.
+
+        Raises `ConflictError` rather than delete what a later `DeltaChannel` state is built from.
+        Damage is raised once the sound threads are done.
+        """
+        runs, damage = set(map(str, run_ids)), builtins.list[CorruptError]()
+        for thread in _listing.threads(self.archive, damage.append) if runs else ():
+            try:
+                ids = [
+                    saved.id
+                    for saved in self.archive.checkpoints.history(thread, namespace=None)
+                    if "run_id" in saved.metadata
+                    and str(load(self.serde, saved.metadata["run_id"])) in runs
+                ]
+                if ids:
                     self.archive.checkpoints.remove(thread, ids, namespace=None)
+            except NotFoundError:
+                continue
+            except CorruptError as error:
+                damage.append(error)
+        if damage:
+            raise damage[0]
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy a whole thread. Raises `ConflictError` if the target exists."""
         with suppress(NotFoundError):
             self.archive.checkpoints.fork(str(source_thread_id), str(target_thread_id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Keep only what each thread's latest state needs, or with "delete", nothing."""
         if strategy not in ("keep_latest", "delete"):
             raise InvalidValueError(f"strategy is 'keep_latest' or 'delete', not {strategy!r:.40}.")
         for thread in [thread_ids] if isinstance(thread_ids, str) else thread_ids:
@@ -229,7 +247,13 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
                 with suppress(NotFoundError):
                     self.archive.checkpoints.prune(str(thread), keep_last=1)
 
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        """A channel's next version, in the form that LangGraph's database savers use."""
+        version: str = _versions.following(current)
+        return version
+
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """Like `get_tuple`, with `await`."""
         run, backlog = self._loading(config)
         if backlog:
             await backlog.await_all()
@@ -243,6 +267,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
+        """Like `list`, with `async for`."""
         async for found in aio.each(self.list(config, filter=filter, before=before, limit=limit)):
             yield found
 
@@ -253,6 +278,7 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        """Like `put`, with `await`."""
         run = self._run(config)
         with _saving(run, config, checkpoint["id"]):
             config = _carrying(config, run)
@@ -265,28 +291,35 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         task_id: str,
         task_path: str = "",
     ) -> None:
+        """Like `put_writes`, with `await`."""
         run = self._run(config)
         with _saving(run, config):
             await aio.call(self.put_writes, _carrying(config, run), writes, task_id, task_path)
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
+        """Like `get_transcript`, with `await`."""
         return await aio.call(self.get_transcript, config=config, ref=ref)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        """Like `get_delta_channel_history`, with `await`."""
         return await aio.call(self.get_delta_channel_history, config=config, channels=channels)
 
     async def adelete_thread(self, thread_id: str) -> None:
+        """Like `delete_thread`, with `await`."""
         await aio.call(self.delete_thread, thread_id)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Like `delete_for_runs`, with `await`."""
         await aio.call(self.delete_for_runs, run_ids)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Like `copy_thread`, with `await`."""
         await aio.call(self.copy_thread, source_thread_id, target_thread_id)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """Like `prune`, with `await`."""
         await aio.call(self.prune, thread_ids, strategy=strategy)
 
     def _run(self, config: RunnableConfig) -> Run | None:
@@ -304,31 +337,40 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
         backlog = backlogs.find(_runs.identity(self.archive, thread))
         return _runs.begin(self.archive, self.serde, thread, config), backlog
 
-    def _threads(self) -> Iterator[str]:
-        return (t.id for t in self.archive.checkpoints.iter() if t.framework == _FRAMEWORK)
-
-    def _history(
-        self, thread: str, namespace: str | None, before: str | None, limit: int | None
-    ) -> Iterator[Saved]:
-        history = self.archive.checkpoints.history
-        found = history(thread, namespace=namespace, before=before, limit=limit)
-        try:
-            first = [*islice(found, 1)]
-        except NotFoundError:
-            if not before:
-                return
-            # A subgraph's replay names a checkpoint of its parent graph. The two save at their own
-            # pace, so only LangGraph's rising ids tell which came first.
-            everything = self._history(thread, namespace, None, None)
-            first, found = [], (saved for saved in everything if saved.id < before)
-        yield from chain(first, found)
+    def _dump(
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The state to store, and the options of `Checkpoints.save` that go with it."""
+        values, transcripts = self._dump_channels(checkpoint, _place(config))
+        frame = {key: value for key, value in checkpoint.items() if key != "channel_values"}
+        state = {
+            key: dump(self.serde, value, public=True)
+            for key, value in _versions.marked(frame).items()
+        }
+        if "channel_values" in checkpoint:
+            state["channel_values"] = values
+        # A delta channel is rebuilt from the writes of the ancestors, back to its last snapshot.
+        deltas = metadata.get("counters_since_delta_snapshot") or {}
+        written = checkpoint.get("channel_versions", {})
+        replays = any(channel in written and channel not in values for channel in deltas)
+        return state, {
+            "metadata": {
+                str(key): dump(self.serde, value, public=key in _PUBLIC_METADATA)
+                for key, value in get_checkpoint_metadata(config, metadata).items()
+            },
+            "needs_parent": replays,
+            "check_parent": replays,
+            "logs": transcripts,
+            "framework": _listing.FRAMEWORK,
+        }
 
     def _dump_channels(
         self, checkpoint: Checkpoint, place: tuple[str, str]
     ) -> tuple[dict[str, Any], dict[str, LogWrite]]:
         """The values with a pointer for each transcript, and what the transcripts gain."""
+        thread, namespace = place
         dumped, logs = {}, {}
-        for channel, value in checkpoint["channel_values"].items():
+        for channel, value in checkpoint.get("channel_values", {}).items():
             if isinstance(value, TranscriptWrite):
                 if [e.seq for e in value.entries] != [*range(value.base + 1, value.head + 1)]:
                     raise InvalidValueError(f"The entries of {channel!r} do not follow its base.")
@@ -341,16 +383,22 @@ class LangGraphSaver(BaseCheckpointSaver[int]):
                 value = TranscriptRef(value.transcript_id, value.head)
             elif isinstance(value, TranscriptRef):
                 logs[value.transcript_id] = LogWrite(value.head)
-            version = checkpoint["channel_versions"].get(channel)
-            dumped[channel] = dump_channel(self.serde, value, (*place, channel), version)
+            version = checkpoint.get("channel_versions", {}).get(channel)
+            if namespace and channel == START and _is_state(value):
+                dumped[channel] = {k: dump_channel(self.serde, v, thread) for k, v in value.items()}
+            else:
+                dumped[channel] = dump_channel(
+                    self.serde, value, thread, (namespace, channel, version)
+                )
         return dumped, logs
 
-    def _tuple(self, saved: Saved, rows: _writes.Rows | None = None) -> CheckpointTuple:
-        writes = _writes.in_order(_writes.as_resumed(saved) if rows is None else rows)
+    def _tuple(self, saved: Saved, *, to_run: bool = False) -> CheckpointTuple:
+        writes = _writes.in_order(saved.writes if to_run else _writes.as_resumed(saved))
+        _versions.restore(checkpoint := load(self.serde, saved.state), to_run=to_run)
         thread, namespace = saved.thread_id, saved.namespace
         return CheckpointTuple(
             config=_config(thread, namespace, saved.id),
-            checkpoint=load(self.serde, saved.state),
+            checkpoint=checkpoint,
             metadata=load(self.serde, saved.metadata),
             parent_config=_config(thread, namespace, saved.parent) if saved.parent else None,
             pending_writes=[(t, c, load(self.serde, value)) for t, c, value in writes],
@@ -364,6 +412,11 @@ def _place(config: RunnableConfig) -> tuple[str, str]:
 
 def _config(thread: Any, namespace: str, id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": id}}
+
+
+def _is_state(input: Any) -> bool:
+    """Whether a subgraph's input is a dict from the names of channels to their values."""
+    return type(input) is dict and all(type(key) is str for key in input)
 
 
 def _carrying(config: RunnableConfig, run: Run | None) -> RunnableConfig:
@@ -380,12 +433,16 @@ def _saving(
     return run.saving(place, is_checkpoint=new_id is not None)
 
 
-def _extends_thread(config: RunnableConfig, metadata: CheckpointMetadata) -> bool:
-    """Whether a save that belongs to no known run was asked to follow the thread's latest state.
+def _without_run(config: RunnableConfig, metadata: CheckpointMetadata) -> dict[str, Any]:
+    """The options of a save that belongs to no known run.
 
-    That is an `update_state` which reached us through a wrapper, on another thread. The config's
-    `metadata` keeps the ids that the caller gave, and a checkpoint's id makes a deliberate branch.
+    LangGraph's own configs keep the caller's ids in their `metadata`. A save without them is made
+    by hand, as when a thread is copied, so checkpoints may come in any order. One with them may be
+    an `update_state` that a wrapper has moved to another thread, which must follow the latest.
     """
     given = config.get("metadata") or {}
-    is_latest = "thread_id" in given and not given.get("checkpoint_id")
-    return is_latest and not _place(config)[1] and metadata.get("source") != "fork"
+    if "thread_id" not in given:
+        return {"backdate": True, "check_parent": False}
+    if given.get("checkpoint_id") or _place(config)[1] or metadata.get("source") == "fork":
+        return {}
+    return {"if_latest": get_checkpoint_id(config) or ""}

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import cache
-from itertools import islice
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
@@ -32,16 +31,10 @@ def index(visit: Visit) -> Response:
 
 def thread(visit: Visit) -> Response:
     reader = _Reader(visit, visit["id"])
-    # Namespaces may share an id, so a page starts `skip` after one of the root namespace.
-    before, skip = visit.query.get("before"), visit.number("skip")
-    history = visit.archive.checkpoints.history(
-        visit["id"], namespace=None, before=before, limit=skip + STEPS + 1
-    )
-    found = [*islice(history, skip, None)]
-    for checkpoint in found[:STEPS]:
-        before, skip = (before, skip + 1) if checkpoint.namespace else (checkpoint.id, 0)
-    older = visit.here(before=before, skip=skip or None) if len(found) > STEPS else None
-    steps = [reader.step(checkpoint, found) for checkpoint in found[:STEPS]]
+    cursor = visit.query.get("cursor")
+    page = visit.archive.checkpoints.page(visit["id"], namespace=None, limit=STEPS, cursor=cursor)
+    older = visit.here(cursor=page.cursor) if page.cursor else None
+    steps = [reader.step(checkpoint, page.items) for checkpoint in page]
     return visit.render("thread", thread=reader.thread, steps=steps, older=older)
 
 

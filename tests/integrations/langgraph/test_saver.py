@@ -1,7 +1,6 @@
 import asyncio
 import multiprocessing
 import operator
-import os
 import threading
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypedDict
@@ -27,6 +26,7 @@ from tests.integrations.langgraph.graphs import (
     CONFIG,
     DURABILITIES,
     STATES,
+    Scrambler,
     ask,
     echo,
     line,
@@ -363,17 +363,6 @@ def test_listing_everything_skips_other_threads_and_filters(url):
     assert list(saver.list(found.config)) == [found]
     with pytest.raises(ValueError, match="keep_latest"):
         saver.prune(["7"], strategy="oldest")
-
-
-class Scrambler:
-    """Like a real cipher, it never gives the same bytes twice."""
-
-    def encrypt(self, plaintext):
-        salt = os.urandom(1)[0] | 128
-        return "xor", os.urandom(8) + bytes([salt, *(byte ^ salt for byte in plaintext)])
-
-    def decrypt(self, name, ciphertext):
-        return bytes(byte ^ ciphertext[8] for byte in ciphertext[9:])
 
 
 def test_an_encrypting_serializer_sees_every_value(url):

@@ -5,15 +5,16 @@ writers can each have an attempt under way. The first firm write takes its own w
 and drops all the others, whose writers it has just overtaken.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from pydantic import StrictStr
 
-from s3store.collections import _pending
-from s3store.collections._pending import Write
+from s3store.collections.checkpoints import pending, sharing
+from s3store.collections.checkpoints.pending import Write
 from s3store.errors import CorruptError
 from s3store.journal import forms, kept
+from s3store.journal.documents import Document
 from s3store.journal.draft import Draft
 from s3store.journal.forms import Count, Form
 from s3store.journal.view import View
@@ -34,12 +35,10 @@ class Attempt(NamedTuple):
 
 def add(draft: Draft, token: str, label: bytes, owner: str, writes: Iterable[Write]) -> None:
     """Add to the attempt of the writer with this token. `owner` is a checkpoint's key."""
-    section = draft[SECTION]
-    section.put(token, label)
-    for name, value, overwrite in writes:
-        key = f"{token}\t{owner}\t{name}"
-        if overwrite or section.find(key) is None:
-            section.put(key, b"[%d,%b]" % (overwrite, value))
+    draft[SECTION].put(token, label)
+    for write in writes:
+        if write.overwrite or draft[SECTION].find(f"{token}\t{owner}\t{write.name}") is None:
+            _put(draft, token, owner, write, sharing.share(draft, write.value))
 
 
 def read(view: View) -> dict[str, Attempt]:
@@ -51,7 +50,7 @@ def read(view: View) -> dict[str, Attempt]:
             raise CorruptError(head, "a tentative write belongs to no attempt")
         checkpoint = _OWNER.load(head, owner.encode(errors="surrogatepass"))
         writes = found[token].writes.setdefault(checkpoint, {})
-        writes[_pending.name_of(view, name)] = forms.VALUE.load(head, value)
+        writes[pending.name_of(view, name)] = sharing.load(view, value.line)
     return found
 
 
@@ -60,8 +59,19 @@ def settle(draft: Draft, winner: str | None) -> None:
     if winner and draft[SECTION].find(winner):
         for token, owner, write in _writes(draft):
             if token == winner:
-                _pending.add(draft, owner, [write])
+                pending.add(draft, owner, [write])
     draft[SECTION].clear()
+
+
+def rewrite(draft: Draft, change: Callable[[str, bytes], bytes]) -> None:
+    """Like `pending.rewrite`, for tentative writes."""
+    for token, owner, write in _writes(draft):
+        if (line := change(owner, write.value.line)) != write.value.line:
+            _put(draft, token, owner, write, line)
+
+
+def _put(draft: Draft, token: str, owner: str, write: Write, line: bytes) -> None:
+    draft[SECTION].put(f"{token}\t{owner}\t{write.name}", b"[%d,%b]" % (write.overwrite, line))
 
 
 def _writes(view: View) -> Iterator[tuple[str, str, Write]]:
@@ -71,4 +81,4 @@ def _writes(view: View) -> Iterator[tuple[str, str, Write]]:
         if rest:
             owner, _, name = rest.partition("\t")
             overwrite, tree = _WRITE.check(head, _WRITE.parse(head, row.value))
-            yield token, owner, Write(name, forms.dump(head, tree), bool(overwrite))
+            yield token, owner, Write(name, Document(tree, forms.dump(head, tree)), bool(overwrite))

@@ -1,15 +1,18 @@
 """A thread's logs: lists that only grow, of which each checkpoint holds a beginning.
 
 A log is a header row and a row for each entry. One that branches from another shares that one's
-first entries, and stores only its own.
+first entries, and stores only its own. So does a new log that happens to start like another, as a
+subgraph's copy of its parent's transcript does.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from pydantic import StrictStr
 
 from s3store import codec
+from s3store.collections.checkpoints import lenders
 from s3store.errors import ConflictError, CorruptError, InvalidValueError, NotFoundError
 from s3store.journal import forms
 from s3store.journal.draft import Draft
@@ -18,6 +21,8 @@ from s3store.journal.section import Section
 from s3store.journal.view import View
 
 _SECTION = "logs"
+_ENTRIES_REPEATED = 4
+"""How many entries new logs may each store again, before one of them becomes the lender."""
 _HEADER = Form("a log's header", tuple[StrictStr | None, Count])
 
 
@@ -35,6 +40,7 @@ class LogWrite(NamedTuple):
 
     @property
     def end(self) -> int:
+        """How many entries the checkpoint holds in all."""
         return self.start + len(self.entries)
 
 
@@ -55,13 +61,15 @@ def extend(draft: Draft, namespace: str, name: str, write: LogWrite, *, again: b
         )
     if new:
         source = _key(namespace, basis) if basis and write.start else None
+        if write.entries and not write.start:
+            source, write = _borrow(draft, key, write.entries)
         # Name the log that stores the last shared entry, so that starts fall along a chain.
         while source and (header := _header(head, section, source)).start >= write.start:
             source = header.source
         section.append(key, codec.dumps([source, write.start]))
     keys = [f"{key}\t{number + 1}" for number in range(write.start, write.end)]
     if keys and not new and _reaches(head, section, key, write.start + 1):
-        if again and [row and row.value for row in map(section.get, keys)] == [*write.entries]:
+        if again and _lines(draft, key)[write.start : write.end] == [*write.entries]:
             return
         raise LogTakenError(
             f"The log {name!r} of the {draft.address} already has an entry {write.start + 1}. "
@@ -72,16 +80,10 @@ def extend(draft: Draft, namespace: str, name: str, write: LogWrite, *, again: b
 
 
 def read(view: View, namespace: str, name: str) -> list[Any]:
-    head, section = view.address.head, view[_SECTION]
-    if section.find(key := _key(namespace, name)) is None:
+    """All entries of a log."""
+    if view[_SECTION].find(key := _key(namespace, name)) is None:
         raise NotFoundError(f"The {view.address} has no log {name!r}.")
-    held = _held(head, section, [(key, section.end)])
-    entries = {}
-    for row in section.rows(min(_header(head, section, key).position for key in held)):
-        log, number = _parse_key(head, row.key)
-        if number and number <= held.get(log, 0):
-            entries[number] = row.value
-    return [forms.VALUE.load(head, entries[number]) for number in sorted(entries)]
+    return [forms.VALUE.load(view.address.head, line) for line in _lines(view, key)]
 
 
 def keep_only(draft: Draft, wanted: Iterable[tuple[str, str, int]]) -> None:
@@ -92,6 +94,27 @@ def keep_only(draft: Draft, wanted: Iterable[tuple[str, str, int]]) -> None:
         log, number = _parse_key(head, row.key)
         if number > held.get(log, -1):
             section.delete(row.key)
+
+
+def _borrow(draft: Draft, key: str, entries: Sequence[bytes]) -> tuple[str | None, LogWrite]:
+    """The log that starts with the most of a new log's entries, and what is left to write."""
+    source = lenders.find_log(draft, entries[0])
+    theirs = _lines(draft, source) if source and draft[_SECTION].find(source) else []
+    shared = len([*takewhile(bool, map(bytes.__eq__, entries, theirs))])
+    if not shared or len(entries) - shared > _ENTRIES_REPEATED:
+        lenders.note_log(draft, entries[0], key)
+    return source if shared else None, LogWrite(shared, entries[shared:])
+
+
+def _lines(view: View, key: str) -> list[bytes]:
+    head, section = view.address.head, view[_SECTION]
+    held = _held(head, section, [(key, section.end)])
+    entries = {}
+    for row in section.rows(min(_header(head, section, key).position for key in held)):
+        log, number = _parse_key(head, row.key)
+        if number and number <= held.get(log, 0):
+            entries[number] = row.value
+    return [entries[number] for number in sorted(entries)]
 
 
 def _held(head: str, section: Section, beginnings: list[tuple[str, int]]) -> dict[str, int]:

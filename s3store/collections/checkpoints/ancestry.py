@@ -1,12 +1,11 @@
-"""A thread's tree of checkpoints, without their states: finding them, and cutting some out."""
+"""A thread's tree of checkpoints, without their states: their rows, and the order of those."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+import math
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from s3store import codec
 from s3store.codec import Tree
-from s3store.collections import _logs, _pending
 from s3store.errors import CorruptError, NotFoundError
 from s3store.journal import documents
 from s3store.journal import kept as keeping
@@ -45,12 +44,14 @@ def _with_state(view: View, row: Row) -> Tree:
 
 
 SECTION = keeping.declare("checkpoints", keeping.Rule(stamps=("created",), complete=_with_state))
-"""In the order of saving, so a namespace's latest is its last."""
+"""In the order of saving, but for the rows below the position `by_id_below`, which go by id."""
 _LATEST = keeping.declare("latest", keeping.BOOKKEEPING)
-"""A row for each namespace, small enough to stay in the head."""
+"""A row for each namespace. That of a namespace which is in use stays in the head."""
 
 
 class Record(NamedTuple):
+    """A checkpoint's row. `ref` leads to its state."""
+
     namespace: str
     id: str
     parent: str | None
@@ -62,6 +63,7 @@ class Record(NamedTuple):
 
     @classmethod
     def of(cls, view: View, row: Row) -> "Record":
+        """Decode a row, or raise `CorruptError`."""
         fields: Any = _RECORD.load(view.address.head, row.value)
         fields["ref"] = Ref(*fields["ref"])
         if (record := cls(**fields)).key != row.key:
@@ -78,20 +80,48 @@ class Record(NamedTuple):
 
 
 def key(namespace: str, id: str) -> str:
+    """The key of a checkpoint's row."""
     return codec.dumps([namespace, id]).decode()
 
 
 def records(view: View) -> list[Record]:
-    return [Record.of(view, row) for row in view[SECTION].rows()]
+    """All checkpoints, the oldest first, so that a namespace's latest is its last."""
+    return [Record.of(view, row) for row in reversed(before(view, None, len(view[SECTION])))]
+
+
+def before(view: View, mark: Row | None, count: int, *, by_id: bool = False) -> list[Row]:
+    """The rows that come before `mark`, or before the end, the newest first."""
+    bound = math.inf if by_id else view.facts.get("by_id_below", 0)
+    if not bound:
+        return view[SECTION].last(count, stop=mark.position if mark else None)[::-1]
+
+    def rank(row: Row) -> tuple[bool, str, int]:
+        is_later = row.position >= bound
+        return is_later, "" if is_later else Record.of(view, row).id, row.position
+
+    end = rank(mark) if mark else (True, "", math.inf)
+    ranked = sorted(((rank(row), row) for row in view[SECTION].rows()), reverse=True)
+    return [row for place, row in ranked if place < end][:count]
+
+
+def at(view: View, position: int) -> Row:
+    """The row at this position, as a mark for `before`. It may stand for one that has gone."""
+    if position >= view.facts.get("by_id_below", 0):
+        return Row(position, "", 0)
+    for row in view[SECTION].rows(position, position + 1):
+        return row
+    raise NotFoundError(f"The {view.address} no longer has the checkpoint that ended that page.")
 
 
 def find(view: View, namespace: str, id: str) -> Row:
+    """The checkpoint's row, or else `NotFoundError`."""
     if (row := view[SECTION].get(key(namespace, id))) is None:
         raise NotFoundError(f"The {view.address} has no checkpoint {id!r}.")
     return row
 
 
 def latest(view: View, namespace: str) -> tuple[str, Ref] | None:
+    """The id and the state of the namespace's latest checkpoint, if it has one."""
     if (row := view[_LATEST].get(namespace)) is None:
         return None
     fields = _POINTER.load(view.address.head, row.value)
@@ -100,58 +130,30 @@ def latest(view: View, namespace: str) -> tuple[str, Ref] | None:
 
 def put_last(draft: Draft, key: str, value: bytes) -> Record:
     """Make the record its namespace's latest, in place of any with its id."""
-    draft[SECTION].delete(key)
-    record = Record.of(draft, draft[SECTION].append(key, value))
-    _set_latest(draft, record)
+    _set_latest(draft, record := _put(draft, key, value))
     return record
 
 
-def survivors(records: Sequence[Record], keep_last: int) -> set[str]:
-    """The keys of the last few of each namespace, and of all that those need."""
-    seen: Counter[str] = Counter()
-    newest = []
-    for record in reversed(records):
-        seen[record.namespace] += 1
-        if seen[record.namespace] <= keep_last:
-            newest.append(record)
-    return with_ancestors(records, newest, lambda record: record.needs_parent)
+def put_by_id(draft: Draft, key: str, value: bytes) -> Record:
+    """Add a record that is older than the latest. All that are there so far then go by id."""
+    record = _put(draft, key, value)
+    draft.facts["by_id_below"] = draft[SECTION].end
+    return record
 
 
-def with_ancestors(
-    records: Sequence[Record], tips: Iterable[Record], follow: Callable[[Record], bool]
-) -> set[str]:
-    by_key = {record.key: record for record in records}
-    keys: set[str] = set()
-    for tip in tips:
-        record: Record | None = tip
-        while record and record.key not in keys:
-            keys.add(record.key)
-            record = by_key.get(record.parent_key) if follow(record) else None
-    return keys
-
-
-def keep_only(draft: Draft, records: Sequence[Record], keep: Collection[str]) -> int:
-    """Delete the other checkpoints, and all that only they held. Returns how many went."""
-    kept = [record for record in records if record.key in keep]
-    dropped = dict.fromkeys(record.key for record in records if record.key not in keep)
-    if not dropped:
-        return 0
-    draft.check_not_held()
-    for gone in dropped:
+def drop(draft: Draft, keys: Collection[str], kept: Sequence[Record]) -> None:
+    """Delete these rows. `kept` is all the others, the oldest first."""
+    draft[SECTION].look_up(keys, values=False)
+    for gone in keys:
         draft[SECTION].delete(gone)
-    documents.keep_only(draft, [record.ref for record in kept])
-    _pending.drop(draft, dropped)
-    _logs.keep_only(draft, [(r.namespace, *log) for r in kept for log in r.logs.items()])
     draft[_LATEST].clear()
     for record in {record.namespace: record for record in kept}.values():
         _set_latest(draft, record)
-    return len(dropped)
 
 
-def drop_replaced(draft: Draft) -> None:
-    """Delete the states of checkpoints that were saved again, which otherwise stay a while."""
-    if documents.stored(draft) > len(draft[SECTION]) > 0:
-        documents.keep_only(draft, [record.ref for record in records(draft)])
+def _put(draft: Draft, key: str, value: bytes) -> Record:
+    draft[SECTION].delete(key)
+    return Record.of(draft, draft[SECTION].append(key, value))
 
 
 def _set_latest(draft: Draft, record: Record) -> None:

@@ -1,0 +1,61 @@
+"""Checkpoint threads as a kind of record: their facts, what expires them, and their export."""
+
+import math
+from datetime import timedelta
+from typing import NotRequired
+
+from s3store.collections import kinds
+from s3store.collections.checkpoints.collection import Checkpoints
+from s3store.collections.checkpoints.pruning import drop_replaced, prunable, prune
+from s3store.collections.kinds import Rows, Snapshot, Trimming, columns, json_text
+from s3store.collections.policy import Policy
+from s3store.journal.draft import Draft
+from s3store.journal.forms import Count, Fields, Time, Version
+from s3store.journal.stored import Reference
+from s3store.units import counted
+
+
+class _Facts(Fields):
+    created: Time
+    version: NotRequired[Version]
+    framework: NotRequired[str]
+    by_id_below: NotRequired[Count]
+    state_lenders: NotRequired[dict[str, Reference]]
+    log_lenders: NotRequired[dict[str, str]]
+
+
+@kinds.register
+class ThreadKind(kinds.JournalKind):
+    """Checkpoint threads, as upkeep sees them."""
+
+    folder, name = Checkpoints.kind, "thread"
+    noun, plural = "checkpoint thread", "checkpoint threads"
+    holdable = by_recency = True
+    facts = _Facts
+
+    def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
+        return policy.checkpoints
+
+    def trimming(self, policy: Policy) -> Trimming | None:
+        if not (keep := policy.keep_checkpoints):
+            return None
+        return Trimming(
+            setting=keep,
+            due=lambda view: 0 if prunable(view, keep) else math.inf,
+            apply=lambda draft: prune(draft, keep),
+            reason=lambda count: f"{counted(count, 'checkpoint')} before the last {keep}",
+        )
+
+    def after_release(self, draft: Draft) -> None:
+        drop_replaced(draft)
+
+    def rows(self, snapshot: Snapshot) -> Rows:
+        id, checkpoints = snapshot.view.id, Checkpoints._as_of(snapshot)
+        logs: set[tuple[str, str]] = set()
+        for checkpoint in checkpoints.history(id, namespace=None):
+            logs.update((checkpoint.namespace, name) for name in checkpoint.logs)
+            yield "checkpoints", columns(checkpoint, "metadata", "writes", "logs", "state")
+        for namespace, name in sorted(logs):
+            which = {"thread_id": id, "namespace": namespace, "name": name}
+            for position, entry in enumerate(checkpoints.log(id, name, namespace=namespace)):
+                yield "checkpoint_logs", which | {"position": position, "data": json_text(entry)}

@@ -1,0 +1,67 @@
+"""Finding the state or the log that already holds most of something new.
+
+A subgraph's first state and a task's result often repeat a long list that some checkpoint has. So a
+thread's facts note where its large parts were last saved, under a checksum of one of their first
+items. A note is only a hint: without it the list is stored again, and nothing else changes.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+from zlib import crc32
+
+from s3store.codec import Tree
+from s3store.journal import borrowing
+from s3store.journal.documents import Ref
+from s3store.journal.draft import Draft
+from s3store.journal.view import View
+
+_STATES, _LOGS = "state_lenders", "log_lenders"
+_NOTES_KEPT, _PARTS_NOTED = 16, 3
+
+
+def marks(state: Tree) -> list[int]:
+    """What to note a state under: a mark of each of its largest parts.
+
+    It is the second item's, because a first item is often a heading that changes.
+    """
+    return [part.marks[:2][-1] for part in borrowing.parts(state)[:_PARTS_NOTED]]
+
+
+def note_state(draft: Draft, marks: Collection[int], ref: Ref) -> None:
+    """Note that this state is the last to have the parts with these marks."""
+    for mark in marks:
+        _note(draft, _STATES, mark, [*ref])
+
+
+def find_states(view: View, tree: Tree) -> Iterator[Ref]:
+    """For each of the tree's largest parts, the last state that is known to have it too."""
+    notes, found = view.facts.get(_STATES, {}), set()
+    for part in borrowing.parts(tree) if notes else ():
+        refs = [Ref(*notes[name]) for name in map(str, part.marks) if name in notes]
+        if refs and (ref := max(refs, key=lambda ref: ref.position)) not in found:
+            found.add(ref)
+            yield ref
+
+
+def note_log(draft: Draft, first_entry: bytes, key: str) -> None:
+    """Note that the log with this key starts with this entry."""
+    _note(draft, _LOGS, crc32(first_entry), key)
+
+
+def find_log(view: View, first_entry: bytes) -> str | None:
+    """The key of a log that was noted as starting with this entry. It may have been pruned."""
+    key: str | None = view.facts.get(_LOGS, {}).get(str(crc32(first_entry)))
+    return key
+
+
+def keep_only(draft: Draft, positions: Collection[int]) -> None:
+    """Forget the states that are not at these positions, which are about to be deleted."""
+    if notes := draft.facts.get(_STATES):
+        draft.facts[_STATES] = {
+            m: ref for m, ref in notes.items() if Ref(*ref).position in positions
+        }
+
+
+def _note(draft: Draft, fact: str, mark: int, lender: Any) -> None:
+    others = [note for note in draft.facts.get(fact, {}).items() if note[0] != str(mark)]
+    draft.facts[fact] = dict([*others[1 - _NOTES_KEPT :], (str(mark), lender)])

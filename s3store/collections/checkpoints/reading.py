@@ -1,0 +1,182 @@
+"""What a reader gets of a thread, and putting it together in few trips."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property, partial
+from operator import call
+from typing import Any
+
+from s3store.codec import Tree
+from s3store.collections.checkpoints import ancestry, attempts, pending, sharing
+from s3store.collections.checkpoints.ancestry import SECTION, Record
+from s3store.collections.checkpoints.attempts import Attempt
+from s3store.errors import NotFoundError
+from s3store.journal import documents, forms
+from s3store.journal.documents import Chains, Ref
+from s3store.journal.journal import Journal
+from s3store.journal.layer import Row
+from s3store.journal.view import View
+from s3store.units import moment
+
+_FIRST_BATCH, _READ_BATCH, _BUILD_BATCH = 128, 500, 32
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One saved state of a thread. Its `id` is unique within its `namespace`."""
+
+    thread_id: str
+    id: str
+    namespace: str
+    parent: str | None
+    """The id of the checkpoint that it follows, in the same namespace."""
+    metadata: dict[str, Any]
+    writes: dict[Any, Any]
+    """Its pending writes, by key."""
+    logs: dict[str, int]
+    """How many entries it holds of each log."""
+    revision: str
+    """Differs for every save, also of the same id."""
+    created_at: datetime
+    attempts: list[Attempt]
+    """The tentative writes to its thread, other than those of the writer that read it."""
+    _document: documents.Held = field(repr=False)
+    _key: str = field(repr=False, compare=False)
+
+    @cached_property
+    def state(self) -> Any:
+        """The caller's own copy, made when it is first asked for."""
+        return forms.VALUE.unpack(self._key, self._document.tree)
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """The summary of a thread. `checkpoint_count` covers all of its namespaces."""
+
+    id: str
+    checkpoint_count: int
+    created_at: datetime
+    updated_at: datetime
+    framework: str | None = None
+    """The label that the first save with a `framework=` gave it."""
+
+
+def thread(view: View, updated: float) -> Thread:
+    """The summary of a thread that was last written at this time."""
+    times = moment(view.facts["created"]), moment(updated)
+    return Thread(view.id, len(view[SECTION]), *times, view.facts.get("framework"))
+
+
+def checkpoint(
+    view: View, record: Record, state: Tree, writes: dict[Any, Any], others: list[Attempt]
+) -> Checkpoint:
+    """A checkpoint from its parts."""
+    return Checkpoint(
+        thread_id=view.id,
+        id=record.id,
+        namespace=record.namespace,
+        parent=record.parent,
+        metadata=record.metadata,
+        writes=writes,
+        logs=record.logs,
+        revision=record.ref.key,
+        created_at=moment(record.created),
+        attempts=others,
+        _document=documents.hold(view, record.ref, state),
+        _key=view.address.head,
+    )
+
+
+def one(view: View, namespace: str, id: str | None, token: str | None) -> Checkpoint:
+    """That checkpoint or the latest, as the writer with this token sees it."""
+    view.require()
+    found = (id, None) if id else ancestry.latest(view, namespace)
+    if found is None:
+        raise NotFoundError(f"The {view.address} has no checkpoint in {namespace!r}.")
+    wanted, ref = found
+    # The latest's parts are all known from the head, so one trip fetches them together.
+    record, lines, state, others = together(
+        view,
+        lambda: Record.of(view, ancestry.find(view, namespace, wanted)),
+        lambda: pending.read(view, [key := ancestry.key(namespace, wanted)])[key],
+        lambda: ref and documents.load(view, ref),
+        lambda: attempts.read(view),
+    )
+    state = state if ref else documents.load(view, record.ref)
+    writes = pending.values(view, lines)
+    if own := others.pop(token, None):
+        writes |= own.writes.get((namespace, wanted), {})
+    return checkpoint(view, record, state, writes, [*others.values()])
+
+
+def history(
+    journal: Journal,
+    namespace: str | None,
+    start: Callable[[View], Row | None],
+    limit: int | None = None,
+    *,
+    inclusive: bool = False,
+    by_id: bool = False,
+) -> Iterator[tuple[int, Checkpoint]]:
+    """The checkpoints before the row that `start` finds, newest first, each with its position."""
+    stop: Row | None = None
+    born, batch = None, min(limit or _FIRST_BATCH, _READ_BATCH)
+
+    def reader(view: View) -> tuple[View, list[Row], Iterator[tuple[int, Checkpoint]]]:
+        view.require()
+        if born not in (None, view.facts["created"]):
+            raise NotFoundError(f"The {view.address} was deleted while its history was read.")
+        mark = stop or start(view)
+        rows = ancestry.before(view, mark, batch, by_id=by_id)
+        if inclusive and mark and not stop:
+            rows.insert(0, mark)
+        records = {row.position: Record.of(view, row) for row in rows}
+        positions = [p for p, r in records.items() if namespace in (None, r.namespace)][:limit]
+        built = _assemble(view, [records[position] for position in positions])
+        return view, rows, zip(positions, built, strict=True)
+
+    while limit != 0:
+        view, rows, found = journal.read(reader)
+        for item in found:
+            limit = limit and limit - 1
+            yield item
+        if len(rows) < batch:
+            return
+        stop, born, batch = rows[-1], view.facts["created"], _READ_BATCH
+
+
+def together(view: View, *reads: Callable[[], Any]) -> list[Any]:
+    """Make the reads in one trip."""
+    if view.sealed:
+        return view.segments.client.runtime.map(call, reads)
+    return [read() for read in reads]
+
+
+def _assemble(view: View, records: Sequence[Record]) -> Iterator[Checkpoint]:
+    """Read all that the records need now, and build their states only as they are wanted."""
+    if not records:
+        return iter(())
+    others, lines, chains = together(
+        view,
+        lambda: [*attempts.read(view).values()],
+        partial(pending.read, view, [record.key for record in records]),
+        partial(Chains.covering, view, [record.ref for record in records]),
+    )
+
+    def states_of(some: Sequence[Record]) -> list[Ref]:
+        lenders = (sharing.lender(view, line) for r in some for line in lines[r.key].values())
+        return [*(record.ref for record in some), *filter(None, lenders)]
+
+    if not chains.covers(needed := states_of(records)):
+        chains = Chains.covering(view, needed)
+
+    def build(some: Sequence[Record]) -> Iterator[Checkpoint]:
+        positions = sorted({ref.position for ref in states_of(some)})
+        trees = dict(zip(positions, chains.build_each(positions), strict=True))
+        for record in some:
+            writes = pending.values(view, lines[record.key], lambda ref: trees[ref.position])
+            yield checkpoint(view, record, trees[record.ref.position], writes, others)
+
+    starts = range(0, len(records), _BUILD_BATCH)
+    return (each for start in starts for each in build(records[start : start + _BUILD_BATCH]))
