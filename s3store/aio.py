@@ -126,6 +126,7 @@ class AsyncCheckpoints(_Twin[Checkpoints]):
     save = _awaited(Checkpoints.save)
     get = _awaited(Checkpoints.get)
     add_writes = _awaited(Checkpoints.add_writes)
+    page = _awaited(Checkpoints.page)
     log = _awaited(Checkpoints.log)
     thread = _awaited(Checkpoints.thread)
     fork = _awaited(Checkpoints.fork)

@@ -41,7 +41,7 @@ from s3store.integrations.langgraph._writes import Rows
 Place = tuple[str, str]
 """A checkpoint's namespace and id."""
 
-_SUBGRAPHS_AT_HAND = 4
+_SUBGRAPHS_AT_HAND, _ITEMS_PER_LINGER = 4, 400
 _UNKNOWN = Caller(input=object())
 """For a run whose load reached us on another thread. It takes over no other run's input."""
 _updates: "weakref.WeakKeyDictionary[Any, Run]" = weakref.WeakKeyDictionary()
@@ -99,6 +99,8 @@ class Run:
         self._has_loaded = False
         self._start: Place | None = None
         self._has_tasks = False
+        self._items = 0
+        """The length of the longest list in any state that it has loaded."""
         self._delta_channels: set[str] = set()
 
         self._lock = threading.Lock()
@@ -131,7 +133,8 @@ class Run:
         return replace(saved, writes=_writes.as_resumed(saved)) if self._is_update else saved
 
     def note_channels(self, values: dict[str, Any]) -> None:
-        """Learn of delta channels that have just had a snapshot, which metadata leaves out."""
+        """Learn a loaded state's length, and the delta channels that its metadata leaves out."""
+        self._items = max([self._items, *(len(v) for v in values.values() if type(v) is list)])
         snapshot = _private.DeltaSnapshot
         self._delta_channels.update(c for c, value in values.items() if isinstance(value, snapshot))
 
@@ -163,7 +166,7 @@ class Run:
                 writer=writer,
                 overwrite=_writes.replaceable(rows),
                 early=True,
-                linger=linger if self._checkpoint_may_follow(rows, config) else 0.0,
+                linger=min(linger * self._patience(place, rows, config), max(linger, 1)),
                 tentative=self._label() if is_tentative else None,
             )
         except StaleError:
@@ -255,12 +258,15 @@ class Run:
             return not self._has_tasks or _private.is_draining(config)
         return any(write["channel"] == INTERRUPT for write in rows.values())
 
-    def _checkpoint_may_follow(self, rows: Rows, config: RunnableConfig) -> bool:
-        """Whether LangGraph might hand over a checkpoint while these writes wait for one."""
+    def _patience(self, place: Place, rows: Rows, config: RunnableConfig) -> float:
+        """How many times `linger` these writes should wait to share a checkpoint's commit."""
         channels, durability = {w["channel"] for w in rows.values()}, _private.durability(config)
         is_awaited = durability == "sync" and channels & self._delta_channels
         is_last = durability == "exit" or channels & {ERROR, INTERRUPT}
-        return not (self._is_update or is_awaited or is_last)
+        if self._is_update or is_awaited or is_last:
+            return 0
+        # A long state takes longer to serialize, so its checkpoint comes later.
+        return 1 if place in self._passed else 1 + self._items / _ITEMS_PER_LINGER
 
     def _label(self) -> Any:
         return dump(self._serde, self._command) if self._command else ""
