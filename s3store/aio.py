@@ -253,7 +253,11 @@ class AsyncRuns(_Twin[Runs]):
 
 
 class AsyncStore(_Twin[Store]):
-    """`await` has no subscripts, so `store[key] = value` is `await store.set(key, value)`."""
+    """A `Store`, with `await`.
+
+    Operators cannot be awaited, so `store[key] = value`, `del`, `in` and `len` are the methods
+    `set`, `delete`, `contains` and `count`.
+    """
 
     set = _in_turn(Store.__setitem__)
     set.__doc__ = "Store `value` under `key`."

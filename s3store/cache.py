@@ -9,7 +9,11 @@ from s3store.runtime import reset_after_fork
 
 
 class Cache:
-    """Holds values that nobody mutates. It saves requests; no result depends on it."""
+    """A thread-safe cache that drops the least recently used values past a total size.
+
+    `capacity` is in the unit of the sizes given to `put`. Values are shared, so nobody may change
+    one. The cache only saves requests: no result may depend on it.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -17,12 +21,14 @@ class Cache:
         reset_after_fork(self)
 
     def reset(self) -> None:
+        """Empty the cache. A forked child does this by itself."""
         self._lock = threading.Lock()
         self._entries: OrderedDict[Hashable, tuple[Any, int, int]] = OrderedDict()
         self._passed_over: dict[Hashable, int] = {}
         self.size = 0
 
     def get(self, key: Hashable) -> Any:
+        """The value under the key, which then counts as just used; None if there is none."""
         with self._lock:
             if key not in self._entries:
                 return None
@@ -41,6 +47,7 @@ class Cache:
                 self._evict(next(iter(self._entries)))
 
     def discard(self, key: Hashable) -> None:
+        """Drop the key's value, if it is cached."""
         with self._lock:
             self._remove(key)
 

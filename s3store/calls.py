@@ -1,4 +1,4 @@
-"""Calls: when they entered, whether they are cancelled, and the writes that they have already sent.
+"""Calls: when they began, whether they are cancelled, and the writes that they have already sent.
 
 A call's work may be spread over several threads. It finds its `Call` in a context variable, and
 looks at it before each request. A write that has been sent cannot be taken back, so whoever comes
@@ -24,7 +24,8 @@ class Call:
 
     def __init__(self, entered: float = math.inf, whole: "Call | None" = None) -> None:
         self.entered = entered
-        """When it entered, by the runtime's clock, if that is known. `timeout` runs from here."""
+        """When the call began, by the runtime's clock, if that is known. `timeout` runs from here.
+        """
         self.queued: float = whole.queued if whole else 0.0
         """How long it waited for a thread, which counts towards its other waits too."""
         self._whole = whole

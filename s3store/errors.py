@@ -4,11 +4,11 @@ import logging
 
 
 class S3StoreError(Exception):
-    """The root of all storage errors."""
+    """The base class of all of s3store's errors. Catch it to handle any of them."""
 
 
 class NotFoundError(S3StoreError, LookupError):
-    """It is not there. An outage, a refusal or damage is never reported this way."""
+    """The thing does not exist. An outage, a refusal or damage is never reported this way."""
 
 
 class ConflictError(S3StoreError):
@@ -28,7 +28,7 @@ class LeaseLostError(ConflictError):
 
 
 class HeldError(S3StoreError):
-    """A hold forbids the delete."""
+    """The record is on hold, so it cannot be deleted. `retention.release` lifts the hold."""
 
 
 class InvalidNameError(S3StoreError, ValueError):
@@ -51,11 +51,11 @@ class LimitError(S3StoreError):
 
 
 class TooLargeError(LimitError):
-    """A limit in bytes."""
+    """A value, an artifact or an output is over its limit in bytes. Nothing was written."""
 
 
 class TooManyError(LimitError):
-    """A limit on a count."""
+    """A conversation would have more artifacts than its limit allows. Nothing was written."""
 
 
 class UnavailableError(S3StoreError):
@@ -91,4 +91,4 @@ class ConfigError(S3StoreError):
 
 
 class AccessDeniedError(ConfigError):
-    """The credentials, or the `read_only` setting, do not allow it."""
+    """The credentials, or the `read_only` setting, do not allow this request."""

@@ -12,7 +12,10 @@ class MissingExtraError(ImportError):
 
 @contextmanager
 def requires(extra: str) -> Iterator[None]:
-    """Wraps the imports that need `extra`."""
+    """A `with` block for the imports that need `extra`.
+
+    If one is not installed, it raises `MissingExtraError` with the command that installs it.
+    """
     try:
         yield
     except ModuleNotFoundError as error:

@@ -40,7 +40,7 @@ class Naming(NamedTuple):
     """How the journals of one kind are named."""
 
     noun: str
-    """What a sentence calls one."""
+    """What messages call one such journal, such as `conversation`."""
     slug: Callable[[str], str]
     """How an id stands in keys."""
     id_max_bytes: int
@@ -71,7 +71,7 @@ def check_id(id: object, what: str = "id", max_bytes: int = ID_MAX_BYTES) -> str
 
 
 def valid_name(name: object) -> bool:
-    """Whether this may name an artifact.
+    """Whether the name is 1 to 200 of `A-Z a-z 0-9 . _ - /`, with no empty, `.` or `..` segment.
 
     >>> valid_name("a/b.txt"), valid_name("../b.txt")
     (True, False)
@@ -116,7 +116,7 @@ def stamp(stem: str, epoch: int, token: str) -> str:
 
 
 def stem(key: str) -> str:
-    """The key of an object without its last part, which makes it unique."""
+    """The key of an object without the epoch and token that make it unique."""
     return key.rpartition("~")[0]
 
 
@@ -146,7 +146,7 @@ class Scope:
         return f"{self.prefix}heads/{kind}/"
 
     def order_hints(self, kind: str) -> str:
-        """The key that tells when heads were written. It lies among them, for listings to see."""
+        """The key that tells when heads were written. A listing of the heads includes it."""
         return f"{self.heads(kind)}order.hints"
 
     def marks(self, kind: str, index: str) -> str:
@@ -194,7 +194,7 @@ class Address:
 
     @property
     def noun(self) -> str:
-        """What a sentence calls the record."""
+        """What messages call the record, such as `conversation`."""
         return JOURNALS[self.kind].noun if self.kind in JOURNALS else "record"
 
     @property

@@ -130,7 +130,8 @@ def parse_moment(text: str) -> datetime:
         if ago := parse_duration(re.sub(r"(?i)\sago$", "", typed)):
             return datetime.now(UTC) - ago
     except InvalidValueError:
-        if re.fullmatch(rf"{_NUMBER}[a-z ]*", word):  # Meant as a duration: its cause is better.
+        # The text was meant as a duration, whose error explains more.
+        if re.fullmatch(rf"{_NUMBER}[a-z ]*", word):
             raise
     except OverflowError:
         raise InvalidValueError(f"{typed!r} is too long ago.") from None

@@ -1,4 +1,4 @@
-"""The server's time, known without asking."""
+"""An estimate of the server's time that takes no request."""
 
 import threading
 import time

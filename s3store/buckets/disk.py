@@ -10,7 +10,7 @@ from s3store.buckets.base import Missing, NoSpace
 from s3store.errors import AccessDeniedError, ConfigError, UnavailableError
 
 WORK = ".s3store+work"
-"""Holds locks and temporary files. No id or name yields a `+`, so no key is hidden with it."""
+"""The folder of locks and temporary files. No key has a `+`, so it cannot clash with any."""
 
 
 @contextmanager
@@ -61,7 +61,8 @@ def sync_folder(path: str) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems.
+        # Some network file systems cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
             raise
     finally:
         os.close(descriptor)

@@ -59,7 +59,7 @@ class Outage:
         return min((run for run in runs if run and self._lasts(run, now)), default=None)
 
     def _lasts(self, run: Failures, now: float) -> bool:
-        """Once no request has failed for a while, nobody can say that the server is still down."""
+        """Whether the failures are recent enough to assume that the server is still down."""
         return now - run.last < self._request_timeout
 
 

@@ -131,7 +131,7 @@ def _run(
 
 
 def _explain(error: typer.TyperException) -> int:
-    """Two lines for a wrong call, where Typer would print its usage too."""
+    """Explain a wrong call in two lines, without the usage text that Typer would add."""
     message = error.format_message()
     if (option := getattr(error, "option_name", None)) in _PLACE_OPTIONS:
         message = f"{option} takes a value and goes first: s3store {option} VALUE COMMAND"

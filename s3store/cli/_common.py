@@ -25,7 +25,7 @@ class Place(NamedTuple):
 
 
 def new_app(help: str | None = None) -> typer.Typer:
-    """With one `@app.command()` it is a plain command; with more, a group."""
+    """A Typer app. With one `@app.command()` it is a plain command; with more, a group."""
     return typer.Typer(
         help=help,
         add_completion=False,
@@ -60,7 +60,7 @@ def open_archive(
 
 
 def delete_each(noun: str, ids: Iterable[str], delete: Callable[[str], object], json: bool) -> None:
-    """Like rm(1): one that is absent or held does not save the rest, and the status is 1."""
+    """Delete each id. Like rm(1), go on past one that is absent or held, and then exit with 1."""
     deleted, failed = [], []
     for id in dict.fromkeys(ids):
         try:

@@ -63,14 +63,14 @@ def print_json(value: Any) -> None:
     write(f"{to_json(value, indent=True)}\n".encode())
 
 
-def members(record: Any) -> dict[str, Any]:
-    """A dataclass's public fields, to add to."""
-    names = (field.name for field in dataclasses.fields(record))
-    return {name: getattr(record, name) for name in names if not name.startswith("_")}
+def members(instance: Any) -> dict[str, Any]:
+    """A dataclass's public fields, as a dict that the caller may add to."""
+    names = (field.name for field in dataclasses.fields(instance))
+    return {name: getattr(instance, name) for name in names if not name.startswith("_")}
 
 
 def report(json: bool, value: Any, sentence: str) -> None:
-    """The value for a script, or the sentence for a person."""
+    """Print the value as JSON for a script, or else the sentence for a person."""
     if json:
         print_json(value)
     else:
@@ -78,7 +78,7 @@ def report(json: bool, value: Any, sentence: str) -> None:
 
 
 def print_text(text: str) -> None:
-    """Stored text: exact for a pipe or a file, made safe for a terminal."""
+    """Print stored text: exactly to a pipe or a file, and with controls spelt out to a terminal."""
     if not sys.stdout.isatty():
         write(text.encode(errors="surrogatepass"))
     elif text:
@@ -86,7 +86,7 @@ def print_text(text: str) -> None:
 
 
 def write(data: bytes) -> None:
-    """Bytes as they are. Stored ones may come here only if stdout is not a terminal."""
+    """Write bytes to stdout as they are. Stored bytes must never reach a terminal this way."""
     sys.stdout.flush()
     rest = memoryview(data)
     while rest:  # An unbuffered stdout may take only a part.
@@ -104,7 +104,7 @@ def cell(value: Any) -> str:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], *, cut: bool = False) -> None:
-    """Aligned columns. With `cut`, the last is a summary, which ends where the screen does."""
+    """Print aligned columns. With `cut`, the last column is cut off at the edge of the screen."""
     lines = [[header.upper() for header in headers], *([*map(cell, row)] for row in rows)]
     widths = [
         max(width for width in map(_width, column) if width <= _WIDEST_PADDING)
@@ -121,7 +121,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], *, cut: bool = 
 
 
 def fields(values: Mapping[str, Any], *, indent: int = 0) -> None:
-    """Names beside their whole values. Those that are None or {} are left out."""
+    """Print names beside their whole values. Those that are None or {} are left out."""
     shown = [(safe(name), value) for name, value in values.items() if value not in (None, {})]
     width = min(max((_width(name) for name, _ in shown), default=0), _WIDEST_PADDING) + 2
     room = shutil.get_terminal_size().columns - indent - width

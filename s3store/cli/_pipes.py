@@ -48,7 +48,7 @@ def uploadable(file: str, limit: int, setting: str) -> Iterator[Path]:
 
 
 def download(label: str, get_file: Callable[..., object]) -> None:
-    """To stdout, once all of it has passed its check. A terminal gets only text, made safe."""
+    """Write a stored file to stdout once it has passed its checksum. A terminal gets only text."""
     with _scratch() as path:
         with bytes_moved(label) as advance:
             get_file(path, progress=advance)

@@ -81,5 +81,5 @@ def _show_message(message: Message) -> None:
 
 
 def _show_value(name: str, value: object, indent: int) -> None:
-    """A mapping goes by its keys, so that the text in it reads as text."""
+    """Print a value. A dict gets a line for each key, so that its strings are not quoted."""
     fields(value if isinstance(value, dict) else {name: value}, indent=indent)

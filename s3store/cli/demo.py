@@ -89,7 +89,7 @@ def _supervise(
                     process.stdin.flush()
             else:
                 if process.wait():
-                    raise typer.Exit(1)  # It has said why.
+                    raise typer.Exit(1)  # The child has printed its own error.
         finally:
             process.kill()
     return {"pid": process.pid, "status": process.returncode}
@@ -117,6 +117,6 @@ def _place(archive: Archive) -> list[str]:
 
 
 def _program() -> str:
-    """`make demo` runs it from an environment that is not on the PATH."""
+    """How to call s3store from the user's shell. Under `make demo` it is not on the PATH."""
     script = shutil.which("s3store", path=sysconfig.get_path("scripts"))
     return "s3store" if script in (None, shutil.which("s3store")) else str(script)

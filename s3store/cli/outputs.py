@@ -76,7 +76,7 @@ def rm(ctx: typer.Context, ids: list[str], conversation: Owner = None, json: Jso
 
 
 def _range(typed: str) -> tuple[int, int | None]:
-    """The offset and the limit."""
+    """The offset and the limit for a range of lines such as `401-500`."""
     match = re.fullmatch(r"(\d{1,18})?\s*(-|:|\.\.|to)?\s*(\d{1,18})?", typed.strip().lower())
     if match and (match[1] or match[3]) and (match[2] or not match[3]):
         first = int(match[1] or 1)

@@ -136,7 +136,7 @@ def _no_key(store: str, key: str) -> NotFoundError:
 
 
 def _dump(value: Any, indent: int | None = None) -> str:
-    """A store's values follow the json module, which keeps integers of any size exact."""
+    """A store's value as JSON. Unlike orjson, the json module writes integers of any size."""
     return safe_json(dumps(value, ensure_ascii=False, indent=indent))
 
 

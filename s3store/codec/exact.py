@@ -28,7 +28,7 @@ Tree: TypeAlias = Any
 """Plain JSON that orjson round-trips exactly. Read-only: trees may share their subtrees."""
 
 MAX_DEPTH = 200
-_MAX_BYTES = 2**30  # Where the caller sets no limit, so that nothing expands without end.
+_MAX_BYTES = 2**30  # The limit when the caller sets none, so that nothing expands without end.
 SURROGATE = re.compile("([\ud800-\udfff])")
 COLLECTIONS = (list, tuple, set, frozenset)
 TO_BASE: dict[type, Callable[[Any], Any]] = {
@@ -104,24 +104,24 @@ def load_tree(data: bytes) -> Tree:
 
 def _too_large(path: str, limit: int) -> TooLargeError:
     return TooLargeError(
-        f"{path} takes the record past its limit of {limit:,} bytes. "
+        f"{path} takes the value past its limit of {limit:,} bytes. "
         "Store large content as an artifact or an output.",
         limit,
     )
 
 
 class _Refusal(Exception):
-    """Collects the way back to the root as it rises, so that a good walk tracks no path."""
+    """A value cannot be stored. Each container adds its step to the path as this is raised."""
 
     def __init__(self, reason: str | None) -> None:
-        self.reason = reason  # None: too large.
+        self.reason = reason  # None means that the value is too large.
         self.trail: list[str] = []
 
 
 class _Packer:
     def __init__(self, limit: int | None) -> None:
         self.limit = _MAX_BYTES if limit is None else limit
-        self.size = 0  # Never more than the JSON so far.
+        self.size = 0  # A lower bound on the size of the JSON so far.
         self.open: set[int] = set()
         # A large container is walked once, however often it occurs: x = [x, x] sixty times
         # over passes the limit in a few steps.

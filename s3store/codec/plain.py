@@ -1,4 +1,4 @@
-"""Any object to a storable value, at the price of its class."""
+"""Turning any object into a storable value, which loses its class."""
 
 import dataclasses
 import os
@@ -27,7 +27,7 @@ _WRITTEN_AS_TEXT = ("ipaddress", "pydantic.networks")
 
 
 def lenient(value: Any) -> Any:
-    """A copy that `pack` accepts, of any object at all: for records that must not fail a run.
+    """A copy that `pack` accepts, of any object at all: for writes that must not fail a run.
 
     What stands for a plain value becomes that value. Models and dataclasses become dicts, enums
     their values and subclasses their base. NumPy's and PyTorch's scalars and arrays become numbers
@@ -154,7 +154,8 @@ def _stands_for(value: Any) -> Any:
         return value.tobytes()
     if isinstance(value, range) and len(value) > _RANGE_MOST:  # As a list, it would be huge.
         return repr(value)
-    if hasattr(value, "__array__") and hasattr(value, "to_dict"):  # A table's labels are data too.
+    # As a list, a table would lose its labels.
+    if hasattr(value, "__array__") and hasattr(value, "to_dict"):
         return value.to_dict()
     if (time_type := getattr(getattr(value, "dtype", None), "kind", None)) in ("M", "m"):
         value = value.astype(f"{time_type}8[us]")  # In nanoseconds, it would come out as an int.

@@ -29,11 +29,13 @@ class Prepared(NamedTuple):
     value: bytes
 
     def write(self, section: SectionDraft) -> Row:
-        """A minted id cannot be there yet, which saves the search for it."""
+        """Put the row in the section. A newly made id cannot be there, so it is not looked up."""
         return (section.append if self.minted else section.put)(self.id, self.value)
 
 
 class Collection:
+    """The base of the collections: an engine, a scope, and ways to read and change a record."""
+
     kind: ClassVar[str]
     """The folder of the kind whose journals hold the collection's records."""
     _snapshot: Snapshot | None = None
@@ -44,6 +46,7 @@ class Collection:
 
     @property
     def settings(self) -> Settings:
+        """The settings with which the archive was opened."""
         return self._engine.settings
 
     @classmethod
@@ -83,9 +86,9 @@ class Collection:
         return version
 
     def _encode(self, **fields: Any) -> bytes:
-        """One record. An error gives the path of a bad value, starting from its field's name."""
+        """The fields as one row's value. An error names a bad value's path, from its field down."""
         line = codec.dump_tree(codec.pack_fields(fields, self._limit))
-        check_size("A record", len(line), "record_max_bytes", self._limit)
+        check_size("A value", len(line), "record_max_bytes", self._limit)
         return line
 
     def _prepared(self, id: Id | None, what: str, fields: dict[str, Any]) -> Prepared:
@@ -101,13 +104,13 @@ class Collection:
 
 
 class Model(BaseModel):
-    """A record that users build and save."""
+    """The base of the values that users build and save, such as a `Run` or a `ToolCall`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @classmethod
     def _checked(cls, fields: "Self | Mapping[str, Any]") -> Self:
-        """Validated again, because `model_copy` and `model_construct` validate nothing."""
+        """Validate the model again, as `model_copy` and `model_construct` validate nothing."""
         try:
             return cls.model_validate(vars(fields) if isinstance(fields, cls) else fields)
         except ValidationError as error:
@@ -148,7 +151,7 @@ def check_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def check_version(what: object, version: int, expected: int | None) -> None:
-    """Optimistic locking. Version 0 stands for something that does not exist."""
+    """Raise `StaleError` unless `expected` is None or the version. 0 means that it is absent."""
     if expected is not None and version != expected:
         found = f"is at version {version}" if version else "does not exist"
         wanted = f"version {expected}" if expected else "it to be new"

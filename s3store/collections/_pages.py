@@ -45,7 +45,7 @@ class Page(Generic[T]):
 
 
 def position_of(cursor: str | None) -> int:
-    """Where a listing of one section's rows goes on."""
+    """The position in a section at which the page with this cursor starts."""
     return int(listing.parse_cursor(_POSITION, cursor)[0]) if cursor else 0
 
 
@@ -66,7 +66,7 @@ def page_size(limit: int) -> int:
 
 
 def page(find: Callable[[int], Iterator[Found[T]]], limit: int) -> Page[T]:
-    """`find` is given the size of the page."""
+    """The first `limit` items that `find(limit)` yields as a page, with any damage among them."""
     limit = page_size(limit)
     taken = list(islice(find(limit), limit))
     items = [item for item, _ in taken if not isinstance(item, CorruptError)]
@@ -106,7 +106,11 @@ class ByRecency(Collection, Generic[T]):
         return page(lambda size: self._recent(size, cursor, since), limit)
 
     def iter(self, *, since: Since = None, on_damage: OnDamage = None) -> Iterator[T]:
-        """Every page. Damage goes to `on_damage`, or else is raised after the last item."""
+        """Yield all the records that `list` would give page by page.
+
+        A damaged record's `CorruptError` goes to `on_damage`, or else is raised after the last
+        item.
+        """
         return every(self._recent(BATCH, None, since), on_damage)
 
     def _load(self, view: View) -> T:

@@ -18,7 +18,8 @@ def preview(
     if total <= max_lines and len(text) <= max_bytes and _size(text) <= max_bytes:
         return None
 
-    reserved = _size(_notice(id, total, total, total, partly=True)) + 2  # Its two line ends.
+    # The notice has a newline on each side.
+    reserved = _size(_notice(id, total, total, total, partly=True)) + 2
     if max_bytes < reserved:
         raise InvalidValueError(
             f"max_bytes={max_bytes} cannot hold the preview's notice. Give {reserved} or more."

@@ -45,7 +45,7 @@ class _Block(NamedTuple):
     stored: int
     size: int
     newlines: int
-    crc: int  # Of the frame. zstd's own checksum would pass a sound frame in the wrong place.
+    crc: int  # The frame's CRC. zstd's own checksum would not notice a frame in the wrong place.
 
     @classmethod
     def of(cls, frame: bytes, raw: bytes) -> "_Block":
@@ -127,7 +127,7 @@ class Encoder:
 
 
 class Text:
-    """A stored text, behind `read(start, stop)`. Nothing is read until it is needed."""
+    """A stored text, whose bytes `read(start, stop)` fetches. Nothing is read until needed."""
 
     def __init__(self, key: str, stored_size: int, read: Callable[[int, int], bytes]) -> None:
         self._key = key
@@ -153,7 +153,7 @@ class Text:
 
     @staticmethod
     def decode(key: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """The text's bytes, from a whole object's. They are only proven whole at the end."""
+        """Yield the text's UTF-8, given the object's bytes. Damage may show only at the end."""
         stream, blocks = _Stream(chunks), []
         while (magic := stream.take(4)) == frames.MAGIC:
             frame = frames.take_frame(key, stream.take, 2 * _MAX_BLOCK)

@@ -53,7 +53,7 @@ def run(journal: Journal, operation: Callable[[Any], T], *, writes: bool) -> T:
 
 
 def check_outside(journal: Journal, verb: str) -> None:
-    """What a transaction cannot roll back must not happen inside it."""
+    """Raise `RuntimeError` inside a transaction on this store, which could not undo the `verb`."""
     if _current(journal):
         raise RuntimeError(f"Cannot {verb} the {journal.address} inside a transaction on it.")
 
@@ -83,6 +83,7 @@ def attempts(journal: Journal) -> Iterator[tuple[float, "Transaction"]]:
 
 
 def contended(journal: Journal) -> ConflictError:
+    """The error for a `transact` that ran out of time against other writers."""
     return ConflictError(
         f"Other writers kept changing what the transaction read from the {journal.address}. "
         "Nothing was written; use lock=True."
@@ -100,10 +101,11 @@ class Transaction(Block[None]):
         self._journal, self._wait = journal, check_wait(journal, wait)
         self._lease = LeaseBlock(journal, wait) if lock else None
         self.mutex = journal.engine.runtime.lock()
-        """Tasks that one task starts share its transaction."""
+        """Guards the draft, since the tasks that one task starts share its transaction."""
         self.active_in: int | None = None
 
     def open(self) -> None:
+        """Take the lock if one was asked for, and read the store. `with` calls this."""
         if _current(self._journal):
             raise RuntimeError(f"A transaction on the {self._journal.address} is already open.")
         self._log: list[tuple[Callable[[SectionDraft], Any], Any]] = []
@@ -116,12 +118,16 @@ class Transaction(Block[None]):
         self.active_in = self._opened_in = os.getpid()
 
     def bind(self) -> None:
+        """Make the calling thread's or task's operations on the store part of the transaction."""
         _open.set({**_open.get(), self._journal.identity: self})
 
     def unbind(self) -> None:
+        """Undo `bind`."""
         forget(_open, self)
 
     def run(self, operation: Callable[[SectionDraft], T], *, writes: bool) -> T:
+        """Apply an operation to the private draft, and log it for the commit to run again."""
+
         def on_fresh(view: View) -> T:
             self._items = self._replayed(view)
             return operation(self._items)
@@ -135,6 +141,7 @@ class Transaction(Block[None]):
         return result
 
     def close(self, failed: bool) -> None:
+        """Commit the writes unless the block `failed`, and release any lock."""
         with self.mutex:
             self.active_in = None
         try:

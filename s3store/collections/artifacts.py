@@ -79,7 +79,7 @@ class Artifact(ArtifactInfo):
 
 @runtime_checkable
 class ArtifactStore(Protocol):
-    """What a host needs of its `artifact_store`."""
+    """The four methods that `ArtifactTools` needs of a store. `archive.artifacts` has them."""
 
     def put(
         self, conversation_id: str, name: str, data: bytes, content_type: str = BINARY
@@ -131,7 +131,7 @@ class Artifacts(Collection):
         """
         body = _as_bytes(data)
 
-        def chunks() -> Iterable[bytes]:  # A large one in pieces, so hashing and sending overlap.
+        def chunks() -> Iterable[bytes]:  # In pieces, so that hashing and sending overlap.
             return (body[at : at + SINGLE] for at in range(0, len(body), SINGLE))
 
         options = (content_type, metadata, if_version, keep_previous)
@@ -192,7 +192,7 @@ class Artifacts(Collection):
         return self._journal(conversation_id).read(reader)
 
     def info(self, conversation_id: Id, name: str, *, version: int | None = None) -> ArtifactInfo:
-        """Like `get`, without fetching the bytes."""
+        """The artifact's size, type, version and metadata, without fetching its bytes."""
         find = _finder(name, version)
         return self._journal(conversation_id).read(lambda view: _info(view, find(view)))
 
@@ -204,7 +204,7 @@ class Artifacts(Collection):
         return sorted(infos, key=lambda info: info.filename)
 
     def versions(self, conversation_id: Id, name: str) -> builtins.list[ArtifactInfo]:
-        """The kept versions and then the present one."""
+        """The artifact's kept versions, oldest first, and then its present one."""
         find = _finder(name, None)
 
         def reader(view: View) -> builtins.list[ArtifactInfo]:
@@ -216,7 +216,11 @@ class Artifacts(Collection):
         return self._journal(conversation_id).read(reader)
 
     def delete(self, conversation_id: Id, name: str, *, if_version: int | None = None) -> None:
-        """Delete the artifact with all its versions."""
+        """Delete the artifact with all its versions.
+
+        Raises `HeldError` if the conversation is on hold, and `StaleError` if `if_version` is given
+        and is not the present version.
+        """
         find = _finder(name, None)
         check_count("if_version", if_version)
 
@@ -291,7 +295,7 @@ class Artifacts(Collection):
             fields = {**blob.fields, "version": version, "updated": now, "kept": kept, **given}
             if (
                 old and (filename := _info(draft, old).filename) != key
-            ):  # It outlasts a put by name.
+            ):  # A put under the hashed name keeps the filename.
                 fields["filename"] = codec.pack(filename)
             return _info(draft, section.put(key, codec.dump_tree(fields), objects))
 
@@ -389,7 +393,7 @@ def _as_bytes(data: object) -> bytes:
 
 
 def _check_content_type(content_type: object) -> str:
-    """It goes into a header, so it must be one line of ASCII."""
+    """The content type, which must be one line of ASCII because it goes into a header."""
     if not isinstance(content_type, str) or not _CONTENT_TYPE.fullmatch(content_type.strip()):
         raise InvalidValueError(f"{content_type!r:.80} is not a content type, such as text/plain.")
     return content_type.strip()

@@ -92,7 +92,7 @@ class Conversation:
     metadata: dict[str, Any]
     message_count: int
     version: int
-    """0 while it holds only artifacts or outputs."""
+    """Rises with each write. It is 0 while the conversation has only artifacts or outputs."""
     created_at: datetime
     updated_at: datetime
 
@@ -208,7 +208,11 @@ class Conversations(ByRecency[Conversation]):
         before: Id | None = None,
         after: Id | None = None,
     ) -> builtins.list[Message]:
-        """Oldest first: the `last` or `first` few of those between two message ids, or all."""
+        """The conversation's messages, oldest first.
+
+        `after` and `before` are ids of messages, and keep only those between them. `first` or
+        `last` keeps only so many from that end.
+        """
         window = _window(last, first, before, after)
         journal = self._journal(conversation_id)
         return _messages(journal.address.head, journal.read(window))
@@ -220,9 +224,12 @@ class Conversations(ByRecency[Conversation]):
         last: int | Callable[[Conversation], int] | None = None,
         writer: Writer | None = None,
     ) -> Transcript:
-        """`get` and `messages` in one consistent read. `last` may depend on the conversation."""
+        """The conversation and its messages as of one commit, as `get` and `messages` give them.
+
+        `last` is a number of messages, or a function from the `Conversation` to that number.
+        """
         if not callable(last):
-            _window(last, None, None, None)  # Refuse a bad one before any request.
+            _window(last, None, None, None)  # Refuse a bad `last` before any request.
 
         def reader(view: View) -> Transcript:
             conversation = self._load(view)
@@ -343,7 +350,7 @@ class Conversations(ByRecency[Conversation]):
         if_version: int | None = None,
         writer: Writer | None = None,
     ) -> Conversation:
-        """Change the metadata, merging by key."""
+        """Set the given keys of the conversation's metadata, and keep the rest."""
         edit = self._metadata_edit(metadata)
         check_count("if_version", if_version)
 
@@ -513,7 +520,7 @@ def _advance(draft: Draft, if_version: int | None) -> int:
 
 
 def _store(draft: Draft, message: Prepared, version: int, earlier: Section | None = None) -> Row:
-    """Splice what only the commit knows into the value, which was encoded once, beforehand."""
+    """Store a message that is encoded already, adding the version and time of this commit."""
     section = draft[_MESSAGES]
     old = None if message.minted else (earlier or section).get(message.id)
     created = _MESSAGE.load(draft.address.head, old.value)["created"] if old else draft.now()

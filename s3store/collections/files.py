@@ -37,7 +37,7 @@ def read(path: FilePath, size: int, progress: Progress) -> Iterator[bytes]:
 
 
 def write(path: FilePath, chunks: Iterable[bytes], size: int, progress: Progress) -> None:
-    """The file appears whole or not at all."""
+    """Write the chunks to a file, which appears whole or not at all."""
     target = Path(path).resolve()
     exists = target.exists()
     if exists:

@@ -81,9 +81,9 @@ class Kind(ABC):
     name: ClassVar[str]
     """Stands for one record in reports and commands."""
     noun: ClassVar[str] = ""
-    """What a sentence calls one record, if its `name` would not be clear."""
+    """What messages call one record, if its `name` would not be clear."""
     plural: ClassVar[str] = ""
-    """What a sentence calls several, if not their `folder`."""
+    """What messages call several, if not their `folder`."""
 
     def slug(self, id: str) -> str:
         """How an id stands in keys. It must be unique to the id, and match `[a-z0-9_-]+`."""
@@ -178,18 +178,18 @@ class JournalKind(Kind):
         return scope.heads(self.folder)
 
     def add(self, record: ListedRecord[Kind], entry: Listed) -> None:
-        """Tell the head from segments, blobs and markers."""
+        """File the object as the record's head, or as one of its segments, blobs and markers."""
         if entry.key == record.address.head:
             record.head = entry
         else:
             record.objects.append(entry)
 
     def is_tombstone(self, head: Listed) -> bool:
-        """A tombstone has a size that no other head has."""
+        """Whether the head has a tombstone's size, which no other head has."""
         return head.size == TOMBSTONE_SIZE
 
     def scope_names(self, engine: Engine, address: Address, entry: Listed) -> Sequence[str] | None:
-        """A live head records them."""
+        """The names of the scopes, which every head but a tombstone has."""
         if entry.key != address.head or self.is_tombstone(entry):
             return None
         return Journal(engine, address).read(lambda view: view.head.scope if view.facts else None)
@@ -248,7 +248,7 @@ class ObjectKind(Kind):
         """Remove the records that have a verdict, and the garbage of all. Returns failures."""
 
     def add(self, record: ListedRecord[Kind], entry: Listed) -> None:
-        """Each object supersedes those before it."""
+        """Make the object the record's head, and the head so far one of its other objects."""
         if record.head:
             record.objects.append(record.head)
         record.head = entry
@@ -318,11 +318,11 @@ def locate(key: str) -> Address | None:
     return next(filter(None, found), None)
 
 
-def columns(record: Any, *free_form: str) -> dict[str, Any]:
+def columns(instance: Any, *free_form: str) -> dict[str, Any]:
     """The public fields of a dataclass or model as a row, with the `free_form` ones as JSON."""
-    fields = getattr(record, "__dataclass_fields__", None) or vars(record)
-    values = {name: getattr(record, name) for name in fields if not name.startswith("_")}
-    return values | {name: json_text(getattr(record, name)) for name in free_form}
+    fields = getattr(instance, "__dataclass_fields__", None) or vars(instance)
+    values = {name: getattr(instance, name) for name in fields if not name.startswith("_")}
+    return values | {name: json_text(getattr(instance, name)) for name in free_form}
 
 
 def json_text(value: Any) -> str:

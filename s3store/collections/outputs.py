@@ -47,7 +47,7 @@ class OutputInfo:
 
     id: str
     size: int
-    """Of the text, in UTF-8 bytes."""
+    """The size of the text in UTF-8 bytes."""
     lines: int
     saved_at: datetime
     conversation_id: str | None = None
@@ -95,7 +95,9 @@ class Outputs(Collection):
     kind = "conversations"
 
     def save(self, id: Id | None, text: str, *, conversation_id: Id | None = None) -> OutputInfo:
-        """Store the text, in place of any with this id. None mints an id, and saves a request.
+        """Store the text, in place of any with this id.
+
+        An id of None makes a new one, in one request.
 
         >>> import s3store
         >>> outputs = s3store.open("memory://").outputs
@@ -197,7 +199,11 @@ class Outputs(Collection):
     def iter(
         self, *, conversation_id: Id | None = None, on_damage: OnDamage = None
     ) -> Iterator[OutputInfo]:
-        """Every page. Damage goes to `on_damage`, or else is raised after the last item."""
+        """Yield all the outputs that `list` would give page by page.
+
+        A damaged output's `CorruptError` goes to `on_damage`, or else is raised after the last
+        item.
+        """
         return every(self._found(conversation_id, BATCH, None), on_damage)
 
     def delete(self, id: Id, *, conversation_id: Id | None = None) -> None:

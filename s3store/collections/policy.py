@@ -34,14 +34,14 @@ class Policy:
     """How long each kind of record is kept after its last write. None is for ever."""
 
     runs: timedelta | None = None
-    """Finished ones only."""
+    """The age limit of finished runs."""
     unfinished_runs: timedelta | None = None
     plans: timedelta | None = None
     checkpoints: timedelta | None = None
-    """Whole threads."""
+    """The age limit of whole checkpoint threads."""
     conversations: timedelta | None = None
     outputs: timedelta | None = None
-    """Those that no conversation owns."""
+    """The age limit of the outputs that no conversation owns."""
     keep_checkpoints: int | None = None
     """How many of its last checkpoints each namespace of a thread keeps. None is all."""
 
@@ -97,7 +97,7 @@ def from_facts(facts: Mapping[str, Any]) -> Policy:
 
 
 def _duration(seconds: float) -> timedelta:
-    """The longest duration is stored as a float that rounds to just above it."""
+    """The duration of so many seconds, capped because the longest one rounds up as a float."""
     return timedelta(seconds=seconds) if seconds < _LONGEST else timedelta.max
 
 

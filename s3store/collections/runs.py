@@ -83,7 +83,7 @@ class Run(Model):
     state: Annotated[RunState | str, BeforeValidator(RunState.parse)] = RunState.NOT_STARTED
     data: Any = Field(default_factory=dict)
     version: int = Field(default=0, ge=0)
-    """0 when new. A save lands only on the version that it names."""
+    """0 for a new run. `Runs.save` stores the run only if this is still the stored version."""
     plan_id: IdField | None = None
     conversation_id: IdField | None = None
     parent_id: IdField | None = None
@@ -115,7 +115,7 @@ class ToolCall(Model):
     input: Any = None
     output: Any = None
     id: IdField | None = None
-    """Minted if absent. The same id again replaces the call in place."""
+    """The archive makes an id if none is given. The same id again replaces the call in place."""
     step: int | str | None = None
     error: str | None = None
     status: str = Field(default_factory=lambda call: "FAILED" if call.get("error") else "SUCCESS")

@@ -87,18 +87,22 @@ class Store(MutableMapping[str, Any]):
         return self._decode(value)
 
     def __contains__(self, key: object) -> bool:
+        """Whether the store has the key. Its value is not fetched."""
         name = _check_key(key)
         return self._read(lambda items: items.find(name) is not None)
 
     def __setitem__(self, key: str, value: Any) -> None:
+        """Store a JSON value under the key, in place of any that it has."""
         self.update([(key, value)])
 
     def __delitem__(self, key: str) -> None:
+        """Delete the key. Raises `KeyError` if the store does not have it."""
         _check_key(key)
         if not self._write(lambda items: items.delete(key)):
             raise KeyError(key)
 
     def __len__(self) -> int:
+        """The number of keys."""
         return self._read(len)
 
     def __iter__(self) -> Iterator[str]:
@@ -261,7 +265,7 @@ class Stores(ByRecency[StoreInfo]):
         return Store(self._journal(name))
 
     def reserved(self, name: Id) -> Store:
-        """A store for an integration's own records: not listed, and its values keep their types."""
+        """A store for an integration's own data: not listed, and its values keep their types."""
         return Store(Journal(self._engine, self._scope.address("reserved", name)))
 
     def create(self, name: Id) -> Store:
@@ -375,7 +379,7 @@ class StoreKind(kinds.JournalKind):
 
 @kinds.register
 class ReservedKind(StoreKind):
-    """The stores in which integrations keep records of their own."""
+    """The stores in which integrations keep data of their own."""
 
     folder = name = "reserved"
     noun, plural = "reserved store", "reserved stores"

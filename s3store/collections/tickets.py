@@ -42,7 +42,7 @@ class Reading(NamedTuple):
     """The number of the ticket under which each key was last written."""
 
     def lacks(self, intent: Intent) -> bool:
-        """Whether this reading fails to show that the intent was applied or superseded."""
+        """Whether the intent may still have to be applied, as far as this reading shows."""
         return intent.series != self.series or intent.number > self.applied.get(intent.key, 0)
 
     def after(self, intents: Iterable[Intent]) -> dict[str, Any]:

@@ -35,7 +35,8 @@ LATE = 3600
 """For how many seconds the tombstone of an expired output is kept. S3 refuses a request that was
 signed 15 minutes ago, and a save that lands later still is itself past the age that expires it."""
 
-_DELETED, _EXPIRED = "is-deleted", "is-expired"  # These sort above every token.
+# These tokens mark a tombstone, and sort above the token of any save.
+_DELETED, _EXPIRED = "is-deleted", "is-expired"
 _KEY = re.compile(
     rf"{names.SCOPES}outputs/(?P<slug>{names.SLUG})~\d{{17}}-"
     rf"(?:[0-9a-f]{{16}}|{_DELETED}|{_EXPIRED})"
@@ -124,7 +125,7 @@ class OutputKind(kinds.ObjectKind):
     def copy(
         self, engine: Engine, record: ListedObjects, target: Engine, there: ListedObjects
     ) -> bool:
-        # The key goes along, for it tells the output's age and which save is the newest.
+        # The copy keeps the key, which tells the output's age and which save is the newest.
         save = newest(record)
         key = self.key(there.address) + save.key.removeprefix(self.key(record.address))
         if there.live and there.key >= key:

@@ -65,7 +65,7 @@ class Writer:
 
     @property
     def has_written(self) -> bool:
-        """Whether a write through this writer has been acknowledged, and moved its line on."""
+        """Whether a write through this writer has been acknowledged and gave a new version."""
         return self._has_written
 
     def _read(self, journal: Journal, revision_of: RevisionOf, reader: Callable[[View], T]) -> T:
@@ -80,7 +80,7 @@ class Writer:
         try:
             result = journal.read(noting)
         except NotFoundError:
-            self._start_at(seen)  # That something is absent is a reading too.
+            self._start_at(seen)  # Finding the record absent also starts the guard.
             raise
         self._start_at(seen)
         return result

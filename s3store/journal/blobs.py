@@ -20,7 +20,10 @@ _SMALL = 2**20
 
 
 class NewBlob:
-    """Content on its way in. `chunks` is called again if a sweep forces a second upload."""
+    """A blob that is about to be uploaded.
+
+    `chunks` is called again if a sweep forces a second upload.
+    """
 
     def __init__(
         self, client: Client, chunks: Callable[[], Iterable[bytes]], content_type: str
@@ -62,7 +65,7 @@ class Blob:
         self.size = self.fields["size"]
 
     def chunks(self) -> Iterator[bytes]:
-        """The content, in bounded memory. It is only proven right once the last chunk is past."""
+        """The content, in bounded memory. Its checksum is verified only after the last chunk."""
         digest = hashlib.sha256()
         for chunk in self._client.download(self.key, self.size):
             digest.update(chunk)

@@ -27,7 +27,7 @@ SEGMENT_WEIGHT = 8 * MIB
 TIERS = ((512 * KIB, 1 * MIB, 8), (4 * MIB, SEGMENT_WEIGHT, 16))
 # The newest rows stay in small segments, so that reading the end of a section is cheap.
 TAIL_ROWS, TAIL_WEIGHT = 32, 4 * MIB
-# Writers leave this much dead weight to the sweep, and as much as is alive.
+# A writer purges only once dead rows weigh more than this, and more than the live rows.
 DEAD_WEIGHT = 1 * MIB
 
 
@@ -54,7 +54,7 @@ class _Rewrite(NamedTuple):
     dead: int
     """The dead weight of those others at the time."""
     positions: Sequence[int]
-    """Of its live rows, in order."""
+    """The positions of its live rows, in order."""
 
     def has(self, position: int) -> bool:
         return spans(position, position, self.positions)
@@ -110,7 +110,7 @@ class Compaction:
         """Drop the segments that lie wholly before the section's first row."""
         if not contents.gaps:
             return contents
-        if self._format == 1:  # It has no gaps, and so keeps every deletion.
+        if self._format == 1:  # Format 1 stores no gaps, and so keeps every deletion.
             return replace(contents, gaps=())
         start = first_position(contents.gaps)
         self.dropped += [segment.name for segment in contents.segments if segment.high < start]
@@ -119,7 +119,7 @@ class Compaction:
     def _if_intact(
         self, step: Callable[[str, Contents], Contents], name: str, contents: Contents
     ) -> Contents:
-        """Damage to an old segment must not stop new writes."""
+        """Compact unless a segment is damaged, since old damage must not stop new writes."""
         try:
             with self._missing_keys.judged():
                 return step(name, contents)
@@ -138,7 +138,8 @@ class Compaction:
 
         def rows_of(span: slice) -> list[Row]:
             group = segments[span]
-            # A later attempt may not know of this one's gap, and would need the deletions in it.
+            # A later attempt may reuse this rewrite without this attempt's new gap, so the rewrite
+            # keeps the deletions in that gap.
             known = self._base.sections[name] if self._is_committed(group) else contents
             rows = self._surviving(group, segments[span.stop :], contents)
             return _needed(rows, segments[: span.start], first_position(known.gaps))

@@ -33,7 +33,7 @@ class Upload:
 
 
 class NotUploaded(Exception):
-    """Sends a change back to its caller, who uploads without holding up other writers."""
+    """The change needs uploads first. Its caller makes them, without holding up other writers."""
 
     def __init__(
         self, uploads: Sequence[Upload], epoch: int, meanwhile: Callable[[], object] | None
@@ -45,7 +45,7 @@ Uploaded = dict[tuple[Upload, int], str]
 
 
 class Draft(View):
-    """A change reads and writes this. If the change raises, the draft is thrown away."""
+    """The next head, which a change reads and writes. It is thrown away if the change raises."""
 
     def __init__(self, head: Head, segments: Segments, epoch: int, uploaded: Uploaded) -> None:
         super().__init__(head, segments)

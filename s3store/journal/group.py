@@ -20,11 +20,11 @@ class Ticket:
     """One caller's place in line."""
 
     linger = 0.0
-    """How long it is willing to wait for company."""
+    """For how many seconds the caller will wait for another to share its commit."""
     taken = False
     turn: Event
     owed: Sequence[Event] = ()
-    """If it leads, the turns of those whom it must wake."""
+    """If the caller leads, the events that wake the other callers in its batch."""
 
 
 T = TypeVar("T", bound=Ticket)
@@ -77,7 +77,8 @@ class Groups(Generic[T]):
                 batch = self._gather(key, line) if shares else [ticket]
                 started = self._runtime.monotonic()
                 serve(batch)
-        finally:  # Wherever a KeyboardInterrupt falls, or the line would wait for ever.
+        # Leave even after a KeyboardInterrupt, or the rest of the line would wait for ever.
+        finally:
             try:
                 self._leave(key, ticket, batch, started)
             except BaseException:
@@ -103,7 +104,7 @@ class Groups(Generic[T]):
             arrival.wait(left)
 
     def _leave(self, key: str, ticket: T, batch: list[T], started: float) -> None:
-        """Can be cut short anywhere, and then repeated."""
+        """Leave the line, pass on the lead and wake the batch. This is safe to repeat."""
         with self._lock:
             if line := self._lines.get(key):
                 if ticket in line.waiting:
@@ -119,9 +120,9 @@ class Groups(Generic[T]):
             turn.set()
 
     def _note_crowd(self, key: str, tickets: list[T], started: float) -> None:
-        # Busy writers come straight back. Without a short wait for them they would split
-        # into two groups that take turns, at half the throughput. Lingerers are not waited
-        # for: they ride along with a writer, who must not be slowed by them.
+        # Busy writers come straight back. Without a short wait for them they would split into two
+        # groups that take turns, at half the throughput. Callers that linger are not counted,
+        # because they must not slow the writer whose commit they share.
         self._crowds.pop(key, None)
         if (crowd := sum(not ticket.linger for ticket in tickets)) > 2:
             now = self._runtime.monotonic()

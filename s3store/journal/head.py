@@ -25,7 +25,10 @@ Gap = tuple[int, int]
 """A range of positions, without its end, in which no row is live."""
 
 MAX_BYTES = 4 * 2**20
-"""Before compression. Room for some 15,000 segments, and little for a bomb."""
+"""A head's largest size before compression: room for some 15,000 segments.
+
+It also bounds the memory that a damaged head can take when it is expanded.
+"""
 TOMBSTONE_SIZE = 192
 REMEMBERED_COMMITS = 256
 _ID = stored.COMMIT_ID_LENGTH
@@ -103,7 +106,7 @@ class Head:
     written: float = 0.0
     """When a user last wrote, by the server's clock."""
     by_user: bool = False
-    """Whether that was in this very commit."""
+    """Whether the commit that made this head was a user's write."""
     lease: Lease | None = None
     hold: Hold | None = None
     facts: dict[str, Any] = field(default_factory=dict)
@@ -111,7 +114,7 @@ class Head:
     marks: dict[str, str] = field(default_factory=dict)
     sections: dict[str, Contents] = field(default_factory=dict)
     format: int = 1
-    """Only a user's write raises it, so that upkeep does not lock older releases out."""
+    """The head's format. Only a user's write raises it, so upkeep locks no older release out."""
     unknown: Unknown = field(default_factory=dict, hash=False)
 
     @property
@@ -268,7 +271,7 @@ def _made(part: Callable[..., T], fields: Mapping[str, object], unknown: Unknown
 
 
 def _check(address: names.Address, head: Head) -> None:
-    """What every writer keeps true, and the code that uses a head relies on."""
+    """Raise `CorruptError` unless the head has the properties that every writer keeps true."""
     key = address.head
     if head.id is None or names.JOURNALS[address.kind].slug(head.id) != address.slug:
         raise CorruptError(key, "it is the head of another record")

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Journal:
-    """A handle that costs nothing to make; all state is in the engine and the bucket."""
+    """Reads and changes one record. It is cheap to make: its state is in the engine and bucket."""
 
     def __init__(self, engine: Engine, address: names.Address) -> None:
         self.engine, self.address = engine, address
@@ -32,7 +32,7 @@ class Journal:
         return Journal, (self.engine, self.address)
 
     def read(self, reader: Callable[[View], T], *, listed_etag: str = "") -> T:
-        """Apply `reader` to the present head, again if a commit takes objects from under it.
+        """Apply `reader` to the present head, again if a commit deletes an object it needs.
 
         An ETag from a listing saves the request for a head that is cached.
         """

@@ -23,7 +23,7 @@ class Row(NamedTuple):
     position: int
     key: str
     size: int
-    """Of the value. Zero marks a deletion, which hides this position in older layers."""
+    """The size of the value. Zero marks a deletion, which hides this position in older layers."""
     value: bytes = b""
     """One line of JSON; empty if only an index was read."""
     objects: tuple[str, ...] = ()

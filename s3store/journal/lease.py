@@ -23,11 +23,16 @@ from s3store.runtime import Runtime
 
 T = TypeVar("T", covariant=True)
 
-_LONGEST = 1e9  # Seconds. A later expiry would fit neither a head nor a timer.
+# The longest lease, in seconds. A later expiry would fit neither a head nor a timer.
+_LONGEST = 1e9
 
 
 def forget(bindings: ContextVar[Mapping[Hashable, Any]], mine: object) -> None:
-    """Not `reset`: generators end their blocks out of order, and servers in another context."""
+    """Remove one block from the context variable.
+
+    `ContextVar.reset` would not do: generators end their blocks out of order, and servers end them
+    in another context.
+    """
     bindings.set({key: bound for key, bound in bindings.get().items() if bound is not mine})
 
 
@@ -43,16 +48,20 @@ class Block(ABC, Generic[T]):
         self._in_use = threading.Lock()
 
     @abstractmethod
-    def open(self) -> None: ...
+    def open(self) -> None:
+        """Make the requests that begin the block."""
 
     @abstractmethod
-    def bind(self) -> T: ...
+    def bind(self) -> T:
+        """Tie the block to the calling thread or task, and return what `with ... as` gives."""
 
     @abstractmethod
-    def unbind(self) -> None: ...
+    def unbind(self) -> None:
+        """Undo `bind`."""
 
     @abstractmethod
-    def close(self, failed: bool) -> None: ...
+    def close(self, failed: bool) -> None:
+        """Make the requests that end the block. `failed` says that its body raised."""
 
     def __enter__(self) -> T:
         if not self._in_use.acquire(blocking=False):
@@ -92,6 +101,7 @@ class LeaseBlock(Block[None]):
         self._wait = check_wait(journal, wait)
 
     def open(self) -> None:
+        """Wait for the lease, take it, and keep renewing it. `with` calls this."""
         if own_lease(self._journal.identity):
             raise RuntimeError(f"This thread or task already holds the {self._journal.address}.")
         self._turn = Turn.of(self._journal, self._wait, keeps=True)
@@ -101,9 +111,11 @@ class LeaseBlock(Block[None]):
         self.runtime.daemon(self._keep_renewing)
 
     def bind(self) -> None:
+        """Let the calling thread or task write under the lease."""
         own_leases.set({**own_leases.get(), self._journal.identity: self._own})
 
     def unbind(self) -> None:
+        """Undo `bind`."""
         forget(own_leases, self._own)
 
     def close(self, failed: bool, *, let_go: bool = False) -> None:

@@ -44,7 +44,11 @@ def marked(
     cursor: str | None = None,
     until: str | None = None,
 ) -> Iterator[Found[T]]:
-    """The journals in one index, by rank up to `until`. A marker counts only if its head agrees."""
+    """The journals that have a marker in one index, in order of rank up to `until`.
+
+    A marker can be left over from a failed commit or an earlier state. So each journal's head is
+    read, and the journal is listed only if the head still references that marker.
+    """
     prefix = scope.marks(kind, index)
     after = f"{prefix}{parse_cursor(_MARKED_CURSOR, cursor)[0]}~~" if cursor else ""
 

@@ -115,7 +115,7 @@ class Pace:
         self._trips.append(self._now - began)
 
     def won(self, head: Head) -> None:
-        """Wait out the round. Time that went on losing counts towards it."""
+        """Note a commit, and put off the next until the round ends. Time spent losing counts."""
         now = self._now
         if now - self._won_at > _IDLE:
             self._looked_at, self._commits_since_look = now, 0
@@ -152,7 +152,7 @@ class Pace:
 
     @property
     def _trip(self) -> float:
-        """The median of the last few, so that an outage does not count."""
+        """The time of a trip: the median of the last few, so that an outage does not count."""
         return max(sorted(self._trips)[(len(self._trips) - 1) // 2] if self._trips else 0, 1e-4)
 
     @property

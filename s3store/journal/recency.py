@@ -49,7 +49,7 @@ class _Cursor(NamedTuple):
     by_user: float = math.inf
     """The latest modification time among the heads yet to come that a user wrote last."""
     by_others: float = math.inf
-    """The same, among the other heads yet to come."""
+    """The latest modification time among the other heads yet to come."""
     seen: float = 0.0
     """The latest modification time in the page's listing."""
     slug: str = ""

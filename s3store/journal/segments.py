@@ -35,7 +35,8 @@ _FILE = re.compile(r"[\w.!-]+~[\w-]+", re.ASCII)
 _LEVEL = 3
 _FETCH_WHOLE = 256 * 1024  # Up to this size the values come along with the index.
 _GUIDE, _INDEX = "guide", "index"
-_GUIDE_LIVES = 32  # To replace a guide costs a whole index, which is many times its size.
+# A guide outlasts blocks in the cache, since making it again means reading a whole index.
+_GUIDE_LIVES = 32
 _FEW_BLOCKS = 2  # For the keys of more blocks than this, the index is the smaller read.
 
 
@@ -56,7 +57,7 @@ class Segment:
     """The weight of its deletions, and of its rows that were deleted or replaced since."""
     index_crc: int
     values_crc: int
-    """Of the index and the rest. zstd's checksums would pass a sound segment in the wrong place."""
+    """The CRCs of the index and the rest. zstd's own would not notice a misplaced segment."""
     unknown: Unknown = field(default_factory=dict, hash=False)
 
 

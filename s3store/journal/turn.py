@@ -185,7 +185,7 @@ class Turn:
             else not self._room.has_line(self._journal.address.head)
         ):
             return None
-        # The last of a party lets go in its own commit, which saves a request.
+        # The last member of a party releases the lease in its own commit, which saves a request.
         last = bool(party and not self._keeps and party.admitted and party.members == [self])
 
         def admitted(draft: Draft) -> T:
@@ -252,6 +252,6 @@ class Turn:
             return self._party
 
     def _maintain(self, change: Callable[[Draft], T]) -> T:
-        """Every request of the wait counts its `timeout` from where the wait began."""
+        """Commit a change to the lease. Its `timeout` runs from when the wait began."""
         call = calls.Call(self._call.entered, calls.current())
         return call.run(lambda: self._journal.maintain(change, until=self._until + self.waited))

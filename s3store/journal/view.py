@@ -89,7 +89,10 @@ class MissingKeys:
 
     @contextmanager
     def judged(self, only: View | None = None) -> Iterator[None]:
-        """With `only`, any key but that head's segments is left for its own reader to judge."""
+        """Turn a missing object into `Stale` the first time, and `CorruptError` the second.
+
+        With `only`, this applies just to the segments of that view, and `Missing` passes otherwise.
+        """
         try:
             yield
         except Missing as missing:

@@ -85,11 +85,18 @@ class ArtifactTools:
         return [*SPECS]
 
     def specs(self, form: str = "plain") -> list[dict[str, Any]]:
-        """Each tool's JSON Schema: `plain`, `openai`, `openai-responses` or `anthropic`."""
+        """Each tool's name, description and JSON Schema, to give to a model.
+
+        `form` is the layout that its API wants: `plain`, `openai`, `openai-responses` or
+        `anthropic`.
+        """
         return specs(form)
 
     def call(self, name: str, arguments: Arguments = None) -> ToolResult:
-        """Run a tool. A failure is a result for the model to read, never an exception."""
+        """Run the tool of that name, with its arguments as a mapping or as JSON text.
+
+        A failure is a result with `is_error`, for the model to read, and never an exception.
+        """
         if name not in self.names():
             return _failure("unknown_tool", f"No tool {name!r:.80}. Use {', '.join(SPECS)}.")
         try:
@@ -103,7 +110,7 @@ class ArtifactTools:
         return result
 
     async def acall(self, name: str, arguments: Arguments = None) -> ToolResult:
-        """`call`, off the event loop."""
+        """Like `call`, without blocking the event loop."""
         from s3store import aio  # asyncio is slow to import.
 
         return await aio.call(self.call, name, arguments)

@@ -1,7 +1,7 @@
 """The one folder whose files a model may read and write.
 
-A path is first resolved and checked, then opened a folder at a time without following links.
-So a link that appears between the check and the use makes the call fail, and leads nowhere.
+A path is first resolved and checked, then opened a folder at a time without following links. So a
+link that appears between the check and the use is not followed, and the call fails.
 """
 
 import os
@@ -41,7 +41,7 @@ class Workspace:
             os.close(descriptor)
 
     def write(self, path: str, data: bytes) -> None:
-        """The file appears whole or not at all. Missing folders are made."""
+        """Write a file, which appears whole or not at all. Missing folders are made."""
         scratch = f".s3store-{secrets.token_hex(8)}"
         with self._parent(path, create=True) as (folder, name):
             try:

@@ -3,13 +3,12 @@
 A shape that no rule knows is shown as data. A message's own page has every field as stored.
 """
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from s3store import Message
+from s3store import Message, codec
 from s3store.ui import values
 
 _BLOCKS = 40
@@ -123,7 +122,7 @@ def _part(part: Any) -> Iterator[Block]:
 
 
 def _one(content: Any) -> Any:
-    """Frameworks wrap even a single result in a list of parts."""
+    """The content of a list with one part, since frameworks wrap even a single result in a list."""
     match content:
         case [{"text": inner}] | [{"json": inner}]:
             return inner
@@ -132,8 +131,8 @@ def _one(content: Any) -> Any:
 
 def _decoded(arguments: Any) -> Any:
     if isinstance(arguments, str) and len(arguments) < values.PAGE:
-        with suppress(ValueError, RecursionError):
-            return json.loads(arguments)
+        with suppress(ValueError):
+            return codec.parse_json(arguments)
     return arguments
 
 

@@ -11,7 +11,7 @@ from s3store.ui import values
 
 
 def local(moment: datetime) -> str:
-    """The browser is on this machine, so its time zone is ours."""
+    """The time in this machine's zone, which is also the browser's."""
     with suppress(OverflowError, ValueError, OSError):  # A tool call may give any year.
         moment = moment.astimezone().replace(tzinfo=None)
     return moment.isoformat(" ", "seconds")

@@ -10,7 +10,10 @@ from s3store.ui.app import create_app
 
 
 class Dashboard:
-    """Takes its port at once, so `url` can be handed out before `serve` is called."""
+    """The dashboard of an archive, on 127.0.0.1. A `port` of 0 takes any that is free.
+
+    The port is taken at once, so `url` can be handed out before `serve` is called.
+    """
 
     def __init__(self, archive: Archive, *, port: int = 0, read_only: bool = False) -> None:
         try:
@@ -24,7 +27,7 @@ class Dashboard:
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/{token}/"
         config = uvicorn.Config(
             create_app(archive, token, read_only=read_only or archive.settings.read_only),
-            access_log=False,  # Every line would hold the token.
+            access_log=False,  # Every line of that log would hold the token.
             log_config=None,
             lifespan="off",
             proxy_headers=False,
@@ -39,4 +42,5 @@ class Dashboard:
             self._server.run([self._listener])
 
     def stop(self) -> None:
+        """Make `serve` return. It may be called from another thread."""
         self._server.should_exit = True

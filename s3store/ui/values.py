@@ -77,7 +77,8 @@ def line(value: Any, room: int = 200) -> str:
         return repr(bytes(value[:32])) + more
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
-    if isinstance(value, int) and value.bit_length() > 2000:  # `str` refuses the longest.
+    # `str` refuses an int of thousands of digits.
+    if isinstance(value, int) and value.bit_length() > 2000:
         return f"an integer of {value.bit_length():,} bits"
     if not isinstance(value, dict | list | tuple | set | frozenset):
         return clip(str(value), room)
@@ -97,7 +98,7 @@ def clip(text: str, room: int = 200) -> str:
 
 
 def _entries(value: Any) -> Iterable[tuple[Any, Any]]:
-    """Falsy for a scalar or an empty container."""
+    """The entries of a container. The result is falsy for a scalar or an empty container."""
     if isinstance(value, dict):
         return value.items()
     return enumerate(value) if isinstance(value, list | tuple | set | frozenset) and value else ()

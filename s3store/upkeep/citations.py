@@ -38,7 +38,7 @@ class Citations:
         self._work, self._notes, self._rules, self._expire = work, notes, rules, expire
 
     def noted(self, runs: Iterable[ListedJournal]) -> set[str]:
-        """What kept runs are known to cite without a request: enough to keep, never to delete."""
+        """What the notes say that kept runs cite. That can keep a record, but never doom one."""
         known = ((run.address, note.state) for run in runs if (note := self._notes.get(run)))
         return {link for run, s in known if not self._rules.expiry(run, s) for link in s.links}
 
@@ -70,12 +70,14 @@ class Citations:
         for links in self._work.each(partial(self._links, wanted), unsure):
             cited |= wanted if links is None else links  # A damaged run might cite anything.
         if again and len(unsure) > WORKERS and cited != wanted:
-            cited |= self._scan(scope, wanted, again=False)  # That took a while; this is quick.
+            # Runs may have changed during those reads. A second scan reads only those that did.
+            cited |= self._scan(scope, wanted, again=False)
         return cited
 
     def _links(self, wanted: set[str], run: ListedJournal) -> set[str]:
         state = self._unchanged(run) or self._read(run)
-        # Such a run is another worker's, as a rule. Waiting for it would take a second round.
+        # An expired run that still cites a record is usually in another worker's shard. Delete it
+        # here, or the record would have to wait for the next gc.
         if self._in_the_way(run, state, wanted):
             if self._expire(run):
                 self._work.forget(run.address)
@@ -88,7 +90,7 @@ class Citations:
         return not wanted.isdisjoint(state.links) and bool(self._rules.expiry(run.address, state))
 
     def _unchanged(self, run: ListedJournal) -> ExpiryState | None:
-        """Only an ETag proves it, as it would in a conditional read."""
+        """The run's state from the notes, if an ETag proves that the run is unchanged."""
         note = self._notes.get(run)
         return note.state if note and run.etag else None
 

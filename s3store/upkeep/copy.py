@@ -81,7 +81,7 @@ class _Copy:
         return replace(address, scope=Scope(self._target_scope.prefix + inner))
 
     def _write_hints(self, journals: list[ListedJournal]) -> None:
-        """Copied heads have new modification times, which would make a listing read them all."""
+        """Write hints for the copies, or their new times would make a listing read them all."""
         listed = (self._moved(record.address) for record in journals if record.kind.by_recency)
         for place, count in Counter((address.scope, address.kind) for address in listed).items():
             if count > recency.FEW and place in self._changed:
@@ -107,7 +107,7 @@ class _Copy:
             self._work.forget(record.address)
 
     def _restore(self, source: View, draft: Draft) -> bool:
-        """Make the draft what the source is. Returns whether it was anything else."""
+        """Make the draft equal to the source. Returns whether that changed anything."""
         original, present = source.head, draft.head
         origin = forms.OBJECT.check(draft.address.head, present.facts.get(_ORIGIN, {}))
         own_hold = present.hold and present.hold.since != origin.get("held")
@@ -155,7 +155,7 @@ class _Copy:
 
 
 def _fill(draft: Draft, source: View) -> None:
-    """Segments go over as they are, unless their rows name blobs, which get new names."""
+    """Copy the sections. Segments go as they are unless they name blobs, which get new names."""
 
     def upload(segment: Segment) -> Upload:
         old = source.address.absolute(segment.name)
@@ -185,7 +185,7 @@ def _has_blobs(contents: Contents) -> bool:
 
 
 def _fingerprint(head: Head) -> object:
-    """Changes with every user's write, and when gc prunes."""
+    """A value that changes with every user's write to the record, and when gc prunes it."""
     return head.written, {name: c.count for name, c in head.sections.items() if c.count}
 
 

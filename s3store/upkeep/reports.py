@@ -43,7 +43,7 @@ class Report:
     """The result of an upkeep job."""
 
     counts: dict[str, int]
-    """By kind."""
+    """How many of each kind the job handled."""
     bytes: int
     failures: list[Failure]
 
@@ -66,7 +66,7 @@ class EraseReport(GcReport):
     """What `erase` removed, and what it had to leave."""
 
     held: list[Hold]
-    """What holds kept."""
+    """The records that stayed because they are on hold."""
 
     @property
     def ok(self) -> bool:

@@ -45,7 +45,7 @@ class Rules:
         self._read(unknown)
 
     def confirm(self, scopes: Iterable[Scope]) -> None:
-        """Read these scopes' policies. One from the notes is no ground for deleting."""
+        """Read these scopes' policies, since nothing is deleted on the notes' word alone."""
         if self._unconfirmed:
             above = {s: self._unconfirmed.get(s) for scope in scopes for s in _upwards(scope)}
             self._read([self._unconfirmed.pop(scope) for scope, record in above.items() if record])

@@ -23,7 +23,7 @@ from s3store.journal.view import View
 from s3store.units import moment
 
 TTL_MOST = 1e10
-"""In seconds: some 300 years."""
+"""The longest time to live, in seconds: some 300 years."""
 
 ITEMS = kept.declare("memories", kept.Rule(stamps=("updated",)))
 VECTORS = kept.declare("vectors", kept.BOOKKEEPING)
@@ -152,14 +152,14 @@ def _remove(draft: Draft, key: str) -> None:
 
 
 def _set_deadline(draft: Draft, key: str, ttl: float) -> None:
-    """The fact `expires` is never after the first deadline, so that gc need not read them all."""
+    """Set an item's deadline. The fact `expires` bounds the earliest, so gc need not read them."""
     deadline = max(draft.now() + ttl, 0.0)
     draft[DEADLINES].put(key, codec.dumps(deadline))
     draft.facts["expires"] = min(deadline, draft.facts.get("expires", deadline))
 
 
 def _settle(draft: Draft) -> None:
-    """A namespace is listed while it has items, and leaves nothing behind its last."""
+    """Keep the namespace listed while it has items, and delete it once it has none."""
     if len(draft[ITEMS]):
         draft.facts.setdefault("created", draft.now())
         draft.mark({paths.marker_index(draft.id): names.rank(0)})

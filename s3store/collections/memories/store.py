@@ -47,7 +47,7 @@ class NewMemory:
     key: str
     value: Any
     vectors: Sequence[Vector] = ()
-    """By which `search(near=)` finds it."""
+    """The vectors by which `search(near=)` finds the item."""
     ttl: timedelta | str | None = None
     """How long after its last write, or the last read that renews it, `gc` deletes it."""
 
@@ -362,7 +362,7 @@ def _nearest(near: Vector, metric: str) -> Callable[[View], _Ranked]:
 
 
 def _by_place(memories: Iterable[Memory]) -> dict[tuple[Namespace, str], Memory]:
-    """An item that is being moved may be read in both its places. The later write counts."""
+    """The items by namespace and key. Of one that is read twice as it moves, the later counts."""
     by_time = sorted(memories, key=lambda memory: memory.updated_at)
     return {(memory.namespace, memory.key): memory for memory in by_time}
 

@@ -34,7 +34,7 @@ def turn(session: Session) -> asyncio.Lock:
 
 
 class Appender:
-    """Holds the `Writer` of one `Session` object. A copy of the object is a rival."""
+    """Holds the `Writer` of one `Session` object. A copy of the object gets another."""
 
     _by_session: ClassVar[dict[int, Any]] = {}
 
@@ -54,7 +54,8 @@ class Appender:
         if known and known._basis == _basis(archive, session):
             return known
         appender = cls(archive, session)
-        if version_of(session) is None:  # Built by hand or from JSON, so only its time can tell.
+        # A session built by hand or from JSON has no version, so its time tells if it is stale.
+        if version_of(session) is None:
             conversation = await appender._conversation()
             if last_update_time(conversation) > session.last_update_time:
                 raise appender._stale()
@@ -137,5 +138,5 @@ class Appender:
 
 
 def _basis(archive: Archive, session: Session) -> tuple[object, ...]:
-    """What an appender was made for. If something else changes it, the session needs a new one."""
+    """What an appender relies on in a session. If other code changes it, a new one is made."""
     return archive, session.app_name, session.user_id, session.id, version_of(session)

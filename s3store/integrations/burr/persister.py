@@ -64,11 +64,12 @@ class _Persister(BaseCopyable):
         guard = Guard.for_builder(builder)
         guard.has_saver = True
         if isinstance(_private.resumes_from(builder), _Persister):
-            return  # Its load starts the writer.
+            return  # The application's own load will start the writer.
         partition_key, app_id = _private.ids_of(builder)
         thread = _thread(archive := partition(self.archive, partition_key), app_id)
         given = _private.state_of(builder)
-        if (source := Guard.of(given)) and thread in source.positions:  # The program loaded it.
+        # The program loaded the state, and passed it to the builder.
+        if (source := Guard.of(given)) and thread in source.positions:
             guard.positions[thread] = copy.deepcopy(source.positions[thread])
         else:
             _read(archive, app_id, None, guard)

@@ -15,7 +15,7 @@ from s3store.extras import MissingExtraError, requires
 from s3store.integrations.harness_utils.merge import Document
 from s3store.integrations.harness_utils.storage import HarnessStorage
 
-if sys.version_info < (3, 12):  # Where the extra installs nothing.
+if sys.version_info < (3, 12):  # On this Python, the extra installs nothing.
     raise MissingExtraError(
         "harness-utils needs Python 3.12 or newer. "
         'With that, in a checkout of s3store, run: pip install ".[harness-utils]"'

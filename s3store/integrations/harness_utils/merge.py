@@ -116,7 +116,7 @@ def _merge_lists(base: list[Any], mine: list[Any], theirs: list[Any]) -> list[An
 
 
 def _appended(old: list[Any], new: list[Any]) -> list[Any]:
-    """What a sliding window gained."""
+    """The items that were added at the end of a list that may have lost some at its start."""
     kept = next(n for n in count(len(old), -1) if old[len(old) - n :] == new[:n])
     return new[kept:]
 
@@ -128,5 +128,5 @@ def _at(document: Any, path: tuple[str, ...]) -> Any:
 
 
 def _form(value: Any) -> bytes:
-    """Compared in place of values, because `1 == True` and `nan != nan`."""
+    """The value in a form to compare, because `1 == True` and `nan != nan`."""
     return b"" if value is _ABSENT else codec.dumps(value)

@@ -44,7 +44,8 @@ class _Caller(threading.local):
     def __init__(self) -> None:
         self.owners = Cache(_OWNERS_REMEMBERED)  # Message id -> conversation id.
         self.loaded = Cache(_LOADS_REMEMBERED)  # The `Load` that each save is merged against.
-        self.dropped: dict[tuple[str, str, str], Document] = {}  # Parts, during a restore.
+        # The parts that a restore may want back.
+        self.dropped: dict[tuple[str, str, str], Document] = {}
         self.forget_listing()
 
     def forget_listing(self) -> None:
@@ -62,16 +63,18 @@ class _Caller(threading.local):
 class HarnessStorage:
     """A backend for `ConversationManager(storage=...)`, on an archive, a URL or the settings.
 
-    Every call is durable when it returns. Loading an absent record raises `FileNotFoundError`.
+    Every call is durable when it returns. Loading something that is absent raises
+    `FileNotFoundError`.
     """
 
     def __init__(self, archive: ArchiveLike = None) -> None:
         self.archive = as_archive(archive)
         self.messages = _Restorable(self._begin_restore)
         self._chats = self.archive.conversations
-        self._loose = self._store("parts")  # Of messages that no conversation had.
+        self._loose = self._store("parts")  # The parts of messages that are in no conversation.
         self._caller = _Caller()
-        self._owners = Cache(_OWNERS_REMEMBERED)  # As any thread last named them.
+        # Each message's conversation, as any thread last named it.
+        self._owners = Cache(_OWNERS_REMEMBERED)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.archive,)
@@ -220,7 +223,7 @@ class HarnessStorage:
         self._name(conversation_id, message_id)
 
     def _begin_restore(self, conversation_id: str) -> None:
-        """A restore saves the messages again without their parts, so have those at hand.
+        """Fetch the conversation's parts, since a restore saves its messages again without them.
 
         They stay in the archive, for a restore that is interrupted or that goes forward again.
         """
@@ -238,7 +241,7 @@ class HarnessStorage:
             owners.put(message_id, conversation_id, 1)
 
     def _place(self, message_id: str) -> _Place:
-        """Part calls name no conversation, and a message's id may be in use in several."""
+        """Find a message's conversation. Part calls name none, and several may have that id."""
         caller = self._caller
         owner = caller.owners.get(message_id) or caller.listed.get(message_id)
         if owner or caller.parts.get((None, message_id)):
@@ -260,7 +263,7 @@ class HarnessStorage:
         ]
 
     def _all_loose_parts(self) -> dict[str, Document]:
-        """The whole scope shares this store, so damage to it must not hide every conversation."""
+        """The parts of unsaved messages. Damage to their store must not hide conversations."""
         try:
             return dict(self._loose.items())
         except CorruptError as damage:
@@ -300,7 +303,10 @@ class HarnessStorage:
 
 
 class _Restorable:
-    """`restore_snapshot` drops messages only by `if id in storage.messages: ...[id] = {}`."""
+    """Stands in for `storage.messages`, through which `restore_snapshot` drops messages.
+
+    It does so with `if id in storage.messages: storage.messages[id] = {}`.
+    """
 
     def __init__(self, drop: Callable[[str], None]) -> None:
         self._drop = drop

@@ -21,7 +21,7 @@ _ROUNDS = 3
 """LangGraph hands a save over only when those before it have ended, so a load looks again. The
 limit keeps a run that is still going from holding the load up."""
 _LOOP_TURNS, _THREAD_PAUSE = 25, 0.005
-"""What LangGraph is given to hand over its next save."""
+"""How long a load waits for LangGraph to hand over its next save."""
 
 
 class Backlog:

@@ -38,7 +38,8 @@ Build = Callable[[Document], T]
 
 PAGE_SIZE = 50
 _RUNS_REMEMBERED = 10_000
-_TYPES = "portia_types"  # In metadata. It also tells Portia's records from others in the archive.
+# A key of the metadata, which also tells Portia's records from others in the archive.
+_TYPES = "portia_types"
 _USER = "user"
 _VERSION = "_s3store_version"
 """Portia's runs have no field for a version. Copies and pickles keep this attribute instead."""
@@ -99,7 +100,8 @@ class Records:
             was_saved, holder.is_saved = holder.is_saved, False
             if was_saved:
                 saved = self._runs.upsert(id, writer=holder.writer, **fields)
-            else:  # A commit fences off other workers, and an unanswered save that may yet land.
+            # A commit makes other workers stale, and stops an unanswered save from landing later.
+            else:
                 saved = self._runs.save(Run(id=id, **fields), writer=holder.writer)
             holder.is_saved = True
             self._note(run, saved)
@@ -200,7 +202,8 @@ class Records:
         return user
 
     def _run(self, stored: Run, build: Build[T]) -> T:
-        # The archive's state rules, so that an operator can end a run. Portia has no CANCELLED.
+        # The state in the archive wins over the document's, so that an operator can end a run.
+        # Portia has no CANCELLED.
         state = RunState.FAILED if stored.state == RunState.CANCELLED else stored.state
         run = build(join(stored.data | {"state": str(state)}, stored.metadata[_TYPES]))
         self._note(run, stored)
@@ -258,7 +261,7 @@ def _ours(stored: Stored) -> Stored:
 
 
 def _inner(types: Types) -> Types:
-    """Without the record's own class, which is for `build` to choose."""
+    """The note of classes without the outermost one, which is for `build` to choose."""
     return {"items": types.get("items", {})}
 
 

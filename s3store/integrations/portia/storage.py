@@ -158,7 +158,7 @@ def attach(portia: Portia, archive: PortiaStorage | ArchiveLike = None) -> Porti
 async def _resume_builder_plan(
     portia: Portia, storage: PortiaStorage, plan: PlanV2, *args: Any, **kwargs: Any
 ) -> PlanRun:
-    """A sub-plan would build a `Portia` of its own, with the default storage.
+    """Run a `PlanV2` so that its sub-plans use the archive, and not Portia's default storage.
 
     The caller's plan is left alone: it may be run next by a `Portia` with another archive.
     """
@@ -178,7 +178,7 @@ async def _resume_builder_plan(
 def _wait_for_ready(
     portia: Portia, storage: PortiaStorage, plan_run: PlanRun, *args: Any, **kwargs: Any
 ) -> PlanRun:
-    """A PlanV2 goes on with the object that waited, which would be stale and lack the answer."""
+    """Wait for answers, then update the object that waited, since a `PlanV2` goes on with it."""
     ready = _private.wait_for_ready(portia, plan_run, *args, **kwargs)
     vars(plan_run).update(vars(ready), structured_output_schema=plan_run.structured_output_schema)
     if ready is not plan_run:

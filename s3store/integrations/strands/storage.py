@@ -85,7 +85,7 @@ class StrandsStorage:
         return view
 
     def _view(self, prefix: str) -> Self:
-        """What is read through a view does not count as read by this object."""
+        """A storage for one folder. What is read through it does not count as read by this one."""
         view = copy.copy(self)
         view._prefix, view._seen = prefix, {}
         return view
@@ -138,7 +138,7 @@ def _digest(data: bytes | None) -> bytes:
 
 
 def _value(data: bytes) -> _Value:
-    """Nearly all of it is JSON or Markdown, which as text stays readable and compresses well."""
+    """The bytes as they are stored: as text if they are, which is readable and compresses well."""
     try:
         return data.decode()
     except UnicodeDecodeError:

@@ -13,10 +13,10 @@ from s3store.ui.problems import explain
 from s3store.ui.visit import PAGE_SIZE, Visit, attachment
 
 
-def listing(visit: Visit, record: str, fetch: Callable[..., Page[Any]], **context: Any) -> Response:
-    """A page of a collection, or the `record` page of the id that was typed."""
+def listing(visit: Visit, detail: str, fetch: Callable[..., Page[Any]], **context: Any) -> Response:
+    """A page of a collection, or the `detail` page of the id that was typed."""
     if id := visit.query.get("id", "").strip():
-        return visit.redirect(record, id=id)
+        return visit.redirect(detail, id=id)
     page, problem, typed = Page[Any]([]), None, visit.query.get("since", "").strip()
     try:
         since = units.parse_moment(typed) if typed else None

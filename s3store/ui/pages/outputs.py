@@ -49,7 +49,7 @@ def download(visit: Visit) -> Response:
 
 
 def _find(visit: Visit) -> OutputInfo:
-    """A message that names an output does not say whether its conversation owns it."""
+    """The conversation's output of that id, or else the unowned one: a link does not say which."""
     if owner := visit.query.get("conversation"):
         with suppress(NotFoundError):
             return visit.archive.outputs.info(visit["id"], conversation_id=owner)

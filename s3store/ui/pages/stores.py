@@ -1,4 +1,4 @@
-"""Stores. A form carries a digest of the value that its page showed, and lands only on that."""
+"""Stores. A form carries a digest of the value that its page showed, and replaces only that."""
 
 import hashlib
 import io
@@ -93,7 +93,7 @@ def edit(visit: Visit) -> Response:
 
 
 def _open(visit: Visit) -> Store:
-    """A write to a store that was deleted would bring it back."""
+    """Open the store only if it exists, since a write would bring a deleted one back."""
     return visit.archive.stores.open(visit.archive.stores.info(visit["id"]).name)
 
 
