@@ -1,12 +1,14 @@
 """The archive that users open."""
 
+import math
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
-from s3store import names
+from s3store import calls, names
 from s3store import settings as settings_module
 from s3store.buckets.counters import Stats
 from s3store.cache import Cache
@@ -45,6 +47,15 @@ def open(
     ['Hello']
     """
     return Archive(Engine.connect(settings_module.load(url=url, **settings), client))
+
+
+def one_call(archive: "Archive", *, after_failure: bool = False) -> AbstractContextManager[None]:
+    """A block whose calls share one `timeout`, also those that it awaits.
+
+    With `after_failure` they get no time of their own in an outage that a failed call has already
+    waited out. That suits cleaning up.
+    """
+    return calls.entering(-math.inf) if after_failure else archive._engine.runtime.call()
 
 
 def at_once(archive: "Archive", *jobs: Callable[[], Any]) -> list[Any]:
@@ -169,7 +180,7 @@ class Archive:
         """
         from s3store.upkeep.gc import gc
 
-        with self._engine.runtime.call():
+        with one_call(self):
             return gc(self._engine, self._scope, dry_run, shard, min_age, progress)
 
     def erase(self, *, dry_run: bool = False, progress: Progress = None) -> EraseReport:
@@ -184,7 +195,7 @@ class Archive:
         """
         from s3store.upkeep.erase import erase
 
-        with self._engine.runtime.call():
+        with one_call(self):
             return erase(self._engine, self._scope, dry_run=dry_run, progress=progress)
 
     def check(self, read_data: bool = False, *, progress: Progress = None) -> Report:
@@ -199,14 +210,14 @@ class Archive:
         """
         from s3store.upkeep.check import check
 
-        with self._engine.runtime.call():
+        with one_call(self):
             return check(self._engine, self._scope, read_data=read_data, progress=progress)
 
     def doctor(self) -> "DoctorReport":
         """Test whether the server and the bucket's settings are safe, in a scratch prefix."""
         from s3store.upkeep.doctor import doctor
 
-        with self._engine.runtime.call():
+        with one_call(self):
             return doctor(self._engine)
 
     def du(self) -> list[Usage]:
@@ -246,7 +257,7 @@ class Archive:
             mine = self.settings.model_dump(exclude={"url"}) | {"read_only": False}
             with open(os.fspath(destination), **mine | settings) as opened:
                 return self.copy(opened, progress=progress)
-        with self._engine.runtime.call():
+        with one_call(self):
             return copy(
                 self._engine, self._scope, destination._engine, destination._scope, progress
             )
@@ -263,7 +274,7 @@ class Archive:
         """
         from s3store.upkeep.export import export
 
-        with self._engine.runtime.call():
+        with one_call(self):
             return export(self._engine, self._scope, folder, progress)
 
     def exists(self) -> bool:

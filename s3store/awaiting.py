@@ -113,7 +113,8 @@ class _Job(asyncio.Future[R]):
 
     def __init__(self, runtime: Runtime, work: Callable[[], R]) -> None:
         super().__init__()
-        self.call = calls.Call(runtime.monotonic())
+        self._submitted = runtime.monotonic()
+        self.call = calls.Call(min(self._submitted, calls.current().entered))
         job = partial(copy_context().run, self._run, runtime, work)
         # The holder of a lock never queues for a thread, since others are waiting for it.
         runtime.offload(job, at_once=_holds_lock.get())
@@ -123,7 +124,7 @@ class _Job(asyncio.Future[R]):
         return super().cancel(msg)
 
     def _run(self, runtime: Runtime, work: Callable[[], R]) -> None:
-        self.call.queued = runtime.monotonic() - self.call.entered
+        self.call.queued = runtime.monotonic() - self._submitted
         try:
             finish = partial(self.set_result, self.call.run(work))
         except StopIteration as error:  # A future refuses to carry it, and would never finish.

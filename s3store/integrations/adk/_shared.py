@@ -20,6 +20,7 @@ from s3store import (
     S3StoreError,
     aio,
 )
+from s3store.archive import one_call
 from s3store.collections.tickets import Intent, Reading, Tickets
 from s3store.integrations.adk._forms import under
 
@@ -32,7 +33,8 @@ class Share:
     """The keys of one prefix, `app:` or `user:`."""
 
     def __init__(self, scope: Archive, prefix: str) -> None:
-        self._tickets, self._prefix = Tickets(scope.stores.reserved(_STORE)), prefix
+        self._scope, self._prefix = scope, prefix
+        self._tickets = Tickets(scope.stores.reserved(_STORE))
 
     @classmethod
     def of_app(cls, archive: Archive, app_name: str) -> Self:
@@ -83,11 +85,12 @@ class Share:
     async def finish(self, reading: Reading, unfinished: list[Intent]) -> dict[str, Any]:
         """Apply what writers left unfinished, and return the state under its prefix."""
         if unfinished:
-            try:
-                await aio.call(self._tickets.apply, unfinished)
-            except S3StoreError as error:  # A reader without the right to write still gets it all.
-                log.info("Left a change of %s state for a later load: %s", self._prefix, error)
-            reading = await self.read()
+            with one_call(self._scope):
+                try:
+                    await aio.call(self._tickets.apply, unfinished)
+                except S3StoreError as error:  # A reader that may not write still gets it all.
+                    log.info("Left a change of %s state for a later load: %s", self._prefix, error)
+                reading = await self.read()
         return {self._prefix + key: value for key, value in reading.after(unfinished).items()}
 
 

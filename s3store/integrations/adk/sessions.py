@@ -19,7 +19,7 @@ from s3store import (
     aio,
     codec,
 )
-from s3store.archive import ArchiveLike, as_archive
+from s3store.archive import ArchiveLike, as_archive, one_call
 from s3store.collections.conversations import Conversations
 from s3store.integrations.adk._appender import Appender, turn
 from s3store.integrations.adk._forms import to_metadata, to_session
@@ -143,10 +143,11 @@ class AdkSessionService(BaseSessionService):
 
     async def _append(self, session: Session, events: list[Event]) -> None:
         if whole := [event for event in events if not event.partial]:
-            async with turn(session):
-                appender = await Appender.of(self.archive, session)
-                for event in await appender.append(session, whole):
-                    await super().append_event(session, event)
+            with one_call(self.archive):  # Also the wait for other tasks' appends.
+                async with turn(session):
+                    appender = await Appender.of(self.archive, session)
+                    for event in await appender.append(session, whole):
+                        await super().append_event(session, event)
 
     def _chats(self, app_name: str, user_id: str) -> Conversations:
         return self.archive.scope(app_name, user_id).conversations

@@ -24,7 +24,7 @@ from s3store import (
     aio,
     codec,
 )
-from s3store.archive import ArchiveLike, as_archive
+from s3store.archive import ArchiveLike, as_archive, one_call
 from s3store.collections.runs import RunChanges
 from s3store.integrations.burr import _private
 from s3store.integrations.burr._guard import Guard
@@ -161,8 +161,10 @@ class _Recorder(hooks.PreRunStepHook, hooks.PostStreamItemHook):
             return changes
 
         partition_key, app_id = app.ids
+        app.in_progress = False
         try:
-            partition(self.archive, partition_key).runs.upsert(app_id, edit)
+            with one_call(self.archive, after_failure=save_error is not None):
+                partition(self.archive, partition_key).runs.upsert(app_id, edit)
             app.in_progress = save_error is None and not call.error
         except S3StoreError as error:
             if save_error is None:
