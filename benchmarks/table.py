@@ -143,13 +143,7 @@ PARTS = {
         {"s3store": ("large.lookups", 1_000_000), "among 1,000": ("large.lookups", 1000)},
         [
             Line("Append under a new id among 1,000,000", "append", "among 1,000", within=1.2),
-            Line(
-                "A message by id among 1,000,000",
-                "message",
-                "among 1,000",
-                within=1.2,
-                spare_trip=True,
-            ),
+            Line("A message by id among 1,000,000", "message", "among 1,000"),
         ],
         weigh=False,
     ),

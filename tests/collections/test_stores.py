@@ -267,3 +267,33 @@ def test_attach_passes_over_variadic_parameters():
         return request, db.name, options
 
     assert main(1, fast=True) == (1, "s", {"fast": True})
+
+
+def test_iteration_gives_the_keys_as_they_were_when_it_began(archive):
+    store, keys = archive.stores.open("s"), [f"k{n}" for n in range(200)]
+    store.update(dict.fromkeys(keys, "x" * 1000))
+    iterator = iter(store)
+    store["later"] = store.pop("k100")
+    assert [*iterator] == keys
+    with store.transaction():
+        for key in store:
+            store[f"{key}!"] = store.pop(key)
+    assert [key.count("!") for key in store] == [1] * 200
+
+
+def test_iteration_goes_on_when_its_segments_are_gone(options):
+    store = s3store.open(**options, cache_bytes=0).stores.open("s")
+    store.update({f"k{n}": "x" * 4000 for n in range(400)})
+    iterator = iter(store)
+    with s3store.open(**options) as other:
+        del other.stores.open("s")["k399"]
+        assert other.gc().ok
+    assert [*iterator] == [f"k{n}" for n in range(399)]
+
+
+def test_a_transaction_that_iterates_notices_a_new_key(options):
+    store, other = (s3store.open(**options).stores.open("s") for _ in range(2))
+    store.update(a=1, b=2)
+    with pytest.raises(s3store.StaleError), store.transaction():
+        store["count"] = sum(1 for _ in store)
+        other["c"] = 3
