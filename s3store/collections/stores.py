@@ -373,6 +373,7 @@ class StoreKind(kinds.JournalKind):
     facts = _Facts
 
     def rows(self, snapshot: Snapshot) -> Rows:
+        """The rows that `export` writes for the store: one for each item."""
         for key, value in Store(snapshot).items():
             yield self.folder, {"store": snapshot.view.id, "key": key, "value": json_text(value)}
 
