@@ -1,6 +1,7 @@
 import asyncio
 import random
 import threading
+from urllib.parse import unquote
 
 import pytest
 
@@ -173,3 +174,15 @@ async def test_a_cancelled_save_does_not_land_over_the_next(wire):
     await asyncio.sleep(0.3)
     assert await files.list_versions(**HERE, filename="f") == [0, 1]
     assert await files.load_artifact(**HERE, filename="f") == Part(text="next")
+
+
+@pytest.mark.parametrize("filename", ["季度报告.pdf", "my résumé.txt"])
+async def test_a_file_keeps_its_name_in_listings_and_links(s3_options, filename):
+    archive = s3store.open(**s3_options)
+    await AdkArtifactService(archive).save_artifact(
+        **HERE, filename=filename, artifact=Part(text="x")
+    )
+    artifacts = archive.scope(*ANN.values()).artifacts
+    [info] = artifacts.list("s")
+    assert info.filename == filename
+    assert filename in unquote(unquote(artifacts.url("s", info.name)))
