@@ -82,7 +82,8 @@ def _diff_dict(old: dict[str, Tree], new: dict[str, Tree]) -> Patch:
             patch += key, None
     ahead = iter(old)
     for key, item in new.items():
-        in_order = key in ahead  # One miss exhausts it: from there on, keys go to the end.
+        # A miss exhausts the iterator, so every later key moves to the end.
+        in_order = key in ahead
         if key not in old:
             patch += key, ["=", item]
             continue

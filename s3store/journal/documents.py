@@ -37,7 +37,7 @@ class Ref(NamedTuple):
     base: int
     """The position of the full copy that its patches start from."""
     weight: int
-    """Of those patches."""
+    """The total weight of the patches since that copy."""
 
 
 class Document(NamedTuple):
@@ -52,7 +52,7 @@ class Document(NamedTuple):
         line = codec.dump_tree(tree)
         if len(line) > limit:
             raise TooLargeError(
-                f"A record of {len(line)} bytes is over record_max_bytes ({limit}). "
+                f"A value of {len(line)} bytes is over record_max_bytes ({limit}). "
                 "Keep large content in an output or an artifact.",
                 limit,
             )

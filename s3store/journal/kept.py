@@ -167,7 +167,8 @@ def _add_version(draft: Draft, reason: str, section: str, row: Row) -> None:
     body, tree = b'"value":%b' % line, forms.VALUE.parse(draft.address.head, line)
     if len(line) >= _PATCHED_FROM:
         patches, latest = _patch_sections(reason)
-        # Rows that share their content's storage resemble one another, whatever their keys.
+        # Rows with content in another section, such as checkpoints, resemble one another whatever
+        # their keys, so each is a patch on the last.
         family = _digest(section, "" if rule.complete else row.key)
         last = draft[latest].get(family)
         parent = last and Ref(*REFERENCE.load(draft.address.head, last.value))
