@@ -248,6 +248,7 @@ class AsyncRuns(_Twin[Runs]):
     delete = _awaited(Runs.delete)
     list = _awaited(Runs.list)
     history = _iterated(Runs.history)
+    page = _awaited(Runs.page)
     iter = _iterated(Runs.iter)
     lease = _blocked(Runs.lease)
 

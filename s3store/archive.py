@@ -68,7 +68,7 @@ def uncached(archive: "Archive") -> "Archive":
 
     The records that are in use then stay cached, and Python's collector has less to go through.
     """
-    engine = object.__new__(Engine)  # `copy` would connect again.
+    engine = object.__new__(Engine)  # `copy.copy` would open a new connection.
     vars(engine).update(vars(archive._engine), cache=Cache(0))
     return Archive(engine, archive._scope)
 
@@ -309,7 +309,10 @@ ArchiveLike = Archive | HasArchive | str | os.PathLike[str] | None
 
 
 def as_archive(archive: ArchiveLike) -> Archive:
-    """What integrations do with their first argument. Only a URL or None opens a new archive."""
+    """Return the archive itself, or open the one at a URL.
+
+    None opens the one in the settings. Only a URL or None opens a new archive.
+    """
     if isinstance(archive, HasArchive):
         archive = archive.sync
     return archive if isinstance(archive, Archive) else open(archive)

@@ -104,7 +104,7 @@ async def entered(block: Block[R]) -> AsyncIterator[R]:
             if opened:
                 await run_in_turn(block.runtime, partial(block.close, failed), to_the_end=True)
         finally:
-            # Not `reset`: an abandoned generator is closed in another context.
+            # `ContextVar.reset` would fail, as an abandoned generator is closed in another context.
             _holds_lock.set(held_before)
 
 
@@ -127,7 +127,8 @@ class _Job(asyncio.Future[R]):
         self.call.queued = runtime.monotonic() - self._submitted
         try:
             finish = partial(self.set_result, self.call.run(work))
-        except StopIteration as error:  # A future refuses to carry it, and would never finish.
+        # A future refuses to carry this exception, and would never finish.
+        except StopIteration as error:
             finish = partial(self.set_exception, RuntimeError(repr(error)))
         except BaseException as error:
             finish = partial(self.set_exception, error)

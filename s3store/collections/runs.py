@@ -21,7 +21,17 @@ from s3store.collections._base import (
     check_count,
     check_version,
 )
-from s3store.collections._pages import BATCH, OnDamage, Page, Since, every, page, time_of
+from s3store.collections._pages import (
+    BATCH,
+    OnDamage,
+    Page,
+    Since,
+    every,
+    page,
+    page_size,
+    position_of,
+    time_of,
+)
 from s3store.collections.kinds import Rows, Snapshot, columns, json_text
 from s3store.collections.policy import Policy
 from s3store.collections.writer import Writer
@@ -303,6 +313,30 @@ class Runs(Collection):
             start, born = positions.stop, view.facts["first"]
             if start == documents.count(view):
                 return
+
+    def page(self, id: Id, *, limit: int = 50, cursor: str | None = None) -> Page[Run]:
+        """Return one page of the run's saves, newest first. Later saves do not shift the pages.
+
+        >>> import s3store
+        >>> runs = s3store.open("memory://").runs
+        >>> _ = [runs.upsert("r1", data=step) for step in "abc"]
+        >>> first = runs.page("r1", limit=2)
+        >>> [r.data for r in first], [r.data for r in runs.page("r1", cursor=first.cursor)]
+        (['c', 'b'], ['a'])
+        """
+        limit, below = page_size(limit), position_of(cursor)
+
+        def reader(view: View) -> Page[Run]:
+            view.require()
+            first, count = view.facts["first"], documents.count(view)
+            stop = min(below - first, count) if cursor else count  # A cursor is a version.
+            if not (positions := range(max(stop - limit, 0), stop)):
+                return Page([])
+            trees = Chains.reaching(view, positions.start, stop).build_each(positions)
+            saves = [_run(view, tree) for tree in trees]
+            return Page(saves[::-1], str(saves[0].version) if positions.start else None)
+
+        return self._journal(id).read(reader)
 
     def list(
         self,

@@ -101,7 +101,7 @@ def _parts(node: Tree, path: Path) -> Iterator[Part]:
 
 
 def _is_collection(node: Tree) -> bool:
-    """Whether the node holds many things of one sort, and is not a record with a few fields."""
+    """Whether the node holds many things of one sort, and is not an object with a few fields."""
     if type(node) is list:
         is_short_tag = 0 < len(node) <= 3 and type(node[0]) is str and node[0].startswith("$")
         return not is_short_tag

@@ -378,8 +378,8 @@ def test_a_thousand_growing_checkpoints(wire):
 def test_saving_ids_again_reads_no_more_in_a_longer_thread(memory, monkeypatch):
     for n in range(600):
         memory.checkpoints.save("t", n, {"n": n, "text": prose(0)})
-    parsed, of = [], ancestry.Record.of
-    monkeypatch.setattr(ancestry.Record, "of", lambda *args: parsed.append(1) or of(*args))
+    parsed, of = [], ancestry.Outline.of
+    monkeypatch.setattr(ancestry.Outline, "of", lambda *args: parsed.append(1) or of(*args))
     before = memory.stats().requests
     for n in range(700):
         memory.checkpoints.save("t", n % 600, {"n": -n, "text": prose(0)})

@@ -165,3 +165,16 @@ def test_a_bad_edit_writes_nothing(tmp_path, edit, error):
     with pytest.raises(error):
         s3store.open(tmp_path).runs.upsert("r", edit)
     assert not s3store.open(tmp_path).runs.list()
+
+
+def test_pages_of_saves_are_newest_first_and_keep_their_place():
+    runs = s3store.open("memory://").runs
+    for step in range(5):
+        runs.upsert("r", data=step)
+    first = runs.page("r", limit=2)
+    runs.update("r", data=5)
+    rest = runs.page("r", limit=3, cursor=first.cursor)
+    assert [*first, *rest] == [*runs.history("r")][4::-1] and rest.cursor is None
+    runs.delete("r")
+    again = runs.upsert("r", data="again")
+    assert runs.page("r").items == [again] and not runs.page("r", cursor=first.cursor)

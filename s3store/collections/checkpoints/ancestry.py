@@ -22,7 +22,7 @@ class _StoredLatest(Fields):
     ref: Reference
 
 
-class _StoredRecord(_StoredLatest):
+class _StoredOutline(_StoredLatest):
     namespace: str
     parent: str | None
     needs_parent: bool
@@ -32,13 +32,13 @@ class _StoredRecord(_StoredLatest):
 
 
 _POINTER = Form("the latest checkpoint's row", _StoredLatest)
-_RECORD = Form("a checkpoint", _StoredRecord)
+_OUTLINE = Form("a checkpoint", _StoredOutline)
 
 
 def _with_state(view: View, row: Row) -> Tree:
     """A checkpoint's row, with its state in place of the reference to it."""
-    fields = _RECORD.load_tree(view.address.head, row.value)
-    state = documents.load(view, Record.of(view, row).ref)
+    fields = _OUTLINE.load_tree(view.address.head, row.value)
+    state = documents.load(view, Outline.of(view, row).ref)
     del fields["ref"]
     return fields | {"state": state}
 
@@ -49,7 +49,7 @@ _LATEST = keeping.declare("latest", keeping.BOOKKEEPING)
 """A row for each namespace. That of a namespace which is in use stays in the head."""
 
 
-class Record(NamedTuple):
+class Outline(NamedTuple):
     """A checkpoint's row. `ref` leads to its state."""
 
     namespace: str
@@ -62,13 +62,13 @@ class Record(NamedTuple):
     metadata: dict[str, Any]
 
     @classmethod
-    def of(cls, view: View, row: Row) -> "Record":
+    def of(cls, view: View, row: Row) -> "Outline":
         """Decode a row, or raise `CorruptError`."""
-        fields: Any = _RECORD.load(view.address.head, row.value)
+        fields: Any = _OUTLINE.load(view.address.head, row.value)
         fields["ref"] = Ref(*fields["ref"])
-        if (record := cls(**fields)).key != row.key:
+        if (outline := cls(**fields)).key != row.key:
             raise CorruptError(view.address.head, "it has a checkpoint with the wrong ids")
-        return record
+        return outline
 
     @property
     def key(self) -> str:
@@ -84,9 +84,9 @@ def key(namespace: str, id: str) -> str:
     return codec.dumps([namespace, id]).decode()
 
 
-def records(view: View) -> list[Record]:
+def outlines(view: View) -> list[Outline]:
     """All checkpoints, the oldest first, so that a namespace's latest is its last."""
-    return [Record.of(view, row) for row in reversed(before(view, None, len(view[SECTION])))]
+    return [Outline.of(view, row) for row in reversed(before(view, None, len(view[SECTION])))]
 
 
 def before(view: View, mark: Row | None, count: int, *, by_id: bool = False) -> list[Row]:
@@ -97,7 +97,7 @@ def before(view: View, mark: Row | None, count: int, *, by_id: bool = False) -> 
 
     def rank(row: Row) -> tuple[bool, str, int]:
         is_later = row.position >= bound
-        return is_later, "" if is_later else Record.of(view, row).id, row.position
+        return is_later, "" if is_later else Outline.of(view, row).id, row.position
 
     end = rank(mark) if mark else (True, "", math.inf)
     ranked = sorted(((rank(row), row) for row in view[SECTION].rows()), reverse=True)
@@ -128,33 +128,33 @@ def latest(view: View, namespace: str) -> tuple[str, Ref] | None:
     return fields["id"], Ref(*fields["ref"])
 
 
-def put_last(draft: Draft, key: str, value: bytes) -> Record:
-    """Make the record its namespace's latest, in place of any with its id."""
-    _set_latest(draft, record := _put(draft, key, value))
-    return record
+def put_last(draft: Draft, key: str, value: bytes) -> Outline:
+    """Make the checkpoint its namespace's latest, in place of any with its id."""
+    _set_latest(draft, outline := _put(draft, key, value))
+    return outline
 
 
-def put_by_id(draft: Draft, key: str, value: bytes) -> Record:
-    """Add a record that is older than the latest. All that are there so far then go by id."""
-    record = _put(draft, key, value)
+def put_by_id(draft: Draft, key: str, value: bytes) -> Outline:
+    """Add a checkpoint that is older than the latest. All that are there so far then go by id."""
+    outline = _put(draft, key, value)
     draft.facts["by_id_below"] = draft[SECTION].end
-    return record
+    return outline
 
 
-def drop(draft: Draft, keys: Collection[str], kept: Sequence[Record]) -> None:
+def drop(draft: Draft, keys: Collection[str], kept: Sequence[Outline]) -> None:
     """Delete these rows. `kept` is all the others, the oldest first."""
     draft[SECTION].look_up(keys, values=False)
     for gone in keys:
         draft[SECTION].delete(gone)
     draft[_LATEST].clear()
-    for record in {record.namespace: record for record in kept}.values():
-        _set_latest(draft, record)
+    for outline in {outline.namespace: outline for outline in kept}.values():
+        _set_latest(draft, outline)
 
 
-def _put(draft: Draft, key: str, value: bytes) -> Record:
+def _put(draft: Draft, key: str, value: bytes) -> Outline:
     draft[SECTION].delete(key)
-    return Record.of(draft, draft[SECTION].append(key, value))
+    return Outline.of(draft, draft[SECTION].append(key, value))
 
 
-def _set_latest(draft: Draft, record: Record) -> None:
-    draft[_LATEST].put(record.namespace, codec.dumps({"id": record.id, "ref": [*record.ref]}))
+def _set_latest(draft: Draft, outline: Outline) -> None:
+    draft[_LATEST].put(outline.namespace, codec.dumps({"id": outline.id, "ref": [*outline.ref]}))

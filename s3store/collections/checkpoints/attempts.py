@@ -1,8 +1,9 @@
 """Tentative writes: pending writes that count only once their writer makes a firm one.
 
 They are kept apart, under their writer's token, and do not move the thread's version. So several
-writers can each have an attempt under way. The first firm write takes its own writer's attempt in,
-and drops all the others, whose writers it has just overtaken.
+writers can each have an attempt under way. The first write that is not tentative turns its own
+writer's attempt into pending writes, and drops the attempts of the other writers, which are now
+stale.
 """
 
 from collections.abc import Callable, Iterable, Iterator

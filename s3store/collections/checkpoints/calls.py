@@ -9,24 +9,24 @@ threads without loading any framework, and those of release 0.1.0 have nothing e
 from collections.abc import Container, Sequence
 
 from s3store.collections.checkpoints import ancestry
-from s3store.collections.checkpoints.ancestry import Record
+from s3store.collections.checkpoints.ancestry import Outline
 from s3store.journal.view import View
 
 
-def finished(view: View, records: Sequence[Record], kept: Container[str]) -> set[str]:
+def finished(view: View, outlines: Sequence[Outline], kept: Container[str]) -> set[str]:
     """The namespaces of the calls that were made from a checkpoint whose key is not in `kept`."""
     if view.facts.get("framework") != "langgraph":
         return set()
-    order = {record.key: number for number, record in enumerate(records)}
-    last = {record.namespace: record for record in records}
-    oldest_step = next((r for r in records if not r.namespace and r.key in kept), None)
+    order = {outline.key: number for number, outline in enumerate(outlines)}
+    last = {outline.namespace: outline for outline in outlines}
+    oldest_step = next((o for o in outlines if not o.namespace and o.key in kept), None)
     over: set[str] = set()
 
-    def is_older(call: Record, id: str, than: Record) -> bool:
+    def is_older(call: Outline, id: str, than: Outline) -> bool:
         # LangGraph's ids rise with time. Clocks can differ, so the order of saving must agree.
         return id < than.id and order[call.key] < order[than.key]
 
-    def is_over(call: Record) -> bool:
+    def is_over(call: Outline) -> bool:
         parents = call.metadata.get("parents")
         if isinstance(parents, tuple):  # A serializer has hidden them.
             return oldest_step is not None and is_older(call, call.id, oldest_step)

@@ -17,7 +17,7 @@ from s3store.collections.checkpoints import (
     pruning,
     reading,
 )
-from s3store.collections.checkpoints.ancestry import SECTION, Record
+from s3store.collections.checkpoints.ancestry import SECTION, Outline
 from s3store.collections.checkpoints.logs import LogWrite
 from s3store.collections.checkpoints.reading import Checkpoint, Thread
 from s3store.collections.writer import Writer
@@ -130,7 +130,7 @@ class Checkpoints(ByRecency[Thread]):
             writes = pending.values(draft, lines)
             if parent not in (None, latest):
                 if found := draft[SECTION].get(ancestry.key(namespace, parent)):
-                    base = Record.of(draft, found).ref
+                    base = Outline.of(draft, found).ref
                 elif options.get("check_parent", True):
                     raise NotFoundError(f"The {draft.address} has no parent {parent!r}.")
             for name, write in extensions.items():
@@ -146,10 +146,10 @@ class Checkpoints(ByRecency[Thread]):
             draft.facts = {"created": (now := draft.now())} | label | draft.facts
             value = codec.dump_tree(fields | {"created": now, "ref": [*ref]})
             is_backdated = options.get("backdate") and id < latest
-            record = (ancestry.put_by_id if is_backdated else ancestry.put_last)(draft, key, value)
+            outline = (ancestry.put_by_id if is_backdated else ancestry.put_last)(draft, key, value)
             if replaced:
                 pruning.collect_replaced(draft)
-            return reading.checkpoint(draft, record, document.tree, writes, [])
+            return reading.checkpoint(draft, outline, document.tree, writes, [])
 
         return self._commit(thread_id, change, writer)
 
@@ -349,18 +349,18 @@ class Checkpoints(ByRecency[Thread]):
 
         def change(draft: Draft) -> int:
             draft.require()
-            records = ancestry.records(draft)
-            gone = {r.key for r in records if r.id in doomed and namespace in (None, r.namespace)}
-            left = {record.key: record for record in records if record.key not in gone}
-            for record in left.values():
-                if record.needs_parent and record.parent_key in gone:
+            outlines = ancestry.outlines(draft)
+            gone = {o.key for o in outlines if o.id in doomed and namespace in (None, o.namespace)}
+            left = {outline.key: outline for outline in outlines if outline.key not in gone}
+            for outline in left.values():
+                if outline.needs_parent and outline.parent_key in gone:
                     raise ConflictError(
-                        f"Checkpoint {record.id!r} of the {draft.address} cannot be read without "
-                        f"its parent {record.parent!r}. Nothing was deleted; remove both."
+                        f"Checkpoint {outline.id!r} of the {draft.address} cannot be read without "
+                        f"its parent {outline.parent!r}. Nothing was deleted; remove both."
                     )
             if gone:
                 self._advance(draft)
-            return pruning.keep_only(draft, records, left)
+            return pruning.keep_only(draft, outlines, left)
 
         return self._journal(thread_id).commit(change)
 
@@ -401,7 +401,7 @@ class Checkpoints(ByRecency[Thread]):
         return encoded
 
     def _check_total(self, lines: Iterable[bytes]) -> None:
-        check_size("A record", sum(map(len, lines)), "record_max_bytes", self._limit)
+        check_size("A value", sum(map(len, lines)), "record_max_bytes", self._limit)
 
     def _load(self, view: View) -> Thread:
         view.require()

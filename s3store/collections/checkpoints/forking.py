@@ -16,7 +16,7 @@ from s3store.names import Address
 def fork(source: View, target: Journal, namespace: str, at: str | None) -> Thread:
     """Commit a copy of the whole source, or only of checkpoint `at` and its ancestors."""
     source.require()
-    ancestry.records(source)  # A damaged checkpoint is not copied.
+    ancestry.outlines(source)  # A damaged checkpoint is not copied.
     tip = ancestry.find(source, namespace, at) if at else None
     sections = {
         name: (source[name].rows(), source[name].end)
@@ -33,8 +33,10 @@ def fork(source: View, target: Journal, namespace: str, at: str | None) -> Threa
         draft.facts = source.facts | {"created": draft.written, "version": draft.next_version(0)}
         if tip:
             tips = [ancestry.put_last(draft, tip.key, tip.value)]
-            records = ancestry.records(draft)
-            pruning.keep_only(draft, records, pruning.with_ancestors(records, tips, lambda _: True))
+            outlines = ancestry.outlines(draft)
+            pruning.keep_only(
+                draft, outlines, pruning.with_ancestors(outlines, tips, lambda _: True)
+            )
         pruning.drop_replaced(draft)
         return reading.thread(draft, draft.written)
 

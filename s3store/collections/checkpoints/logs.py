@@ -1,4 +1,4 @@
-"""A thread's logs: lists that only grow, of which each checkpoint holds a beginning.
+"""A thread's logs: lists that only grow. Each checkpoint holds a log's first entries.
 
 A log is a header row and a row for each entry. One that branches from another shares that one's
 first entries, and stores only its own. So does a new log that happens to start like another, as a
@@ -63,7 +63,8 @@ def extend(draft: Draft, namespace: str, name: str, write: LogWrite, *, again: b
         source = _key(namespace, basis) if basis and write.start else None
         if write.entries and not write.start:
             source, write = _borrow(draft, key, write.entries)
-        # Name the log that stores the last shared entry, so that starts fall along a chain.
+        # Name the log that stores the last shared entry, so that `start` decreases along a chain of
+        # sources.
         while source and (header := _header(head, section, source)).start >= write.start:
             source = header.source
         section.append(key, codec.dumps([source, write.start]))
@@ -144,7 +145,8 @@ def _header(head: str, section: Section, key: str) -> _Header:
         and (source := section.find(header.source))
         and source.position >= row.position
     ):
-        raise CorruptError(head, "a log comes before its source")  # A walk might never end.
+        # Otherwise, following the sources might never end.
+        raise CorruptError(head, "a log comes before its source")
     return header
 
 

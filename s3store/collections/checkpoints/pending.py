@@ -30,7 +30,7 @@ class Write(NamedTuple):
     """One write to add, and whether it replaces an earlier one with its name."""
 
     name: str
-    """As JSON."""
+    """The write's key as JSON."""
     value: Document
     overwrite: bool
 

@@ -12,7 +12,7 @@ from s3store.collections.checkpoints import (
     pending,
     sharing,
 )
-from s3store.collections.checkpoints.ancestry import SECTION, Record
+from s3store.collections.checkpoints.ancestry import SECTION, Outline
 from s3store.journal import documents
 from s3store.journal.draft import Draft
 from s3store.journal.view import View
@@ -24,35 +24,35 @@ def prunable(view: View, keep_last: int) -> int:
     """How many checkpoints `prune` would delete."""
     if len(view[SECTION]) <= keep_last:
         return 0
-    records = ancestry.records(view)
-    return len(records) - len(_survivors(view, records, keep_last))
+    outlines = ancestry.outlines(view)
+    return len(outlines) - len(_survivors(view, outlines, keep_last))
 
 
 def prune(draft: Draft, keep_last: int) -> int:
     """Keep the last few of each namespace, and what they need. Returns how many went."""
     draft.require()
-    records = ancestry.records(draft)
-    return keep_only(draft, records, _survivors(draft, records, keep_last))
+    outlines = ancestry.outlines(draft)
+    return keep_only(draft, outlines, _survivors(draft, outlines, keep_last))
 
 
 def with_ancestors(
-    records: Sequence[Record], tips: Iterable[Record], follow: Callable[[Record], bool]
+    outlines: Sequence[Outline], tips: Iterable[Outline], follow: Callable[[Outline], bool]
 ) -> set[str]:
     """The keys of the tips, and of the parent of each checkpoint that `follow` accepts."""
-    by_key = {record.key: record for record in records}
+    by_key = {outline.key: outline for outline in outlines}
     keys: set[str] = set()
     for tip in tips:
-        record: Record | None = tip
-        while record and record.key not in keys:
-            keys.add(record.key)
-            record = by_key.get(record.parent_key) if follow(record) else None
+        outline: Outline | None = tip
+        while outline and outline.key not in keys:
+            keys.add(outline.key)
+            outline = by_key.get(outline.parent_key) if follow(outline) else None
     return keys
 
 
-def keep_only(draft: Draft, records: Sequence[Record], keep: Collection[str]) -> int:
+def keep_only(draft: Draft, outlines: Sequence[Outline], keep: Collection[str]) -> int:
     """Delete the other checkpoints, and all that only they held. Returns how many went."""
-    kept = [record for record in records if record.key in keep]
-    dropped = dict.fromkeys(record.key for record in records if record.key not in keep)
+    kept = [outline for outline in outlines if outline.key in keep]
+    dropped = dict.fromkeys(outline.key for outline in outlines if outline.key not in keep)
     if not dropped:
         return 0
     draft.check_not_held()
@@ -66,7 +66,7 @@ def keep_only(draft: Draft, records: Sequence[Record], keep: Collection[str]) ->
 def drop_replaced(draft: Draft) -> None:
     """Delete the states of checkpoints that were saved again, which otherwise stay a while."""
     if documents.stored(draft) > len(draft[SECTION]) > 0:
-        _keep_states(draft, ancestry.records(draft))
+        _keep_states(draft, ancestry.outlines(draft))
 
 
 def collect_replaced(draft: Draft) -> None:
@@ -80,21 +80,21 @@ def collect_replaced(draft: Draft) -> None:
         drop_replaced(draft)
 
 
-def _survivors(view: View, records: Sequence[Record], keep_last: int) -> set[str]:
+def _survivors(view: View, outlines: Sequence[Outline], keep_last: int) -> set[str]:
     seen: Counter[str] = Counter()
     newest = []
-    for record in reversed(records):
-        seen[record.namespace] += 1
-        if seen[record.namespace] <= keep_last:
-            newest.append(record)
-    over = calls.finished(view, records, {record.key for record in newest})
-    tips = (record for record in newest if record.namespace not in over)
-    return with_ancestors(records, tips, lambda record: record.needs_parent)
+    for outline in reversed(outlines):
+        seen[outline.namespace] += 1
+        if seen[outline.namespace] <= keep_last:
+            newest.append(outline)
+    over = calls.finished(view, outlines, {outline.key for outline in newest})
+    tips = (outline for outline in newest if outline.namespace not in over)
+    return with_ancestors(outlines, tips, lambda outline: outline.needs_parent)
 
 
-def _keep_states(draft: Draft, kept: Sequence[Record]) -> None:
+def _keep_states(draft: Draft, kept: Sequence[Outline]) -> None:
     """Delete every other state. A write that borrowed from one borrows from its own checkpoint."""
-    states = {record.key: record.ref for record in kept}
+    states = {outline.key: outline.ref for outline in kept}
     positions = {ref.position for ref in states.values()}
     lenders.keep_only(draft, positions)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from s3store.codec import Tree
 from s3store.collections.checkpoints import ancestry, attempts, pending, sharing
-from s3store.collections.checkpoints.ancestry import SECTION, Record
+from s3store.collections.checkpoints.ancestry import SECTION, Outline
 from s3store.collections.checkpoints.attempts import Attempt
 from s3store.errors import NotFoundError
 from s3store.journal import documents, forms
@@ -69,21 +69,21 @@ def thread(view: View, updated: float) -> Thread:
 
 
 def checkpoint(
-    view: View, record: Record, state: Tree, writes: dict[Any, Any], others: list[Attempt]
+    view: View, outline: Outline, state: Tree, writes: dict[Any, Any], others: list[Attempt]
 ) -> Checkpoint:
     """A checkpoint from its parts."""
     return Checkpoint(
         thread_id=view.id,
-        id=record.id,
-        namespace=record.namespace,
-        parent=record.parent,
-        metadata=record.metadata,
+        id=outline.id,
+        namespace=outline.namespace,
+        parent=outline.parent,
+        metadata=outline.metadata,
         writes=writes,
-        logs=record.logs,
-        revision=record.ref.key,
-        created_at=moment(record.created),
+        logs=outline.logs,
+        revision=outline.ref.key,
+        created_at=moment(outline.created),
         attempts=others,
-        _document=documents.hold(view, record.ref, state),
+        _document=documents.hold(view, outline.ref, state),
         _key=view.address.head,
     )
 
@@ -96,18 +96,18 @@ def one(view: View, namespace: str, id: str | None, token: str | None) -> Checkp
         raise NotFoundError(f"The {view.address} has no checkpoint in {namespace!r}.")
     wanted, ref = found
     # The latest's parts are all known from the head, so one trip fetches them together.
-    record, lines, state, others = together(
+    outline, lines, state, others = together(
         view,
-        lambda: Record.of(view, ancestry.find(view, namespace, wanted)),
+        lambda: Outline.of(view, ancestry.find(view, namespace, wanted)),
         lambda: pending.read(view, [key := ancestry.key(namespace, wanted)])[key],
         lambda: ref and documents.load(view, ref),
         lambda: attempts.read(view),
     )
-    state = state if ref else documents.load(view, record.ref)
+    state = state if ref else documents.load(view, outline.ref)
     writes = pending.values(view, lines)
     if own := others.pop(token, None):
         writes |= own.writes.get((namespace, wanted), {})
-    return checkpoint(view, record, state, writes, [*others.values()])
+    return checkpoint(view, outline, state, writes, [*others.values()])
 
 
 def history(
@@ -131,9 +131,9 @@ def history(
         rows = ancestry.before(view, mark, batch, by_id=by_id)
         if inclusive and mark and not stop:
             rows.insert(0, mark)
-        records = {row.position: Record.of(view, row) for row in rows}
-        positions = [p for p, r in records.items() if namespace in (None, r.namespace)][:limit]
-        built = _assemble(view, [records[position] for position in positions])
+        outlines = {row.position: Outline.of(view, row) for row in rows}
+        positions = [p for p, o in outlines.items() if namespace in (None, o.namespace)][:limit]
+        built = _assemble(view, [outlines[position] for position in positions])
         return view, rows, zip(positions, built, strict=True)
 
     while limit != 0:
@@ -153,30 +153,30 @@ def together(view: View, *reads: Callable[[], Any]) -> list[Any]:
     return [read() for read in reads]
 
 
-def _assemble(view: View, records: Sequence[Record]) -> Iterator[Checkpoint]:
-    """Read all that the records need now, and build their states only as they are wanted."""
-    if not records:
+def _assemble(view: View, outlines: Sequence[Outline]) -> Iterator[Checkpoint]:
+    """Read all that the checkpoints need now, and build their states only as they are wanted."""
+    if not outlines:
         return iter(())
     others, lines, chains = together(
         view,
         lambda: [*attempts.read(view).values()],
-        partial(pending.read, view, [record.key for record in records]),
-        partial(Chains.covering, view, [record.ref for record in records]),
+        partial(pending.read, view, [outline.key for outline in outlines]),
+        partial(Chains.covering, view, [outline.ref for outline in outlines]),
     )
 
-    def states_of(some: Sequence[Record]) -> list[Ref]:
+    def states_of(some: Sequence[Outline]) -> list[Ref]:
         lenders = (sharing.lender(view, line) for r in some for line in lines[r.key].values())
-        return [*(record.ref for record in some), *filter(None, lenders)]
+        return [*(outline.ref for outline in some), *filter(None, lenders)]
 
-    if not chains.covers(needed := states_of(records)):
+    if not chains.covers(needed := states_of(outlines)):
         chains = Chains.covering(view, needed)
 
-    def build(some: Sequence[Record]) -> Iterator[Checkpoint]:
+    def build(some: Sequence[Outline]) -> Iterator[Checkpoint]:
         positions = sorted({ref.position for ref in states_of(some)})
         trees = dict(zip(positions, chains.build_each(positions), strict=True))
-        for record in some:
-            writes = pending.values(view, lines[record.key], lambda ref: trees[ref.position])
-            yield checkpoint(view, record, trees[record.ref.position], writes, others)
+        for outline in some:
+            writes = pending.values(view, lines[outline.key], lambda ref: trees[ref.position])
+            yield checkpoint(view, outline, trees[outline.ref.position], writes, others)
 
-    starts = range(0, len(records), _BUILD_BATCH)
-    return (each for start in starts for each in build(records[start : start + _BUILD_BATCH]))
+    starts = range(0, len(outlines), _BUILD_BATCH)
+    return (each for start in starts for each in build(outlines[start : start + _BUILD_BATCH]))

@@ -1,8 +1,6 @@
 """Runs, their tool calls, and what each save changed."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from itertools import pairwise
+from itertools import zip_longest
 from typing import Any
 
 from starlette.responses import Response
@@ -62,21 +60,13 @@ def call(visit: Visit) -> Response:
 def saves(visit: Visit) -> Response:
     runs = visit.archive.runs
     run = runs.get(visit["id"])
-    cursor = visit.number("cursor")
-    found = [runs.get(run.id, version=cursor) if cursor else run]
-    earlier = range(found[0].version - 1, 0, -1)[:SAVES]
-    # A run that was deleted and saved again starts above version 1.
-    with ThreadPoolExecutor(SAVES) as pool, suppress(NotFoundError):
-        for save in pool.map(lambda version: runs.get(run.id, version=version), earlier):
-            found.append(save)
-    steps: list[tuple[Run, changes.Changes | None]] = [
-        (new, changes.between(_saved(old), _saved(new))) for new, old in pairwise(found)
+    page = runs.page(run.id, limit=SAVES, cursor=visit.query.get("cursor"))
+    before = runs.page(run.id, limit=1, cursor=page.cursor).items if page.cursor else []
+    steps = [
+        (new, old and changes.between(_saved(old), _saved(new)))
+        for new, old in zip_longest(page, [*page.items[1:], *before])
     ]
-    if len(found) > SAVES:
-        page = Page(steps, str(found[-1].version))
-    else:
-        page = Page([*steps, (found[-1], None)])
-    return visit.render("saves", run=run, page=page)
+    return visit.render("saves", run=run, page=Page(steps, page.cursor))
 
 
 def _saved(run: Run) -> dict[str, Any]:
