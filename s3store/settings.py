@@ -9,7 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from s3store.errors import ConfigError
@@ -17,12 +17,18 @@ from s3store.units import format_size, parse_duration, parse_size
 
 _MIB, _GIB = 2**20, 2**30
 _NO_CREDENTIALS = "It must not hold credentials. Use an AWS profile or the AWS_* variables."
+_ENCRYPTIONS = ("AES256", "aws:kms", "aws:kms:dsse")
+# Kubernetes gives each pod such variables for a Service named s3store, s3store-ui or the like.
+_KUBERNETES = re.compile(
+    r"S3STORE_(PORT=|(\w+_)?(SERVICE_HOST=|SERVICE_PORT(_\w+)?=|PORT=(tcp|udp|sctp)://"
+    r"|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?=))"
+)
 
 
 def _location(value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     # An @ may stand in a prefix or a folder's name; a secret key may hold a slash.
-    if isinstance(value, str) and re.match(r"(?i)\s*(?!file:)\w+://[^/:]*(:.*)?@", value):
+    if isinstance(value, str) and re.match(r"(?i)\s*(?!file:|s3://arn:aws)\w+://[^/:]*(:.*)?@", value):
         raise ValueError(_NO_CREDENTIALS)
     return value
 
@@ -33,6 +39,15 @@ def _endpoint(value: str) -> str:
     if not re.fullmatch(r"(?i)https?://[^\s/]\S*", value):
         raise ValueError("It must be a URL that starts with http:// or https://.")
     return value
+
+
+def _encryption(value: str, others: ValidationInfo) -> str:
+    kind = next((kind for kind in _ENCRYPTIONS if kind.lower() == value.lower()), None)
+    if kind is None:
+        raise ValueError(f"It must be one of {', '.join(_ENCRYPTIONS)}.")
+    if kind == "AES256" and others.data.get("kms_key_id"):
+        raise ValueError("AES256 uses the server's own keys, so it cannot go with kms_key_id.")
+    return kind
 
 
 def _size(least: int, most: int | None = None) -> BeforeValidator:
@@ -83,6 +98,8 @@ class Settings(BaseSettings):
     region: _Text | None = None
     profile: _Text | None = None
     kms_key_id: _Text | None = None
+    encryption: Annotated[str, AfterValidator(_encryption)] | None = None
+    requester_pays: bool = False
     artifact_store: _Location | None = None
     artifact_max_bytes: Annotated[int, _size(1, 50 * _GIB)] = 10 * _MIB
     artifact_max_count: Annotated[int, Field(gt=0), BeforeValidator(_number)] = 200
@@ -105,7 +122,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # The stock sources pass over a misspelt variable, and forget where a value came from.
+        """Take keywords only: pydantic's other sources would pass over a misspelt variable."""
         return (init_settings,)
 
 
@@ -152,7 +169,9 @@ def _sources(overrides: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, An
     variables = {
         key: value.strip()
         for key, value in os.environ.items()
-        if re.match("(?i)S3STORE_(?!TEST_)", key) and value.strip()
+        if re.match("(?i)S3STORE_(?!TEST_)", key)
+        and value.strip()
+        and not _KUBERNETES.match(f"{key}={value}")
     }
     yield "the environment", "S3STORE_", variables
     yield "the arguments", "", overrides

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 MAX_PREFIX = 200
 
 _FORMS = "Use s3://bucket/prefix, a folder's path, file:///path or memory://."
+_ACCESS_POINT = r"arn:aws[a-z-]*:s3:[a-z0-9-]+:\d{12}:accesspoint[/:][a-z0-9-]+"
 _named: dict[str, MemoryBucket] = {}
 
 
@@ -24,8 +25,7 @@ def connect(settings: "Settings", client: Any = None) -> Bucket:
     if url.startswith("s3://"):
         from s3store.buckets.s3 import S3Bucket
 
-        name, _, prefix = url.removeprefix("s3://").partition("/")
-        return S3Bucket(name, prefix, settings, client)
+        return S3Bucket(*split_url(url), settings, client)
     if client is not None:
         raise ConfigError(f"A boto3 client was given, but {url} is not an s3:// URL.")
     if url == "memory://":
@@ -35,6 +35,18 @@ def connect(settings: "Settings", client: Any = None) -> Bucket:
     from s3store.buckets.local import LocalBucket
 
     return LocalBucket(url)
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """The bucket, or the access point's ARN, and the prefix of an `s3://` URL.
+
+    >>> split_url("s3://arn:aws:s3:eu-west-1:123456789012:accesspoint/agents/team/a")
+    ('arn:aws:s3:eu-west-1:123456789012:accesspoint/agents', 'team/a')
+    """
+    rest = url.removeprefix("s3://")
+    arn = re.match(rf"{_ACCESS_POINT}(?=/|$)", rest)
+    name = arn[0] if arn else rest.partition("/")[0]
+    return name, rest.removeprefix(name).strip("/")
 
 
 def lasting_url(url: str, bucket: Bucket) -> str:
@@ -54,6 +66,8 @@ def canonical_url(url: str) -> str:
         raise ConfigError("The archive's URL holds a control character.")
     if re.match(r"(?i)(s3|memory|file)(:(?!//)|//)", url):
         raise ConfigError(f"The archive's URL needs `://` after its scheme. {_FORMS}")
+    if url.startswith("arn:aws"):
+        return _s3(url)
     found = re.fullmatch(r"([A-Za-z][A-Za-z0-9+.-]+)://(.*)", url)
     if not found:
         return _folder(url)
@@ -77,9 +91,14 @@ def _folder(path: str) -> str:
 
 
 def _s3(rest: str) -> str:
-    name, _, prefix = rest.partition("/")
-    prefix = prefix.strip("/")
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}", name):
+    name, prefix = split_url(rest)
+    if name.startswith("arn:") and not re.fullmatch(_ACCESS_POINT, name):
+        raise ConfigError(
+            "Of all ARNs, only that of an access point in one region names an archive, as in "
+            "s3://arn:aws:s3:REGION:ACCOUNT:accesspoint/NAME/prefix. "
+            "Otherwise give the bucket's name, or the access point's alias."
+        )
+    if not re.fullmatch(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,254}}|{_ACCESS_POINT}", name):
         # Not echoed: people put credentials here.
         raise ConfigError(
             "s3:// must be followed by a bucket's name: letters, digits, dots and hyphens. "

@@ -6,9 +6,9 @@ request changed nothing, unless that is `OutcomeUnknownError`.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from s3store.errors import CorruptError, UnavailableError
+from s3store.errors import ConfigError, CorruptError, UnavailableError
 
 PAGE = 1000
 """The most keys in one listing or one delete."""
@@ -17,6 +17,9 @@ BINARY = "application/octet-stream"
 
 LAST = "\U0010ffff"
 """A prefix followed by this sorts above every key under the prefix."""
+
+Versioning = Literal["off", "enabled", "suspended"]
+ObjectLock = Literal["off", "on request", "by default"]
 
 
 class Missing(Exception):
@@ -37,6 +40,10 @@ class Transient(Exception):
     def __init__(self, reason: str, *, sent: bool = True) -> None:
         super().__init__(reason)
         self.sent = sent
+
+
+class BadRequest(ConfigError):
+    """The server would not take the request as it was written, for a reason that is not known."""
 
 
 class NoSpace(UnavailableError):
@@ -83,6 +90,16 @@ class Rule(NamedTuple):
     freezes: bool
     """Whether it moves current objects to where a read fails until they are restored."""
     deletes_old_versions: bool
+    spares_versions: int
+    """How many of each object's newest old versions it never deletes."""
+
+
+def read_url(url: str) -> bytes:
+    """The content of a `file:` or `data:` URL."""
+    from urllib.request import urlopen  # It is slow to import, and only `doctor` needs it.
+
+    with urlopen(url) as reply:
+        return bytes(reply.read())
 
 
 def check_size(key: str, size: int, limit: int) -> None:
@@ -140,8 +157,14 @@ class Bucket(Protocol):
     def url(self, key: str, expires: int, filename: str) -> str:
         """An address that downloads the object without credentials."""
 
-    def is_versioned(self) -> bool:
-        """Whether the server keeps what is replaced or deleted."""
+    def follow(self, url: str) -> bytes:
+        """Download a small object from an address that `url` gave, with no other credentials."""
+
+    def versioning(self) -> Versioning:
+        """Whether the server keeps what is replaced or deleted, or once did."""
+
+    def object_lock(self) -> ObjectLock:
+        """Whether the server locks versions of objects against deletion."""
 
     def lifecycle(self) -> list[Rule]:
         """What the server does to objects by itself."""

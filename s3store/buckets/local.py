@@ -14,6 +14,7 @@ from zlib import crc32
 from filelock import FileLock, Timeout
 
 from s3store.buckets.base import (
+    ObjectLock, Versioning, read_url,
     BINARY,
     LAST,
     PAGE,
@@ -206,8 +207,14 @@ class LocalBucket(Bucket):
     def url(self, key: str, expires: int, filename: str) -> str:
         return Path(self._path(key)).as_uri()
 
-    def is_versioned(self) -> bool:
-        return False
+    def follow(self, url: str) -> bytes:
+        return read_url(url)
+
+    def versioning(self) -> Versioning:
+        return "off"
+
+    def object_lock(self) -> ObjectLock:
+        return "off"
 
     def lifecycle(self) -> list[Rule]:
         return []

@@ -10,6 +10,7 @@ from itertools import count
 from typing import NamedTuple
 
 from s3store.buckets.base import (
+    ObjectLock, Versioning, read_url,
     BINARY,
     LAST,
     PAGE,
@@ -139,8 +140,14 @@ class MemoryBucket:
         found = self._find(key)
         return f"data:{found.content_type};base64,{b64encode(found.data).decode()}"
 
-    def is_versioned(self) -> bool:
-        return False
+    def follow(self, url: str) -> bytes:
+        return read_url(url)
+
+    def versioning(self) -> Versioning:
+        return "off"
+
+    def object_lock(self) -> ObjectLock:
+        return "off"
 
     def lifecycle(self) -> list[Rule]:
         return []

@@ -10,7 +10,10 @@ from urllib.parse import quote
 from s3store.buckets.base import (
     BINARY,
     PAGE,
+    BadRequest,
     Fetched,
+    ObjectLock,
+    Versioning,
     Listed,
     Listing,
     Missing,
@@ -20,8 +23,8 @@ from s3store.buckets.base import (
     check_size,
 )
 from s3store.buckets.clock import ServerClock
-from s3store.buckets.s3_errors import FAILURES, status_of, translate
-from s3store.buckets.sdk import Sdk, timestamp
+from s3store.buckets.s3_errors import FAILURES, is_failure, status_of, translate
+from s3store.buckets.sdk import Sdk, SmallReads, timestamp
 from s3store.errors import InvalidValueError
 
 if TYPE_CHECKING:
@@ -32,28 +35,34 @@ FROZEN_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 
 
 class S3Bucket:
+    """The `Bucket` under `prefix` in the S3 bucket `name`, which may be an access point's ARN."""
+
     def __init__(self, name: str, prefix: str, settings: "Settings", client: Any = None) -> None:
         self._name = name
         self._root = f"{prefix}/" if prefix else ""
         self._sdk = Sdk(settings, client)
         self._clock = ServerClock()
-        kms = settings.kms_key_id
-        self._encryption = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms} if kms else {}
+        self._encryption = _encryption(settings)
+        self._etag_forms = ['"{}"', "{}"]
+        """The ways to write the ETag of a read that the server has not refused, the best first."""
 
     def now(self) -> float:
         return self._clock.now()
 
     def get(self, key: str, *, limit: int, unless: str | None = None) -> Fetched | None:
-        condition = {"IfNoneMatch": f'"{unless}"'} if unless else {}
-        reply = self._call("get_object", key, expected=304, **condition)
-        if reply is None:
-            return None
-        with self._translated(key), closing(reply["Body"]) as body:
-            check_size(key, reply.get("ContentLength", 0), limit)
-            data = body.read() if "ContentLength" in reply else body.read(limit + 1)
-        check_size(key, len(data), limit)
-        etag = _etag(reply)
-        return None if etag == unless else Fetched(data, etag)
+        """A server may refuse or ignore a form of the condition. Later reads then try another."""
+        forms = self._etag_forms
+        if not (unless and forms):
+            found = self._get(key, limit)
+        else:
+            try:
+                found = self._get(key, limit, IfNoneMatch=forms[0].format(unless))
+                if found and found.etag == unless:
+                    self._etag_forms = forms[::-1]
+            except BadRequest:
+                found = self._get(key, limit)
+                self._etag_forms = forms[1:]
+        return None if found and found.etag == unless else found
 
     def read(self, key: str, start: int, stop: int) -> bytes:
         reply = self._call("get_object", key, expected=416, Range=f"bytes={start}-{stop - 1}")
@@ -72,7 +81,6 @@ class S3Bucket:
         )
 
     def swap(self, key: str, data: bytes, etag: str | None) -> str:
-        # Every server takes an ETag without its quotes, and some take it in no other way.
         condition: dict[str, Any] = {"IfNoneMatch": "*"} if etag is None else {"IfMatch": etag}
         condition |= self._encryption
         return _etag(self._call("put_object", key, conditional=True, Body=data, **condition))
@@ -129,7 +137,7 @@ class S3Bucket:
         return str(_field(self._call("create_multipart_upload", key, **options), "UploadId"))
 
     def put_part(self, key: str, upload: str, number: int, offset: int, data: bytes) -> str:
-        body = self._sdk.part(data)
+        body = SmallReads(data)
         reply = self._call("upload_part", key, UploadId=upload, PartNumber=number, Body=body)
         return str(_field(reply, "ETag"))
 
@@ -176,8 +184,21 @@ class S3Bucket:
         with self._translated(key), self._sdk.client() as client:
             return str(client.generate_presigned_url("get_object", query, ExpiresIn=int(expires)))
 
-    def is_versioned(self) -> bool:
-        return bool(self._call("get_bucket_versioning").get("Status") == "Enabled")
+    def follow(self, url: str) -> bytes:
+        reply = self._call("get_object", "link", link=url)  # The link takes the place of this key.
+        with self._translated("link"), closing(reply["Body"]) as body:
+            return bytes(body.read())
+
+    def versioning(self) -> Versioning:
+        status = self._call("get_bucket_versioning").get("Status")
+        return "enabled" if status == "Enabled" else "suspended" if status == "Suspended" else "off"
+
+    def object_lock(self) -> ObjectLock:
+        reply = self._call("get_object_lock_configuration", expected=404) or {}
+        stated = reply.get("ObjectLockConfiguration", {})
+        if stated.get("ObjectLockEnabled") != "Enabled":
+            return "off"
+        return "by default" if stated.get("Rule", {}).get("DefaultRetention") else "on request"
 
     def lifecycle(self) -> list[Rule]:
         reply = self._call("get_bucket_lifecycle_configuration", expected=404) or {}
@@ -185,6 +206,16 @@ class S3Bucket:
 
     def close(self) -> None:
         self._sdk.close()
+
+    def _get(self, key: str, limit: int, **condition: Any) -> Fetched | None:
+        reply = self._call("get_object", key, expected=304, **condition)
+        if reply is None:
+            return None
+        with self._translated(key), closing(reply["Body"]) as body:
+            check_size(key, reply.get("ContentLength", 0), limit)
+            data = body.read() if "ContentLength" in reply else body.read(limit + 1)
+        check_size(key, len(data), limit)
+        return Fetched(data, _etag(reply))
 
     def _started(self, upload: Any) -> float:
         """SeaweedFS does not say, and an upload of unknown age may be under way."""
@@ -197,12 +228,13 @@ class S3Bucket:
         *,
         expected: Any = None,
         conditional: Any = False,
+        link: Any = None,
         **params: Any,
     ) -> Any:
         """One request. Returns its reply, or None if it fails with the `expected` status."""
         if key:
             params["Key"] = self._root + key
-        with self._translated(key, conditional), self._sdk.client() as client:
+        with self._translated(key, conditional), self._sdk.client(link) as client:
             since = time.monotonic()
             try:
                 reply = getattr(client, operation)(Bucket=self._name, **params)
@@ -223,10 +255,19 @@ class S3Bucket:
     def _translated(self, key: str, conditional: bool = False) -> Iterator[None]:
         try:
             yield
-        except FAILURES as error:
+        except Exception as error:
+            if not is_failure(error):
+                raise
             raise translate(
                 error, self._name, key, conditional=conditional, borrowed=self._sdk.borrowed
             ) from None
+
+
+def _encryption(settings: "Settings") -> dict[str, Any]:
+    """What each request that starts an object must say of its encryption."""
+    if key := settings.kms_key_id:
+        return {"ServerSideEncryption": settings.encryption or "aws:kms", "SSEKMSKeyId": key}
+    return {"ServerSideEncryption": settings.encryption} if settings.encryption else {}
 
 
 def _rule(stated: dict[str, Any], root: str) -> Rule | None:
@@ -237,7 +278,7 @@ def _rule(stated: dict[str, Any], root: str) -> Rule | None:
     overlaps = prefix.startswith(root) or root.startswith(prefix)
     if stated.get("Status") != "Enabled" or tagged or not overlaps:
         return None
-    expiration = stated.get("Expiration", {})
+    expiration, old = stated.get("Expiration", {}), stated.get("NoncurrentVersionExpiration", {})
     return Rule(
         name=stated.get("ID", ""),
         prefix=prefix[len(root) :],
@@ -245,6 +286,7 @@ def _rule(stated: dict[str, Any], root: str) -> Rule | None:
         deletes=bool(expiration.get("Days") or expiration.get("Date")),
         freezes=any(t.get("StorageClass") in FROZEN_CLASSES for t in stated.get("Transitions", ())),
         deletes_old_versions="NoncurrentVersionExpiration" in stated,
+        spares_versions=old.get("NewerNoncurrentVersions", 0),
     )
 
 

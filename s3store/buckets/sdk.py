@@ -1,22 +1,26 @@
 """A boto3 client, built or borrowed, with the few corrections that our requests need."""
 
+import hashlib
 import threading
+import zlib
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from email.utils import parsedate_to_datetime
-from hashlib import md5
 from io import BytesIO
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import boto3
 import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
+from botocore.exceptions import ClientError, NoCredentialsError
 from botocore.utils import parse_timestamp
 
+from s3store.buckets.base import Transient
+from s3store.buckets.s3_errors import EXPIRED, code_of
 from s3store.errors import ConfigError
 from s3store.runtime import reset_after_fork
 
@@ -26,26 +30,40 @@ if TYPE_CHECKING:
 CONNECTIONS = 128
 EXPECT_ABOVE = 1 << 20
 
-_ours = ContextVar("s3store_request", default=False)
+_CHECKSUMMED = ("PutObject", "UploadPart", "DeleteObjects")
+_PAYER = {"x-amz-request-payer": "requester"}
 
 
-class _SmallReads(BytesIO):
-    """botocore hashes a megabyte at a time, and each thread's heap would keep two of them."""
+class _Use(NamedTuple):
+    """What the hooks must know of the request that s3store is making."""
+
+    requester_pays: bool
+    link: str | None
+
+
+_use: ContextVar[_Use | None] = ContextVar("s3store_request", default=None)
+
+
+class SmallReads(BytesIO):
+    """A body for a part. botocore hashes a megabyte at a time, and each thread would keep two."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         return super().read(size and min(size, 1 << 17))
 
 
 class Sdk:
+    """Lends out one boto3 client: the user's, or else one that is built at the first request."""
+
     def __init__(self, settings: "Settings", client: Any = None) -> None:
         self.borrowed = client is not None
         self._settings = settings
         self._client: Any = _hooked(client) if self.borrowed else None
+        self._credentials: object = None
         self._lock = threading.Lock()
         reset_after_fork(self)
 
     def reset(self) -> None:
-        # A connection shared with the parent delivers its replies to either process.
+        """Drop the connections after a fork, or their replies would go to either process."""
         self._lock = threading.Lock()
         if self.borrowed:
             self._client.close()
@@ -53,29 +71,56 @@ class Sdk:
             self._client = None
 
     @contextmanager
-    def client(self) -> Iterator[Any]:
-        """The client. The hooks act only in this block, so a lender sees no change."""
+    def client(self, link: str | None = None) -> Iterator[Any]:
+        """The client. The hooks act only in this block, so a lender sees no change.
+
+        With `link`, a request goes to that address, and carries no credentials but the link's.
+        """
         with self._lock:
             if self._client is None:
-                self._client = _hooked(_build(self._settings))
-        token = _ours.set(True)
+                self._connect()
+            client = self._client
+        token = _use.set(_Use(self._settings.requester_pays, link))
         try:
-            yield self._client
+            yield client
+        except ClientError as error:
+            if code_of(error) in EXPIRED and not self.borrowed and self._renew(client):
+                raise Transient("the credentials had expired", sent=False) from None
+            raise
         finally:
-            _ours.reset(token)
-
-    def part(self, data: bytes) -> bytes | BytesIO:
-        # A borrowed client may frame the body as aws-chunked, which needs reads of full length.
-        return data if self.borrowed else _SmallReads(data)
+            _use.reset(token)
 
     def close(self) -> None:
+        """Drop idle connections, unless they are a lender's."""
         if self._client is not None and not self.borrowed:
             self._client.close()
 
+    def _connect(self) -> None:
+        """Look for credentials and build a client. After a failure, the next request tries anew."""
+        core = botocore.session.get_session()
+        parsers = core.get_component("response_parser_factory")
+        parsers.set_parser_defaults(timestamp_parser=timestamp)
+        session = boto3.Session(
+            botocore_session=core,
+            profile_name=self._settings.profile,
+            region_name=self._settings.region,
+        )
+        if (found := session.get_credentials()) is None:  # A client would never look again.
+            raise NoCredentialsError
+        client = _hooked(_build(session, self._settings))
+        self._credentials, self._client = found.get_frozen_credentials(), client
 
-def _build(settings: "Settings") -> Any:
-    core = botocore.session.get_session()
-    core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=timestamp)
+    def _renew(self, rejected: Any) -> bool:
+        """Whether other credentials are found. botocore reads a file of them only once."""
+        with self._lock:
+            if self._client is not rejected:
+                return True
+            before = self._credentials
+            self._connect()
+            return self._credentials != before
+
+
+def _build(session: boto3.Session, settings: "Settings") -> Any:
     config = Config(
         # A hidden retry turns a conditional write that landed into a 412.
         retries={"total_max_attempts": 1, "mode": "standard"},
@@ -83,16 +128,9 @@ def _build(settings: "Settings") -> Any:
         connect_timeout=settings.request_timeout,
         read_timeout=settings.request_timeout,
         tcp_keepalive=True,
-        # The default sends aws-chunked bodies, which some servers store as they come.
-        # The signature covers the body's SHA-256 instead.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
         parameter_validation=False,
     )
     try:
-        session = boto3.Session(
-            botocore_session=core, profile_name=settings.profile, region_name=settings.region
-        )
         return session.client("s3", endpoint_url=settings.endpoint_url, config=config)
     except ValueError:
         raise ConfigError(
@@ -112,35 +150,76 @@ def timestamp(text: str) -> datetime:
 def _hooked(client: Any) -> Any:
     if getattr(getattr(client, "meta", None), "service_model", None) is None:
         raise ConfigError("`client` must be a boto3 client, as from boto3.client('s3').")
-    for event, hook in (
-        ("before-parameter-build.s3.PutObject", _note_size),
-        ("before-sign.s3.PutObject", _skip_expect),
-        ("before-sign.s3.DeleteObjects", _add_md5),
-        ("choose-signer.s3.GetObject", _presign_v4),
+    events = client.meta.events
+    for register, event, hook in (
+        (events.register_last, "before-call.s3", _set_headers),
+        (events.register_first, "before-endpoint-resolution.s3", _use_regional_host),
+        (events.register_last, "before-endpoint-resolution.s3", _sign_for_region),
+        (events.register_first, "choose-signer.s3.GetObject", _sign_with_v4),
+        (events.register_first, "before-sign.s3.GetObject", _pay_in_query),
+        (events.register_first, "before-send.s3.GetObject", _follow_link),
     ):
-        client.meta.events.register_first(event, hook, unique_id=f"s3store-{event}")
+        register(event, hook, unique_id=f"s3store{hook.__name__}")
     return client
 
 
-def _note_size(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
-    if _ours.get():
-        context["s3store_small"] = len(params["Body"]) <= EXPECT_ABOVE
+def _set_headers(model: Any, params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+    if (use := _use.get()) is None:
+        return
+    headers, body = params["headers"], params["body"]
+    # Some servers refuse boto3's own checksums, and some store its aws-chunked framing as data.
+    context.pop("checksum", None)
+    headers.pop("x-amz-checksum-mode", None)
+    if model.name in _CHECKSUMMED:
+        data = body.getvalue() if isinstance(body, BytesIO) else body
+        headers.update(_checksum(data))
+        if len(data) <= EXPECT_ABOVE:  # Waiting for `100 Continue` would cost more than the body.
+            headers.pop("Expect", None)
+    if use.requester_pays:
+        headers.update(_PAYER)
 
 
-def _skip_expect(request: Any, **_: Any) -> None:
-    """Waiting for `100 Continue` costs a trip, which is more than a small body does."""
-    if request.context.get("s3store_small"):
-        del request.headers["Expect"]
+def _checksum(data: bytes) -> dict[str, str]:
+    """The header that Object Lock demands of a PUT, and that many servers demand of a delete.
+
+    Over HTTPS, botocore signs Content-MD5 in place of the body's SHA-256, so it is the only hash.
+    """
+    try:
+        name, digest = "Content-MD5", hashlib.new("md5", data, usedforsecurity=False).digest()
+    except ValueError:  # The strictest FIPS builds have no MD5 at all. Amazon S3 takes this too.
+        name, digest = "x-amz-checksum-crc32", zlib.crc32(data).to_bytes(4)
+    return {name: b64encode(digest).decode()}
 
 
-def _add_md5(request: Any, **_: Any) -> None:
-    """Many servers insist on the checksum that boto3 no longer sends."""
-    if _ours.get() and "Content-MD5" not in request.headers:
-        digest = md5(request.body, usedforsecurity=False).digest()
-        request.headers["Content-MD5"] = b64encode(digest).decode()
+def _is_our_link(context: dict[str, Any]) -> bool:
+    return bool(context.get("is_presign_request") and _use.get())
 
 
-def _presign_v4(signature_version: Any, context: dict[str, Any], **_: Any) -> str | None:
+def _use_regional_host(context: dict[str, Any], **_: Any) -> None:
+    """Give a link the host that requests go to. The global one does not serve every region."""
+    if _is_our_link(context):
+        context["use_global_endpoint"] = False
+
+
+def _sign_for_region(builtins: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+    """Sign a link for the region that a redirect has named, and not for the client's own."""
+    if _is_our_link(context) and builtins["AWS::Region"] != "aws-global":
+        context["signing"] = {"region": builtins["AWS::Region"]}
+
+
+def _sign_with_v4(signature_version: Any, context: dict[str, Any], **_: Any) -> str | None:
     """boto3 presigns with version 2 by default, which KMS and newer regions refuse."""
-    presigning = _ours.get() and context.get("is_presign_request")
-    return "s3v4" if presigning and signature_version is not UNSIGNED else None
+    return "s3v4" if _is_our_link(context) and signature_version is not UNSIGNED else None
+
+
+def _pay_in_query(request: Any, **_: Any) -> None:
+    """boto3 would sign `RequestPayer` as a header, which no browser sends."""
+    if _is_our_link(request.context) and (use := _use.get()) and use.requester_pays:
+        request.params = _PAYER.copy()
+
+
+def _follow_link(request: Any, **_: Any) -> None:
+    """Fetch a link as a browser would, but with the client's proxy and trusted certificates."""
+    if (use := _use.get()) and use.link:
+        request.url = use.link
+        request.headers.clear()

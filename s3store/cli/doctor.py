@@ -4,13 +4,14 @@ import typer
 
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._output import members, print_json, say, table
+from s3store.units import counted
 
 app = new_app()
 
 
 @app.command()
 def doctor(ctx: typer.Context, json: Json = False) -> None:
-    """Test the server's access, conditional writes and latency, and the bucket's settings.
+    """Test the server's access, conditional writes, latency and links, and the bucket's settings.
 
     It writes a few objects under scratch/ and deletes them again.
     """
@@ -24,6 +25,8 @@ def doctor(ctx: typer.Context, json: Json = False) -> None:
             say()
             say(f"Fix: {fix}")
         say()
-        say(f"{report.url} {'passed' if report.ok else 'failed'}.")
+        warnings = sum(finding.status == "warning" for finding in findings)
+        passed = f"passed, with {counted(warnings, 'warning')}" if warnings else "passed"
+        say(f"{report.url} {passed if report.ok else 'failed'}.")
     if not report.ok:
         raise typer.Exit(1)

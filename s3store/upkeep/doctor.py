@@ -5,13 +5,16 @@ It writes only under `scratch/`, removes what it wrote, and leaves no archive wh
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
 from typing import Literal
 
 from s3store import names
+from s3store.buckets import split_url
 from s3store.buckets.base import Fetched, Missing, Refused, Rule, Transient
+from s3store.buckets.conditions import BrokenConditions
 from s3store.errors import S3StoreError, UnavailableError
 from s3store.journal.engine import Engine
 
@@ -21,15 +24,22 @@ _RACERS, _RACES, _RACE_SECONDS = 8, 20, 5
 _RACE_BYTES = 64 * 1024  # A longer write widens the gap between a server's check and its store.
 _SAMPLES = 5
 _SLOW_SECONDS = 0.5
+_LINK_SECONDS = 900
 _ARCHIVE = ("heads/", "objects/", "marks/", "outputs/", "scopes/", names.ROOT_KEY)
 _ANOTHER_SERVER = (
     "Writers would overwrite each other here. Use a server with atomic conditional writes, "
     "such as Amazon S3 or MinIO."
 )
+_LINK_FIX = (
+    "`artifacts.url` needs presigned links. Check the region, this machine's clock, and that no "
+    "bucket policy or proxy forbids them."
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """The result of one check: its name, how it went, what was seen, and what to do about it."""
+
     check: str
     status: Status
     detail: str
@@ -38,6 +48,8 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class DoctorReport:
+    """What `doctor` found at `url`, in the order of its checks."""
+
     url: str
     findings: list[Finding]
 
@@ -69,9 +81,11 @@ def _run(check: str, test: Callable[[], _Verdict]) -> Finding:
 
 
 class _Examination:
+    """The checks of what the server does."""
+
     def __init__(self, engine: Engine) -> None:
         self._client, self._runtime = engine.client, engine.runtime
-        self._url = str(engine.settings.url)
+        self._setup = _Setup(engine)
         self._scratch = f"scratch/{self._runtime.token()}/"
         self._keys: list[str] = []
 
@@ -81,9 +95,10 @@ class _Examination:
             return
         if self._client.read_only:
             yield Finding("write", "skipped", "The archive was opened with read_only.")
+            yield _run("link", self._link_without_writing)
         else:
             yield from self._by_writing()
-        yield from self._setup()
+        yield from self._setup.findings()
 
     def _by_writing(self) -> list[Finding]:
         try:
@@ -97,6 +112,7 @@ class _Examination:
             if all(finding.status == "ok" for finding in findings):
                 findings.append(_run("race", self._race))
             findings.append(_run("latency", self._latency))
+            findings.append(_run("link", partial(self._link, self._keys[0])))
         finally:
             delete = _run("delete", self._delete)
         return [*findings, delete]
@@ -124,13 +140,16 @@ class _Examination:
 
     def _if_match(self) -> _Verdict:
         key, _ = self._stored()
+        with suppress(BrokenConditions):  # The steps below say in what way.
+            self._client.conditions.examine(key)
         etag = self._get(key).etag
         if not self._swap(key, etag):
             return "failed", "The server refuses If-Match with the right ETag.", _ANOTHER_SERVER
         if self._swap(key, etag):
             detail = "The server ignores If-Match: it replaced an object that had since changed."
             return "failed", detail, _ANOTHER_SERVER
-        return _ok("A write on a stale ETag is refused.")
+        quirk = " The server takes an ETag only with quotes." * self._client.conditions.quoted
+        return _ok(f"A write on a stale ETag is refused.{quirk}")
 
     def _race(self) -> _Verdict:
         deadline, races = self._runtime.monotonic() + _RACE_SECONDS, 0
@@ -161,37 +180,20 @@ class _Examination:
             return "failed", f"Test objects could not be deleted ({reason}).", fix
         return _ok("The test objects were deleted.")
 
-    def _setup(self) -> Iterator[Finding]:
-        rules = []
+    def _link(self, key: str) -> _Verdict:
+        body = self._get(key).data
         try:
-            rules = [rule for rule in self._client.lifecycle() if _reaches_archive(rule)]
-            yield Finding("lifecycle", *_lifecycle(rules))
+            fetched = self._client.follow(self._client.url(key, _LINK_SECONDS, "doctor.txt"))
         except S3StoreError as error:
-            yield _unknown("lifecycle", error, "s3:GetLifecycleConfiguration")
-        try:
-            yield Finding("versioning", *self._versioning(rules))
-        except S3StoreError as error:
-            yield _unknown("versioning", error, "s3:GetBucketVersioning")
+            return "failed", f"A link could not be fetched. {_cause(error)}.", _LINK_FIX
+        if fetched != body:
+            return "failed", "A link gave something other than its object.", _LINK_FIX
+        return _ok("A link downloads its object without credentials.")
 
-    def _versioning(self, rules: list[Rule]) -> _Verdict:
-        if not self._client.is_versioned():
-            return _ok("Replaced objects are not kept.")
-        if any(rule.deletes_old_versions and rule.any_size and not rule.prefix for rule in rules):
-            return _ok("The bucket is versioned, and old versions expire.")
-        prefix = self._url.removeprefix("s3://").partition("/")[2]
-        rule = {
-            "ID": "s3store-old-versions",
-            "Status": "Enabled",
-            "Filter": {"Prefix": prefix and f"{prefix}/"},
-            "NoncurrentVersionExpiration": {"NoncurrentDays": 1},
-            "Expiration": {"ExpiredObjectDeleteMarker": True},
-        }
-        return (
-            "warning",
-            "The bucket is versioned, and no rule is known to expire old versions. Every write "
-            "keeps a copy of a head, and deleted content stays.",
-            f"Add this to the bucket's lifecycle rules: {json.dumps(rule)}",
-        )
+    def _link_without_writing(self) -> _Verdict:
+        if not self._client.page(names.ROOT_KEY, limit=1).objects:
+            return "skipped", "There is no object to link to.", ""
+        return self._link(names.ROOT_KEY)
 
     def _key(self) -> str:
         self._keys.append(f"{self._scratch}{len(self._keys)}")
@@ -227,28 +229,99 @@ class _Examination:
         return self._runtime.monotonic() - start
 
 
+class _Setup:
+    """The checks of the bucket's own settings. One that cannot be read is a warning."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._client = engine.client
+        self._prefix = split_url(str(engine.settings.url))[1]
+        self._rules: list[Rule] = []
+        self._may_lock = True
+
+    def findings(self) -> Iterator[Finding]:
+        for check, test, permission in (
+            ("lifecycle", self._lifecycle, "s3:GetLifecycleConfiguration"),
+            ("versioning", self._versioning, "s3:GetBucketVersioning"),
+            ("object-lock", self._object_lock, "s3:GetBucketObjectLockConfiguration"),
+        ):
+            try:
+                yield Finding(check, *test())
+            except S3StoreError as error:
+                fix = (
+                    f"Run this with credentials that allow {permission}, "
+                    "or look at the bucket's settings."
+                )
+                yield Finding(check, "warning", f"Could not be checked. {_cause(error)}.", fix)
+
+    def _lifecycle(self) -> _Verdict:
+        self._rules = [rule for rule in self._client.lifecycle() if _reaches_archive(rule)]
+        harm = [
+            f"The rule {rule.name!r} "
+            + ("deletes objects" if rule.deletes else "moves objects to cold storage")
+            + " that records still need."
+            for rule in self._rules
+            if rule.deletes or rule.freezes
+        ]
+        if not harm:
+            return _ok("No rule deletes the archive's objects or makes them unreadable.")
+        fix = (
+            "Remove the rule, or give it a prefix outside the archive. "
+            "Expire records with `s3store retention set` and `s3store gc`."
+        )
+        return "failed", " ".join(harm), fix
+
+    def _versioning(self) -> _Verdict:
+        state = self._client.versioning()
+        self._may_lock = state == "enabled"  # Object Lock needs it, and forbids suspending it.
+        if state == "off":
+            return _ok("Replaced objects are not kept.")
+        expiring = [
+            r for r in self._rules if r.deletes_old_versions and r.any_size and not r.prefix
+        ]
+        if any(not rule.spares_versions for rule in expiring):
+            return _ok(f"Versioning is {state}, and old versions expire.")
+        if expiring:
+            detail = (
+                f"The rule {expiring[0].name!r} spares old versions of each object "
+                f"(NewerNoncurrentVersions is {expiring[0].spares_versions}), "
+                "so deleted content stays."
+            )
+        elif state == "suspended":
+            detail = (
+                "Versioning is suspended, and no rule is known to expire old versions. "
+                "What was written while it was enabled stays, even if it is deleted."
+            )
+        else:
+            detail = (
+                "The bucket is versioned, and no rule is known to expire old versions. Every write "
+                "keeps a copy of a head, and deleted content stays."
+            )
+        cure = {
+            "ID": "s3store-old-versions",
+            "Status": "Enabled",
+            "Filter": {"Prefix": self._prefix and f"{self._prefix}/"},
+            "NoncurrentVersionExpiration": {"NoncurrentDays": 1},
+            "Expiration": {"ExpiredObjectDeleteMarker": True},
+        }
+        return "warning", detail, f"Add this to the bucket's lifecycle rules: {json.dumps(cure)}"
+
+    def _object_lock(self) -> _Verdict:
+        lock = self._client.object_lock() if self._may_lock else "off"
+        if lock == "off":
+            return _ok("No object is locked against deletion.")
+        which = "every new object" if lock == "by default" else "any object that someone locks"
+        return (
+            "warning",
+            f"Object Lock keeps {which} until its lock ends, even if it is deleted or erased.",
+            "If content must be erasable, use a bucket without Object Lock. "
+            "Keep single records with `s3store retention hold`.",
+        )
+
+
 def _reaches_archive(rule: Rule) -> bool:
     return any(rule.prefix.startswith(part) or part.startswith(rule.prefix) for part in _ARCHIVE)
 
 
-def _lifecycle(rules: list[Rule]) -> _Verdict:
-    harm = [
-        f"The rule {rule.name!r} "
-        + ("deletes objects" if rule.deletes else "moves objects to cold storage")
-        + " that records still need."
-        for rule in rules
-        if rule.deletes or rule.freezes
-    ]
-    if not harm:
-        return _ok("No rule deletes the archive's objects or makes them unreadable.")
-    fix = (
-        "Remove the rule, or give it a prefix outside the archive. "
-        "Expire records with `s3store retention set` and `s3store gc`."
-    )
-    return "failed", " ".join(harm), fix
-
-
-def _unknown(check: str, error: S3StoreError, permission: str) -> Finding:
-    cause = str(error).partition(". ")[0].removesuffix(".")
-    fix = f"Run this with credentials that allow {permission}, or look at the bucket's settings."
-    return Finding(check, "warning", f"Could not be checked. {cause}.", fix)
+def _cause(error: S3StoreError) -> str:
+    """The first sentence of an error, without its advice."""
+    return str(error).partition(". ")[0].removesuffix(".")
