@@ -28,7 +28,9 @@ _KUBERNETES = re.compile(
 def _location(value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     # An @ may stand in a prefix or a folder's name; a secret key may hold a slash.
-    if isinstance(value, str) and re.match(r"(?i)\s*(?!file:|s3://arn:aws)\w+://[^/:]*(:.*)?@", value):
+    if isinstance(value, str) and re.match(
+        r"(?i)\s*(?!file:|s3://arn:aws)\w+://[^/:]*(:.*)?@", value
+    ):
         raise ValueError(_NO_CREDENTIALS)
     return value
 

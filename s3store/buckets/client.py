@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
 from os.path import commonprefix
@@ -17,16 +17,18 @@ from s3store.buckets.base import (
     Listed,
     Listing,
     Missing,
+    ObjectLock,
     Refused,
     Rule,
     Transient,
     Unfinished,
+    Versioning,
 )
+from s3store.buckets.conditions import Conditions
 from s3store.buckets.counters import Counters, Stats
 from s3store.buckets.outage import Outage
 from s3store.errors import (
     AccessDeniedError,
-    ConfigError,
     CorruptError,
     S3StoreError,
     TooLargeError,
@@ -77,7 +79,8 @@ class Client:
         self.read_only = read_only
         self.counters = Counters()
         self._outage = Outage(runtime, request_timeout)
-        self._verified = False
+        self.conditions = Conditions(runtime, self._probe, self._etag_of)
+        self._watchers: list[Callable[[dict[str, str]], None]] = []
 
     def now(self) -> float:
         return self.bucket.now()
@@ -130,12 +133,16 @@ class Client:
 
     def swap(self, key: str, data: bytes, etag: str | None) -> str:
         """One attempt: only the commit protocol can tell whether another is safe."""
+        condition = self.conditions.condition(key, etag)
         self._admit("writes", len(data))
         try:
-            return self._watched("writes", key, lambda: self.bucket.swap(key, data, etag))
+            new = self._watched("writes", key, lambda: self.bucket.swap(key, data, condition))
         except Refused:
             self.counters.add("conflicts")
+            self.conditions.refused(key, etag)
             raise
+        self.conditions.accepted(etag)
+        return new
 
     def delete(self, keys: Iterable[str]) -> dict[str, str]:
         """Delete any number of keys. Returns the reason for each that stayed."""
@@ -146,6 +153,26 @@ class Client:
             with self.sending(commonprefix(batch), [calls.current()]):  # noqa: RUF071
                 stayed |= self._retry("deletes", batch[0], partial(self.bucket.delete, batch))
         return stayed
+
+    def discard(self, keys: Sequence[str]) -> None:
+        """Delete unused objects for a caller who cannot act on a failure. The sweep gets those."""
+        try:
+            stayed = self.delete(keys)
+        except S3StoreError as error:
+            stayed = dict.fromkeys(keys, str(error).removesuffix("."))
+        if stayed:
+            log.info("Left %d unused objects for the next gc.", len(stayed))
+            for watcher in self._watchers.copy():
+                watcher(stayed)
+
+    @contextmanager
+    def watching_discards(self, watcher: Callable[[dict[str, str]], None]) -> Iterator[None]:
+        """A block in which `watcher` gets the keys that a `discard` left, with the reasons."""
+        self._watchers.append(watcher)
+        try:
+            yield
+        finally:
+            self._watchers.remove(watcher)
 
     def page(
         self,
@@ -240,8 +267,14 @@ class Client:
         # Signing sends nothing to the bucket, but may have to fetch credentials.
         return self._retry(None, key, lambda: self.bucket.url(key, expires, filename))
 
-    def is_versioned(self) -> bool:
-        return self._retry("reads", "the bucket's versioning", self.bucket.is_versioned)
+    def follow(self, url: str) -> bytes:
+        return self._retry("reads", "a link", lambda: self.bucket.follow(url))
+
+    def versioning(self) -> Versioning:
+        return self._retry("reads", "the bucket's versioning", self.bucket.versioning)
+
+    def object_lock(self) -> ObjectLock:
+        return self._retry("reads", "the bucket's Object Lock", self.bucket.object_lock)
 
     def lifecycle(self) -> list[Rule]:
         return self._retry("reads", "the bucket's lifecycle rules", self.bucket.lifecycle)
@@ -249,19 +282,7 @@ class Client:
     def verify(self, key: str) -> None:
         """Make sure, once, that the server refuses both kinds of condition when it should."""
         self._check_writable()
-        if self._verified:
-            return
-        probe = partial(self._probe, key)
-        conditions = (None, "0" * 32)
-        # On a fresh archive either write may create the object, even in an attempt whose reply is
-        # lost. After that round it exists, and an accepted write has no excuse.
-        proven = self.runtime.map(probe, conditions) == [False, False]
-        if not proven and any(self.runtime.map(probe, conditions)):
-            raise ConfigError(
-                "The server ignores conditional writes (If-Match and If-None-Match), so writers "
-                "would overwrite each other. Use one that honours them, such as S3 or MinIO."
-            )
-        self._verified = True
+        self.conditions.verify(key)
 
     def close(self) -> None:
         self.bucket.close()
@@ -280,6 +301,12 @@ class Client:
             return True
 
         return self._retry("writes", key, attempt, size=len(PROBE))
+
+    def _etag_of(self, key: str) -> str | None:
+        with suppress(Missing):
+            if found := self.get(key, limit=MIB):
+                return found.etag
+        return None
 
     def _finish(self, key: str, upload: str, receipts: list[str], size: int) -> None:
         attempts = 0

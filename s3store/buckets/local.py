@@ -14,7 +14,6 @@ from zlib import crc32
 from filelock import FileLock, Timeout
 
 from s3store.buckets.base import (
-    ObjectLock, Versioning, read_url,
     BINARY,
     LAST,
     PAGE,
@@ -23,11 +22,14 @@ from s3store.buckets.base import (
     Listed,
     Listing,
     Missing,
+    ObjectLock,
     Refused,
     Rule,
     Transient,
     Unfinished,
+    Versioning,
     check_size,
+    read_url,
 )
 from s3store.buckets.clock import ServerClock
 from s3store.buckets.disk import (

@@ -10,7 +10,6 @@ from itertools import count
 from typing import NamedTuple
 
 from s3store.buckets.base import (
-    ObjectLock, Versioning, read_url,
     BINARY,
     LAST,
     PAGE,
@@ -18,10 +17,13 @@ from s3store.buckets.base import (
     Listed,
     Listing,
     Missing,
+    ObjectLock,
     Refused,
     Rule,
     Unfinished,
+    Versioning,
     check_size,
+    read_url,
 )
 from s3store.buckets.clock import TICK
 from s3store.runtime import reset_after_fork

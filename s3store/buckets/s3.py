@@ -12,14 +12,14 @@ from s3store.buckets.base import (
     PAGE,
     BadRequest,
     Fetched,
-    ObjectLock,
-    Versioning,
     Listed,
     Listing,
     Missing,
+    ObjectLock,
     Rule,
     Transient,
     Unfinished,
+    Versioning,
     check_size,
 )
 from s3store.buckets.clock import ServerClock

@@ -5,7 +5,6 @@ that are waiting (see `group`). An attempt runs their changes on a head, and tri
 very head (see `publish`). It leaves each request with an `Outcome`, which says what comes next.
 """
 
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
@@ -29,8 +28,6 @@ from s3store.journal.pace import Pace
 from s3store.journal.publish import publish
 from s3store.journal.segments import Segments
 from s3store.journal.view import MissingKeys, Stale
-
-log = logging.getLogger("s3store")
 
 _UPLOAD_ROUNDS, _UPLOADS_AT_ONCE = 20, 8
 _in_line: ContextVar[tuple[object, ...]] = ContextVar("in_line", default=())
@@ -286,11 +283,4 @@ class Committer:
         if keys := [key for key in keys if names.owner(key) == self._address]:
             for key in keys:
                 self._segments.forget(key)
-            self._runtime.background(partial(self._delete, keys))
-
-    def _delete(self, keys: list[str]) -> None:
-        left = len(keys)
-        with suppress(S3StoreError):
-            left = len(self._client.delete(keys))
-        if left:
-            log.info("Left %d unused objects for the next gc.", left)
+            self._runtime.background(partial(self._client.discard, keys))

@@ -314,7 +314,7 @@ class _Setup:
             "warning",
             f"Object Lock keeps {which} until its lock ends, even if it is deleted or erased.",
             "If content must be erasable, use a bucket without Object Lock. "
-            "Keep single records with `s3store retention hold`.",
+            "Keep single records with `s3store hold`.",
         )
 
 

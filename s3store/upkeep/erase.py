@@ -42,21 +42,20 @@ def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progre
     inventory.require_archive(engine)
     if not dry_run:
         engine.prepare_to_write()
-    engine.runtime.drain()
-    # A scope's policy records the scope's name, so it goes too. The root's names nobody.
-    root_policy = policy_address(names.ROOT)
-    found = work.take(lambda key, owner: owner != root_policy)
-    verdict = Verdict(engine.client.now(), by_age=False)
-    for _ in work.each(remove, found.journals):
-        work.advance()
-    remover.discard(entry.key for entry in found.notes)
-    remover.flush()
-    for hints in found.order_hints.values():
-        if hints.size and not dry_run:  # No role may delete among the heads.
-            work.attempt(hints.key, partial(engine.client.put, hints.key, b""))
-    remover.others(found.others, lambda _: (_REASON, verdict))
-    remover.uploads(min_age=0)
-    engine.runtime.drain()
+    with work.deleting():
+        # A scope's policy records the scope's name, so it goes too. The root's names nobody.
+        root_policy = policy_address(names.ROOT)
+        found = work.take(lambda key, owner: owner != root_policy)
+        verdict = Verdict(engine.client.now(), by_age=False)
+        for _ in work.each(remove, found.journals):
+            work.advance()
+        remover.discard(entry.key for entry in found.notes)
+        remover.flush()
+        for hints in found.order_hints.values():
+            if hints.size and not dry_run:  # No role may delete among the heads.
+                work.attempt(hints.key, partial(engine.client.put, hints.key, b""))
+        remover.others(found.others, lambda _: (_REASON, verdict))
+        remover.uploads(min_age=0)
     report = EraseReport(**remover.totals(), held=work.named(held.values()))
     log.info("erase: %s; %d held, %d failures", report.counts, len(held), len(report.failures))
     return report

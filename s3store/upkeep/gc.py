@@ -101,9 +101,10 @@ def gc(
         inventory.require_archive(engine)
     if not dry_run:
         engine.prepare_to_write()
-    engine.runtime.drain()  # What this process is deleting anyway is not garbage.
-    report = _Pass(work, policy or Policy(), share, seconds, dry_run).run()
-    engine.runtime.drain()
+    remover = Remover(work, dry_run)
+    with work.deleting():
+        _Pass(work, remover, policy or Policy(), share, seconds, dry_run).run()
+    report = GcReport(**remover.totals())
     verb = "would remove" if dry_run else "removed"
     log.info(
         "gc %s %s, %d bytes; %d failures", verb, report.counts, report.bytes, len(report.failures)
@@ -113,18 +114,24 @@ def gc(
 
 class _Pass:
     def __init__(
-        self, work: Work, policy: Policy, shard: Shard, min_age: float, dry_run: bool
+        self,
+        work: Work,
+        remover: Remover,
+        policy: Policy,
+        shard: Shard,
+        min_age: float,
+        dry_run: bool,
     ) -> None:
         self._work, self._engine = work, work.engine
         self._shard, self._min_age, self._dry_run = shard, min_age, dry_run
-        self._remover = Remover(work, dry_run)
+        self._remover = remover
         self._notes = Notes(work.engine.client, work.scope.notes(*shard))
         self._rules = Rules(work, self._notes, policy)
         expire = (lambda run: True) if dry_run else self._expire
         self._citations = Citations(work, self._notes, self._rules, expire)
         self._touched: set[names.Address] = set()
 
-    def run(self) -> GcReport:
+    def run(self) -> None:
         work, rules = self._work, self._rules
         found = work.take(self._wanted)
         if any(entry.key == self._notes.key for entry in found.notes):
@@ -152,7 +159,6 @@ class _Pass:
                 and entry.modified < rules.began - _STALE_NOTES
             )
             self._remover.flush()
-        return GcReport(**self._remover.totals())
 
     def _wanted(self, key: str, address: names.Address | None) -> bool:
         """Every worker needs the hints, all policies, and the heads of all that cite others."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
@@ -116,6 +116,20 @@ class Work:
         else:
             scope, kind, id = self.scope, "archive", ""
         self._failures[key] = Failure(tuple(scope.slugs), kind, known_id or id, key, reason)
+
+    def not_deleted(self, stayed: dict[str, str]) -> None:
+        """Note a failure for each key in the scope that a delete left, given with the reason."""
+        for key, cause in stayed.items():
+            if key.startswith(self.scope.prefix):
+                self.fail(key, f"Could not delete {key}: {cause}.")
+
+    @contextmanager
+    def deleting(self) -> Iterator[None]:
+        """A block whose commits drop objects. It waits for their deletion, and notes failures."""
+        self.engine.runtime.drain()  # What this process is deleting anyway is not garbage.
+        with self.engine.client.watching_discards(self.not_deleted):
+            yield
+            self.engine.runtime.drain()
 
     def failures(self) -> list[Failure]:
         """All that has failed so far, sorted."""
