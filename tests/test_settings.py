@@ -44,6 +44,35 @@ def test_a_misspelt_setting_is_named_with_the_nearest(monkeypatch):
         load()
 
 
+@pytest.mark.parametrize("service", ["S3STORE", "S3STORE_UI", "S3STORE_GC_NIGHTLY"])
+def test_what_kubernetes_sets_for_a_service_is_no_setting(monkeypatch, service):
+    for name, value in {
+        "SERVICE_HOST": "10.0.0.11",
+        "SERVICE_PORT": "9000",
+        "SERVICE_PORT_HTTP": "9000",
+        "SERVICE_PORT_HTTP_METRICS": "9001",
+        "PORT": "tcp://10.0.0.11:9000",
+        "PORT_9000_TCP": "tcp://10.0.0.11:9000",
+        "PORT_9000_TCP_ADDR": "10.0.0.11",
+        "PORT_9000_TCP_PORT": "9000",
+        "PORT_53_UDP_PROTO": "udp",
+    }.items():
+        monkeypatch.setenv(f"{service}_{name}", value)
+    assert load() == Settings()
+    for misspelt in ("S3STORE_ENDPOINT_PORT", "S3STORE_HOST", "S3STORE_SERVICE_URL"):
+        with monkeypatch.context() as patch, pytest.raises(ConfigError, match=misspelt):
+            patch.setenv(misspelt, "9000")
+            load()
+
+
+def test_encryption():
+    assert load(encryption="AWS:KMS:DSSE", kms_key_id="k").encryption == "aws:kms:dsse"
+    with pytest.raises(ConfigError, match="one of AES256"):
+        load(encryption="aes")
+    with pytest.raises(ConfigError, match="cannot go with kms_key_id"):
+        load(encryption="AES256", kms_key_id="k")
+
+
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from s3store.errors import ConfigError, CorruptError, UnavailableError
+from s3store.filenames import BINARY as BINARY
 
 PAGE = 1000
 """The most keys in one listing or one delete."""
-
-BINARY = "application/octet-stream"
 
 LAST = "\U0010ffff"
 """A prefix followed by this sorts above every key under the prefix."""

@@ -1,11 +1,9 @@
 """A bucket on S3, or on any server that speaks its protocol."""
 
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 from s3store.buckets.base import (
     BINARY,
@@ -26,6 +24,7 @@ from s3store.buckets.clock import ServerClock
 from s3store.buckets.s3_errors import FAILURES, is_failure, status_of, translate
 from s3store.buckets.sdk import Sdk, SmallReads, timestamp
 from s3store.errors import InvalidValueError
+from s3store.filenames import content_disposition
 
 if TYPE_CHECKING:
     from s3store.settings import Settings
@@ -172,14 +171,10 @@ class S3Bucket:
     def url(self, key: str, expires: int, filename: str) -> str:
         if not 1 <= expires <= MAX_EXPIRES:
             raise InvalidValueError(f"A link lasts from 1 second to 7 days, not {expires} seconds.")
-        plain = re.sub(r"[^A-Za-z0-9._-]", "_", filename)
-        disposition = f'attachment; filename="{plain}"'
-        if plain != filename:
-            disposition += f"; filename*=UTF-8''{quote(filename, safe='', errors='replace')}"
         query = {
             "Bucket": self._name,
             "Key": self._root + key,
-            "ResponseContentDisposition": disposition,
+            "ResponseContentDisposition": content_disposition(filename),
         }
         with self._translated(key), self._sdk.client() as client:
             return str(client.generate_presigned_url("get_object", query, ExpiresIn=int(expires)))

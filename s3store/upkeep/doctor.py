@@ -213,7 +213,7 @@ class _Examination:
     def _swap(self, key: str, etag: str | None, size: int = 0) -> bool:
         """Whether a conditional write of unique bytes was accepted, even if a reply is lost."""
         body, in_doubt, cause = self._runtime.token().encode().ljust(size), False, ""
-        for _ in self._runtime.attempts(self._client.timeout):
+        for _ in self._client.attempts("writes", key):
             try:
                 self._client.swap(key, body, etag)
                 return True

@@ -59,7 +59,7 @@ class Remover:
             return False
         self.report(address.scope, record.kind.name, *verdict)
         if strays := [entry for entry in record.objects if entry.key not in dropped]:
-            self._failed(sweep.sweep(journal, strays, min_age=0).failures)
+            self._work.not_deleted(sweep.sweep(journal, strays, min_age=0).failures)
         return True
 
     def garbage(
@@ -69,7 +69,7 @@ class Remover:
         if not self._dry_run:
             journal = Journal(self._work.engine, record.address)
             planned = sweep.execute(journal, record.objects, planned)
-            self._failed(planned.failures)
+            self._work.not_deleted(planned.failures)
         found = [counted(len(planned.garbage), "unused object")] if planned.garbage else []
         if found := found + ["deleted entries"] * planned.dirty:
             reason = f"{' and '.join(found)} of {_one(record.address.noun)}"
@@ -142,12 +142,8 @@ class Remover:
 
     def _delete(self, request: Callable[[], dict[str, str]]) -> dict[str, str] | None:
         stayed = {} if self._dry_run else self._work.attempt(self._work.scope.prefix, request)
-        self._failed(stayed or {})
+        self._work.not_deleted(stayed or {})
         return stayed
-
-    def _failed(self, stayed: dict[str, str]) -> None:
-        for key, cause in stayed.items():
-            self._work.fail(key, f"Could not delete {key}: {cause}.")
 
 
 def sealed_bytes(view: View) -> int:

@@ -30,8 +30,9 @@ def test_two_writers_lose_nothing(wire, quoted, otherwise):
     for n in range(6):
         writers[n % 2].conversations.append("c", n)
     assert said(writers[0]) == [*range(6)]
+    writers[0].conversations.append("d", 0)
     with wire.measure(0) as cost:
-        writers[0].conversations.append("c", 6)
+        writers[0].conversations.append("d", 1)
     assert cost.requests == 1
 
 
@@ -104,11 +105,11 @@ def test_a_lost_race_on_an_ordinary_server_costs_no_check(wire):
 
 
 @particular
-def test_doctor_finds_the_way_too(wire, quoted, otherwise):
+def test_doctor_finds_the_way_too(wire, monkeypatch, quoted, otherwise):
+    monkeypatch.setattr("s3store.upkeep.doctor._RACES", 1)
     wire.set(rule=quirks.etags(quoted=quoted, otherwise=otherwise))
     archive = opened(wire)
-    archive._engine.runtime.monotonic = iter(range(0, 10**9, 5)).__next__  # One race is enough.
     checks = {found.check: found for found in archive.doctor().findings}
-    assert checks["if-match"].status == "ok"
+    assert checks["if-match"].status == checks["race"].status == "ok"
     assert ("only with quotes" in checks["if-match"].detail) == quoted
     assert not archive.exists()

@@ -35,6 +35,19 @@ def test_bad_urls(url):
     assert "secret" not in str(caught.value)
 
 
+@pytest.mark.parametrize("scheme", ["s3://", ""])
+def test_an_arn_is_an_access_point_or_an_error_and_never_a_folder(scheme):
+    point = "arn:aws:s3:eu-west-1:123456789012:accesspoint/agents"
+    assert canonical_url(f"{scheme}{point}/p/") == f"s3://{point}/p"
+    for arn in (
+        "arn:aws:s3:::bucket",
+        "arn:aws:s3::123456789012:accesspoint/mfzwi23gnjvgw.mrap",
+        "arn:aws:s3-object-lambda:eu-west-1:123456789012:accesspoint/agents",
+    ):
+        with pytest.raises(ConfigError, match="alias"):
+            canonical_url(scheme + arn)
+
+
 def test_only_a_named_memory_is_shared():
     assert open_bucket({"url": "memory://"}) is not open_bucket({"url": "memory://"})
     assert open_bucket({"url": "memory://a"}) is open_bucket({"url": "Memory://a/"})

@@ -176,14 +176,17 @@ def test_every_kind_of_write_is_encrypted(moto):
             assert headers["x-amz-server-side-encryption-aws-kms-key-id"] == "alias/archive"
 
 
-def test_https_bodies_are_plain_and_signed():
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_https_bodies_are_plain_and_hashed_once(borrowed):
     class Stopped(Exception):
         pass
 
     def stop(request, **_):
         raise Stopped(request.headers)
 
-    bucket = open_bucket({"url": "s3://b", "endpoint_url": f"https://127.0.0.1:{free_port()}"})
+    endpoint = f"https://127.0.0.1:{free_port()}"
+    lent = boto_client(endpoint) if borrowed else None
+    bucket = open_bucket({"url": "s3://b", "endpoint_url": endpoint}, lent)
     with bucket._sdk.client() as client:
         client.meta.events.register("before-send.s3", stop)
     for call in (lambda: bucket.put("k", b"abc"), lambda: bucket.put_part("k", "u", 1, 0, b"abc")):
@@ -191,7 +194,9 @@ def test_https_bodies_are_plain_and_signed():
             call()
         [headers] = caught.value.args
         assert "Content-Encoding" not in headers
-        assert headers["X-Amz-Content-SHA256"].startswith(b"ba7816bf")
+        assert headers["Content-MD5"] == b"kAFQmDzST7DWlj99KOF/cg=="
+        assert b"content-md5" in headers["Authorization"]
+        assert headers["X-Amz-Content-SHA256"] == b"UNSIGNED-PAYLOAD"
 
 
 @pytest.mark.parametrize("borrowed", [False, True])
@@ -203,7 +208,7 @@ def test_links(s3_options, borrowed):
     with urlopen(url) as reply:
         assert reply.headers["Content-Type"].startswith("text/html")
         assert reply.headers["Content-Disposition"] == (
-            "attachment; filename=\"____X__y\"; filename*=UTF-8''%C3%A9%22%0D%0AX%3A%20y"
+            "attachment; filename=\"e___X__y\"; filename*=UTF-8''%C3%A9%22__X%3A%20y"
         )
     with pytest.raises(InvalidValueError):
         bucket.url("k", 8 * 86400, "k")

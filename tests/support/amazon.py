@@ -19,7 +19,10 @@ ADDRESS = "x-test-address"
 
 @contextmanager
 def amazon(moto, region):
-    """Divert all that boto3 sends to a proxy, which acts as if `BUCKET` were in `region`."""
+    """Divert all that boto3 sends to a proxy, which acts as if `BUCKET` were in `region`.
+
+    Requests are diverted only inside the block, so leave nothing to the background.
+    """
     send = URLLib3Session.send
 
     def divert(session, request):

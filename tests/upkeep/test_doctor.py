@@ -39,8 +39,8 @@ def test_a_sound_server_passes_and_is_left_as_it_was(shared_options):
     report = doctor(engine)
     assert report.ok, report
     assert [found.check for found in report.findings] == [
-        *("list", "write", "if-none-match", "if-match", "race", "latency", "delete"),
-        *("lifecycle", "versioning"),
+        *("list", "write", "if-none-match", "if-match", "race", "latency", "link", "delete"),
+        *("lifecycle", "versioning", "object-lock"),
     ]
     assert list(engine.client.objects("")) == []
 
@@ -111,10 +111,23 @@ def test_a_missing_permission(wire, method, check):
 
 
 def test_settings_that_cannot_be_read_are_not_called_fine(wire):
-    wire.set(rule=lambda r: Reply(403) if r.query in ("lifecycle", "versioning") else None)
+    settings = ("lifecycle", "versioning", "object-lock")
+    wire.set(rule=lambda request: Reply(403) if request.query in settings else None)
     report = examine(wire.options, read_only=True)
-    assert [found.status for found in report.findings] == ["ok", "skipped", "warning", "warning"]
+    assert [found.status for found in report.findings] == ["ok", *["skipped"] * 2, *["warning"] * 3]
     assert not any(request.is_write for request in wire.log)
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+@pytest.mark.parametrize("answer", [None, Reply(400), Reply(200, body=b"<html>Sign in")])
+def test_a_link_is_fetched_without_credentials(wire, monkeypatch, answer, read_only):
+    monkeypatch.setattr("s3store.upkeep.doctor._RACES", 1)
+    s3store.open(**wire.options).conversations.append("c", "hello")
+    wire.set(rule=lambda request: answer if "X-Amz-Signature" in request.query else None)
+    report = examine(wire.options, read_only=read_only)
+    assert finding(report, "link").status == ("failed" if answer else "ok")
+    [request] = [request for request in wire.log if "X-Amz-Signature" in request.query]
+    assert "authorization" not in request.headers
 
 
 class OwnBucket:
@@ -127,6 +140,11 @@ class OwnBucket:
         rules = {"Rules": [{"ID": "tidy", "Status": "Enabled", **rule}]}
         self.client.put_bucket_lifecycle_configuration(
             Bucket=self.name, LifecycleConfiguration=rules
+        )
+
+    def set_versioning(self, status):
+        self.client.put_bucket_versioning(
+            Bucket=self.name, VersioningConfiguration={"Status": status}
         )
 
     def finding(self, check, prefix="agents"):
@@ -186,9 +204,9 @@ def test_a_rule_in_the_old_form_without_a_filter(wire, prefix, status):
     assert finding(examine(wire.options, read_only=True), "lifecycle").status == status
 
 
-def test_the_printed_rule_cures_endless_versions(bucket):
-    enabled = {"Status": "Enabled"}
-    bucket.client.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration=enabled)
+@pytest.mark.parametrize("status", ["Enabled", "Suspended"])
+def test_the_printed_rule_cures_endless_versions(bucket, status):
+    bucket.set_versioning(status)
     found = bucket.finding("versioning")
     assert found.status == "warning"
     cure = json.loads(found.fix[found.fix.index("{") :])
@@ -197,6 +215,40 @@ def test_the_printed_rule_cures_endless_versions(bucket):
     assert bucket.finding("versioning").status == "warning"
     bucket.set_rule(cure)
     assert bucket.finding("versioning").status == bucket.finding("lifecycle").status == "ok"
+
+
+@pytest.mark.parametrize(("spared", "status"), [([3], "warning"), ([3, None], "ok")])
+def test_a_rule_that_spares_the_newest_old_versions(wire, spared, status):
+    rules = "".join(
+        f"<Rule><ID>tidy</ID><Status>Enabled</Status><Filter/><NoncurrentVersionExpiration>"
+        f"{f'<NewerNoncurrentVersions>{n}</NewerNoncurrentVersions>' if n else ''}"
+        "<NoncurrentDays>1</NoncurrentDays></NoncurrentVersionExpiration></Rule>"
+        for n in spared
+    )
+    answers = {
+        "lifecycle": f"<LifecycleConfiguration>{rules}</LifecycleConfiguration>",
+        "versioning": "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>",
+    }
+    wire.set(rule=lambda r: r.query in answers and Reply(200, body=answers[r.query].encode()))
+    found = finding(examine(wire.options, read_only=True), "versioning")
+    assert found.status == status
+    assert ("NewerNoncurrentVersions is 3" in found.detail) == (status == "warning")
+
+
+def test_object_lock(bucket):
+    def lock(**rule):
+        stated = {"ObjectLockEnabled": "Enabled", **rule}
+        bucket.client.put_object_lock_configuration(
+            Bucket=bucket.name, ObjectLockConfiguration=stated
+        )
+        found = bucket.finding("object-lock")
+        assert found.status == "warning"
+        return found.detail
+
+    bucket.set_versioning("Enabled")
+    assert bucket.finding("object-lock").status == "ok"
+    assert "that someone locks" in lock()
+    assert "every new object" in lock(Rule={"DefaultRetention": {"Mode": "GOVERNANCE", "Days": 1}})
 
 
 def test_it_leaves_an_archive_as_it_was(tmp_path):
