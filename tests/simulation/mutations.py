@@ -1,6 +1,7 @@
 """The safeguards that `mutate` takes away, one at a time, to show that the simulation can fail."""
 
 from s3store.buckets.client import Client
+from s3store.buckets.conditions import Conditions
 from s3store.calls import Call, InFlight
 from s3store.collections._transaction import Transaction
 from s3store.collections.artifacts import Artifacts
@@ -50,7 +51,7 @@ MUTATIONS = {
         (
             Committer._land,
             "self._pace.won(stored.head)",
-            "head.is_tombstone and self._delete([self._address.head])",
+            "head.is_tombstone and self._client.discard([self._address.head])",
         ),
     ],
     "3: commits share one id": [
@@ -260,7 +261,7 @@ MUTATIONS = {
     ],
     "11: the server is trusted unchecked": [
         "bad server",
-        (Client.verify, "raise ConfigError", "ConfigError"),
+        (Conditions._require_refusals, "raise BrokenConditions", "BrokenConditions"),
     ],
     "writer: one that was overtaken goes on": [
         "writers",
