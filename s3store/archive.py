@@ -79,6 +79,13 @@ class Archive:
     Its collections are `conversations`, `artifacts`, `outputs`, `plans`, `runs`, `checkpoints`,
     `stores` and `memories`. It is safe in threads and across `fork`, and pickles as its settings,
     which hold no secret.
+
+    >>> import s3store
+    >>> with s3store.open("memory://") as archive:
+    ...     _ = archive.runs.save(s3store.Run(id="r1", state="IN_PROGRESS"))
+    ...     archive.stores.open("notes")["last run"] = "r1"
+    ...     [run.id for run in archive.runs.list(state="IN_PROGRESS")]
+    ['r1']
     """
 
     def __init__(self, engine: Engine, scope: names.Scope = names.ROOT) -> None:

@@ -76,7 +76,8 @@ def _seconds(value: Any) -> Any:
     if isinstance(value, timedelta):
         return value.total_seconds()
     try:
-        return float(value.strip().removesuffix("s"))  # Unlike a duration, it may be zero.
+        # A number of seconds may be zero, unlike a duration.
+        return float(value.strip().removesuffix("s"))
     except ValueError:
         if duration := parse_duration(value):
             return duration.total_seconds()
@@ -89,7 +90,11 @@ _Seconds = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_seconds
 
 
 class Settings(BaseSettings):
-    """What an archive is opened with. It never holds a secret. `load` fills it."""
+    """The settings of an open archive, as `archive.settings`. They never hold a secret.
+
+    Give them to `s3store.open` as keywords, or set `S3STORE_*` variables or `s3store.toml`.
+    docs/settings.md describes each.
+    """
 
     model_config = SettingsConfigDict(
         frozen=True, extra="forbid", str_strip_whitespace=True, hide_input_in_errors=True

@@ -45,11 +45,17 @@ log = logging.getLogger("s3store")
 MIB = 1 << 20
 MAX_PARTS = 10_000
 PART = 21 * MIB // 4
-"""Small parts use the most connections for the least memory, and these still reach 51 GiB."""
+"""The size of a part.
+
+Small ones use the most connections for the least memory; these reach 51 GiB.
+"""
 SINGLE = 10 * MIB
-"""Up to here, a second connection saves about what an upload in parts costs in trips."""
+"""The largest object that goes in one PUT.
+
+Below it, the extra trips of parts outweigh their speed.
+"""
 RANGE = 2 * MIB
-"""A smaller read is not worth a connection; larger ones leave each thread's heap swollen."""
+"""The size of a ranged read. Less is not worth a connection, and more swells each thread's heap."""
 PARTS_AHEAD, RANGES_AHEAD = 8, 8
 ABORT_SECONDS = 2
 NO_ANSWER = "the server has stopped answering"
@@ -132,7 +138,7 @@ class Client:
             self._retry("writes", key, put, size=len(data), in_doubt=PutInDoubt)
 
     def swap(self, key: str, data: bytes, etag: str | None) -> str:
-        """One attempt: only the commit protocol can tell whether another is safe."""
+        """Send one conditional PUT. Only the commit protocol can tell whether a retry is safe."""
         condition = self.conditions.condition(key, etag)
         self._admit("writes", len(data))
         try:
@@ -234,7 +240,7 @@ class Client:
             sent = list(self.runtime.stream(send, enumerate(parts), PARTS_AHEAD))
             return self._finish(key, upload, [r for r, _ in sent], sum(n for _, n in sent))
         except BaseException as error:
-            with suppress(S3StoreError):  # The sweep removes what this cannot.
+            with suppress(S3StoreError):  # If the abort fails, the sweep removes the parts.
                 abort = partial(self.bucket.abort_upload, key, upload)
                 seconds = min(self.timeout, ABORT_SECONDS)
                 calls.shielded(lambda: self._retry("deletes", key, abort, seconds=seconds))

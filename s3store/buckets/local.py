@@ -52,7 +52,7 @@ STRIPES = 64
 RESERVE = 256 * 1024
 BLOCK = 4096
 TINY = 192
-"""A new object of this size may use the reserve: a tombstone has to, and a record is larger."""
+"""A new object up to this size may use the reserve. A tombstone fits, and a live head does not."""
 LOCK_SECONDS = 5
 PAUSED_WALKS = 16
 UNSAFE = set("\0\\:" if os.name == "nt" else "\0")
@@ -271,7 +271,10 @@ class LocalBucket(Bucket):
                 temporary.unlink()
 
     def _fill_reserve(self) -> None:
-        """Every write begins with this, so that the reserve has the first claim on free space."""
+        """Grow the reserve to its full size.
+
+        Every write does so first, before it takes any space.
+        """
         if size_of(self._reserve) < RESERVE:
             with self._stripe(STRIPES):
                 self._top_up()

@@ -71,7 +71,8 @@ class S3Bucket:
             data: bytes = body.read()
         if "ContentRange" in reply:
             return data
-        _etag(reply)  # The whole object, from a server that ignores ranges, and not some page.
+        # A server that ignores ranges sends the whole object. A body with no ETag is not that.
+        _etag(reply)
         return data[start:stop]
 
     def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
@@ -213,7 +214,7 @@ class S3Bucket:
         return Fetched(data, _etag(reply))
 
     def _started(self, upload: Any) -> float:
-        """SeaweedFS does not say, and an upload of unknown age may be under way."""
+        """When an upload began. SeaweedFS does not say, and its uploads count as under way."""
         return float(upload["Initiated"].timestamp()) if "Initiated" in upload else self.now()
 
     def _call(
@@ -290,7 +291,7 @@ def _header(reply: Any, name: str) -> str:
 
 
 def _field(reply: Any, name: str) -> Any:
-    """A 200 from a gateway, or one cut short, must not pass for success or an empty listing."""
+    """A field that the reply must have. Without it, a gateway's 200 could pass for success."""
     if name not in reply:
         raise Transient(f"the server's reply has no {name}")
     return reply[name]

@@ -72,7 +72,7 @@ class Sdk:
 
     @contextmanager
     def client(self, link: str | None = None) -> Iterator[Any]:
-        """The client. The hooks act only in this block, so a lender sees no change.
+        """The client. Our hooks act only in this block, so a user's own client is unchanged.
 
         With `link`, a request goes to that address, and carries no credentials but the link's.
         """
@@ -208,7 +208,7 @@ def _sign_for_region(builtins: dict[str, Any], context: dict[str, Any], **_: Any
 
 
 def _sign_with_v4(signature_version: Any, context: dict[str, Any], **_: Any) -> str | None:
-    """boto3 presigns with version 2 by default, which KMS and newer regions refuse."""
+    """Sign links with version 4. KMS and newer regions refuse boto3's default, version 2."""
     return "s3v4" if _is_our_link(context) and signature_version is not UNSIGNED else None
 
 

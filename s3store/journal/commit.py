@@ -40,7 +40,7 @@ class Outcome(Enum):
     LOST = auto()
     """Another writer's commit came between reading the head and replacing it."""
     VOID = auto()
-    """Nothing came of it, and no race was lost: the cached head was out of date, for example."""
+    """The attempt committed nothing and lost no race: the cached head was old, for example."""
 
 
 class Request(Ticket):
@@ -56,7 +56,7 @@ class Request(Ticket):
     ) -> None:
         self.change, self.linger = change, linger
         self.segments = segments
-        """The caller's own: a leader that found the journal by listing knows no id or scope."""
+        """The caller's own `Segments`, as a leader that listed the journal knows no id or scope."""
         self.began, self.until = segments.client.runtime.monotonic(), until
         """When it began, and when it stops trying against other writers."""
         self.call = calls.current().part()
@@ -190,7 +190,8 @@ class Committer:
     def _join(self, request: Request) -> None:
         """Return once some thread has made an attempt with `request` in it."""
         journal = (self._engine, self._address.head)
-        if journal in _in_line.get():  # It would wait for itself.
+        # A change that commits to its own journal would wait for itself.
+        if journal in _in_line.get():
             raise RuntimeError(
                 f"A callback or signal handler cannot write to the {self._address} while its "
                 "thread is in the middle of another write to it."
@@ -224,11 +225,11 @@ class Committer:
         try:
             outcome = self._attempt(batch)
         except S3StoreError as error:
-            for request in batch:  # Raising changes an exception, so each thread needs its own.
+            for request in batch:  # Raising changes an exception, so each thread gets a copy.
                 self._fail(request, error if request is batch[0] else copy(error))
             return
         for request in batch:
-            # A wish to upload, or a cancellation, needs no confirming.
+            # `NotUploaded` and a cancellation hold on any head, so they need no fresh one.
             final = isinstance(request.error, NotUploaded | calls.Cancelled)
             request.outcome = Outcome.SETTLED if final else outcome
             request.losses += outcome is Outcome.LOST
@@ -261,10 +262,11 @@ class Committer:
             self._runtime.map(lambda upload: upload.write(keys[upload]), some)
         request.uploaded.update({(upload, wanted.epoch): key for upload, key in keys.items()})
         if warmed:
-            # The change will meet it again, and judge it.
+            # The change will meet this error again, and decide what it means.
             with suppress(S3StoreError, Missing):
                 warmed()
-        took = self._runtime.monotonic() - began  # A transfer is no wait for other writers.
+        # The time of an upload does not count towards `conflict_timeout`.
+        took = self._runtime.monotonic() - began
         request.began, request.until = request.began + took, request.until + took
         request.uploads += 1
 

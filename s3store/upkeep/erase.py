@@ -43,7 +43,8 @@ def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progre
     if not dry_run:
         engine.prepare_to_write()
     with work.deleting():
-        # A scope's policy records the scope's name, so it goes too. The root's names nobody.
+        # A scope's policy records the scope's name, so it goes too. The root's policy has no name
+        # in it, and stays.
         root_policy = policy_address(names.ROOT)
         found = work.take(lambda key, owner: owner != root_policy)
         verdict = Verdict(engine.client.now(), by_age=False)
@@ -52,7 +53,8 @@ def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progre
         remover.discard(entry.key for entry in found.notes)
         remover.flush()
         for hints in found.order_hints.values():
-            if hints.size and not dry_run:  # No role may delete among the heads.
+            # The hints are emptied, since no IAM policy allows a delete under `heads/`.
+            if hints.size and not dry_run:
                 work.attempt(hints.key, partial(engine.client.put, hints.key, b""))
         remover.others(found.others, lambda _: (_REASON, verdict))
         remover.uploads(min_age=0)

@@ -161,7 +161,7 @@ class _Pass:
             self._remover.flush()
 
     def _wanted(self, key: str, address: names.Address | None) -> bool:
-        """Every worker needs the hints, all policies, and the heads of all that cite others."""
+        """Whether this worker needs the key: its shard's, hints, policies, and heads that cite."""
         if address is None:
             return True
         kind = kinds.of(address)
@@ -295,7 +295,7 @@ class _Pass:
 
 
 def _weight(head: Head) -> int:
-    """Of the live rows, before compression."""
+    """The weight of the live rows, before compression."""
     return sum(
         contents.inline.weight + sum(s.weight for s in contents.segments) - contents.dead
         for contents in head.sections.values()
@@ -303,7 +303,7 @@ def _weight(head: Head) -> int:
 
 
 def _seconds(min_age: timedelta | str) -> float:
-    """Unlike an age in a policy, this may be zero: no data depends on it."""
+    """`min_age` in seconds. Unlike an age in a policy it may be zero, as no data depends on it."""
     if min_age == timedelta(0) or re.fullmatch(r"\s*0+\s*[a-z]*\s*", str(min_age), re.IGNORECASE):
         return 0.0
     age = units.parse_duration(min_age)

@@ -38,13 +38,15 @@ class Remover:
         def judge(view: View) -> tuple[str, str, int] | None:
             self._work.learn(view.head.scope)
             reason = why(view) if view.exists else None
-            sealed = 0 if record.objects else sealed_bytes(view)  # Another worker's are not listed.
+            # The objects of a record in another worker's shard are not listed, so ask its head.
+            sealed = 0 if record.objects else sealed_bytes(view)
             return (view.id, reason, record.bytes + sealed) if reason else None
 
         def change(draft: Draft) -> tuple[tuple[str, str, int] | None, set[str]]:
             if verdict := judge(draft):
                 draft.delete()
-            # Taking the dropped objects over deletes them by the thousand, and tells of failures.
+            # Take the dropped objects from the commit, so that `flush` can delete them a thousand
+            # to a request and report failures.
             dropped = set(map(address.absolute, -draft.counts))
             draft.counts.clear()
             return verdict, dropped

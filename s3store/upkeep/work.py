@@ -29,7 +29,7 @@ log = logging.getLogger("s3store")
 
 LARGE = 2**20
 PATIENCE = 2 * WORKERS
-"""After this many failures in a row it is the server that fails, and not the records."""
+"""After this many failures in a row, the job blames the server and stops."""
 
 
 class Work:

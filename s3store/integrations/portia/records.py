@@ -141,7 +141,7 @@ class Records:
         run_id = fields["plan_run_id"]
 
         def add(input: Any, output: Any) -> None:
-            record = ToolCall(
+            tool_call = ToolCall(
                 tool_name=fields["tool_name"],
                 input=input,
                 output=output,
@@ -152,9 +152,9 @@ class Records:
                 metadata={"end_user_id": fields["end_user_id"]},
             )
             if self._is_known(run_id):  # If it has been deleted, it must stay so.
-                self._runs.add_tool_call(run_id, record)
+                self._runs.add_tool_call(run_id, tool_call)
             else:  # Portia's backends take calls and outputs of a run that was never saved.
-                self._runs.upsert(run_id, tool_calls=[record])
+                self._runs.upsert(run_id, tool_calls=[tool_call])
 
         # An error here would fail the run.
         input, output, cut = fields["input"], fields["output"], "<over record_max_bytes>"
