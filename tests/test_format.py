@@ -20,10 +20,11 @@ from zoneinfo import ZoneInfo
 import pytest
 import zstandard
 
-from tests.fixtures.contents import RECORDS
+from tests.fixtures import contents, contents_2
 from tests.strategies import exact
 
 REPOSITORY = Path(__file__).parents[1]
+FORMAT_1 = REPOSITORY / "tests/fixtures/format-1"
 met = Counter()
 """The features of the format that the reader has come across."""
 
@@ -39,6 +40,12 @@ def digest(text):
 def slug(id):
     plain = re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", id)
     return id if plain and not re.fullmatch(r"con|prn|aux|nul|com\d|lpt\d", id) else digest(id)
+
+
+def path_slug(id):
+    """The slug of a namespace of memories."""
+    hashes = [digest(text)[1:] for text in (*id.split(".")[:6], id)]
+    return "".join(hash[:6] for hash in hashes[:-1]) + "-" + hashes[-1][:32]
 
 
 def unzstd(frame):
@@ -132,6 +139,7 @@ def patched(tree, patch):
 
 def repaid(lender, tree, loans):
     for to, source, patch in loans:
+        met["loan"] += 1
         tree = [json.loads(json.dumps(tree))]
         *way, last = 0, *to
         reduce(getitem, way, tree)[last] = patched(reduce(getitem, source, lender), patch)
@@ -163,6 +171,10 @@ def layer(index, lines):
     return rows
 
 
+def slug_of(kind, head):
+    return (path_slug if kind == "memories" else slug)(head["id"])
+
+
 class Journal:
     def __init__(self, scope, body):
         self.scope, self.sections = scope, {}
@@ -171,6 +183,8 @@ class Journal:
         assert self.head["format"] in (1, 2)
         assert len(body) % 2 == (0 if self.head["by_user"] else 1)
         met.update(name for name in ("epoch", "lease", "hold") if self.head[name])
+        for waiter in (self.head["lease"] or {}).get("waiting", ()):
+            met["waiter"] += waiter.keys() == {"token", "holder"}
         for name, section in self.head["sections"].items():
             rows = {}
             for newer in [*map(self.segment, section["segments"]), layer(section["inline"], lines)]:
@@ -178,6 +192,7 @@ class Journal:
                     met["replaced row" if newer[position][1] else "deleted row"] += 1
                 rows |= newer
             start = dict(section.get("gaps", [])).get(0, 0)
+            met["gap"] += start > 0
             self.sections[name] = {
                 at: rows[at] for at in sorted(rows) if rows[at][1] and at >= start
             }
@@ -191,6 +206,7 @@ class Journal:
         assert (crc32(first), crc32(second)) == (about["index_crc"], about["values_crc"])
         index, lines = value(unzstd(first)), []
         for count, size, crc in index.get("blocks", ()):
+            met["block"] += 1
             frame, second = second[:size], second[size:]
             own_index, *values = unzstd(frame).split(b"\n")
             assert (len(value(own_index)["keys"]), crc32(frame)) == (count, crc)
@@ -207,22 +223,46 @@ class Journal:
     def blobs(self, section):
         """Key -> (the row's value, the blob's bytes)."""
         found = {}
-        for key, line, [name] in self.sections.get(section, {}).values():
-            fields, body = found[key] = value(line), (self.scope / name).read_bytes()
-            assert (fields["size"], fields["sha256"]) == (len(body), sha256(body).hexdigest())
+        for key, line, names in self.sections.get(section, {}).values():
+            for name in names:
+                fields, body = found[key] = value(line), (self.scope / name).read_bytes()
+                assert (fields["size"], fields["sha256"]) == (len(body), sha256(body).hexdigest())
         return found
 
-    def document(self, position):
-        stored = json.loads(self.sections["documents"][position][1])
+    def trees(self, section):
+        """Key -> the row's JSON, with its tags unread."""
+        return {key: json.loads(line) for key, line, _ in self.sections.get(section, {}).values()}
+
+    def kept(self, reason):
+        """The section, key, value and blob, if any, of each row that is kept for this reason."""
+        name = f"kept.{reason}"
+        blobs = self.blobs(name)
+        for id, row in self.trees(name).items():
+            met["kept as a document"] += "ref" in row
+            tree = (
+                self.document(row["ref"][1], f"{name}.documents") if "ref" in row else row["value"]
+            )
+            yield row["section"], untag(row["key"]), untag(tree), blobs.get(id, (None, None))[1]
+
+    def write(self, tree):
+        """The value of a pending write."""
+        match tree:
+            case ["$shared", reference, rest, loans]:
+                met["shared write"] += 1
+                tree = repaid(self.document(reference[1]), rest, loans)
+        return untag(tree)
+
+    def document(self, position, section="documents"):
+        stored = json.loads(self.sections[section][position][1])
         if "full" in stored:
             return stored["full"]
-        parent = self.document(stored["parent"])
+        parent = self.document(stored["parent"], section)
         return repaid(parent, patched(parent, stored["patch"]), stored.get("loans", []))
 
     def check_markers(self, kind, indexes, rank):
         assert self.head["marks"].keys() == indexes
         for index, name in self.head["marks"].items():
-            assert name.startswith(f"marks/{kind}/{index}/{rank:017d}~{slug(self.head['id'])}~")
+            assert name.startswith(f"marks/{kind}/{index}/{rank:017d}~{slug_of(kind, self.head)}~")
             assert (self.scope / name).read_bytes() == b""
 
 
@@ -233,22 +273,31 @@ def conversation(journal):
 
     def versions(name, current):
         runs = [run if isinstance(run, list) else [run, run] for run in current[0]["kept"]]
+        met["run of versions"] += any(first < last for first, last in runs)
         numbers = [number for first, last in runs for number in range(first, last + 1)]
         kept = [journal.blobs("previous")[f"{name}@{number}"] for number in numbers]
         return [(fields["content_type"], body) for fields, body in [*kept, current]]
 
+    def filename(name, fields):
+        if (claimed := fields.get("filename")) is None:
+            return name
+        tail = re.sub(r"[^A-Za-z0-9.-]+", "_", claimed)[-100:].strip(".") or "_"
+        assert name == f"_/{digest(claimed)[1:33]}/{tail}"
+        return claimed
+
     artifacts = sorted(journal.blobs("artifacts").items())
-    return {
+    found = {
         "metadata": journal["metadata"],
         "messages": {id: message(fields) for id, fields in journal["messages"].items()},
         "dropped": [
             *((key.partition(":")[2], m["data"]) for key, m in journal["dropped"].items()),
-            *((kept["key"], kept["value"]["data"]) for kept in journal["kept.rewind"].values()),
+            *((key, m["data"]) for _, key, m, _ in journal.kept("rewind")),
         ],
-        "artifacts": {name: versions(name, current) for name, current in artifacts},
+        "artifacts": {filename(name, row[0]): versions(name, row) for name, row in artifacts},
         "outputs": {id: output(body)[1] for id, (_, body) in journal.blobs("outputs").items()},
         "hold": journal.head["hold"] and journal.head["hold"]["reason"],
     }
+    return found | {"items": journal["items"]} if journal["items"] else found
 
 
 def plan(journal):
@@ -275,7 +324,11 @@ def run(journal):
 
 
 def thread(journal):
-    logs, writes, found = journal["logs"], journal["writes"], {}
+    logs, writes, found = journal["logs"], {}, {}
+    for key, tree in journal.trees("writes").items():
+        owner, _, name = key.partition("\t")
+        if name:
+            writes.setdefault(owner, {})[value(name)] = journal.write(tree)
 
     def log(key, length):
         source, start = logs[key]
@@ -285,19 +338,78 @@ def thread(journal):
     def key_of(*parts):
         return json.dumps(parts, separators=(",", ":"), ensure_ascii=False)
 
-    for key, c in journal["checkpoints"].items():
-        assert key == key_of(c["namespace"], c["id"])
+    bound = journal.head["facts"].get("by_id_below", 0)
+    rows = [(at, value(line)) for at, (_, line, _) in journal.sections["checkpoints"].items()]
+    by_id = sorted((c for at, c in rows if at < bound), key=lambda c: c["id"])
+    met["ordered by id"] += bool(by_id)
+    for c in [*by_id, *(c for at, c in rows if at >= bound)]:
+        key = key_of(c["namespace"], c["id"])
+        assert journal["checkpoints"][key] == c
         found[c["namespace"], c["id"]] = (
             c["parent"],
             untag(journal.document(c["ref"][1])),
-            {value(k.partition("\t")[2]): v for k, v in writes.items() if k.startswith(f"{key}\t")},
+            writes.get(key, {}),
             {name: log(key_of(c["namespace"], name), n) for name, n in c["logs"].items()},
         )
     assert {name: row["id"] for name, row in journal["latest"].items()} == dict(found.keys())
     return found
 
 
+def memories(journal):
+    """Key -> the value, its vectors, and whether it will expire."""
+    journal.check_markers("memories", {f"{journal.head['id']}.".encode()[:96].hex()}, 0)
+    deadlines, found = journal["deadlines"], {}
+    assert all(journal.head["facts"]["expires"] <= deadline for deadline in deadlines.values())
+    for key, item in journal["memories"].items():
+        dimensions, floats = journal["vectors"].get(key, (1, b""))
+        assert (item["ttl"] is not None) == (key in deadlines)
+        found[key] = (
+            item["value"],
+            [*struct.iter_unpack(f"<{dimensions}f", floats)],
+            key in deadlines,
+        )
+    return found
+
+
+def writers(journal):
+    """Line -> whether the writer that last moved it has been overtaken."""
+
+    def revision(line):
+        lines = {key: text for key, text, _ in journal.sections.get("metadata", {}).values()}
+        return sha256(lines[line]).hexdigest()[:16] if line else journal.head["facts"]["version"]
+
+    stamps = journal["writers"].items()
+    return {line: "last" if at == revision(line) else "overtaken" for line, (_, at) in stamps}
+
+
+def held(journal):
+    """What a hold has kept: of each row, the part that a user gave."""
+    content = {
+        "messages": lambda fields, _: fields["data"],
+        "checkpoints": lambda fields, _: fields["state"],
+        "artifacts": lambda _, blob: blob,
+        "outputs": lambda _, blob: output(blob)[1],
+    }
+    return [(name, key, content[name](*rest)) for name, key, *rest in journal.kept("hold")]
+
+
+def attempts(journal):
+    rows, found = journal.trees("attempts"), []
+    for key, row in rows.items():
+        if "\t" in key:
+            token, owner, name = key.split("\t")
+            found.append((untag(rows[token]), value(owner), value(name), journal.write(row[1])))
+    return found
+
+
+def tickets(journal):
+    assert all(n <= journal.head["facts"]["issued"] for n in journal["tickets"].values())
+    return journal["tickets"]
+
+
+PARTS = writers, held, attempts, tickets
 KINDS = {
+    "memories": memories,
     "conversations": conversation,
     "plans": plan,
     "runs": run,
@@ -312,15 +424,21 @@ def read(scope, slugs=()):
     """(scope, kind, id) -> record, for a scope's folder and all inside it."""
     records = {}
     for path in scope.glob("heads/*/*"):
-        if len(body := path.read_bytes()) == 192:
+        if path.name == "order.hints":
+            met["hints"] += 1
+        elif len(body := path.read_bytes()) == 192:
             met["tombstone"] += 1
             assert value(unzstd(body)).keys() == {"format", "seq", "epoch", "commits", "top"}
         elif (journal := Journal(scope, body)).head["facts"]:
             names, kind, id = tuple(journal.head["scope"]), path.parent.name, journal.head["id"]
-            assert (*map(slug, names), slug(id)) == (*slugs, path.name)
+            assert (*map(slug, names), slug_of(kind, journal.head)) == (*slugs, path.name)
             records[names, kind, id] = KINDS[kind](journal)
+            for part in PARTS:
+                if found := part(journal):
+                    records[names, kind, id, part.__name__] = found
     for path in sorted(scope.glob("outputs/*")):  # The highest key of an id comes last.
         if path.name.endswith(("-is-deleted", "-is-expired")):
+            met[path.name.rpartition("-")[2] + " output"] += path.read_bytes() == b""
             here = slugs, "outputs", path.name.partition("~")[0]
             records = {
                 k: v
@@ -338,22 +456,35 @@ def read(scope, slugs=()):
     return records
 
 
-@pytest.fixture(params=["committed", "written now"])
-def folder(request, tmp_path):
-    if request.param == "committed":
-        return REPOSITORY / "tests/fixtures/format-1"
-    command = [sys.executable, "-m", "tests.fixtures.generate", tmp_path / "archive"]
+def generated(program, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(program) / "archive"
+    command = [sys.executable, "-m", f"tests.fixtures.{program}", folder]
     subprocess.run(command, cwd=REPOSITORY, check=True, timeout=300)
-    return tmp_path / "archive"
+    return folder
+
+
+@pytest.fixture(params=["committed", "written now"])
+def folder(request, tmp_path_factory):
+    return FORMAT_1 if request.param == "committed" else generated("generate", tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def additions(tmp_path_factory):
+    """An archive with all that format 2 adds to format 1."""
+    return generated("generate_2", tmp_path_factory)
+
+
+def check_holds(folder, records):
+    met.clear()
+    found = read(folder)
+    assert found.keys() == records.keys()
+    for key, record in records.items():
+        assert exact(found[key]) == exact(record), key
 
 
 def test_the_specification_is_enough_to_read_an_archive(folder):
-    met.clear()
-    found = read(folder)
-    assert found.keys() == RECORDS.keys()
-    for key, record in RECORDS.items():
-        assert exact(found[key]) == exact(record), key
-    assert {*+met} == {
+    check_holds(folder, contents.RECORDS)
+    assert {*+met} - {"gap"} == {
         *TAGS,
         *("text patch", "removed key", "moved key"),
         *("kept items", "dropped items", "inserted items", "changed item"),
@@ -362,45 +493,23 @@ def test_the_specification_is_enough_to_read_an_archive(folder):
     }
 
 
-def test_the_specification_is_enough_to_read_blocks_and_gaps(tmp_path):
-    program = (
-        "import s3store, sys; queue = s3store.open(sys.argv[1]).stores.open('q');"
-        "queue.update({str(n): 'x' * 1000 for n in range(1000)}); del queue['0'];"
-        "queue['large'] = 'y' * 200_000"
-    )
-    subprocess.run([sys.executable, "-c", program, tmp_path], cwd=REPOSITORY, check=True)
-    journal = Journal(tmp_path, (tmp_path / "heads/stores/q").read_bytes())
-    items = journal.head["sections"]["items"]
-    assert items["gaps"] == [[0, 1]]
-    assert "blocks" in value(unzstd((tmp_path / items["segments"][0]["name"]).read_bytes()))
-    assert [*journal["items"]] == [*map(str, range(1, 1000)), "large"]
+def test_the_specification_is_enough_to_read_what_format_2_adds(additions):
+    check_holds(additions, contents_2.RECORDS)
+    assert {*+met} >= {
+        *("block", "gap", "hints", "waiter", "run of versions", "kept as a document"),
+        *("loan", "shared write", "ordered by id", "deleted output", "expired output"),
+    }
 
 
-def test_the_specification_is_enough_to_read_borrowed_parts(tmp_path):
-    program = (
-        "import s3store, sys; threads = s3store.open(sys.argv[1]).checkpoints;"
-        "chat = [str(n) * 500 for n in range(9)]; threads.save('t', 'a', {'chat': chat});"
-        "threads.save('t', 'b', {'in': [chat[1:]]}, namespace='sub');"
-        "threads.add_writes('t', 'a', {'out': {'chat': [*chat, 'hi']}})"
-    )
-    subprocess.run([sys.executable, "-c", program, tmp_path], cwd=REPOSITORY, check=True)
-    journal = Journal(tmp_path, (tmp_path / "heads/checkpoints/t").read_bytes())
-    chat = [str(n) * 500 for n in range(9)]
-    assert "loans" in json.loads(journal.sections["documents"][1][1])
-    assert journal.document(1) == {"in": [chat[1:]]}
-    tag, ref, rest, loans = json.loads(journal.sections["writes"][1][1])
-    assert tag == "$shared"
-    assert repaid(journal.document(ref[1]), rest, loans) == {"chat": [*chat, "hi"]}
-
-
-def test_the_specification_names_every_stored_field():
+def test_the_specification_names_every_stored_field(additions):
     text = (REPOSITORY / "docs/format.md").read_text(encoding="utf-8")
     words = set(re.findall(r"[$\w]+", " ".join(re.findall(r"`[^`\n]+`", text))))
     names = {*TAGS, *KINDS}
-    scope = REPOSITORY / "tests/fixtures/format-1"
-    for path in scope.glob("heads/*/*"):
+    for path in [*FORMAT_1.glob("heads/*/*"), *additions.glob("heads/*/*")]:
+        if path.name == "order.hints":
+            continue
         head = value(unzstd(path.read_bytes()).partition(b"\n")[0])
         names.update(head, *(head.get(name) or () for name in ("facts", "lease", "hold")))
         for name, section in head.get("sections", {}).items():
-            names.update([name], section, section["inline"], *section["segments"])
+            names.update(name.split("."), section, section["inline"], *section["segments"])
     assert names - words == set()

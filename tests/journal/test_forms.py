@@ -1,10 +1,15 @@
 import doctest
+import importlib
+import pkgutil
+import re
 import traceback
+from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
 import pytest
 from pydantic import AfterValidator
 
+from s3store import collections, journal
 from s3store.errors import CorruptError
 from s3store.journal import forms
 from s3store.journal.forms import Count, Fields, Form, Many, Time
@@ -71,3 +76,24 @@ def test_a_bug_in_a_form_is_no_damage():
 def test_a_tree_too_deep_to_store_again_is_damage():
     with pytest.raises(CorruptError):
         forms.dump("key", nested(600, leaf=0))
+
+
+def test_the_specification_names_every_declared_field():
+    text = (Path(__file__).parents[2] / "docs/format.md").read_text(encoding="utf-8")
+    quoted = re.findall(r'`[^`\n]+`|"\w+":', text)
+    modules = [
+        importlib.import_module(module.name)
+        for package in (journal, collections)
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+        if not module.name.endswith(".vectors")  # It needs NumPy.
+    ]
+    shapes = [item for module in modules for item in vars(module).values() if is_form(item)]
+    assert len(shapes) > 25
+    names = {name for shape in shapes for name in shape.__annotations__}
+    assert names - set(re.findall(r"\w+", " ".join(quoted))) == set()
+
+
+def is_form(item):
+    return item is Fields or any(
+        map(is_form, getattr(item, "__dict__", {}).get("__orig_bases__", ()))
+    )
