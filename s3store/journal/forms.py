@@ -30,8 +30,6 @@ from s3store.errors import CorruptError
 T = TypeVar("T")
 
 Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
-Version = Annotated[int, Field(strict=True, ge=0, lt=2**52)]
-"""Low enough that a write can add two of them, and still store a `Count`."""
 Time = Annotated[float, Field(strict=True, ge=0, le=1e11)]
 """Unix seconds, within the years that a `datetime` can hold."""
 Many: TypeAlias = Annotated[list[T], Strict(), FailFast()]

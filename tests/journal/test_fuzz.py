@@ -259,6 +259,20 @@ def test_forged_segments(victim, kind):
     assert outcomes["damaged"] > 100
 
 
+def test_forged_lists_of_blocks():
+    victim, dice, outcomes = Blocked(), random.Random(0), Counter()
+    head, [segment] = victim.head("stores"), victim.segments("stores")
+    body = victim.stored[segment.name]
+    index = json.loads(frames.expand("", body, 2**20, padded=True))
+    for _ in range(FORGERIES):
+        line = codec.dump_tree(index | {"blocks": mutated(dice, index["blocks"])})
+        with victim.holding(
+            with_segment(head, segment, frames.compress(line), body[segment.index_size :])
+        ):
+            outcomes[outcome(lambda: victim.journal("stores").read(exercise))] += 1
+    assert outcomes["damaged"] > 100
+
+
 def with_document(head, record):
     """The head of a run whose latest document is stored as `record`."""
     contents = head.sections["documents"]
@@ -306,6 +320,13 @@ def test_a_listing_reports_a_record_with_forged_facts_and_goes_on(victim, kind):
     assert [damage.key for damage in page.damaged] == [head_key(kind)]
 
 
+class Blocked(Victim):
+    """A store with one segment of several blocks."""
+
+    def fill(self, archive):
+        archive.stores.open("x").update({str(n): "v" * 60_000 for n in range(12)})
+
+
 class Furnished(Victim):
     """Every sort of row and fact, all of them inline."""
 
@@ -324,9 +345,13 @@ class Furnished(Victim):
             threads.save("x", n, state, parent=0 if n else None, logs=logs)
         runs.set_value("x", "v", (1,))
         threads.add_writes("x", 1, {"w": (1,)})
+        threads.save("x", 0, {"chat": LENT}, namespace="lender")
+        threads.save("x", 0, {"input": [LENT]}, namespace="borrower")
+        threads.add_writes("x", 1, {"shared": [*LENT, "more"]})
         threads.add_writes("x", 1, {"t": (1,)}, writer=s3store.Writer(), tentative="label")
         tickets = Tickets(archive.stores.reserved("x"))
         tickets.apply([Intent("k", *tickets.issue(create=True), (1,))])
+        archive.memories.open("x").write([MEMORY])
         archive.retention.set(runs="7d", keep_checkpoints=1)
 
 
@@ -344,7 +369,16 @@ class Held(Furnished):
             archive.stores.open("x")["k"] = "v" * (3000 + n)
 
 
+LENT = ["a" * 1100, "b" * 1100]
+MEMORY = s3store.NewMemory((), "k", (1,), [[1, 2]], "1d")
 CALL = s3store.ToolCall(tool_name="t", id="c", input=(1,))
+
+
+def search_near(store):
+    with suppress(s3store.InvalidValueError):  # A forged number of dimensions may be a valid one.
+        store.search((), near=[1, 1])
+
+
 USES = {
     "conversations": [
         lambda a: a.conversations.get("x"),
@@ -375,6 +409,7 @@ USES = {
     "checkpoints": [
         lambda a: [checkpoint.state for checkpoint in a.checkpoints.history("x")],
         lambda a: [*a.checkpoints.lineage("x")],
+        lambda a: a.checkpoints.get("x", namespace="borrower").state,
         lambda a: a.checkpoints.get("x").state,
         lambda a: (a.checkpoints.thread("x"), a.checkpoints.log("x", "log")),
         lambda a: a.checkpoints.fork("x", uuid4().hex, at=1),
@@ -395,6 +430,11 @@ USES = {
         lambda a: (t := Tickets(a.stores.reserved("x"))).apply(
             [Intent("k", *t.issue(create=False), 2)]
         ),
+    ],
+    "memories": [
+        lambda a: a.memories.open("x").get([((), "k")], renew=True, expired=False),
+        lambda a: search_near(a.memories.open("x")),
+        lambda a: a.memories.open("x").write([MEMORY]),
     ],
     "retention": [lambda a: a.retention.get(), lambda a: a.retention.set(plans="1d")],
     "plans": [lambda a: a.plans.get("x"), lambda a: a.plans.save(s3store.Plan(id="x"))],

@@ -10,14 +10,14 @@ from s3store.collections.checkpoints.pruning import drop_replaced, prunable, pru
 from s3store.collections.kinds import Rows, Snapshot, Trimming, columns, json_text
 from s3store.collections.policy import Policy
 from s3store.journal.draft import Draft
-from s3store.journal.forms import Count, Fields, Time, Version
+from s3store.journal.forms import Count, Fields, Time
 from s3store.journal.stored import Reference
 from s3store.units import counted
 
 
 class _Facts(Fields):
     created: Time
-    version: NotRequired[Version]
+    version: NotRequired[Count]
     framework: NotRequired[str]
     by_id_below: NotRequired[Count]
     state_lenders: NotRequired[dict[str, Reference]]

@@ -107,7 +107,10 @@ def _memory(view: View, row: Row) -> Memory | None:
     labels, found, key = row.key.partition("..")
     match forms.VALUE.load(view.address.head, row.value):
         case {"value": tree, "saved": str(saved)} if found:
-            time = moment(datetime.fromisoformat(saved).timestamp())
+            try:
+                time = moment(datetime.fromisoformat(saved).timestamp())
+            except (ValueError, OverflowError):
+                return None
             namespace = tuple(labels.split(".")) if labels else ()
             return Memory(namespace, key, forms.VALUE.unpack(view.address.head, tree), time, time)
     return None
