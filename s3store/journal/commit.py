@@ -177,7 +177,7 @@ class Committer:
             self._discard(compaction.written)
             return Outcome.VOID if withdrawn() else None
         self._latest.remember(stored, base)
-        self._pace.won(stored.head)
+        self._pace.won(stored.head, len(compaction.written))
         for request in purging:  # Only those who asked for a purge need hear that it failed.
             request.error = compaction.damage
         used = {segment.name for c in head.sections.values() for segment in c.segments}

@@ -39,8 +39,9 @@ _WARY = 5.0
 _ALONE, _IDLE = 1.5, 1.0
 """A writer that knows of no rival looks this often, while it is never idle for that long."""
 
-_COMMITS_ALONE = 50
-"""Nor does it look more than once in this many commits."""
+_FEWEST_COMMITS, _COMMITS_PER_SEGMENT, _MOST_COMMITS = 50, 25, 160
+"""It also lets this many commits pass: the more segments it writes, the more. Looks and segments
+together then stay within the 5% of extra requests that a writer alone is promised."""
 _LOSSES_BEFORE_A_SIGN = 3
 
 
@@ -48,13 +49,13 @@ class Pace:
     """What one process knows of its rivals on one journal. Only a group's leader uses it."""
 
     def __init__(self, engine: Engine, address: Address) -> None:
-        self._runtime = engine.runtime
+        self._client, self._runtime = engine.client, engine.runtime
         self._tag = self._runtime.token()[-_TAG:]
         self._sign = Sign(engine.client, address.sign, self._tag)
         self._trips: deque[float] = deque(maxlen=7)
         self._seen: deque[tuple[float, int]] = deque()
         """When this process saw which sequence numbers, lately."""
-        self._rivals = self._commits_since_look = 0
+        self._rivals = self._commits_since_look = self._segments_since_look = 0
         self._met_rival_at = self._won_at = self._looked_at = -math.inf
         self._round_ends = self._not_before = -math.inf
 
@@ -78,14 +79,9 @@ class Pace:
             self._runtime.sleep(min(seconds, _LONGEST_PAUSE))
 
     def look_for_sign(self) -> Callable[[], None]:
-        """Begin to fetch the sign, if it is time to. Returns a function that waits for it."""
-        since = self._now - self._looked_at
-        busy = since >= _ALONE and self._commits_since_look >= _COMMITS_ALONE
-        if busy or (self._wary and since >= _BETWEEN_LOOKS * self._trip):
-            self._looked_at, self._commits_since_look = self._now, 0
-            if self.crowded:  # The head is about to be read too, so waiting costs no trip.
-                return self._runtime.start(self._sign.read)
-            self._runtime.background(self._sign.read)
+        """In a crowd, fetch the sign beside the head. Returns a function that waits for it."""
+        if self.crowded and self._take_a_look():
+            return self._runtime.start(self._sign.read)
         return lambda: None
 
     def saw(self, head: Head) -> None:
@@ -99,8 +95,10 @@ class Pace:
         if self._rivals:
             self._met_rival_at = now
         plea = self._sign.theirs if self._sign.outranks(0) else None
-        if plea and (head.lease or plea["tag"] in _tags(head, plea["seq"])):
+        if plea and plea["tag"] in _tags(head, plea["seq"]):
             self._sign.stop_heeding()
+        if plea and head.lease and head.lease.expires - self._client.now() < 2 * plea["needs"]:
+            self._sign.stop_heeding()  # Nobody may lose a lease by giving way.
 
     def gives_way(self, began: float, until: float) -> bool:
         """Whether to pass up this attempt, for a writer who has waited for longer."""
@@ -110,16 +108,20 @@ class Pace:
 
     @contextmanager
     def timing_a_trip(self) -> Iterator[None]:
+        """Time the block's PUT. With no crowd in sight, the sign is fetched beside it."""
+        if not self.crowded and self._take_a_look():
+            self._runtime.background(self._sign.read)
         began = self._now
         yield
         self._trips.append(self._now - began)
 
-    def won(self, head: Head) -> None:
+    def won(self, head: Head, segments_written: int) -> None:
         """Note a commit, and put off the next until the round ends. Time spent losing counts."""
         now = self._now
         if now - self._won_at > _IDLE:
-            self._looked_at, self._commits_since_look = now, 0
+            self._count_from_now()
         self._won_at, self._commits_since_look = now, self._commits_since_look + 1
+        self._segments_since_look += segments_written
         self.saw(head)
         self._round_ends = max(self._round_ends + self._round, now) if self._rivals else now
         self._not_before = self._round_ends
@@ -138,6 +140,18 @@ class Pace:
         else:
             aged = self._round / (1 + waited / self._round)
             self._retry_within(max(aged, _SHORTEST_PAUSE * min(losses, 8)))
+
+    def _take_a_look(self) -> bool:
+        """Whether it is time to fetch the sign, which the caller then must."""
+        since = self._now - self._looked_at
+        commits = _FEWEST_COMMITS + _COMMITS_PER_SEGMENT * self._segments_since_look
+        busy = since >= _ALONE and self._commits_since_look >= min(commits, _MOST_COMMITS)
+        if due := busy or (self._wary and since >= _BETWEEN_LOOKS * self._trip):
+            self._count_from_now()
+        return due
+
+    def _count_from_now(self) -> None:
+        self._looked_at, self._commits_since_look, self._segments_since_look = self._now, 0, 0
 
     def _retry_within(self, seconds: float) -> None:
         self._not_before = self._now + self._runtime.random() * max(seconds, _SHORTEST_PAUSE)

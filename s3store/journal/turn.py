@@ -13,10 +13,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 from s3store import calls
-from s3store.errors import InvalidValueError, LeasedError, OutcomeUnknownError, S3StoreError
+from s3store.errors import (
+    ConflictError,
+    InvalidValueError,
+    LeasedError,
+    OutcomeUnknownError,
+    S3StoreError,
+)
 from s3store.journal.draft import Draft
 from s3store.journal.head import Lease, Waiter
 from s3store.journal.journal import Journal
@@ -25,9 +32,9 @@ from s3store.journal.waiting_room import Party
 
 T = TypeVar("T")
 
-_OFFER_SECONDS = 2.0
+_OFFER_SECONDS, _LEAVING_SECONDS = 2.0, 1.0
 _LONGEST_QUEUE = 64
-_SHORTEST_POLL, _LONGEST_POLL = 0.01, 0.25
+_SHORTEST_POLL, _LONGEST_POLL = 0.015, 0.25
 _LONGEST_SLEEP = 1.0  # A thread that sleeps does not see that its call was cancelled.
 
 
@@ -79,7 +86,7 @@ class Turn:
         self._waits_since: float | None = None
         self._lock = threading.Lock()
         self._party: Party | None = None
-        self._refused = self._in_doubt = self.left = False
+        self._refused = self._in_doubt = self._took = self.left = False
         self._holder, self._holder_since = "", 0.0
         self.wake: Callable[[], None] = lambda: None
         """Whoever pauses for the turn sets this, to be told when those ahead have left."""
@@ -135,8 +142,8 @@ class Turn:
         if left <= 0 or ((self._keeps or party.admitted) and not self._refused):
             return 0
         place = 0
-        with suppress(OutcomeUnknownError):  # The commit will show what is wrong.
-            place = self._maintain(self._queue_up)
+        with suppress(ConflictError, OutcomeUnknownError):  # The commit will show what is wrong.
+            place = self._maintain(self._queue_up, self._deadline)
         if not place:
             self._room.admit(party)
             return 0
@@ -156,8 +163,11 @@ class Turn:
             return True
         try:
             if party.in_head and not let_go:
-                with suppress(S3StoreError):  # It then runs out by itself.
-                    return self._call.shielded(lambda: self._journal.maintain(self._let_go))
+                # One who has given up waiting must not then wait long to say so.
+                until = None if self._took else self._runtime.monotonic() + _LEAVING_SECONDS
+                release = partial(self._journal.maintain, self._let_go, until=until)
+                with suppress(S3StoreError):  # The lease or the offer then runs out by itself.
+                    return self._call.shielded(release)
             return True
         finally:
             self._room.dismiss(party)
@@ -194,7 +204,7 @@ class Turn:
                 admit(draft, None)
             result = change(draft)
             if party and self._keeps and draft.lease:
-                party.in_head = True
+                party.in_head = self._took = True
                 others = tuple(waiter for waiter in waiting if waiter.token != party.token)
                 draft.lease = replace(draft.lease, waiting=others)
             if last:
@@ -202,7 +212,7 @@ class Turn:
             return result
 
         try:
-            result = self._maintain(admitted)
+            result = self._maintain(admitted, self._until + self.waited)
         except LeasedError as refusal:
             if self._runtime.monotonic() >= self._deadline:
                 raise LeasedError(f"Gave up waiting after {self._wait:g} s. {refusal}") from None
@@ -251,7 +261,7 @@ class Turn:
                 self._party = self._room.join(self._journal.address.head, self, alone=self._keeps)
             return self._party
 
-    def _maintain(self, change: Callable[[Draft], T]) -> T:
-        """Commit a change to the lease. Its `timeout` runs from when the wait began."""
+    def _maintain(self, change: Callable[[Draft], T], until: float) -> T:
+        """Every request of the wait counts its `timeout` from where the wait began."""
         call = calls.Call(self._call.entered, calls.current())
-        return call.run(lambda: self._journal.maintain(change, until=self._until + self.waited))
+        return call.run(lambda: self._journal.maintain(change, until=until))

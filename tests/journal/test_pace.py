@@ -61,6 +61,13 @@ def test_a_writer_alone_never_pauses_and_seldom_looks_for_a_sign():
     assert 0 < archive.stats().reads - 1 <= len(waits) / 50
 
 
+def test_a_writer_alone_keeps_its_budget_with_entries_of_4_kb():
+    site, waits = Site(), []
+    site.start(archive := site.process(), keep_appending, site, "x" * 4096, waits, 40)
+    site.run()
+    assert archive.stats().requests < 1.05 * len(waits)
+
+
 def test_writers_who_take_turns_by_themselves_send_nothing_extra():
     stage = Stage()
     ann, bob = stage.client(), stage.client()

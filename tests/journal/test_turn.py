@@ -60,6 +60,31 @@ def test_a_waiter_that_gives_up_leaves_the_queue():
     assert head(site.observer).is_tombstone
 
 
+def keep_writing_under_leases(archive, site, seconds):
+    while site.now < 12:
+        with archive.conversations.lease("c"):
+            until = site.now + seconds
+            while site.now < until:
+                archive.conversations.append("c", 1)
+
+
+@pytest.mark.parametrize(("holds_for", "outcome"), [(2.5, "taken"), (12, "gave up")])
+def test_a_holder_that_never_stops_writing_neither_starves_nor_stalls_a_waiter(holds_for, outcome):
+    site, ended = Site(), {}
+
+    def main(archive):
+        try:
+            hold(archive, 0, after=0.5, wait=3)
+            ended["taken"] = site.now
+        except LeasedError:
+            ended["gave up"] = site.now
+
+    site.start(site.process(), keep_writing_under_leases, site, holds_for)
+    site.start(site.process(), main)
+    site.run()
+    assert ended[outcome] < 0.5 + 3 + 1.2
+
+
 def test_a_waiter_that_died_holds_up_the_next_only_briefly():
     site, order = Site(), []
 

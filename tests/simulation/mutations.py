@@ -50,7 +50,7 @@ MUTATIONS = {
         "deletes",
         (
             Committer._land,
-            "self._pace.won(stored.head)",
+            "self._pace.won(stored.head, len(compaction.written))",
             "head.is_tombstone and self._client.discard([self._address.head])",
         ),
     ],
