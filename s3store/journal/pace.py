@@ -24,7 +24,7 @@ _TAG = 4
 """This many hex digits at the start of a commit id tell one writer from another."""
 
 # These are in trips to the server. An ordinary attempt takes two, and is open to a race for one.
-_SLOT = 1.6
+_SLOT = 1.7
 """Each writer's part of a round. Less gives more commits, and more races lost by large writes."""
 _SLOW = 2.6
 """An attempt that takes longer will hardly win by chance."""

@@ -50,6 +50,7 @@ CALLS = {
     "erase": lambda archive: archive.erase(),
     "check": lambda archive: archive.check(read_data=True),
     "copy": lambda archive: archive.scope("full").copy(archive.scope("copy")),
+    "doctor": lambda archive: archive.doctor(),
 }
 
 
