@@ -27,7 +27,7 @@ from s3store.errors import (
 from s3store.journal.draft import Draft
 from s3store.journal.head import Lease, Waiter
 from s3store.journal.journal import Journal
-from s3store.journal.own_lease import admit
+from s3store.journal.own_lease import admit, own_lease
 from s3store.journal.waiting_room import Party
 
 T = TypeVar("T")
@@ -114,6 +114,8 @@ class Turn:
 
     def commit(self, change: Callable[[Draft], T]) -> T:
         """Commit `change` once the lease is free or ours. Raises `LeasedError` if time runs out."""
+        if own_lease(self._journal.identity):  # As when a leased conversation's store is written.
+            return self._journal.commit(change)
         try:
             while not (done := self._try(change)):
                 self._waits_since = self._waits_since or self._runtime.monotonic()

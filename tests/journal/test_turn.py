@@ -123,6 +123,15 @@ def test_plain_writes_get_a_turn_between_locks_that_never_stop():
     assert len(site.observer.stores.open("s")) == 50 and max(took) < 3
 
 
+def test_a_holder_does_not_wait_for_its_own_lease():
+    chats = Stage().client().conversations
+    chats.create("c")
+    with chats.lease("c"):
+        chats.store("c")["plain"] = 1
+        chats.store("c").transact(lambda store: store.update(in_a_transaction=2))
+    assert dict(chats.store("c")) == {"plain": 1, "in_a_transaction": 2}
+
+
 def test_a_queue_does_not_make_a_head_format_2():
     site, formats = Site(), set()
 
