@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+LOWEST_VENV ?= .venv-lowest
 PYTEST_ARGS ?= -n 2
 
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip --disable-pip-version-check install
 
-.PHONY: demo test test-localstack simulate mutate bench lint
+.PHONY: demo test test-localstack lowest simulate mutate bench lint
 
 demo: $(VENV)/.has-core
 	$(BIN)/s3store demo
@@ -15,6 +16,17 @@ test: $(VENV)/.has-test
 
 test-localstack: $(VENV)/.has-test
 	localstack/run $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# The examples, with each dependency at the lowest version that pyproject.toml allows.
+lowest: $(VENV)/.has-uv
+	$(call at-lowest,core,[ui])
+	$(call at-lowest,frameworks,[$(INTEGRATIONS)])
+
+define at-lowest
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST_VENV)
+	$(BIN)/uv pip install --quiet --python $(LOWEST_VENV) --resolution lowest-direct --editable '.$(2)'
+	$(LOWEST_VENV)/bin/python -m tests.lowest $(1)
+endef
 
 simulate: $(VENV)/.has-test
 	$(BIN)/python -m tests.simulation --seeds 20000
@@ -40,9 +52,14 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("s3store needs Python 3.11 or newer: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 
+INTEGRATIONS = ui,mcp,adk,burr,harness-utils,langgraph,openai-agents,strands
 EXTRAS_test = [test]
 EXTRAS_bench = [bench]
-EXTRAS_all = [test,dev,ui,mcp,adk,burr,harness-utils,langgraph,openai-agents,strands]
+EXTRAS_all = [test,dev,$(INTEGRATIONS)]
+
+$(VENV)/.has-uv: | $(BIN)/pip
+	$(INSTALL) --quiet uv
+	@touch $@
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	$(INSTALL) --quiet --editable '.$(EXTRAS_$*)'

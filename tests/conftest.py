@@ -20,17 +20,7 @@ from tests.support.proxy import Proxy
 ENDPOINT = os.environ.get("S3STORE_TEST_ENDPOINT")
 
 servers.isolate(keep=servers.CREDENTIALS if ENDPOINT else ())
-os.environ.update(
-    ANONYMIZED_TELEMETRY="false",
-    BURR_TELEMETRY_ENABLED="False",
-    DO_NOT_TRACK="1",
-    LANGCHAIN_TRACING_V2="false",
-    LANGSMITH_TRACING="false",
-    LANGSMITH_TRACING_V2="false",
-    LITELLM_LOCAL_MODEL_COST_MAP="True",
-    OPENAI_AGENTS_DISABLE_TRACING="1",
-    OTEL_SDK_DISABLED="true",
-)
+os.environ.update(servers.NO_TELEMETRY)
 
 hypothesis.settings.register_profile(
     "seeded",
