@@ -147,6 +147,20 @@ PARTS = {
         ],
         weigh=False,
     ),
+    "memories": Row(
+        {"s3store": ("memories.among", 150_000), "among 1,000": ("memories.among", 1000)},
+        [
+            Line(
+                "`LangGraphStore`: one user's 10 items among 150,000, cold", "search", "among 1,000"
+            )
+        ],
+        weigh=False,
+    ),
+    "vectors": Row(
+        {"s3store": ("memories.by_meaning", 5000), "of 50": ("memories.by_meaning", 50)},
+        [Line("`LangGraphStore`: search 5,000 vectors of 768, warm", "search", "of 50")],
+        weigh=False,
+    ),
     "queue": Row(
         {"s3store": ("large.queue", 0.4), "when full": ("large.queue", 0)},
         [Line("Pop the oldest of 100,000 items, 40% drained", "pop", "when full", within=1.2)],
