@@ -25,7 +25,7 @@ from typing_extensions import TypedDict, is_typeddict
 
 from s3store import codec
 from s3store.codec import Tree
-from s3store.errors import CorruptError
+from s3store.errors import CorruptError, InvalidValueError
 
 T = TypeVar("T")
 
@@ -106,7 +106,8 @@ class Form(Generic[T]):
     def split(self, key: str, value: Any) -> tuple[T, Unknown]:
         """Like `check`, and also the unknown fields, for a caller that must carry them along."""
         known: Any = self.check(key, value)
-        return known, {name: value[name] for name in value if name not in known}
+        unknown = {name: value[name] for name in value if name not in known}
+        return known, unknown and carried(key, unknown)
 
     @cached_property
     def _validate(self) -> Callable[[object], T]:
@@ -119,6 +120,15 @@ class Form(Generic[T]):
         if path and self._has_fields and path[0] in self._shape.__annotations__:
             return CorruptError(key, f"{self._what} has no valid `{path[0]}`")
         return CorruptError(key, f"{self._what} is malformed")
+
+
+def carried(key: str, value: T) -> T:
+    """A value that was read from `key`, if it can be written back within any part of a head."""
+    try:
+        codec.pack([[[[value]]]])  # A segment's description lies this deep.
+    except InvalidValueError:
+        raise CorruptError(key, "a value is nested too deeply") from None
+    return value
 
 
 def dump(key: str, tree: Tree) -> bytes:

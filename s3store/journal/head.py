@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from s3store import codec, names
 from s3store.errors import CorruptError, TooLargeError
-from s3store.journal import frames, stored
+from s3store.journal import forms, frames, stored
 from s3store.journal.forms import Unknown
 from s3store.journal.layer import Layer
 from s3store.journal.segments import Segment, check_owned
@@ -216,7 +216,7 @@ def decode(address: names.Address, body: bytes) -> Head:
         by_user=fields["by_user"],
         lease=None if lease is None else _decode_lease(key, lease),
         hold=None if hold is None else _made(Hold, *stored.HOLD.split(key, hold)),
-        facts=fields["facts"],
+        facts=forms.carried(key, fields["facts"]),
         marks=fields["marks"],
         sections={name: _decode_section(key, s, lines) for name, s in fields["sections"].items()},
         format=fields["format"],

@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from s3store import names
+from s3store import codec, names
 from s3store.errors import CorruptError, TooLargeError
+from s3store.journal import frames
 from s3store.journal import head as heads
 from s3store.journal.head import Contents, Head, Hold, Lease
 from s3store.journal.layer import Layer, Row
 from s3store.journal.segments import Segment
-from tests.strategies import texts
+from tests.strategies import nested, texts
 
 ADDRESS = names.ROOT.address("runs", "r")
 STAMP = "~0-" + "a" * 16
@@ -61,6 +62,26 @@ def test_a_tombstone_has_its_reserved_size_and_keeps_only_counters(number):
     assert len(body) == heads.TOMBSTONE_SIZE
     assert heads.decode(ADDRESS, body) == dead
     assert (dead.id, dead.commits, dead.retired_version) == (None, "b" * 16, number // 7)
+
+
+def test_a_tombstone_may_have_later_fields():
+    fields = {"format": 1, "seq": 3, "epoch": 0, "commits": "b" * 16, "top": 0, "later": 1}
+    frame = frames.compress(codec.dumps(fields) + b"\n")
+    body = frame + frames.padding(heads.TOMBSTONE_SIZE - len(frame))
+    assert heads.decode(ADDRESS, body) == heads.tombstone(HEAD)
+
+
+@pytest.mark.parametrize("after", [b'"facts":{', b'"segments":[{'])
+def test_a_later_field_is_damage_unless_it_can_be_written_back(after):
+    text = frames.expand("", heads.encode(with_section()), 2**20, padded=True)
+    refused = []
+    for depth in range(codec.MAX_DEPTH - 8, codec.MAX_DEPTH + 2):
+        later = b'%b"later":%b,' % (after, codec.dump_tree(nested(depth, leaf=0)))
+        try:
+            assert heads.encode(heads.decode(ADDRESS, frames.compress(text.replace(after, later))))
+        except CorruptError:
+            refused.append(depth)
+    assert 0 < len(refused) < 10
 
 
 def test_it_remembers_the_last_commits_by_number():
