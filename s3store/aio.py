@@ -268,6 +268,8 @@ class AsyncStore(_Twin[Store]):
     contains.__doc__ = "Whether the store has `key`."
     count = _awaited(Store.__len__)
     count.__doc__ = "The number of items."
+    set_json = _in_turn(Store.set_json)
+    get_text = _awaited(Store.get_text)
     keys = _awaited(Store.keys)
     items = _awaited(Store.items)
     values = _awaited(Store.values)

@@ -1,7 +1,6 @@
 """`s3store stores`."""
 
 import sys
-from contextlib import suppress
 from json import dumps
 from typing import Annotated, Any
 
@@ -64,17 +63,17 @@ def show(
 
 @app.command()
 def get(ctx: typer.Context, store: str, key: str, json: Json = False) -> None:
-    """Print a string as it is, and any other value as JSON. No newline is added on a pipe."""
+    """Print a string as it is, and any other value as JSON. A pipe gets exactly what `set` read."""
+    items = open_archive(ctx).stores.open(store)
     try:
-        value = open_archive(ctx).stores.open(store)[key]
+        if not (json or sys.stdout.isatty()):
+            print_text(items.get_text(key))
+        elif isinstance(value := items[key], str) and not json:
+            print_text(value)
+        else:
+            _print_value(value)
     except KeyError:
         raise _no_key(store, key) from None
-    if json:
-        _print_value(value)
-    elif isinstance(value, str):
-        print_text(value)
-    else:
-        print_text(_dump(value, indent=2 if sys.stdout.isatty() else None))
 
 
 # A value may start with a hyphen, as a negative number does, so there is no -h.
@@ -85,27 +84,22 @@ def set(
     ctx: typer.Context,
     store: str,
     key: str,
-    value: Annotated[str, typer.Argument(help="JSON or plain text, or - for stdin's text.")],
+    value: Annotated[str, typer.Argument(help="JSON or plain text, or - for stdin.")],
     string: Annotated[
         bool, typer.Option("--string", help="Take the value as text, even if it is JSON.")
     ] = False,
-    parse: Annotated[
-        bool, typer.Option("--parse", help="Take the value as JSON, even from stdin.")
-    ] = False,
     json: Json = False,
 ) -> None:
-    """Set a key. Stdin, and an argument that is not JSON, are stored as a string, exactly."""
-    if string and parse:
-        ctx.fail("Give --string or --parse, not both.")
+    """Set a key. A value that is not JSON is stored as a string."""
     for word in (store, key, value):
         if word.startswith("--") and not string:
             ctx.fail(f"No such option: {word}. If it is text, add --string.")
     archive = open_archive(ctx, create=True)
-    text, piped = _text(value, archive.settings.record_max_bytes), value == "-"
-    stored = _parse(text) if parse else text if string or piped else _as_typed(text)
-    archive.stores.open(store)[key] = stored
-    if piped and not (string or parse) and text.lstrip().startswith(("{", "[")):
-        note("The input was stored as a string. To store it as a JSON value, add --parse.")
+    items, text = archive.stores.open(store), _text(value, archive.settings.record_max_bytes)
+    if string or not _is_json(text, is_typed=value != "-"):
+        items[key] = text
+    else:
+        items.set_json(key, text)
     report(json, {"store": store, "key": key}, f"Set {key} in the store {store}.")
 
 
@@ -155,20 +149,16 @@ def _text(value: str, limit: int) -> str:
         raise InvalidValueError("The value is not UTF-8. Store it as an artifact.") from None
 
 
-def _parse(text: str) -> Any:
+def _is_json(text: str, *, is_typed: bool) -> bool:
+    """An argument that only begins as JSON does is a mistake. On stdin it may well be a log."""
+    text = text.removeprefix("\ufeff")
     try:
-        return codec.parse_json(text.removeprefix("\ufeff"), finite=True)
+        codec.parse_json(text, finite=True)
     except ValueError as error:
-        raise InvalidValueError(
-            f"The value is not JSON: {error}. To store it as text, use --string."
-        ) from None
-
-
-def _as_typed(text: str) -> Any:
-    """An argument's value. `1.10` and `1e3` stay text, since as numbers they would change."""
-    if text.lstrip().startswith(("{", "[", '"')):
-        return _parse(text)
-    with suppress(InvalidValueError):
-        if _dump(value := _parse(text)) == text:
-            return value
-    return text
+        if text.lstrip().startswith(("{", "[", '"')):
+            problem = f"The value is not JSON: {error}."
+            if is_typed:
+                raise InvalidValueError(f"{problem} To store it as text, add --string.") from None
+            note(f"{problem} It is stored as a string.")
+        return False
+    return True

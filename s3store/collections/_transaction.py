@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from s3store import calls
 from s3store.buckets.base import Missing
 from s3store.errors import ConflictError, StaleError
+from s3store.journal import kept
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
 from s3store.journal.lease import Block, LeaseBlock, forget
@@ -23,6 +24,8 @@ from s3store.journal.view import View
 T = TypeVar("T")
 
 ITEMS = "items"
+LAYOUTS = kept.declare("layouts", kept.BOOKKEEPING)
+"""For a value that was given as JSON text, that text. It goes when its key is next written."""
 
 _open: ContextVar[Mapping[Hashable, "Transaction"]] = ContextVar(
     "transactions", default=MappingProxyType({})
@@ -62,6 +65,9 @@ def on_items(draft: Draft, operation: Callable[[SectionDraft], T]) -> T:
     result = operation(draft[ITEMS])
     if draft[ITEMS].changed:
         draft.facts.setdefault("created", draft.now())
+        if len(draft[LAYOUTS]):
+            for row in draft[ITEMS].outgoing(View(draft.head, draft.segments)[ITEMS]):
+                draft[LAYOUTS].delete(row.key)
     return result
 
 

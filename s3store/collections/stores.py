@@ -25,11 +25,13 @@ from s3store.collections._base import check_size
 from s3store.collections._pages import ByRecency, Page, page_size, position_of
 from s3store.collections._transaction import (
     ITEMS,
+    LAYOUTS,
     StaleReadError,
     Transaction,
     attempts,
     check_outside,
     contended,
+    on_items,
     run,
     when_unlocked,
 )
@@ -186,6 +188,43 @@ class Store(MutableMapping[str, Any]):
         """Remove every item. The store itself stays."""
         self._write(SectionDraft.clear)
 
+    def set_json(self, key: str, text: str) -> None:
+        """Store the value of a JSON text, and the text itself for `get_text`.
+
+        >>> import s3store
+        >>> store = s3store.open("memory://set-json").stores.open("prices")
+        >>> store.set_json("tea", "[ 1.10 ]")
+        >>> store["tea"], store.get_text("tea")
+        ([1.1], '[ 1.10 ]')
+
+        Raises `InvalidValueError` unless the text is JSON, and `RuntimeError` in a transaction.
+        """
+        try:
+            value = codec.parse_json(text.removeprefix("\ufeff"), finite=True)
+        except ValueError as error:
+            raise InvalidValueError(f"The value is not JSON: {error}.") from None
+        line = self._encode(_check_key(key), value)
+
+        def change(draft: Draft) -> None:
+            on_items(draft, lambda items: items.put(key, line))
+            if text != _as_text(value):
+                draft[LAYOUTS].put(key, codec.dumps(text))
+
+        check_outside(self._journal, "set JSON text in")
+        when_unlocked(self._journal, change)
+
+    def get_text(self, key: str) -> str:
+        """The value as text: what `set_json` was given, or else a string as it is, or else JSON.
+
+        Raises `KeyError` if the store does not have the key, and `RuntimeError` in a transaction.
+        """
+        _check_key(key)
+        check_outside(self._journal, "get text from")
+        line = self._journal.read(lambda v: _value(v[LAYOUTS], key) or _value(v[ITEMS], key))
+        if line is None:
+            raise KeyError(key)
+        return _as_text(self._decode(line))
+
     def transaction(self, *, lock: bool = False, wait: float | None = None) -> Transaction:
         """A `with` block whose writes all land or none do.
 
@@ -340,6 +379,10 @@ def attach(store: object, function: Callable[..., T]) -> Callable[..., T]:
 def _value(items: Section, key: str) -> bytes | None:
     row = items.get(key)
     return row.value if row else None
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _check_key(key: object) -> str:

@@ -20,17 +20,18 @@ import pytest
         (["-Xy"], "-Xy"),
         (["-hello"], "-hello"),
         (["1.5"], 1.5),
-        (["1.10"], "1.10"),
-        (["1e3"], "1e3"),
-        (["1e3", "--parse"], 1000.0),
-        (["-"], "\ufeff[1,\r\n2]\n"),
-        (["-", "--parse"], [1, 2]),
+        (["1.10"], 1.1),
+        (["1e3"], 1000.0),
+        (["-"], [1, 2]),
+        (["-", "--string"], "\ufeff[1,\r\n2]\n"),
     ],
 )
 def test_set_and_get(cli, folder, typed, value):
     assert cli("stores", "set", "s", "k", *typed, stdin=b"\xef\xbb\xbf[1,\r\n2]\n").status == 0
     assert folder.stores.open("s")["k"] == value
     assert cli("stores", "get", "s", "k", "--json").json == value
+    given = "\ufeff[1,\r\n2]\n" if typed[0] == "-" else typed[0]
+    assert cli("stores", "get", "s", "k").out == given
 
 
 @pytest.mark.parametrize(
@@ -41,11 +42,25 @@ def test_a_value_that_would_not_be_what_was_meant_is_refused(cli, folder, typed)
     assert not folder.stores.list()
 
 
-def test_json_on_stdin_that_is_kept_as_text_is_pointed_out(cli, folder):
-    assert "--parse" in cli("stores", "set", "s", "k", "-", stdin=b'{"a": 1}').err
-    assert cli("stores", "set", "s", "k", "-", "--string", stdin=b'{"a": 1}').err == ""
-    assert cli("stores", "set", "s", "other", "-", "--parse", stdin=b"green").status == 2
-    assert dict(folder.stores.open("s")) == {"k": '{"a": 1}'}
+def test_stdin_that_only_begins_as_json_does_is_a_string_and_is_pointed_out(cli, folder):
+    assert "as a string" in cli("stores", "set", "s", "k", "-", stdin=b"[INFO] Up\n").err
+    assert dict(folder.stores.open("s")) == {"k": "[INFO] Up\n"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda store: store.update(k=[2]),
+        lambda store: (store.pop("k"), store.setdefault("k", [2])),
+        lambda store: (store.clear(), store.setdefault("k", [2])),
+        lambda store: store.transact(lambda store: store.update(k=[2])),
+        lambda store: store.set_json("k", "[2]"),
+    ],
+)
+def test_the_text_of_a_value_goes_with_it(cli, folder, change):
+    cli("stores", "set", "s", "k", "[ 1 ]")
+    change(folder.stores.open("s"))
+    assert cli("stores", "get", "s", "k").out == "[2]"
 
 
 def test_show_keeps_insertion_order(cli, folder):

@@ -22,7 +22,17 @@ def postgres_server():
         run = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
         initdb = ["initdb", "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale"]
         subprocess.run([*initdb, "--no-sync"], check=True, **run)
-        command = ["postgres", "-D", "data", "-k", folder, "-F", "-c", "log_min_messages=fatal", *where]
+        command = [
+            "postgres",
+            "-D",
+            "data",
+            "-k",
+            folder,
+            "-F",
+            "-c",
+            "log_min_messages=fatal",
+            *where,
+        ]
         with subprocess.Popen(command, **run) as server:
             try:
                 deadline = time.monotonic() + 120
