@@ -45,6 +45,14 @@ def test_whole_documents_are_one_request_a_save(stage):
     assert 0 < stage.stored(prefixes["s3store"]) < stage.stored(prefixes[table.DOCUMENTS])
 
 
+def test_a_chat_is_weighed_with_and_without_its_subgraph(stage):
+    pytest.importorskip("langgraph")
+    (line,) = cells(table, stage, "langgraph-subgraph")
+    nested, flat = map(float, line["Requests"].split(" / "))
+    assert nested > flat
+    assert line["Ratio"].endswith("x the size")
+
+
 def test_the_command_line_lists_a_folder(stage):
     (line,) = cells(table, stage, "startup")
     assert line["Requests"] == "0 / 0"

@@ -92,28 +92,28 @@ def save(
     """
     section, cache = draft[name], draft.segments.cache
     key, size = draft.segments.client.runtime.token(), len(document.line)
-    ref, value, tree = Ref(key, section.end, section.end, 0), b"", document.tree
+    allowance = 1.5 * size if is_side_branch else size
+    ref, tree, patch = Ref(key, section.end, section.end, 0), document.tree, b""
 
     def try_patching(other: Ref) -> None:
-        nonlocal ref, value, tree
-        patched = _patch(old := load(draft, other, name), document, other.position, other.base)
-        patch = Ref(key, section.end, other.base, other.weight + len(patched) + _PATCH_OVERHEAD)
-        allowance = 1.5 * size if is_side_branch else size
-        if len(patched) < len(value or document.line) and not _is_too_long(
-            draft, name, patch, allowance
-        ):
+        nonlocal ref, tree, patch
+        old = load(draft, other, name)
+        row = _patch(old, document, other.position, other.base)
+        chained = Ref(key, section.end, other.base, other.weight + len(row) + _PATCH_OVERHEAD)
+        is_smaller = len(row) < len(patch or document.line)
+        if is_smaller and not _is_too_long(draft, name, chained, allowance):
             # Rebuilt from its parent, the cached tree shares the memory of all that is unchanged.
-            ref, value, tree = patch, patched, _apply(old, [_decode(draft.address.head, patched)])
+            ref, tree, patch = chained, _apply(old, [_decode(draft.address.head, row)]), row
 
     if parent:
         try_patching(parent)
     others = (other for other in relatives if other != parent)
-    while 4 * len(value or document.line) > size and (other := next(others, None)):
+    while 4 * len(patch or document.line) > size and (other := next(others, None)):
         try_patching(other)
     # The parent stays cached in case this commit loses a race, but its own parent is not needed.
     if parent and (cached := cache.get(_slot(draft, parent.key))):
         cache.discard(cached[1])
-    section.append(key, value or _full(document.line))
+    section.append(key, patch or _full(document.line))
     entry = (tree, parent and _slot(draft, parent.key))
     cache.put(_slot(draft, key), entry, _MEMORY_PER_BYTE * size)
     return ref
