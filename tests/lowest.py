@@ -4,10 +4,16 @@ With `core`, only what needs no framework runs. Frameworks demand newer versions
 dependencies, so our own lower bounds can only be tried without them.
 """
 
+import doctest
 import os
+import pkgutil
 import sys
+from contextlib import chdir
+from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import s3store.collections
 from tests.support import servers
 from tests.support.examples import EXAMPLES, python, run_example
 
@@ -28,6 +34,10 @@ def core(options):
         python(command, *arguments, options=options)
     python("-c", DASHBOARD, options=options)
     run_example("artifact_tools", options)
+    modules = pkgutil.walk_packages(s3store.collections.__path__, "s3store.collections.")
+    with TemporaryDirectory() as folder, chdir(folder):
+        if sum(doctest.testmod(import_module(module.name)).failed for module in modules):
+            sys.exit("An example in a docstring failed.")
 
 
 def frameworks(options):
