@@ -10,9 +10,10 @@ import concurrent.futures
 import threading
 import time
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from concurrent.futures import Future
 
+from s3store import Archive
 from s3store.runtime import reset_after_fork
 
 _PATIENCE = 2.0
@@ -28,25 +29,29 @@ class Backlog:
     """The saves to one thread that are under way, or are known to be coming."""
 
     def __init__(self) -> None:
-        self._saves: set[Future[None]] = set()
+        self._saves: dict[Future[None], asyncio.AbstractEventLoop | None] = {}
+        """Each save, and the event loop that must run for it to end."""
 
     def add(self) -> Future[None]:
         """Note a save. Set the result of the future when the save has ended, however it ends."""
         save: Future[None] = Future()
         save.set_running_or_notify_cancel()  # A waiter that is cancelled cannot cancel it now.
-        self._saves.add(save)
-        save.add_done_callback(self._saves.discard)
+        self._saves[save] = _running_loop()
+        save.add_done_callback(lambda ended: self._forget([ended]))
         return save
 
     def wait_all(self) -> None:
-        """Return when the saves have ended, or have stopped making progress."""
+        """Return when the saves have ended, or have stopped making progress.
+
+        A blocking call on an event loop does not wait for the saves that need that loop.
+        """
         for _ in range(_ROUNDS):
-            if not (left := self._saves.copy()):
+            if not (left := self._able_to_end(blocked=_running_loop())):
                 return
             while left:
                 done, left = concurrent.futures.wait(left, _PATIENCE, "FIRST_COMPLETED")
                 if not done:
-                    self._saves -= left
+                    self._forget(left)
                     return
             time.sleep(_THREAD_PAUSE)
 
@@ -55,7 +60,7 @@ class Backlog:
         for _ in range(_ROUNDS):
             for _ in range(_LOOP_TURNS):
                 await asyncio.sleep(0)
-            if not (saves := self._saves.copy()):
+            if not (saves := self._able_to_end(blocked=None)):
                 return
             left = set(map(asyncio.wrap_future, saves))
             while left:
@@ -63,8 +68,26 @@ class Backlog:
                     left, timeout=_PATIENCE, return_when="FIRST_COMPLETED"
                 )
                 if not done:
-                    self._saves -= saves
+                    self._forget(saves)
                     return
+
+    def _able_to_end(self, blocked: asyncio.AbstractEventLoop | None) -> set[Future[None]]:
+        return {
+            save
+            for save, loop in self._saves.copy().items()
+            if loop is None or (loop.is_running() and loop is not blocked)
+        }
+
+    def _forget(self, saves: Iterable[Future[None]]) -> None:
+        for save in saves:
+            self._saves.pop(save, None)
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 class Backlogs:
@@ -78,14 +101,8 @@ class Backlogs:
         self._lock = threading.Lock()
         self._all: weakref.WeakValueDictionary[Hashable, Backlog] = weakref.WeakValueDictionary()
 
-    def of(self, thread: Hashable) -> Backlog:
-        """The thread's backlog, which is made if it has none."""
+    def of(self, archive: Archive, thread: str) -> Backlog:
+        """The thread's backlog, which is the same through every `open` of the archive."""
+        key = archive.settings.endpoint_url, archive.url, archive.scope_names, thread
         with self._lock:
-            return self._all.setdefault(thread, Backlog())
-
-    def find(self, thread: Hashable) -> Backlog | None:
-        """The thread's backlog, if it has one."""
-        return self._all.get(thread)
-
-
-backlogs = Backlogs()
+            return self._all.setdefault(key, Backlog())

@@ -33,7 +33,7 @@ from langgraph.types import Command
 from s3store import Archive, S3StoreError, StaleError, Writer
 from s3store import Checkpoint as Saved
 from s3store.integrations.langgraph import _private, _writes
-from s3store.integrations.langgraph._backlog import backlogs
+from s3store.integrations.langgraph._backlog import Backlog
 from s3store.integrations.langgraph._private import ERROR, INTERRUPT, NULL_TASK_ID, Caller
 from s3store.integrations.langgraph._values import DELTA_COUNTERS, dump, load
 from s3store.integrations.langgraph._writes import Rows
@@ -62,16 +62,21 @@ def find(archive: Archive, thread: str, config: RunnableConfig) -> "Run | None":
 
 
 def begin(
-    archive: Archive, serde: SerializerProtocol, thread: str, config: RunnableConfig
+    archive: Archive,
+    serde: SerializerProtocol,
+    thread: str,
+    config: RunnableConfig,
+    backlog: Backlog,
 ) -> "Run | None":
     """The run that this load starts, or None if it is only a read."""
-    caller = _private.caller()
-    if caller and caller.update:
-        return _updates.setdefault(caller.update, Run(archive, serde, thread, config, caller))
-    if _private.is_top_level_run(config):
-        _private.attach(config, run := Run(archive, serde, thread, config, caller or _UNKNOWN))
-        return run
-    return None
+    caller = _private.caller() or _UNKNOWN
+    if not (caller.update or _private.is_top_level_run(config)):
+        return None
+    run = Run(archive, serde, thread, config, caller, backlog)
+    if caller.update:
+        return _updates.setdefault(caller.update, run)
+    _private.attach(config, run)
+    return run
 
 
 class Run:
@@ -84,10 +89,11 @@ class Run:
         thread: str,
         config: RunnableConfig,
         caller: Caller,
+        backlog: Backlog,
     ) -> None:
         self.identity = identity(archive, thread)
         self._checkpoints, self._serde, self._thread = archive.checkpoints, serde, thread
-        self._backlog = backlogs.of(self.identity)
+        self._backlog = backlog
         self._writer, self._context = Writer(), copy_context()
         self._is_update = caller.update is not None
         self._is_branch = bool(get_checkpoint_id(config))

@@ -32,7 +32,7 @@ from s3store import (
 )
 from s3store.archive import ArchiveLike, as_archive
 from s3store.integrations.langgraph import _listing, _runs, _versions, _writes
-from s3store.integrations.langgraph._backlog import Backlog, backlogs
+from s3store.integrations.langgraph._backlog import Backlog, Backlogs
 from s3store.integrations.langgraph._private import (
     Transcript,
     TranscriptEntry,
@@ -63,6 +63,9 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
     >>> [message.content for message in graph.get_state(config).values["messages"]]
     ['Hello', 'Hi']
     """
+
+    _backlogs = Backlogs()
+    """Shared by all the savers of a process."""
 
     def __init__(
         self,
@@ -334,8 +337,8 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         if (run := self._run(config)) or _RUN in config["configurable"]:
             return run, None
         thread, _ = _place(config)
-        backlog = backlogs.find(_runs.identity(self.archive, thread))
-        return _runs.begin(self.archive, self.serde, thread, config), backlog
+        backlog = self._backlogs.of(self.archive, thread)
+        return _runs.begin(self.archive, self.serde, thread, config, backlog), backlog
 
     def _dump(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata

@@ -65,6 +65,11 @@ class Shape:
 class Saver(LangGraphSaver):
     """Tells each turn when it has saved a checkpoint or a pause, and what it loaded."""
 
+    def __init__(self, archive):
+        super().__init__(archive)
+        if hasattr(self, "_backlogs"):  # Each simulated process has its own. 0.1.0 has none.
+            self._backlogs = type(self._backlogs)()
+
     def get_tuple(self, config):
         found, turn = super().get_tuple(config), current_turn()
         if turn and not hasattr(turn, "loaded"):

@@ -20,7 +20,7 @@ from langgraph.types import Command, StateUpdate, interrupt
 import s3store
 from s3store import ConflictError, LeasedError, StaleError, UnavailableError
 from s3store.buckets.memory import MemoryBucket
-from s3store.integrations.langgraph import LangGraphSaver
+from s3store.integrations.langgraph import LangGraphSaver, _backlog
 from tests.integrations.langgraph.graphs import (
     CONFIG,
     DURABILITIES,
@@ -36,10 +36,11 @@ PLAIN, DELTA = STATES["plain"], STATES["delta"]
 
 
 class Held(LangGraphSaver):
-    """Its checkpoints wait for `go`, from the one after the first `free`."""
+    """Another process's saver. Its checkpoints wait for `go`, after the first `free`."""
 
     def __init__(self, archive, free=0):
         super().__init__(archive, linger=0)
+        self._backlogs = _backlog.Backlogs()
         self.free, self.go = free, threading.Event()
         self.reached, self.wrote = threading.Event(), threading.Semaphore(0)
 
@@ -339,7 +340,39 @@ async def test_a_stream_that_was_left_at_its_interrupt_is_resumed(url, slow_writ
     assert texts(await graph.ainvoke(Command(resume="yes"), CONFIG)) == ["go", "re go", "yes"]
 
 
-def test_so_is_a_sync_stream_that_is_still_open(url, slow_writes):
+async def test_a_saver_that_is_opened_for_each_request_waits_for_the_last_ones_saves(
+    url, slow_writes
+):
+    def graph():
+        return line(PLAIN, LangGraphSaver(url), echo=echo, ask=ask)
+
+    events = graph().astream(say("go"), CONFIG)
+    while "__interrupt__" not in await anext(events):
+        pass
+    assert texts(await graph().ainvoke(Command(resume="yes"), CONFIG)) == ["go", "re go", "yes"]
+    await events.aclose()
+
+
+async def test_a_blocking_read_does_not_wait_for_the_loop_that_it_blocks(
+    url, slow_writes, monkeypatch
+):
+    monkeypatch.setattr(_backlog, "_PATIENCE", 30)
+    graph, began = line(PLAIN, LangGraphSaver(url), one=echo, two=echo), time.monotonic()
+    async for _ in graph.astream(say("go"), CONFIG):
+        graph.get_state(CONFIG)
+    assert time.monotonic() - began < 30
+    assert texts(graph.get_state(CONFIG).values) == ["go", "re go", "re re go"]
+
+
+def test_a_run_that_a_node_starts_on_its_own_thread_is_not_hidden(url):
+    inner = line(PLAIN, saver := LangGraphSaver(url), echo=echo)
+    outer = line(PLAIN, saver, call=lambda _: inner.invoke(say("inner"), CONFIG))
+    with pytest.raises(StaleError):
+        outer.invoke(say("go"), CONFIG, durability="sync")
+    assert texts(inner.get_state(CONFIG).values) == ["go", "inner", "re inner"]
+
+
+def test_a_sync_stream_that_is_still_open_is_resumed(url, slow_writes):
     graph = line(PLAIN, LangGraphSaver(url), echo=echo, ask=ask)
     events = graph.stream(say("go"), CONFIG)
     next(event for event in events if "__interrupt__" in event)
