@@ -6,7 +6,9 @@ derived state and never shows or serializes.
 """
 
 import copy
+import weakref
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -17,6 +19,8 @@ from s3store import Writer
 from s3store.integrations.burr import _private
 
 _MARK = "_s3store_guard"
+_reporter: "ContextVar[weakref.ref[Guard] | None]" = ContextVar("reporter", default=None)
+"""The guard of the application that last took a step in this thread or task."""
 
 AfterSave = Callable[[BaseException | None], None]
 """Work that is run once a step's save has ended, and is given the save's error."""
@@ -30,6 +34,10 @@ class Position:
     sequence_id: int | None = None
     """The step that it last loaded or saved."""
 
+    def is_undone_by(self, sequence_id: int) -> bool:
+        """Whether saving this step would go back on its last save, and so start over from there."""
+        return self.writer.has_written and sequence_id <= (self.sequence_id or 0)
+
 
 class Guard(PostApplicationCreateHook, PostRunStepHook):
     """What the persisters know of one application, or of one state that a program has loaded."""
@@ -37,6 +45,8 @@ class Guard(PostApplicationCreateHook, PostRunStepHook):
     def __init__(self) -> None:
         self.positions: dict[Hashable, Position] = {}
         """By thread, since an application may load from one archive and save to another."""
+        self.persister_ids: set[int] = set()
+        """The `id` of each persister that has met the application's builder."""
         self.is_built = False
         self.has_saver = False
         """Whether the application saves its steps through one of our persisters."""
@@ -44,23 +54,39 @@ class Guard(PostApplicationCreateHook, PostRunStepHook):
         """The recorder's work on the last step."""
         self._reported: State[Any] | None = None
         """The state that Burr last gave to hooks."""
+        self._step: int | None = None
+        """The sequence id of that step."""
         self._correction: tuple[State[Any] | None, str] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"after_save": [], "_reported": None, "_correction": None}
 
     @classmethod
-    def for_builder(cls, builder: ApplicationBuilder[Any]) -> Self:
+    def for_builder(cls, builder: ApplicationBuilder[Any], persister: object) -> Self:
         """The guard of the application that is being built, which is added if it has none yet."""
         hooks = _private.hooks_of(builder)
         if not (hooks and isinstance(guard := hooks[0], cls) and not guard.is_built):
             hooks[:] = [guard := cls(), *(hook for hook in hooks if not isinstance(hook, cls))]
+        guard.persister_ids.add(id(persister))
         return guard
 
     @staticmethod
     def of(state: State[Any]) -> "Guard | None":
         """The guard that marked this state, or a state from which it is derived."""
         return getattr(state.typing_system, _MARK, None)
+
+    @staticmethod
+    def of_step(persister: object, sequence_id: int) -> "Guard | None":
+        """The guard of the caller's application, if it has this persister and took this step."""
+        reporter = _reporter.get()
+        guard = reporter() if reporter else None
+        is_due = guard and guard._step == sequence_id and id(persister) in guard.persister_ids
+        return guard if is_due else None
+
+    @staticmethod
+    def forget_step() -> None:
+        """Note that the caller loads, so that what it saves next follows from that."""
+        _reporter.set(None)
 
     def mark(self, state: State[Any]) -> None:
         """Make this the state's guard."""
@@ -75,12 +101,19 @@ class Guard(PostApplicationCreateHook, PostRunStepHook):
         self.mark(state)
 
     def post_run_step(
-        self, *, state: State[Any], result: Any, exception: BaseException | None, **_: Any
+        self,
+        *,
+        state: State[Any],
+        sequence_id: int,
+        result: Any,
+        exception: BaseException | None,
+        **_: Any,
     ) -> None:
         """Mark the state that is about to be saved, and note if Burr misreports the step."""
         self.mark(state)  # The program may have given the application a state of its own making.
         is_repeat, self._reported = self._reported is state, state
-        self._correction = None
+        self._step, self._correction = sequence_id, None
+        _reporter.set(weakref.ref(self))
         if is_repeat:
             # If a hook raises, `stream_result` reports the finished step again, as failed.
             self._correction = None, ""

@@ -1,6 +1,7 @@
 """Burr's state persisters, on `archive.checkpoints`: a thread for each application."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from enum import Enum
@@ -28,6 +29,7 @@ from s3store.integrations.burr import _private
 from s3store.integrations.burr._guard import Guard, Position
 
 _FRAMEWORK = "burr"
+_APPS_REMEMBERED = 50_000
 _REBUILT = (Enum, PurePath, AnyUrl, dict, str, int, float)
 """What a dumped pydantic model may hold, and pydantic makes again from the plain value."""
 
@@ -48,6 +50,11 @@ class _Persister(BaseCopyable):
     ) -> None:
         self.archive = as_archive(archive)
         self.serde_kwargs = serde_kwargs or {}
+        self._last: OrderedDict[Hashable, Position] = OrderedDict()
+        """By thread, the position of the last load or save through this persister."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": OrderedDict()}
 
     def copy(self) -> Self:
         """Another persister on the same archive. Burr makes one for each sub-application."""
@@ -61,7 +68,7 @@ class _Persister(BaseCopyable):
         """Guard the application that will save through this persister, from this moment on."""
         if builder is None:
             return
-        guard = Guard.for_builder(builder)
+        guard = Guard.for_builder(builder, self)
         guard.has_saver = True
         if isinstance(_private.resumes_from(builder), _Persister):
             return  # The application's own load will start the writer.
@@ -72,7 +79,40 @@ class _Persister(BaseCopyable):
         if (source := Guard.of(given)) and thread in source.positions:
             guard.positions[thread] = copy.deepcopy(source.positions[thread])
         else:
-            _read(archive, app_id, None, guard)
+            self._read(archive, app_id, None, guard)
+
+    def _read(
+        self, archive: Archive, app_id: str, sequence_id: int | None, guard: Guard
+    ) -> Checkpoint | None:
+        """Read a step, and start the guard's writer for the thread from what the thread is now."""
+        thread, position, saved = _thread(archive, app_id), Position(), None
+        with suppress(NotFoundError, InvalidNameError):  # Nothing is saved under an id like "".
+            saved = archive.checkpoints.get(app_id, sequence_id, writer=position.writer)
+            position.sequence_id = int(saved.id) if _is_step(saved) else None
+        guard.positions[thread] = position
+        self._remember(thread, position)
+        return saved
+
+    def _remember(self, thread: Hashable, position: Position) -> None:
+        self._last[thread] = position
+        self._last.move_to_end(thread)
+        if len(self._last) > _APPS_REMEMBERED:
+            self._last.popitem(last=False)
+
+    def _guard_of(self, state: State[Any], thread: Hashable, sequence_id: int) -> Guard:
+        """The guard that a save goes by.
+
+        A state that a wrapping persister has made anew belongs to the application that is saving.
+        Any other state without a mark follows this persister's last load or save.
+        """
+        if guard := Guard.of(state):
+            return guard
+        if (guard := Guard.of_step(self, sequence_id)) and thread in guard.positions:
+            return guard
+        guard = Guard()
+        if (last := self._last.get(thread)) and not last.is_undone_by(sequence_id):
+            guard.positions[thread] = copy.deepcopy(last)
+        return guard
 
     def _saving(
         self,
@@ -84,12 +124,12 @@ class _Persister(BaseCopyable):
         status: str,
     ) -> Callable[[], None]:
         """Note what is to be saved, and return the blocking call that saves it."""
-        archive, guard = partition(self.archive, partition_key), Guard.of(state) or Guard()
-        sequence_id = _whole(sequence_id)
+        archive, sequence_id = partition(self.archive, partition_key), _whole(sequence_id)
+        guard = self._guard_of(state, thread := _thread(archive, app_id), sequence_id)
         real, status = guard.corrected(state, status)
         if real is None:
             return lambda: None
-        position = guard.positions.setdefault(_thread(archive, app_id), Position())
+        position = guard.positions.setdefault(thread, Position())
         after_save = guard.take_after_save()
 
         def store(data: Any) -> None:
@@ -116,6 +156,7 @@ class _Persister(BaseCopyable):
                     job(error)
                 raise
             position.sequence_id = sequence_id
+            self._remember(thread, position)
             for job in after_save:
                 job(None)
 
@@ -126,9 +167,9 @@ class _Persister(BaseCopyable):
     ) -> PersistedStateData | None:
         if app_id is None:
             return self._load_last(partition_key)
-        guard = Guard.for_builder(by) if by else Guard()
+        guard = Guard.for_builder(by, self) if by else Guard()
         sequence_id = None if sequence_id is None else _whole(sequence_id)
-        saved = _read(partition(self.archive, partition_key), app_id, sequence_id, guard)
+        saved = self._read(partition(self.archive, partition_key), app_id, sequence_id, guard)
         if saved is None:
             return None
         if not _is_step(saved):
@@ -189,8 +230,9 @@ class BurrPersister(_Persister, BaseStatePersister):
     ) -> None:
         """Store a step as the application's latest.
 
-        Raises `StaleError` if `state` comes from an application or from `load`, and someone else
-        has saved under this id since that application was built or that state was loaded.
+        Raises `StaleError` if someone else has saved under this id since the state's application
+        was built, or the state was loaded. For a state that comes from neither, this persister's
+        last load or save of the id counts.
         """
         self._saving(partition_key, app_id, sequence_id, position, state, status)()
 
@@ -205,7 +247,7 @@ class BurrPersister(_Persister, BaseStatePersister):
 
         An `app_id` of None stands for the last step of whichever application saved last.
         """
-        return self._load(partition_key, app_id, sequence_id, _private.calling_builder())
+        return self._load(partition_key, app_id, sequence_id, _loading())
 
     def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
         """Return the ids of the partition's applications, the most recently saved first.
@@ -244,24 +286,17 @@ class AsyncBurrPersister(_Persister, AsyncBaseStatePersister):
         **kwargs: Any,
     ) -> PersistedStateData | None:
         """See `BurrPersister.load`."""
-        builder = _private.calling_builder()
-        return await aio.call(self._load, partition_key, app_id, sequence_id, builder)
+        return await aio.call(self._load, partition_key, app_id, sequence_id, _loading())
 
     async def list_app_ids(self, partition_key: str | None, **kwargs: Any) -> list[str]:
         """See `BurrPersister.list_app_ids`."""
         return await aio.call(lambda: list(self._app_ids(partition_key)))
 
 
-def _read(
-    archive: Archive, app_id: str, sequence_id: int | None, guard: Guard
-) -> Checkpoint | None:
-    """Read a step, and start the guard's writer for the thread from what the thread is now."""
-    position = guard.positions[_thread(archive, app_id)] = Position()
-    with suppress(NotFoundError, InvalidNameError):  # Nothing is saved under an id like "".
-        saved = archive.checkpoints.get(app_id, sequence_id, writer=position.writer)
-        position.sequence_id = int(saved.id) if _is_step(saved) else None
-        return saved
-    return None
+def _loading() -> Builder:
+    """Begin a load, on the caller's own thread or task. Returns the builder that asks, if any."""
+    Guard.forget_step()
+    return _private.calling_builder()
 
 
 def _is_step(saved: Checkpoint) -> bool:

@@ -235,6 +235,68 @@ def test_a_program_may_save_an_applications_state_or_a_loaded_one_itself(memory)
     assert app.state.keys() == ["notes", "__SEQUENCE_ID", "__PRIOR_STEP"]
 
 
+def save_afresh(persister, sequence_id, notes):
+    persister.save(None, "app", sequence_id, "note", State({"notes": [*notes]}), "completed")
+
+
+@pytest.mark.parametrize("after", ["no step", "load", "save"])
+def test_a_state_of_the_programs_own_follows_the_persisters_last_load_or_save(memory, after):
+    mine, theirs = BurrPersister(memory), BurrPersister(memory)
+    if after != "no step":
+        save_afresh(mine if after == "save" else theirs, 0, "a")
+    if after != "save":
+        mine.load(None, "app")
+    app = builder(theirs, at=0).build()
+    app.update_state(app.state.update(notes=["a"]))
+    take(app, "b")
+    for sequence_id in (1, 2, 3):
+        with pytest.raises(s3store.StaleError):
+            save_afresh(mine, sequence_id, "X")
+    assert stored(memory) == "ab"
+    mine.load(None, "app")
+    save_afresh(mine, 2, "abc")
+    save_afresh(mine, 3, "abcd")
+    assert stored(memory) == "abcd"
+
+
+def test_a_state_of_the_programs_own_overtakes_its_application_and_may_start_over(memory):
+    take(app := build(persister := BurrPersister(memory)), "a")
+    persister.load(None, "app")
+    take(app, "b")
+    save_afresh(persister, 2, "abc")
+    with pytest.raises(s3store.StaleError):
+        take(app, "X")
+    persister.load(None, "app")
+    save_afresh(persister, 2, "abC")  # The step that the stale application has just been refused
+    assert take(build(BurrPersister(memory)), "d") == "abCd"
+    save_afresh(persister, 0, "z")
+    assert stored(memory) == "z"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_persister_that_saves_a_new_state_in_place_of_the_applications_is_guarded(
+    memory, is_async
+):
+    def afresh(*arguments):
+        return [State(each.get_all()) if isinstance(each, State) else each for each in arguments]
+
+    class Redacting(BurrPersister):
+        def save(self, *arguments):
+            super().save(*afresh(*arguments))
+
+    class AsyncRedacting(AsyncBurrPersister):
+        async def save(self, *arguments):
+            await super().save(*afresh(*arguments))
+
+    shared = builder((AsyncRedacting if is_async else Redacting)(memory), step=async_note)
+    slow, fast = [await shared.abuild() if is_async else shared.build() for _ in range(2)]
+    for text in "ab":
+        await fast.astep({"text": text})
+        with pytest.raises(s3store.StaleError):
+            await slow.astep({"text": "X"})
+    assert stored(memory) == "ab"
+
+
 def test_applications_that_share_a_typing_system_are_told_apart(memory):
     typing = PydanticTypingSystem(pydantic.create_model("Notes", notes=(list[str], ...)))
     slow, fast = (builder(BurrPersister(memory)).with_typing(typing).build() for _ in range(2))
