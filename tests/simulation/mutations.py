@@ -257,7 +257,7 @@ MUTATIONS = {
     ],
     "10: pruning or copying renews the age": [
         "pruning",
-        (Draft.restore, "=original.written", "=self.written"),
+        (Draft.finish, "bool(edited) and self.by_user", "bool(edited)"),
     ],
     "11: the server is trusted unchecked": [
         "bad server",
