@@ -74,6 +74,14 @@ def test_a_link_is_for_the_buckets_region(moto, monkeypatch, borrowed, region, v
     assert urlsplit(link).netloc == f"{BUCKET}.{host}.amazonaws.com"
 
 
+def test_doctor_fetches_its_link_from_the_buckets_region(moto):
+    url = f"s3://{BUCKET}/{uuid4().hex}"
+    s3store.open(url, endpoint_url=moto).conversations.append("c", "hello")
+    with amazon(moto, "eu-west-1") as wire:
+        assert s3store.open(url, read_only=True).doctor().ok
+    assert [request.status for request in wire.log if "X-Amz-Signature" in request.query] == [200]
+
+
 def test_a_link_keeps_a_custom_endpoint_and_takes_its_region(moto):
     with amazon(moto, "garden"):
         archive = s3store.open(f"s3://{BUCKET}/{uuid4().hex}", endpoint_url="https://s3.test:9000")
