@@ -98,7 +98,7 @@ def save(
     def try_patching(other: Ref) -> None:
         nonlocal ref, tree, patch
         old = load(draft, other, name)
-        row = _patch(old, document, other.position, other.base)
+        row = _patch(draft, old, document, other.position, other.base)
         chained = Ref(key, section.end, other.base, other.weight + len(row) + _PATCH_OVERHEAD)
         is_smaller = len(row) < len(patch or document.line)
         if is_smaller and not _is_too_long(draft, name, chained, allowance):
@@ -161,7 +161,8 @@ def keep_only(draft: Draft, kept: Collection[Ref]) -> None:
         if ancestor is None:
             section.put(ref.key, _full(line))
         else:
-            section.put(ref.key, _patch(known[ancestor], Document(tree, line), ancestor, ref.base))
+            patch = _patch(draft, known[ancestor], Document(tree, line), ancestor, ref.base)
+            section.put(ref.key, patch)
         known = {ref.position: tree}
     for row in section.rows(values=False):
         if row.position not in positions:
@@ -264,11 +265,12 @@ def _full(line: bytes) -> bytes:
     return b'{"full":%b}' % line
 
 
-def _patch(old: Tree, new: Document, parent: int, base: int) -> bytes:
+def _patch(draft: Draft, old: Tree, new: Document, parent: int, base: int) -> bytes:
     """The row that turns `old` into `new`. It borrows only if that saves most of a large patch."""
     fields = {"parent": parent, "base": base}
     plain = codec.dump_tree(fields | {"patch": delta.diff(old, new.tree)})
-    if len(plain) < borrowing.LEAST or len(new.line) > borrowing.MOST:
+    # A reader of format 1 would ignore the loans, and take the nulls for the document's own.
+    if draft.format == 1 or len(plain) < borrowing.LEAST or len(new.line) > borrowing.MOST:
         return plain
     rest, loans = borrowing.borrow(old, new.tree)
     if not loans:

@@ -74,6 +74,11 @@ class Draft(View):
         """The sections that this change has written to so far."""
         return {name: section for name, section in self._sections.items() if section.changed}
 
+    @property
+    def format(self) -> int:
+        """The format of the head if this change edits it. Whatever it stores must fit that."""
+        return frames.FORMAT if self.by_user else self._next.format
+
     def now(self) -> float:
         """The time on the server's clock."""
         return self.segments.client.now()
@@ -166,7 +171,7 @@ class Draft(View):
             id=head.id or self.address.id,
             scope=head.scope or self.address.scope.names,
             written=self.written if by_user else head.written,
-            format=frames.FORMAT if by_user else head.format,
+            format=self.format if edited else head.format,
             by_user=by_user or head.by_user,
             lease=self.lease,
             hold=self.hold,

@@ -16,7 +16,9 @@ import zstandard
 import s3store
 from s3store import Plan, Policy, Run, names
 from s3store.buckets.base import NoSpace, Transient
+from s3store.journal import borrowing, frames
 from s3store.upkeep.work import PATIENCE
+from tests.support.prose import prose
 from tests.support.stored import earlier
 
 KINDS = ("runs", "plans", "conversations", "checkpoints", "outputs")
@@ -428,6 +430,23 @@ def test_it_leaves_an_archive_in_format_1(tmp_path):
     assert {"checkpoints", "run", "output"} <= report.counts.keys()
     assert forms() <= before
     assert {form for form in before if isinstance(form, tuple)} == {("format", 1)}
+
+
+def test_its_pruning_borrows_nothing_in_format_1(tmp_path):
+    archive, chat, notes = (
+        s3store.open(tmp_path),
+        [prose(n, 300) for n in range(20)],
+        prose(0, 9999),
+    )
+    with patch.object(frames, "FORMAT", 1):
+        archive.checkpoints.save("t", "a", {"notes": notes, "x": chat})
+        archive.checkpoints.save("t", "b", {"notes": notes, "x": chat, "n": 1}, parent="a")
+        archive.checkpoints.save("t", "c", moved := {"notes": notes, "y": chat}, parent="b")
+        archive.checkpoints.save("t", "d", {}, parent="a", needs_parent=True)
+    archive.retention.set(keep_checkpoints=2)
+    assert archive.gc().counts == {"checkpoints": 1}
+    with patch.object(borrowing, "restore", lambda lender, tree, loans: tree):  # As 0.1.0 reads.
+        assert s3store.open(tmp_path).checkpoints.get("t", "c").state == moved
 
 
 def test_on_a_full_disk_it_goes_on_past_what_needs_room(world):
