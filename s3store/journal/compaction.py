@@ -138,11 +138,14 @@ class Compaction:
 
         def rows_of(span: slice) -> list[Row]:
             group = segments[span]
-            # A later attempt may reuse this rewrite without this attempt's new gap, so the rewrite
-            # keeps the deletions in that gap.
-            known = self._base.sections[name] if self._is_committed(group) else contents
             rows = self._surviving(group, segments[span.stop :], contents)
-            return _needed(rows, segments[: span.start], first_position(known.gaps))
+            if not self._is_committed(group):
+                return _needed(rows, segments[: span.start], first_position(contents.gaps))
+            # A later attempt may use this rewrite without having this attempt's gap, or having
+            # dropped the same segments. So it keeps every deletion that the base still needs.
+            base, later = self._base.sections[name], {s.name for s in segments[span.start :]}
+            older = [segment for segment in base.segments if segment.name not in later]
+            return _needed(rows, older, first_position(base.gaps))
 
         while span := _mergeable(segments):
             merged = self._rewritten("merge", name, segments[span], partial(rows_of, span))

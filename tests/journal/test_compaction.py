@@ -127,9 +127,12 @@ def test_rewrites_that_are_used_again_lose_no_row_and_bring_none_back(seed, monk
         assert journal(stage.client()).read(compare) == objects
 
 
-def test_a_merge_that_is_used_again_has_the_deletions_that_its_first_attempt_could_spare(stage):
+@pytest.mark.parametrize("rest", ["c", ""], ids=["in its gap", "in a segment that it drops"])
+def test_a_merge_that_is_used_again_has_the_deletions_that_its_first_attempt_could_spare(
+    stage, rest
+):
     ann, bob = stage.client(), stage.client()
-    ann.conversations.extend("c", [NewMessage(id * 5000, id=id) for id in "abc"])
+    ann.conversations.extend("c", [NewMessage(id * 5000, id=id) for id in "ab" + rest])
     with patch.object(compaction, "INLINE_WEIGHT", 1000):
         ann.conversations.pop("c", "b")
     ann.conversations.append("c", "d")
@@ -144,4 +147,4 @@ def test_a_merge_that_is_used_again_has_the_deletions_that_its_first_attempt_cou
     with patch.object(compaction, "TIERS", ((1000, 10_000, 2),)):
         script(ann, "swap", before(lambda: bob.retention.hold("conversation", "c")))
         journal(ann).commit(change)
-    assert [text[0] for text in texts(stage.client())] == [*"acdee"]
+    assert [text[0] for text in texts(stage.client())] == [*f"a{rest}dee"]
