@@ -176,7 +176,11 @@ class MemoryStore(Collection):
             return [*islice(found, needed)]
 
         def read(old: list[Memory]) -> list[Memory]:
-            top = [m for m in old if near is None and (where is None or where(m.value))]
+            top: list[Memory] = []
+
+            def add(found: Iterable[Memory]) -> None:
+                top[:] = sorted(_by_place([*top, *found]).values(), key=order, reverse=True)
+                del top[needed:]
 
             def settled(next_time: float) -> bool:
                 """Whether no namespace that was last written by then could add anything."""
@@ -184,10 +188,10 @@ class MemoryStore(Collection):
                     return False
                 return top[-1].updated_at.timestamp() > next_time + _CLOCK_SLACK
 
+            add(m for m in old if near is None and (where is None or where(m.value)))
             for found in self._under(prefix, best, settled):
-                top += found
-                top[:] = sorted(_by_place(top).values(), key=order, reverse=True)[:needed]
-            return sorted(top, key=order, reverse=True)[offset:needed]
+                add(found)
+            return top[offset:]
 
         memories = self._old.beside([old_prefix(prefix)], read) if limit else []
         if renew:
