@@ -6,6 +6,7 @@ import inspect
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, suppress
+from datetime import datetime
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, get_args
 
 from s3store import awaiting
@@ -58,21 +59,26 @@ class _Twin(Generic[S_co]):
 
 
 def _awaited(
-    method: Callable[Concatenate[S, P], R], run: Callable[..., Awaitable[Any]] = awaiting.run
+    method: Callable[Concatenate[S, P], R],
 ) -> Callable[Concatenate[_Twin[S], P], Coroutine[Any, Any, R]]:
     @functools.wraps(method)
     async def twin(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = await run(self._runtime, lambda: method(self.sync, *args, **kwargs))
-        return result
+        return await awaiting.run(self._runtime, lambda: method(self.sync, *args, **kwargs))
 
     return twin
 
 
 def _in_turn(
-    method: Callable[Concatenate[S, P], R],
-) -> Callable[Concatenate[_Twin[S], P], Coroutine[Any, Any, R]]:
+    method: Callable[Concatenate[Store, P], R],
+) -> Callable[Concatenate[_Twin[Store], P], Coroutine[Any, Any, R]]:
     """For a method whose one commit may wait for a lock. It is called again after the wait."""
-    return _awaited(method, awaiting.run_in_turn)
+
+    @functools.wraps(method)
+    async def twin(self: _Twin[Store], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        store = self.sync
+        return await awaiting.run_in_turn(store._journal, lambda: method(store, *args, **kwargs))
+
+    return twin
 
 
 def _iterated(
@@ -292,13 +298,9 @@ class AsyncStore(_Twin[Store]):
 
     async def update(self, other: Any = (), /, **more: Any) -> None:
         """Set all these items in one commit. The arguments are those of `dict.update`."""
-
-        def work() -> None:
-            nonlocal other
-            other = list(other) if isinstance(other, Iterator) else other  # It may run again.
-            self.sync.update(other, **more)
-
-        await awaiting.run_in_turn(self._runtime, work)
+        if isinstance(other, Iterator):  # The update is begun again after a wait.
+            other = await awaiting.run(self._runtime, functools.partial(list, other))
+        await awaiting.run_in_turn(self.sync._journal, lambda: self.sync.update(other, **more))
 
     async def transact(self, function: Callable[[Self], Awaitable[R]]) -> R:
         """Await `function(store)` in a transaction, again until it meets no conflict."""
@@ -314,7 +316,6 @@ class AsyncStores(_Twin[Stores]):
     """`archive.stores`, with `await`."""
 
     info = _awaited(Stores.info)
-    delete = _in_turn(Stores.delete)
     list = _awaited(Stores.list)
     iter = _iterated(Stores.iter)
 
@@ -328,7 +329,13 @@ class AsyncStores(_Twin[Stores]):
 
     async def create(self, name: Id) -> AsyncStore:
         """Make an empty store. Raises `ConflictError` if it exists."""
-        return AsyncStore(await awaiting.run_in_turn(self._runtime, lambda: self.sync.create(name)))
+        journal = self.sync._journal(name)
+        return AsyncStore(await awaiting.run_in_turn(journal, lambda: self.sync.create(name)))
+
+    async def delete(self, name: Id, *, if_updated_at: datetime | None = None) -> None:
+        """Delete the store. Given `info`'s `updated_at`, it raises `StaleError` if that changed."""
+        delete = functools.partial(self.sync.delete, name, if_updated_at=if_updated_at)
+        await awaiting.run_in_turn(self.sync._journal(name), delete)
 
     def attach(self, name: Id) -> Callable[[Callable[..., R]], Callable[..., R]]:
         """A decorator that passes the async store as a function's last parameter."""

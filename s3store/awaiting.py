@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 from s3store import calls
+from s3store.journal.journal import Journal
 from s3store.journal.lease import Block
 from s3store.journal.turn import Parked, Parking, Turn, parking
 from s3store.runtime import Runtime
@@ -54,12 +55,13 @@ async def iterate(runtime: Runtime, items: Iterator[R]) -> AsyncIterator[R]:
         yield item
 
 
-async def run_in_turn(runtime: Runtime, work: Callable[[], R], *, to_the_end: bool = False) -> R:
-    """Like `run`, for work that can be begun again. It holds no thread while a lease is in its way.
+async def run_in_turn(journal: Journal, work: Callable[[], R], *, to_the_end: bool = False) -> R:
+    """Like `run`, for work that can be begun again. It holds no thread while the journal is leased.
 
     With `to_the_end`, the work cleans up after a cancellation before that is raised.
     """
-    spot, do = Parking(), _to_the_end if to_the_end else run
+    runtime, spot = journal.engine.runtime, Parking(journal)
+    do = _to_the_end if to_the_end else run
 
     def parkable() -> R:
         parking.set(spot)
@@ -91,7 +93,7 @@ async def entered(block: Block[R]) -> AsyncIterator[R]:
         opened = True
 
     try:
-        await run_in_turn(block.runtime, open, to_the_end=True)
+        await run_in_turn(block.journal, open, to_the_end=True)
         _holds_lock.set(held_before or block.locks)
         value = block.bind()
         try:
@@ -102,7 +104,7 @@ async def entered(block: Block[R]) -> AsyncIterator[R]:
     finally:
         try:
             if opened:
-                await run_in_turn(block.runtime, partial(block.close, failed), to_the_end=True)
+                await run_in_turn(block.journal, partial(block.close, failed), to_the_end=True)
         finally:
             # `ContextVar.reset` would fail, as an abandoned generator is closed in another context.
             _holds_lock.set(held_before)

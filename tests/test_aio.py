@@ -142,3 +142,14 @@ async def test_an_abandoned_generator_gives_up_its_lease():
     await asyncio.ensure_future(anext(abandoned))
     await abandoned.aclose()
     assert (await runs.save(Run(id="r"))).version == 1
+
+
+@pytest.mark.parametrize(
+    "wrap", [iter, lambda pairs: type("Pairs", (), {"__iter__": lambda _: pairs})()]
+)
+async def test_a_write_from_within_the_argument_of_another_goes_to_its_own_store(wrap):
+    archive = s3store.open("memory://")
+    queue, done = archive.stores.open("queue"), archive.aio.stores.open("done")
+    queue.update(a=1, b=2)
+    await done.update(wrap((key, queue.pop(key)) for key in "ab"))
+    assert (dict(queue), dict(done.sync)) == ({}, {"a": 1, "b": 2})

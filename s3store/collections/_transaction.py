@@ -102,9 +102,9 @@ class Transaction(Block[None]):
     def __init__(
         self, journal: Journal, lock: bool, wait: float | None, until: float | None = None
     ) -> None:
-        super().__init__(journal.engine.runtime, locks=bool(lock))
+        super().__init__(journal, locks=bool(lock))
         self._until, self.waited = until, 0.0
-        self._journal, self._wait = journal, check_wait(journal, wait)
+        self._wait = check_wait(journal, wait)
         self._lease = LeaseBlock(journal, wait) if lock else None
         self.mutex = journal.engine.runtime.lock()
         """Guards the draft, since the tasks that one task starts share its transaction."""
@@ -112,20 +112,20 @@ class Transaction(Block[None]):
 
     def open(self) -> None:
         """Take the lock if one was asked for, and read the store. `with` calls this."""
-        if _current(self._journal):
-            raise RuntimeError(f"A transaction on the {self._journal.address} is already open.")
+        if _current(self.journal):
+            raise RuntimeError(f"A transaction on the {self.journal.address} is already open.")
         self._log: list[tuple[Callable[[SectionDraft], Any], Any]] = []
         self._wrote = False
         if self._lease:
             self._lease.open()
             self._items = self._replayed(self._lease.view)
         else:
-            self._items = self._journal.read(self._replayed)
+            self._items = self.journal.read(self._replayed)
         self.active_in = self._opened_in = os.getpid()
 
     def bind(self) -> None:
         """Make the calling thread's or task's operations on the store part of the transaction."""
-        _open.set({**_open.get(), self._journal.identity: self})
+        _open.set({**_open.get(), self.journal.identity: self})
 
     def unbind(self) -> None:
         """Undo `bind`."""
@@ -141,7 +141,7 @@ class Transaction(Block[None]):
         try:
             result = operation(self._items)
         except Missing:  # The snapshot's segments were merged away since.
-            result = self._journal.read(on_fresh)
+            result = self.journal.read(on_fresh)
         self._log.append((operation, result))
         self._wrote |= writes
         return result
@@ -164,13 +164,13 @@ class Transaction(Block[None]):
         if self._lease:
             self._lease.commit_and_close(change)
         elif self._wrote:
-            turn = Turn.of(self._journal, self._wait, until=self._until)
+            turn = Turn.of(self.journal, self._wait, until=self._until)
             try:
                 turn.commit(change)
             finally:
                 self.waited = turn.waited
         elif self._log:
-            self._journal.read(self._replayed)
+            self.journal.read(self._replayed)
 
     def _replayed(self, view: View) -> SectionDraft:
         items = Draft(view.head, view.segments, view.head.epoch, {})[ITEMS]
@@ -181,6 +181,6 @@ class Transaction(Block[None]):
         for operation, result in self._log:
             if operation(items) != result:
                 raise StaleReadError(
-                    f"Something that the transaction read from the {self._journal.address} has "
+                    f"Something that the transaction read from the {self.journal.address} has "
                     "changed. Nothing was written; run it again, or use `transact`."
                 )

@@ -19,7 +19,6 @@ from s3store.journal.journal import Journal
 from s3store.journal.own_lease import OwnLease, admit, own_lease, own_leases
 from s3store.journal.turn import Turn, check_wait, pass_on, this_process
 from s3store.journal.view import View
-from s3store.runtime import Runtime
 
 T = TypeVar("T", covariant=True)
 
@@ -43,8 +42,8 @@ class Block(ABC, Generic[T]):
     tie the block to the calling thread or task.
     """
 
-    def __init__(self, runtime: Runtime, *, locks: bool) -> None:
-        self.runtime, self.locks = runtime, locks
+    def __init__(self, journal: Journal, *, locks: bool) -> None:
+        self.journal, self.locks = journal, locks
         self._in_use = threading.Lock()
 
     @abstractmethod
@@ -95,24 +94,23 @@ class LeaseBlock(Block[None]):
     """The journal as it was when the lease was taken."""
 
     def __init__(self, journal: Journal, wait: float | None) -> None:
-        super().__init__(journal.engine.runtime, locks=True)
-        self._journal = journal
+        super().__init__(journal, locks=True)
         self._seconds = min(journal.engine.settings.lease_seconds, _LONGEST)
         self._wait = check_wait(journal, wait)
 
     def open(self) -> None:
         """Wait for the lease, take it, and keep renewing it. `with` calls this."""
-        if own_lease(self._journal.identity):
-            raise RuntimeError(f"This thread or task already holds the {self._journal.address}.")
-        self._turn = Turn.of(self._journal, self._wait, keeps=True)
+        if own_lease(self.journal.identity):
+            raise RuntimeError(f"This thread or task already holds the {self.journal.address}.")
+        self._turn = Turn.of(self.journal, self._wait, keeps=True)
         self._own = OwnLease(self._turn.token)
-        self._stopped = self.runtime.event()
+        self._stopped = self.journal.engine.runtime.event()
         self.view = self._turn.commit(self._take)
-        self.runtime.daemon(self._keep_renewing)
+        self.journal.engine.runtime.daemon(self._keep_renewing)
 
     def bind(self) -> None:
         """Let the calling thread or task write under the lease."""
-        own_leases.set({**own_leases.get(), self._journal.identity: self._own})
+        own_leases.set({**own_leases.get(), self.journal.identity: self._own})
 
     def unbind(self) -> None:
         """Undo `bind`."""
@@ -127,7 +125,7 @@ class LeaseBlock(Block[None]):
         self._stopped.set()
         if not (self._turn.leave(let_go=let_go) or failed or own.told):
             raise LeaseLostError(
-                f"The lease on the {self._journal.address} ran out before the block ended, "
+                f"The lease on the {self.journal.address} ran out before the block ended, "
                 "so others may have written since."
             )
 
@@ -139,7 +137,7 @@ class LeaseBlock(Block[None]):
             change(draft)
             pass_on(draft, self._seconds)
 
-        self._journal.maintain(last)
+        self.journal.maintain(last)
         self.close(failed=False, let_go=True)
 
     def _take(self, draft: Draft) -> View:
@@ -150,7 +148,7 @@ class LeaseBlock(Block[None]):
         pause = self._seconds / 3
         while not self._stopped.wait(pause):
             try:
-                self._journal.maintain(self._renew)
+                self.journal.maintain(self._renew)
                 pause = self._seconds / 3
             except LeaseLostError:
                 self._turn.stand_aside()

@@ -46,10 +46,17 @@ class Parked(BaseException):
 class Parking:
     """Lets `archive.aio` do the waiting. After `Parked` it waits out `turn`, and calls again."""
 
+    journal: Journal
+    """The call's own. A user's code within the call may write to others, and waits as usual."""
     turn: "Turn | None" = None
 
 
 parking: ContextVar[Parking | None] = ContextVar("parking", default=None)
+
+
+def _parking_for(journal: Journal) -> Parking | None:
+    spot = parking.get()
+    return spot if spot and spot.journal.identity == journal.identity else None
 
 
 def check_wait(journal: Journal, wait: float | None) -> float:
@@ -99,7 +106,7 @@ class Turn:
 
         `until` is when to stop trying against other writers, if that time is already running.
         """
-        spot = parking.get() or Parking()
+        spot = _parking_for(journal) or Parking(journal)
         spot.turn = spot.turn or cls(journal, wait, keeps, until)
         return spot.turn
 
@@ -121,7 +128,7 @@ class Turn:
                 self._waits_since = self._waits_since or self._runtime.monotonic()
                 self._join()
                 calls.current().check()
-                if parking.get():
+                if _parking_for(self._journal):
                     raise Parked
                 self._sleep()
         except Parked:
