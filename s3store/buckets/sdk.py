@@ -1,6 +1,7 @@
 """A boto3 client, built or borrowed, with the few corrections that our requests need."""
 
 import hashlib
+import re
 import threading
 import zlib
 from base64 import b64encode
@@ -31,12 +32,17 @@ CONNECTIONS = 128
 EXPECT_ABOVE = 1 << 20
 
 _CHECKSUMMED = ("PutObject", "UploadPart", "DeleteObjects")
+_AMAZON = re.compile(
+    r"https://s3(?P<fips>-fips)?(?P<dualstack>\.dualstack)?(\.(?P<region>[a-z0-9-]+))?"
+    r"\.amazonaws\.com(\.cn)?/?"
+)
 _PAYER = {"x-amz-request-payer": "requester"}
 
 
 class _Use(NamedTuple):
     """What the hooks must know of the request that s3store is making."""
 
+    region: str
     requester_pays: bool
     link: str | None
 
@@ -80,7 +86,7 @@ class Sdk:
             if self._client is None:
                 self._connect()
             client = self._client
-        token = _use.set(_Use(self._settings.requester_pays, link))
+        token = _use.set(_Use(client.meta.region_name, self._settings.requester_pays, link))
         try:
             yield client
         except ClientError as error:
@@ -154,6 +160,7 @@ def _hooked(client: Any) -> Any:
     for register, event, hook in (
         (events.register_last, "before-call.s3", _set_headers),
         (events.register_first, "before-endpoint-resolution.s3", _use_regional_host),
+        (events.register_last, "before-endpoint-resolution.s3", _leave_wrong_host),
         (events.register_last, "before-endpoint-resolution.s3", _sign_for_region),
         (events.register_first, "choose-signer.s3.GetObject", _sign_with_v4),
         (events.register_first, "before-sign.s3.GetObject", _pay_in_query),
@@ -199,6 +206,19 @@ def _use_regional_host(context: dict[str, Any], **_: Any) -> None:
     """Give a link the host that requests go to. The global one does not serve every region."""
     if _is_our_link(context):
         context["use_global_endpoint"] = False
+
+
+def _leave_wrong_host(builtins: dict[str, Any], params: dict[str, Any], **_: Any) -> None:
+    """Let botocore choose the host if the endpoint is Amazon's, but cannot serve the bucket.
+
+    An archive that is pickled or copied from has its borrowed client's host as its endpoint.
+    """
+    if (use := _use.get()) and (host := _AMAZON.fullmatch(builtins.get("SDK::Endpoint") or "")):
+        is_redirected = builtins["AWS::Region"] not in (use.region, host["region"])
+        if is_redirected or params["Bucket"].startswith("arn:"):
+            builtins["SDK::Endpoint"] = None
+            builtins["AWS::UseFIPS"] = bool(host["fips"])
+            builtins["AWS::UseDualStack"] = bool(host["dualstack"])
 
 
 def _sign_for_region(builtins: dict[str, Any], context: dict[str, Any], **_: Any) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import pickle
 from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
@@ -72,6 +73,27 @@ def test_a_link_is_for_the_buckets_region(moto, monkeypatch, borrowed, region, v
         assert download(link) == (200, b"hello")
         assert download(link.replace("Expires=3600", "Expires=3601"))[0] == 403
     assert urlsplit(link).netloc == f"{BUCKET}.{host}.amazonaws.com"
+
+
+@pytest.mark.parametrize(
+    ("name", "region", "fips", "host"),
+    [
+        (BUCKET, None, False, "s3.us-west-2"),
+        (BUCKET, "us-east-2", True, "s3-fips.us-west-2"),
+        (ACCESS_POINT, "us-east-2", False, "agents-123456789012.s3-accesspoint.eu-west-1"),
+    ],
+)
+def test_a_borrowed_client_in_the_wrong_region_can_be_pickled_and_copied_from(
+    moto, name, region, fips, host
+):
+    with amazon(moto, host.rpartition(".")[2]):
+        client = boto3.Session().client("s3", region, config=Config(use_fips_endpoint=fips))
+        archive = s3store.open(f"s3://{name}/{uuid4().hex}", client=client)
+        archive.artifacts.put("c", "a.txt", b"hello")
+        link = pickle.loads(pickle.dumps(archive)).artifacts.url("c", "a.txt")
+        assert download(link) == (200, b"hello")
+        assert archive.copy(f"s3://{name}/{uuid4().hex}").counts == {"conversation": 1}
+    assert urlsplit(link).netloc == f"{host}.amazonaws.com"
 
 
 def test_doctor_fetches_its_link_from_the_buckets_region(moto):

@@ -27,7 +27,8 @@ def amazon(moto, region):
 
     def divert(session, request):
         address = urlsplit(request.url)
-        path = address.path if address.netloc.startswith("s3.") else f"/{BUCKET}{address.path}"
+        is_path_style = address.netloc.startswith(("s3.", "s3-fips."))
+        path = address.path if is_path_style else f"/{BUCKET}{address.path}"
         request.headers[ADDRESS] = request.url
         request.url = f"{wire.endpoint}{path}?{address.query}"
         return send(session, request)
