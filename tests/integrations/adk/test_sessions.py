@@ -101,16 +101,33 @@ JSON_VALUES = [None, 0, True, 1.0, "", "é", [], [1, {"a": None}], {}, {"a": {"b
 ODD_KEYS = [*KEYS, "a.b", '"', "shared/user:k", "user:", "user:\n", "é" * 300]
 
 
+def sqlite_service():
+    return SqliteSessionService("")
+
+
+def database_service():
+    pytest.importorskip("sqlalchemy")
+    from google.adk.sessions import DatabaseSessionService
+
+    return DatabaseSessionService("sqlite+aiosqlite:///:memory:")
+
+
 @pytest.mark.parametrize("seed", range(4))
-async def test_sessions_answer_as_adks_sqlite_service(memory, seed):
-    rng, services = random.Random(seed), (AdkSessionService(memory), SqliteSessionService(""))
+@pytest.mark.parametrize(
+    ("reference", "tick", "padded"),
+    # `DatabaseSessionService` rounds times to a microsecond, and alone keeps spaces around an id.
+    [(sqlite_service, 1.234567e-6, " s "), (database_service, 1 / 64, "s s")],
+    ids=["sqlite", "database"],
+)
+async def test_sessions_answer_as_adks_database_services(memory, reference, tick, padded, seed):
+    rng, services = random.Random(seed), (AdkSessionService(memory), reference())
     adk_time.set_time_provider(lambda: now)  # For this task only.
-    held, refusals, now = [], 0, 0.1234567891
+    held, refusals, now = [], 0, tick
     try:
         for step in range(200):
-            now += rng.choice([1, 1e-6])  # SQLite's service orders and guards by time.
+            now += rng.choice([1, tick])  # These services order and guard by time.
             user = {"app_name": rng.choice("aaab"), "user_id": rng.choice([*"uuuu", "U ü/..", " "])}
-            where = user | {"session_id": rng.choice([*"sssS", " s ", "user", "../t"])}
+            where = user | {"session_id": rng.choice([*"sssS", padded, "user", "../t"])}
             state = {k: rng.choice(JSON_VALUES) for k in rng.sample(ODD_KEYS, rng.randrange(4))}
             config = GetSessionConfig(
                 num_recent_events=rng.choice([None, 0, 1, 3]),
@@ -141,6 +158,7 @@ async def test_sessions_answer_as_adks_sqlite_service(memory, seed):
                 pair = rng.choice(held[-3:])
                 events = [
                     Event(
+                        id=f"{step}.{n}",  # `DatabaseSessionService` breaks a tie in time by id.
                         author=rng.choice(["", "user"]),
                         content=rng.choice(
                             [None, Content(), Content(parts=rng.sample(PARTS[:9], 2))]
@@ -150,13 +168,17 @@ async def test_sessions_answer_as_adks_sqlite_service(memory, seed):
                         custom_metadata=rng.choice([None, {}, {"k": rng.choice(JSON_VALUES)}]),
                         actions=EventActions(state_delta=state),
                     )
-                    for _ in range(rng.randrange(3))
+                    for n in range(rng.randrange(3))
                 ]
+                before = copy.deepcopy(pair[1].state)
                 answers = [
                     (await outcome(service.append_events(session, copy.deepcopy(events))), session)
                     for service, session in zip(services, pair, strict=True)
                 ]
                 refusals += answers[0][0] is StaleSessionError
+                if isinstance(answers[1][0], type):
+                    # `DatabaseSessionService` keeps the `temp:` state of an event that it refuses.
+                    pair[1].state = before
             else:
                 continue
             ours, theirs = (
