@@ -24,25 +24,26 @@ class Load:
         self._document = document
         self._values = dict(document) if isinstance(document, dict) else {}
 
-    def is_source_of(self, saved: Document) -> bool:
+    def _is_source_of(self, saved: Document) -> bool:
         """Whether `saved` is the loaded dict, or was built around one of its dicts or lists."""
         return saved is self._document or any(self._is_kept(saved, key) for key in saved)
 
     def apply(self, saved: Document, theirs: Document, merge: Merge) -> Document:
         """What to store for `saved`, now that `theirs` is there.
 
-        A value that was edited in place is merged, and one that was assigned is stored whole. In a
-        dict that was made afresh every value counts as assigned, even if it equals the loaded one.
+        In the loaded dict, a value that was edited in place is merged, and one that was assigned is
+        stored whole. Any other dict may be a deep copy, so all of its changes are merged. If it has
+        none, it can only be meant to put the loaded values back.
         """
         base, mine = codec.loads(self._encoded), codec.loads(codec.dumps(saved, "data"))
         if not all(isinstance(side, dict) for side in (base, mine, theirs)):
             return saved
-        is_edit = self.is_source_of(saved)
+        if not self._is_source_of(saved):
+            return merge(base, mine, theirs, mine if _form(mine) == _form(base) else {})
         assigned = {
             key: value
             for key, value in mine.items()
-            if not self._is_kept(saved, key)
-            and not (is_edit and _form(value) == _form(base.get(key, _ABSENT)))
+            if not self._is_kept(saved, key) and _form(value) != _form(base.get(key, _ABSENT))
         }
         return merge(base, mine, theirs, assigned)
 

@@ -292,10 +292,8 @@ class HarnessStorage:
             raise InvalidValueError(f"data must be a dict, not {type(data).__name__}.")
         load: Load | None = self._caller.loaded.get(key)
         yield lambda theirs: load.apply(data, theirs, merge) if load else data
-        if load and load.is_source_of(data):  # The caller may go on editing it.
+        if load:  # The caller may go on editing it.
             self._loaded(key, data)
-        else:
-            self._caller.loaded.discard(key)
 
     def _store(self, kind: str, id: str | None = None) -> Store:
         suffix = "" if id is None else f"/{id}"

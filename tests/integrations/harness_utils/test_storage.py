@@ -1,5 +1,6 @@
 """The backend, called directly. It needs no framework, so this also runs on Python 3.11."""
 
+import copy
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -180,6 +181,19 @@ def test_a_new_dict_is_stored_even_if_it_equals_what_was_last_loaded(memory, kin
     getattr(theirs, f"save_{kind}")("id", {"tier": "free", "seats": 2})
     getattr(mine, f"save_{kind}")("id", {"tier": "gold"})
     assert getattr(theirs, f"load_{kind}")("id") == {"tier": "gold", "seats": 2}
+
+
+@pytest.mark.parametrize("kind", ["conversation", "project_memory"])
+def test_an_edit_of_a_deep_copy_keeps_what_others_changed(memory, kind):
+    mine, theirs = HarnessStorage(memory), HarnessStorage(memory)
+    getattr(mine, f"save_{kind}")("id", {"tier": "gold", "notes": {}})
+    edited = copy.deepcopy(getattr(mine, f"load_{kind}")("id"))
+    getattr(theirs, f"save_{kind}")("id", {"tier": "free", "notes": {"theirs": 1}})
+    for number in (1, 2):
+        edited["notes"]["mine"] = number
+        getattr(mine, f"save_{kind}")("id", edited)
+    merged = {"tier": "free", "notes": {"theirs": 1, "mine": 2}}
+    assert getattr(theirs, f"load_{kind}")("id") == merged
 
 
 def test_two_values_that_are_assigned_to_one_key_are_never_mixed(memory):
