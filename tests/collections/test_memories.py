@@ -95,8 +95,9 @@ def test_a_write_that_reached_only_some_namespaces_says_so(stage):
         archive.memories.open("m").write([NewMemory(ANN, "k", 1), NewMemory(BOB, "k", 1)])
 
 
-def test_a_damaged_namespace_hides_no_other(stage, caplog):
-    opened(stage).write([NewMemory(ANN, "k", 1)])
+@pytest.mark.parametrize("tail", [(), ("too long for a marker" * 5,)])
+def test_a_damaged_namespace_hides_no_other(stage, caplog, tail):
+    opened(stage).write([NewMemory(ANN + tail, "k", 1)])
     [head] = stage.server.page("heads/").objects
     opened(stage).write([NewMemory(BOB, "k", 2)])
     stage.server.put(head.key, b"junk")
@@ -106,6 +107,16 @@ def test_a_damaged_namespace_hides_no_other(stage, caplog):
     assert caplog.text.count(head.key) == 2
     with pytest.raises(s3store.CorruptError):
         opened(stage).search(ANN)
+
+
+def test_a_damaged_namespace_stops_the_expiry_of_no_other(stage, caplog):
+    opened(stage).write([NewMemory(ANN, "k", "x" * 200_000, ttl="1m")])
+    opened(stage).write([NewMemory(BOB, "k", 2, ttl="1m")])
+    [segment] = stage.server.page("objects/").objects
+    stage.server.put(segment.key, b"junk")
+    stage.sleep(100)
+    assert opened(stage).expire() == 1
+    assert segment.key in caplog.text
 
 
 def test_a_hold_stops_expiry_and_keeps_what_is_deleted(stage):

@@ -1,8 +1,8 @@
 """The interface to memories. Each namespace is a journal, so that its writers meet no others."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -18,7 +18,13 @@ from s3store.collections.memories.items import ITEMS, Memory, Write
 from s3store.collections.memories.kind import MemoryKind
 from s3store.collections.memories.paths import Namespace
 from s3store.collections.stores import KEY_MAX_BYTES, Stores
-from s3store.errors import CorruptError, InvalidValueError, OutcomeUnknownError, S3StoreError
+from s3store.errors import (
+    CorruptError,
+    InvalidValueError,
+    OutcomeUnknownError,
+    S3StoreError,
+    log_damage,
+)
 from s3store.journal.engine import Engine
 from s3store.journal.head import TOMBSTONE_SIZE
 from s3store.journal.journal import Journal
@@ -31,8 +37,6 @@ T = TypeVar("T")
 Vector = Sequence[float]
 _Ranked = Iterator[tuple[Row, float | None]]
 """A namespace's items in the order of a search, each with its score."""
-
-log = logging.getLogger("s3store")
 
 _NEAREST_FIRST = 32
 _CLOCK_SLACK = 2.0
@@ -218,13 +222,11 @@ class MemoryStore(Collection):
         check_count("offset", offset, optional=False)
 
         def has_items(namespace: Namespace) -> bool:
-            try:
+            with _logging_damage():
                 return self._namespace(namespace).read(
                     lambda view: len(view[ITEMS]) > len(self._hidden(view, expired))
                 )
-            except CorruptError as damage:
-                log.warning("A listing of namespaces left one out. %s", damage)
-                return False
+            return False
 
         def read(old: list[Memory]) -> list[Namespace]:
             certain = {memory.namespace for memory in old}
@@ -247,9 +249,14 @@ class MemoryStore(Collection):
 
     def expire(self) -> int:
         """Delete the items whose time to live is up, as `gc` does. Returns how many."""
+
+        def expire(id: str) -> int:
+            with _logging_damage():
+                return self._journal(id).commit(items.expire)
+            return 0
+
         found = self._under((), lambda view: [view.id] if self._hidden(view, False) else [])
-        journals = [self._journal(id) for ids in found for id in ids]
-        return sum(self._engine.runtime.stream(lambda j: j.commit(items.expire), journals))
+        return sum(self._engine.runtime.stream(expire, [id for ids in found for id in ids]))
 
     def upgrade(self) -> int:
         """Move all items that 0.1.0 stored into their namespaces now. Returns how many."""
@@ -306,19 +313,15 @@ class MemoryStore(Collection):
         listed = client.objects(self._scope.heads(self.kind) + paths.key_prefix(id))
         unread = [e for e in listed if e.size != TOMBSTONE_SIZE and names.owner(e.key)]
         unread.sort(key=lambda entry: entry.modified)
-        alone = len(unread) == 1
+        guard = nullcontext if len(unread) == 1 else _logging_damage
 
         def read(entry: Listed) -> list[T]:
-            try:
+            with guard():
                 return self._listed(entry).read(
                     lambda view: reader(view) if view.facts and paths.is_under(view.id, id) else [],
                     listed_etag=entry.etag,
                 )
-            except CorruptError as damage:
-                if alone:
-                    raise
-                log.warning("A search left out a namespace. %s", damage)
-                return []
+            return []
 
         while unread and not enough(unread[-1].modified):
             batch = [unread.pop() for _ in range(min(len(unread), WORKERS))]
@@ -329,15 +332,30 @@ class MemoryStore(Collection):
         id = paths.record_id(self.name, prefix)
         place = self._scope.marks(self.kind, paths.marker_index(id)).removesuffix("/")
         markers = [entry for entry in self._engine.client.objects(place) if names.owner(entry.key)]
+
+        def id_in_head(marker: Listed) -> str | None:
+            with _logging_damage():
+                return self._listed(marker).read(lambda view: view.head.id)
+            return None
+
         ids = [paths.id_in_marker(entry.key, self._scope) for entry in markers]
         long = [entry for entry, known in zip(markers, ids, strict=True) if known is None]
-        ids += self._engine.runtime.map(lambda e: self._listed(e).read(lambda v: v.head.id), long)
+        ids += self._engine.runtime.map(id_in_head, long)
         return {paths.namespace_of(found) for found in ids if found and paths.is_under(found, id)}
 
     def _listed(self, entry: Listed) -> Journal:
         address = names.owner(entry.key)
         assert address is not None
         return Journal(self._engine, address)
+
+
+@contextmanager
+def _logging_damage() -> Iterator[None]:
+    """End the block at damage and log it, so that a job on many namespaces does the sound ones."""
+    try:
+        yield
+    except CorruptError as damage:
+        log_damage(damage)
 
 
 def _newest(view: View) -> _Ranked:

@@ -1,7 +1,6 @@
 """Finding the checkpoints that `list` asks for, in the order of LangGraph's database savers."""
 
 import heapq
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -11,10 +10,10 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from s3store import Archive, CorruptError, NotFoundError
 from s3store import Checkpoint as Saved
+from s3store.errors import log_damage
 from s3store.integrations.langgraph._values import load
 
 FRAMEWORK = "langgraph"
-log = logging.getLogger("s3store")
 
 
 def threads(archive: Archive, on_damage: Callable[[CorruptError], object]) -> list[str]:
@@ -49,7 +48,7 @@ def of_all_threads(archive: Archive, namespace: str | None, before: str | None) 
         try:
             yield from of_thread(archive, thread, namespace, before, limit)
         except CorruptError as damage:
-            _log(damage)
+            log_damage(damage)
 
     def queue(rest: Iterator[Saved]) -> None:
         if saved := next(rest, None):
@@ -57,7 +56,7 @@ def of_all_threads(archive: Archive, namespace: str | None, before: str | None) 
 
     # A thread is opened only when its turn comes, so that few are in memory at once.
     waiting = sorted(
-        (saved.id, t) for t in threads(archive, _log) for saved in islice(sound(t, 1), 1)
+        (saved.id, t) for t in threads(archive, log_damage) for saved in islice(sound(t, 1), 1)
     )
     begun: list[_Next] = []
     while waiting or begun:
@@ -91,7 +90,3 @@ class _Next:
 
     def __lt__(self, other: "_Next") -> bool:
         return self.saved.id > other.saved.id
-
-
-def _log(damage: CorruptError) -> None:
-    log.warning("A listing of LangGraph's checkpoints left out a thread. %s", damage)

@@ -7,12 +7,14 @@ scope `strands`, so that unrelated work never contends. Release 0.1.0 kept every
 """
 
 import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from s3store import AccessDeniedError, Archive, InvalidNameError, NotFoundError, Store
+from s3store import AccessDeniedError, Archive, CorruptError, InvalidNameError, NotFoundError, Store
 from s3store.archive import at_once
+from s3store.errors import log_damage
 
 _SCOPE = "strands"
 _DEPTH = 2
@@ -46,17 +48,32 @@ class Places:
         return Place(self._stores.open(_store_name(path)), path)
 
     def paths(self, prefix: str) -> set[str]:
-        """The whole path of every key that starts with the prefix."""
+        """The whole path of every key that starts with the prefix.
+
+        A prefix of fewer than two folders spans many records. It logs and leaves out damaged ones.
+        """
         if _OWNED.fullmatch(prefix):
             store, start = self.of(prefix)
             return {prefix + key.removeprefix(start) for key in store if key.startswith(start)}
-        names = {_store_name(prefix)}
-        if prefix.count("/") < _DEPTH:
-            names.update(i.name for i in self._stores.iter() if i.name.startswith(f"/{prefix}"))
+        names, is_wide = {_store_name(prefix)}, prefix.count("/") < _DEPTH
+        if is_wide:
+            stores = self._stores.iter(on_damage=log_damage)
+            names.update(info.name for info in stores if info.name.startswith(f"/{prefix}"))
+
+        def read(paths_in: Callable[[str], Iterable[str]], record: str) -> list[str]:
+            try:
+                return [path for path in paths_in(record) if path.startswith(prefix)]
+            except CorruptError as damage:
+                if not is_wide:
+                    raise
+                log_damage(damage)
+                return []
+
         # In the order in which keys move, so that one that is moving is not missed.
-        found = at_once(self._archive, *(self._stores.open(name).keys for name in names))
-        found += at_once(self._archive, *(partial(self._owned, id) for id in self._owners(prefix)))
-        return {path for paths in found for path in paths if path.startswith(prefix)}
+        found = at_once(self._archive, *(partial(read, self._stores.open, name) for name in names))
+        owners = self._owners(prefix)
+        found += at_once(self._archive, *(partial(read, self._owned, id) for id in owners))
+        return {path for paths in found for path in paths}
 
     def forget_unowned_context(self, session_id: str) -> None:
         """Delete what was offloaded for the session outside its conversation."""
@@ -69,7 +86,7 @@ class Places:
         if len(folders) >= _DEPTH:
             return ["/".join(folders[:n]) for n in range(1, len(folders))] if area in _AREAS else []
         if area in _AREAS or (not folders and any(name.startswith(area) for name in _AREAS)):
-            return [conversation.id for conversation in self._archive.conversations.iter()]
+            return [chat.id for chat in self._archive.conversations.iter(on_damage=log_damage)]
         return []
 
     def _owned(self, session_id: str) -> list[str]:

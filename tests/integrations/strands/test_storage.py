@@ -221,3 +221,22 @@ async def test_storage_takes_one_request_and_survives_a_dropped_reply(wire, fold
 def test_the_storages_archive_defaults_to_the_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("S3STORE_URL", str(tmp_path))
     assert StrandsStorage().archive.url == str(tmp_path)
+
+
+@pytest.mark.parametrize("pattern", ["heads/*/*", "objects/*/*/*"])
+async def test_a_damaged_record_hides_no_other_key(tmp_path, caplog, pattern):
+    storage = StrandsStorage(tmp_path)
+    for key in ("context/torn/scopes/agent/a/k", "memory/torn/k"):
+        await storage.write(key, random.Random(0).randbytes(200_000))
+    damaged = [*tmp_path.rglob(pattern)]
+    sound = ["context/fine/scopes/agent/a/k", "memory/fine/k"]
+    for key in sound:
+        await storage.write(key, b"tea")
+    for file in damaged:
+        file.write_bytes(b"junk")
+    storage = StrandsStorage(s3store.open(tmp_path))
+    assert await storage.list("") == sound
+    assert len(await storage.search("tea")) == len(damaged) == 2
+    assert all(str(file.relative_to(tmp_path)) in caplog.text for file in damaged)
+    with pytest.raises(StorageError, match="damaged"):
+        await storage.list("memory/torn/")
