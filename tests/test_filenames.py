@@ -22,6 +22,8 @@ TYPES = {
     "main.rs": "text/x-rust",
     "main.py": "text/x-python",
     "main.go": "text/x-go",
+    "site.scss": "text/x-scss",
+    "build.err": "text/plain",
     "build.log": "text/plain",
     "build.log.12": "text/plain",
     "fix.diff": "text/x-diff",
