@@ -1,6 +1,6 @@
 """The filters of LangGraph's stores, with the answers of `PostgresStore`.
 
-They differ in two ways. Numbers are ordered as numbers, where PostgreSQL compares their digits as
+They differ in two ways. Numbers and times are ordered by value, where PostgreSQL compares them as
 text. And a dict without operators matches the fields inside a field, where it would raise.
 """
 
@@ -8,6 +8,8 @@ import json
 import operator
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 from langgraph.store.base import MatchCondition
@@ -43,8 +45,7 @@ def matches(namespace: tuple[str, ...], condition: MatchCondition) -> bool:
 
 def _test(name: Any, operand: Any) -> Test:
     if name in ("$eq", "$ne"):
-        wanted = _comparable(operand)
-        return lambda value: (_comparable(value) == wanted) == (name == "$eq")
+        return lambda value: _equal(value, operand) == (name == "$eq")
     if name in _ORDERS:
         return lambda value: value is not None and _ORDERS[name](*_ordered(value, operand))
     if str(name).startswith("$"):
@@ -54,18 +55,23 @@ def _test(name: Any, operand: Any) -> Test:
     return value_test({name: operand})
 
 
-def _comparable(value: Any) -> Any:
-    """A form that is equal for what is equal as JSON: a tuple and a list, but not True and 1."""
-    if isinstance(value, dict):
-        return {key: _comparable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_comparable(item) for item in value]
-    return (value,) if isinstance(value, bool) else value
+def _equal(first: Any, second: Any) -> bool:
+    """Equality as in JSON: a tuple equals a list and a UUID its text, but True is not 1."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_equal(first[k], second[k]) for k in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_equal, first, second))
+    if isinstance(first, str) != isinstance(second, str):
+        first, second = codec.to_jsonable(first), codec.to_jsonable(second)
+    return isinstance(first, bool) == isinstance(second, bool) and bool(first == second)
 
 
 def _ordered(value: Any, operand: Any) -> tuple[Any, Any]:
-    """The two as numbers if one is a number and the other reads as one; else as text."""
+    """The two as numbers or as times, if one is and the other reads as one; else as text."""
     pair = value, operand
+    if any(isinstance(side, datetime) for side in pair):
+        with suppress(TypeError, ValueError):
+            return _time(value), _time(operand)
     if any(map(_is_number, pair)) and not any(isinstance(side, bool) for side in pair):
         with suppress(TypeError, ValueError):
             first, second = (side if _is_number(side) else float(side) for side in pair)
@@ -74,7 +80,13 @@ def _ordered(value: Any, operand: Any) -> tuple[Any, Any]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float)
+    return isinstance(value, int | float) or (isinstance(value, Decimal) and value.is_finite())
+
+
+def _time(value: Any) -> datetime:
+    """A time that compares with any other. One without a zone counts as UTC."""
+    time = value if isinstance(value, datetime) else datetime.fromisoformat(value)
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def _text(value: Any) -> str:

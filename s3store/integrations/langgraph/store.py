@@ -1,7 +1,8 @@
 """LangGraph's long-term memory, on `archive.memories`."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from langgraph.store.base import (
     get_text_at_path,
     validate_op_namespace,
 )
+from langgraph.store.base.embed import EmbeddingsLambda
+from pydantic import BaseModel
 
 from s3store import InvalidValueError, Memory, NewMemory, aio, codec
 from s3store.archive import ArchiveLike, as_archive
@@ -38,6 +41,13 @@ class _Work(NamedTuple):
     """The last put of each item, with its texts."""
     documents: list[str]
     queries: list[str]
+
+
+class _Embedded(NamedTuple):
+    """A vector for each of a batch's texts."""
+
+    documents: Sequence[Vector] = ()
+    queries: Sequence[Vector] = ()
 
 
 class LangGraphStore(BaseStore):
@@ -61,6 +71,9 @@ class LangGraphStore(BaseStore):
         self.index_config, self.ttl_config = index, ttl
         self.embeddings = ensure_embeddings(index.get("embed")) if index else None
         self._memories = self.archive.memories.open(name)
+        model = self.embeddings
+        is_async_only = isinstance(model, EmbeddingsLambda) and not hasattr(model, "func")
+        self._embedding_loop = _running_loop() if is_async_only else None
 
     def setup(self) -> None:
         """Move all items that s3store 0.1.0 stored to their namespaces. Nothing requires it."""
@@ -72,34 +85,46 @@ class LangGraphStore(BaseStore):
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Do the reads, and then the writes, in one commit for each namespace."""
-        work, documents, queries = self._plan(ops), [], []
-        if model := self.embeddings:
-            documents = model.embed_documents(work.documents) if work.documents else []
-            queries = [model.embed_query(query) for query in work.queries]
-        return self._run(work, documents, queries)
+        work = self._plan(ops)
+        return self._run(work, self._embed(work))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         """`batch`, with the embedding model's async methods."""
-        work, documents, queries = self._plan(ops), [], []
-        if model := self.embeddings:
-            documents = await model.aembed_documents(work.documents) if work.documents else []
-            queries = await asyncio.gather(*map(model.aembed_query, work.queries))
-        return await aio.call(self._run, work, documents, queries)
+        work = self._plan(ops)
+        return await aio.call(self._run, work, await self._aembed(work))
+
+    def _embed(self, work: _Work) -> _Embedded:
+        if not (model := self.embeddings) or not (work.documents or work.queries):
+            return _Embedded()
+        # A sync node of an async graph runs in a thread, and can wait for an async function.
+        if (loop := self._embedding_loop) and loop.is_running() and loop is not _running_loop():
+            return asyncio.run_coroutine_threadsafe(self._aembed(work), loop).result()
+        documents = model.embed_documents(work.documents) if work.documents else []
+        return _Embedded(documents, [model.embed_query(query) for query in work.queries])
+
+    async def _aembed(self, work: _Work) -> _Embedded:
+        if not (model := self.embeddings):
+            return _Embedded()
+        documents = await model.aembed_documents(work.documents) if work.documents else []
+        return _Embedded(documents, await asyncio.gather(*map(model.aembed_query, work.queries)))
 
     def _plan(self, ops: Iterable[Op]) -> _Work:
         for op in (ops := list(ops)):
             if not isinstance(op, GetOp | PutOp | SearchOp | ListNamespacesOp):
                 raise ValueError(f"{type(op).__name__} is not an operation of a store.")
             validate_op_namespace(op)
+            if isinstance(op, PutOp) and not isinstance(op.value, Mapping | BaseModel | None):
+                raise InvalidValueError(
+                    f"An item's value is a dict, not {type(op.value).__name__}."
+                )
         last = {(tuple(op.namespace), op.key): op for op in ops if isinstance(op, PutOp)}
         puts = [(op, self._texts(op)) for op in last.values()]
         documents = [text for _, texts in puts for text in texts]
         queries = [op.query for op in ops if isinstance(op, SearchOp) and op.query]
         return _Work(ops, puts, documents, queries)
 
-    def _run(
-        self, work: _Work, documents: Sequence[Vector], queries: Sequence[Vector]
-    ) -> list[Result]:
+    def _run(self, work: _Work, embedded: _Embedded) -> list[Result]:
+        documents, queries = embedded
         self._check_vectors([*documents, *queries])
         if len(documents) != len(work.documents):
             raise InvalidValueError("The embedding model did not give one vector for each text.")
@@ -133,10 +158,9 @@ class LangGraphStore(BaseStore):
             where=_filters.value_test(op.filter) if op.filter else None,
             near=near,
             metric=str((self.index_config or {}).get("distance_type", "cosine")),
-            limit=op.limit,
-            offset=op.offset,
             renew=op.refresh_ttl,
             expired=self._shows_expired,
+            **_page(op),
         )
         return [SearchItem(**_fields(memory), score=memory.score) for memory in found]
 
@@ -147,9 +171,8 @@ class LangGraphStore(BaseStore):
             [*takewhile(lambda label: label != "*", prefix)],
             where=lambda namespace: all(_filters.matches(namespace, c) for c in conditions),
             depth=op.max_depth,
-            limit=op.limit,
-            offset=op.offset,
             expired=self._shows_expired,
+            **_page(op),
         )
 
     def _texts(self, op: PutOp) -> list[str]:
@@ -171,6 +194,18 @@ class LangGraphStore(BaseStore):
     @property
     def _shows_expired(self) -> bool:
         return not (self.ttl_config or {}).get("omit_expired")
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def _page(op: SearchOp | ListNamespacesOp) -> dict[str, Any]:
+    """The limit and the offset. As in SQL, None stands for no limit and for no offset."""
+    return {"limit": sys.maxsize if op.limit is None else op.limit, "offset": op.offset or 0}
 
 
 def _change(op: PutOp, vectors: Sequence[Vector]) -> NewMemory:

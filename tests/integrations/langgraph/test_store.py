@@ -1,7 +1,9 @@
+import asyncio
 import os
 import random
 import zlib
 from datetime import UTC, datetime
+from decimal import Decimal
 from uuid import uuid4
 
 import pytest
@@ -101,6 +103,42 @@ def test_numbers_are_ordered_as_numbers_and_nested_fields_match():
     assert keys(store.search(ANN, filter={"n": {"x": 1}})) == ["e"]
 
 
+ID, NOON = uuid4(), datetime(2026, 1, 2, 12, tzinfo=UTC)
+EARLIER = datetime.fromisoformat("2026-01-02T13:00+02:00")
+
+
+@pytest.mark.parametrize(
+    ("stored", "wanted"),
+    [
+        (str(ID), ID),
+        ([ID], [str(ID)]),
+        ("2026-01-02", NOON.date()),
+        (EARLIER, EARLIER.astimezone(UTC)),
+        (EARLIER, {"$lt": NOON}),
+        (EARLIER.isoformat(), {"$lt": NOON}),
+        (NOON.replace(tzinfo=None), {"$gte": NOON}),
+        (Decimal(9), {"$lt": Decimal(10)}),
+    ],
+)
+def test_a_filter_compares_ids_times_and_decimals_by_their_meaning(stored, wanted):
+    store = fresh()
+    store.batch([PutOp(ANN, "match", {"x": stored}), PutOp(ANN, "other", {"x": None})])
+    assert keys(store.search(ANN, filter={"x": wanted})) == ["match"]
+
+
+async def test_a_sync_node_can_use_an_async_embedding_function():
+    async def aembed(texts):
+        assert asyncio.get_running_loop() is loop
+        return embed(texts)
+
+    loop, store = asyncio.get_running_loop(), fresh(index={"dims": 3, "embed": aembed})
+    await store.aput(ANN, "async", {})
+    await asyncio.to_thread(store.put, ANN, "sync", {})
+    assert len(await asyncio.to_thread(store.search, ANN, query="any")) == 2
+    with pytest.raises(ValueError, match="async"):  # To wait here would stop the loop for ever.
+        store.search(ANN, query="any")
+
+
 def test_a_read_renews_an_item_and_gc_deletes_the_rest():
     stage = Stage()
     store = LangGraphStore(stage.client(), ttl={"default_ttl": 10})
@@ -132,6 +170,8 @@ def test_a_read_renews_an_item_and_gc_deletes_the_rest():
         (PutOp(("a.b",), "k", {}), InvalidNamespaceError, "periods"),
         (PutOp(("b",), "k", {"x": object()}), s3store.InvalidValueError, r"value\['x'\]"),
         (PutOp(("b",), "k", {"x": "text"}, index=["x"]), s3store.InvalidValueError, "dims is 4"),
+        (PutOp(("b",), "k", ["ab", "cd"]), s3store.InvalidValueError, "a dict, not list"),
+        (PutOp(("b",), "k", ""), s3store.InvalidValueError, "a dict, not str"),
         (SearchOp(("b",), {"x": {"$in": []}}), ValueError, r"Unsupported operator: \$in"),
         (SearchOp(("b",), limit=-1), s3store.InvalidValueError, "limit"),
     ],

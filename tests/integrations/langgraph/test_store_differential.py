@@ -53,7 +53,7 @@ def draw(rng, serial):
         return {operator: operand} if operator else operand
 
     place, renew = (labels(1), rng.choice(KEYS)), {"refresh_ttl": rng.random() < 0.5}
-    page = {"limit": rng.choice([0, 1, 3, 10]), "offset": rng.choice([0, 0, 1, 2])}
+    page = {"limit": rng.choice([0, 1, 3, 10, None]), "offset": rng.choice([0, None, 1, 2])}
     match rng.choice(
         ["put"] * 8 + ["delete", "get", "get", "list", "list", "sweep"] + ["search"] * 6
     ):
@@ -69,7 +69,7 @@ def draw(rng, serial):
             filter = {field: test() for field in "no" if rng.random() < 0.3}
             query = rng.choice([None, None, "", "a question"])
             # With a query, PostgreSQL looks only a few items past the limit.
-            page |= {"offset": 0} if query else {}
+            page = {"limit": page["limit"] or 0, "offset": 0} if query else page
             return (
                 "search",
                 (labels(0)[: rng.randint(0, 2)],),
