@@ -228,7 +228,15 @@ async def test_a_cancelled_call_releases_the_lease_that_its_function_holds(archi
     assert said(other) == ["next"]
 
 
-def test_a_write_that_ctrl_c_stopped_is_not_committed_by_its_groups_leader(archive):
+@pytest.fixture
+def ctrl_c():
+    """Python's own handler, which a background job starts without."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_a_write_that_ctrl_c_stopped_is_not_committed_by_its_groups_leader(archive, ctrl_c):
     chats, gate, main = archive.conversations, Gate(archive), threading.get_ident()
     interrupted = threading.Event()
 

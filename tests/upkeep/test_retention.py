@@ -74,7 +74,7 @@ def test_a_hold_passes_a_lease_and_keeps_the_records_age(world):
 def test_a_mistyped_hold_is_refused(world):
     with pytest.raises(s3store.NotFoundError):
         world.archive.retention.hold("run", "nobody")
-    with pytest.raises(s3store.InvalidValueError, match="use conversation, plan"):
+    with pytest.raises(s3store.InvalidValueError, match="use conversation, memory, plan"):
         world.archive.retention.hold("output", "o")
     with pytest.raises(s3store.InvalidValueError, match="reason"):
         world.archive.retention.hold("run", "r", "x" * 1001)

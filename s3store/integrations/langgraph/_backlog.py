@@ -14,6 +14,7 @@ from collections.abc import Hashable, Iterable
 from concurrent.futures import Future
 
 from s3store import Archive
+from s3store.integrations.langgraph._loops import running_loop
 from s3store.runtime import reset_after_fork
 
 _PATIENCE = 2.0
@@ -36,7 +37,7 @@ class Backlog:
         """Note a save. Set the result of the future when the save has ended, however it ends."""
         save: Future[None] = Future()
         save.set_running_or_notify_cancel()  # A waiter that is cancelled cannot cancel it now.
-        self._saves[save] = _running_loop()
+        self._saves[save] = running_loop()
         save.add_done_callback(lambda ended: self._forget([ended]))
         return save
 
@@ -46,7 +47,7 @@ class Backlog:
         A blocking call on an event loop does not wait for the saves that need that loop.
         """
         for _ in range(_ROUNDS):
-            if not (left := self._able_to_end(blocked=_running_loop())):
+            if not (left := self._able_to_end(blocked=running_loop())):
                 return
             while left:
                 done, left = concurrent.futures.wait(left, _PATIENCE, "FIRST_COMPLETED")
@@ -81,13 +82,6 @@ class Backlog:
     def _forget(self, saves: Iterable[Future[None]]) -> None:
         for save in saves:
             self._saves.pop(save, None)
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
 
 
 class Backlogs:

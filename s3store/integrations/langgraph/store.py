@@ -29,6 +29,7 @@ from pydantic import BaseModel
 from s3store import InvalidValueError, Memory, NewMemory, aio, codec
 from s3store.archive import ArchiveLike, as_archive
 from s3store.integrations.langgraph import _filters
+from s3store.integrations.langgraph._loops import running_loop
 
 Vector = list[float]
 
@@ -73,7 +74,7 @@ class LangGraphStore(BaseStore):
         self._memories = self.archive.memories.open(name)
         model = self.embeddings
         is_async_only = isinstance(model, EmbeddingsLambda) and not hasattr(model, "func")
-        self._embedding_loop = _running_loop() if is_async_only else None
+        self._embedding_loop = running_loop() if is_async_only else None
 
     def setup(self) -> None:
         """Move all items that s3store 0.1.0 stored to their namespaces. Nothing requires it."""
@@ -97,7 +98,7 @@ class LangGraphStore(BaseStore):
         if not (model := self.embeddings) or not (work.documents or work.queries):
             return _Embedded()
         # A sync node of an async graph runs in a thread, and can wait for an async function.
-        if (loop := self._embedding_loop) and loop.is_running() and loop is not _running_loop():
+        if (loop := self._embedding_loop) and loop.is_running() and loop is not running_loop():
             return asyncio.run_coroutine_threadsafe(self._aembed(work), loop).result()
         documents = model.embed_documents(work.documents) if work.documents else []
         return _Embedded(documents, [model.embed_query(query) for query in work.queries])
@@ -194,13 +195,6 @@ class LangGraphStore(BaseStore):
     @property
     def _shows_expired(self) -> bool:
         return not (self.ttl_config or {}).get("omit_expired")
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
 
 
 def _page(op: SearchOp | ListNamespacesOp) -> dict[str, Any]:
