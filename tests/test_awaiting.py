@@ -8,6 +8,7 @@ import pytest
 
 import s3store
 from s3store import LeasedError, aio
+from s3store.journal import turn, waiting_room
 from s3store.runtime import ASYNC_CALLS
 
 
@@ -87,3 +88,23 @@ async def test_a_waiter_behind_others_gives_up_in_its_own_time(archives):
             async with store.transaction(lock=True, wait=0.05):
                 pass
     await patient
+
+
+@pytest.mark.parametrize("wait", [lambda store, n: store.set(str(n), n), increment])
+async def test_a_blocking_call_passes_a_task_whose_loop_it_blocks(archives, wait, monkeypatch):
+    monkeypatch.setattr(waiting_room, "_OVERDUE_SECONDS", 0.01)
+    monkeypatch.setattr(turn, "_LONGEST_SLEEP", 0.01)
+    monkeypatch.setattr(turn, "_OFFER_SECONDS", 0.05)
+    holder, archive = archives
+    store = archive.stores.open("s")
+    with holder.stores.open("s").transaction(lock=True):
+        task = asyncio.create_task(wait(archive.aio.stores.open("s"), 1))
+        await all_waiting(archive, 1)
+        await asyncio.sleep(0.05)
+    began = time.monotonic()
+    store["a"] = 1
+    with store.transaction(lock=True):
+        store["b"] = 2
+    assert time.monotonic() - began < archive.settings.lease_wait / 2
+    await task
+    assert len(store) == 3

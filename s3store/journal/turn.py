@@ -6,6 +6,7 @@ first token in that queue, so nobody can jump it. An offer is a short lease like
 waiter has died, it runs out. Fairness rests on all this, and safety only on `admit`.
 """
 
+import math
 import os
 import socket
 import threading
@@ -95,6 +96,7 @@ class Turn:
         self._party: Party | None = None
         self._refused = self._in_doubt = self._took = self.left = False
         self._holder, self._holder_since = "", 0.0
+        self.due = math.inf
         self.wake: Callable[[], None] = lambda: None
         """Whoever pauses for the turn sets this, to be told when those ahead have left."""
 
@@ -129,6 +131,7 @@ class Turn:
                 self._join()
                 calls.current().check()
                 if _parking_for(self._journal):
+                    self.due = self._runtime.monotonic()
                     raise Parked
                 self._sleep()
         except Parked:
@@ -147,19 +150,10 @@ class Turn:
 
     def poll(self) -> float:
         """Ask the server how the queue stands. Returns how long to pause, or 0 to commit now."""
-        party, left = self._join(), self._deadline - self._runtime.monotonic()
-        if left <= 0 or ((self._keeps or party.admitted) and not self._refused):
-            return 0
-        place = 0
-        with suppress(ConflictError, OutcomeUnknownError):  # The commit will show what is wrong.
-            place = self._maintain(self._queue_up, self._deadline)
-        if not place:
-            self._room.admit(party)
-            return 0
-        # Poll often when the turn is near and the lease changes hands quickly.
-        held_for = self._runtime.monotonic() - self._holder_since
-        pause = min(max(held_for / 4, _SHORTEST_POLL * place**2), _LONGEST_POLL)
-        return min(self._room.book_a_poll(pause * (1 - self._runtime.random() / 2)), left)
+        self.due = math.inf
+        pause = self._poll()
+        self.due = self._runtime.monotonic() + pause
+        return pause
 
     def leave(self, *, let_go: bool = False) -> bool:
         """Give up the lease or the place in line. Returns false if the lease was found lost.
@@ -195,8 +189,24 @@ class Turn:
                 return
             woken.wait(pause)
 
+    def _poll(self) -> float:
+        party, left = self._join(), self._deadline - self._runtime.monotonic()
+        if left <= 0 or ((self._keeps or party.admitted) and not self._refused):
+            return 0
+        place = 0
+        with suppress(ConflictError, OutcomeUnknownError):  # The commit will show what is wrong.
+            place = self._maintain(self._queue_up, self._deadline)
+        if not place:
+            self._room.admit(party)
+            return 0
+        # Poll often when the turn is near and the lease changes hands quickly.
+        held_for = self._runtime.monotonic() - self._holder_since
+        pause = min(max(held_for / 4, _SHORTEST_POLL * place**2), _LONGEST_POLL)
+        return min(self._room.book_a_poll(pause * (1 - self._runtime.random() / 2)), left)
+
     def _try(self, change: Callable[[Draft], T]) -> tuple[T] | None:
         """The result of one try at the commit, or None if the caller must wait."""
+        self.due = math.inf
         party = self._join() if self._keeps else self._party
         if self._runtime.monotonic() < self._deadline and not (
             self._room.is_up(party, self)

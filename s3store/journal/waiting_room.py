@@ -2,6 +2,9 @@
 
 A line is made of parties. A caller who wants to hold the lease is a party of one, and stays at the
 front until it lets go. Callers who only want to write once share a party, and so a commit.
+
+A task that waits can go on only while its event loop runs, and the caller behind it may be the very
+one who blocks that loop. So callers pass those at the front once they are overdue.
 """
 
 import threading
@@ -13,9 +16,13 @@ from s3store.runtime import Runtime, reset_after_fork
 
 _LARGEST_PARTY = 64
 _POLLS_A_SECOND = 200
+_OVERDUE_SECONDS = 1.0
 
 
 class Member(Protocol):
+    due: float
+    """When its pause ends. This is infinite while it makes a request or holds the lease."""
+
     def wake(self) -> None:
         """Stop pausing, and look whether it is your turn."""
 
@@ -32,6 +39,8 @@ class Party:
     """Whether its turn has come. Until then, only its first member talks to the server."""
     in_head: bool = False
     """Whether the head may have its token, as the holder's or in the queue."""
+    woken_at: float = 0.0
+    """When its members were last told to go on."""
 
 
 class WaitingRoom:
@@ -59,12 +68,16 @@ class WaitingRoom:
     def is_up(self, party: Party, member: Member) -> bool:
         """Whether `member` may talk to the server."""
         with self._lock:
-            return member in self._up(party.key)
+            if member in (up := self._up(party.key)) or not up:
+                return bool(up)
+            due = max(self._lines[party.key][0].woken_at, *(other.due for other in up))
+            return self._runtime.monotonic() > due + _OVERDUE_SECONDS
 
     def admit(self, party: Party) -> None:
         with self._lock:
             party.admitted = party.closed = True
-            self._wake(party.key)
+            if party is self._front(party.key):
+                self._wake(party.key)
 
     def leave(self, party: Party, member: Member) -> bool:
         """Whether `member` was the last. If so, it must `dismiss` the party."""
@@ -100,5 +113,7 @@ class WaitingRoom:
         return [] if party is None else party.members if party.admitted else party.members[:1]
 
     def _wake(self, key: str) -> None:
+        if party := self._front(key):
+            party.woken_at = self._runtime.monotonic()
         for member in self._up(key):
             member.wake()
