@@ -1,11 +1,18 @@
 """The one storage primitive: a small ordered map with atomic multi-key commits.
 
-    layer, frames, head, segments    the stored forms
-    section, view, draft             reading a head, and preparing the next
-    journal, group, publish          the commit protocol
-    compaction, sweep                keeping heads small and buckets clean
-    kept                             what a hold or a rewind saves from being dropped
-    documents, lease, listing        recipes that several collections share
+    journal, engine, latest            reading and changing one journal; what all of them share
+    commit, group, publish             the commit protocol
+    view, draft, section               reading a head, and preparing the next
+    head, layer, segments, blocks      what a journal is made of, in memory and in the bucket
+    frames, forms, stored              compressing stored objects, and checking their JSON
+    compaction, sweep                  keeping heads small and buckets clean
+    pace, sign                         fair turns for processes that write to one journal
+    lease, own_lease                   holding a lease, and refusing the writes of others
+    turn, waiting_room                 waiting for a lease
+    blobs                              large bodies that rows reference
+    documents, delta, borrowing        values that are saved again and again, as patches
+    kept                               what a hold or a rewind saves from being dropped
+    listing, recency                   finding journals by their markers, or by their last write
 
 The invariants that comments cite by number are listed in docs/architecture.md.
 """

@@ -188,6 +188,13 @@ def test_old_items_are_read_where_they_are(stage, old):
     assert archive.stats().writes == writes
 
 
+def test_an_old_item_that_is_the_newest_of_all_hides_no_namespace(stage, old):
+    opened(stage).write([NewMemory(("users", "cy"), "new", 5)])
+    late = {"value": 6, "saved": datetime(2999, 1, 1, tzinfo=UTC).isoformat()}
+    stage.client().stores.open("m")["users.dee..late"] = late
+    assert [memory.key for memory in opened(stage).search(limit=2)] == ["late", "new"]
+
+
 def test_a_write_moves_its_namespace_and_upgrade_all(stage, old):
     store = opened(stage)
     store.write([NewMemory(ANN, "b", None), NewMemory(ANN, "c", 4)])
