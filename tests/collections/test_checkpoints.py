@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 import pytest
+import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -393,6 +394,19 @@ def test_one_id_saved_for_ever_takes_bounded_room(memory):
         memory.checkpoints.save("t", "only", {"fixed": prose(0, 5000), "text": prose(n)})
     assert stored_bytes(memory) < 50_000
     assert cold(memory).get("t").state["text"] == prose(399)
+
+
+def test_no_hint_or_tentative_write_outlives_its_checkpoint(tmp_path):
+    checkpoints, writer = s3store.open(tmp_path).checkpoints, s3store.Writer()
+    checkpoints.save("t", "1", {}, logs={"secret log": LogWrite(0, ["entry"])})
+    checkpoints.save("t", "2", {})
+    checkpoints.get("t", writer=writer)
+    checkpoints.add_writes("t", "1", {"a": "secret write"}, writer=writer, tentative="label")
+    checkpoints.add_writes("t", "2", {"a": "stays"}, writer=writer, tentative="label")
+    checkpoints.prune("t", keep_last=1)
+    checkpoints.save("t", "3", {}, writer=writer)
+    assert checkpoints.get("t", "2").writes == {"a": "stays"}
+    assert b"secret" not in zstandard.decompress((tmp_path / "heads/checkpoints/t").read_bytes())
 
 
 def test_removing_every_other_checkpoint_keeps_storage_linear(memory):

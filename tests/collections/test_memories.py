@@ -131,6 +131,9 @@ def test_a_hold_stops_expiry_and_keeps_what_is_deleted(stage):
     assert store.namespaces() == []
     [kept] = archive.retention.kept("memory", "m.users.ann")
     assert (kept.key, kept.value["value"]) == ("old", "evidence")
+    archive.retention.release("memory", "m.users.ann")
+    with pytest.raises(s3store.NotFoundError):  # Not even the namespace's name is left.
+        archive.retention.hold("memory", "m.users.ann")
 
 
 def test_a_copy_has_the_items_and_an_erasure_takes_them(stage, tmp_path):

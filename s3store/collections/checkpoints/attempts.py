@@ -6,7 +6,7 @@ writer's attempt into pending writes, and drops the attempts of the other writer
 stale.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from pydantic import StrictStr
@@ -38,7 +38,7 @@ def add(draft: Draft, token: str, label: bytes, owner: str, writes: Iterable[Wri
     """Add to the attempt of the writer with this token. `owner` is a checkpoint's key."""
     draft[SECTION].put(token, label)
     for write in writes:
-        if write.overwrite or draft[SECTION].find(f"{token}\t{owner}\t{write.name}") is None:
+        if write.overwrite or draft[SECTION].find(_key(token, owner, write)) is None:
             _put(draft, token, owner, write, sharing.share(draft, write.value))
 
 
@@ -64,6 +64,13 @@ def settle(draft: Draft, winner: str | None) -> None:
     draft[SECTION].clear()
 
 
+def drop(draft: Draft, owners: Container[str]) -> None:
+    """Like `pending.drop`, for tentative writes."""
+    for token, owner, write in _writes(draft):
+        if owner in owners:
+            draft[SECTION].delete(_key(token, owner, write))
+
+
 def rewrite(draft: Draft, change: Callable[[str, bytes], bytes]) -> None:
     """Like `pending.rewrite`, for tentative writes."""
     for token, owner, write in _writes(draft):
@@ -72,7 +79,11 @@ def rewrite(draft: Draft, change: Callable[[str, bytes], bytes]) -> None:
 
 
 def _put(draft: Draft, token: str, owner: str, write: Write, line: bytes) -> None:
-    draft[SECTION].put(f"{token}\t{owner}\t{write.name}", b"[%d,%b]" % (write.overwrite, line))
+    draft[SECTION].put(_key(token, owner, write), b"[%d,%b]" % (write.overwrite, line))
+
+
+def _key(token: str, owner: str, write: Write) -> str:
+    return f"{token}\t{owner}\t{write.name}"
 
 
 def _writes(view: View) -> Iterator[tuple[str, str, Write]]:

@@ -5,7 +5,7 @@ thread's facts note where its large parts were last saved, under a checksum of o
 items. A note is only a hint: without it the list is stored again, and nothing else changes.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from typing import Any
 from zlib import crc32
 
@@ -49,7 +49,7 @@ def note_log(draft: Draft, first_entry: bytes, key: str) -> None:
 
 
 def find_log(view: View, first_entry: bytes) -> str | None:
-    """The key of a log that was noted as starting with this entry. It may have been pruned."""
+    """The key of a log that was noted as starting with this entry."""
     key: str | None = view.facts.get(_LOGS, {}).get(str(crc32(first_entry)))
     return key
 
@@ -60,6 +60,12 @@ def keep_only(draft: Draft, positions: Collection[int]) -> None:
         draft.facts[_STATES] = {
             m: ref for m, ref in notes.items() if Ref(*ref).position in positions
         }
+
+
+def keep_only_logs(draft: Draft, keys: Container[str]) -> None:
+    """Forget the logs that do not have these keys, which are about to be deleted."""
+    if notes := draft.facts.get(_LOGS):
+        draft.facts[_LOGS] = {mark: key for mark, key in notes.items() if key in keys}
 
 
 def _note(draft: Draft, fact: str, mark: int, lender: Any) -> None:

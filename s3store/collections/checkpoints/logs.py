@@ -91,6 +91,7 @@ def keep_only(draft: Draft, wanted: Iterable[tuple[str, str, int]]) -> None:
     """Delete all but these beginnings, each a namespace, a name and a length."""
     head, section = draft.address.head, draft[_SECTION]
     held = _held(head, section, [(_key(namespace, name), end) for namespace, name, end in wanted])
+    lenders.keep_only_logs(draft, held)
     for row in section.rows(values=False):
         log, number = _parse_key(head, row.key)
         if number > held.get(log, -1):

@@ -105,7 +105,7 @@ def write(draft: Draft, writes: Collection[Write]) -> None:
             draft[VECTORS].append(key, vectors)
         if ttl is not None:
             _set_deadline(draft, key, ttl)
-    _settle(draft)
+    settle(draft)
 
 
 def renew(draft: Draft, keys: Iterable[str]) -> None:
@@ -132,7 +132,7 @@ def expire(draft: Draft) -> int:
     del draft.facts["expires"]
     if deadlines := _deadlines(draft):
         draft.facts["expires"] = min(deadlines.values())
-    _settle(draft)
+    settle(draft)
     return len(keys)
 
 
@@ -158,7 +158,7 @@ def _set_deadline(draft: Draft, key: str, ttl: float) -> None:
     draft.facts["expires"] = min(deadline, draft.facts.get("expires", deadline))
 
 
-def _settle(draft: Draft) -> None:
+def settle(draft: Draft) -> None:
     """Keep the namespace listed while it has items, and delete it once it has none."""
     if len(draft[ITEMS]):
         draft.facts.setdefault("created", draft.now())

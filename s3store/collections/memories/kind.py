@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from s3store.collections import kinds
 from s3store.collections.memories import items, paths
+from s3store.journal.draft import Draft
 from s3store.journal.forms import Fields, Time
 from s3store.units import counted
 
@@ -39,6 +40,9 @@ class MemoryKind(kinds.JournalKind):
             apply=items.expire,
             reason=lambda count: f"{counted(count, 'item')} past the time to live",
         )
+
+    def after_release(self, draft: Draft) -> None:
+        items.settle(draft)
 
     def rows(self, snapshot: kinds.Snapshot) -> kinds.Rows:
         view = snapshot.view
