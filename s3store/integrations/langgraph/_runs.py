@@ -21,7 +21,7 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
@@ -30,7 +30,15 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
-from s3store import Archive, S3StoreError, StaleError, Writer
+from s3store import (
+    Archive,
+    LogTakenError,
+    OutcomeUnknownError,
+    S3StoreError,
+    StaleError,
+    UnavailableError,
+    Writer,
+)
 from s3store import Checkpoint as Saved
 from s3store.integrations.langgraph import _private, _writes
 from s3store.integrations.langgraph._backlog import Backlog
@@ -109,7 +117,7 @@ class Run:
         """The length of the longest list in any state that it has loaded."""
         self._delta_channels: set[str] = set()
 
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._known: set[Place] = set()
         """The checkpoints that it has loaded, or has been handed to save."""
         self._coming: dict[Place, Future[None]] = {}
@@ -117,12 +125,18 @@ class Run:
         self._passed: set[Place] = set()
         """The checkpoints of which it has saved a child."""
         self._at_hand: dict[str, Saved] = {}
+        self._writes_under_way = 0
         self._failure: BaseException | None = None
 
     def load(self, namespace: str, id: str | None) -> Saved:
         """The checkpoint, with the pending writes that this run is to go on from."""
         is_first, self._has_loaded = not self._has_loaded, True
-        saved = self._checkpoints.get(self._thread, id, namespace=namespace, writer=self._writer)
+        try:
+            saved = self._checkpoints.get(
+                self._thread, id, namespace=namespace, writer=self._writer
+            )
+        except UnavailableError as error:
+            self._give_up(error)
         self._keep_at_hand(saved)
         self._known.add((namespace, saved.id))
         self._delta_channels.update(saved.metadata.get(DELTA_COUNTERS) or ())
@@ -149,9 +163,9 @@ class Run:
         namespace, id = place
         self._delta_channels.update(options["metadata"].get(DELTA_COUNTERS) or ())
         writer = self._writer_for(shares_writes=False)
-        saved = self._checkpoints.save(
-            self._thread, id, state, parent=parent, namespace=namespace, writer=writer, **options
-        )
+        options |= {"parent": parent, "namespace": namespace, "writer": writer}
+        with self._writing():
+            saved = self._checkpoints.save(self._thread, id, state, **options)
         self._keep_at_hand(saved)
         if parent:
             self._passed.add((namespace, parent))
@@ -162,23 +176,24 @@ class Run:
         is_tentative = writer is not None and not self._counts_at_once(place, rows, config)
         # LangGraph submits parallel tasks' writes from callbacks, which lack the caller's leases.
         context = copy_context() if self._is_update else self._context.copy()
-        try:
-            context.run(
-                self._checkpoints.add_writes,
-                self._thread,
-                place[1],
-                rows,
-                namespace=place[0],
-                writer=writer,
-                overwrite=_writes.replaceable(rows),
-                early=True,
-                linger=min(linger * self._patience(place, rows, config), max(linger, 1)),
-                tentative=self._label() if is_tentative else None,
-            )
-        except StaleError:
-            # The step's checkpoint got in ahead of its writes, which only history would have shown.
-            if place not in self._passed:
-                raise
+        with self._writing():
+            try:
+                context.run(
+                    self._checkpoints.add_writes,
+                    self._thread,
+                    place[1],
+                    rows,
+                    namespace=place[0],
+                    writer=writer,
+                    overwrite=_writes.replaceable(rows),
+                    early=True,
+                    linger=min(linger * self._patience(place, rows, config), max(linger, 1)),
+                    tentative=self._label() if is_tentative else None,
+                )
+            except StaleError:
+                # The step's checkpoint got in ahead of its writes, which only history would show.
+                if place not in self._passed:
+                    raise
 
     @contextmanager
     def saving(self, place: Place, *, is_checkpoint: bool) -> Iterator[None]:
@@ -195,8 +210,6 @@ class Run:
             elif not (self._failure or place in self._known or place in self._coming):
                 self._coming[place] = self._backlog.add()
         try:
-            if self._failure:
-                raise copy(self._failure)
             yield
         except TranscriptConflictError:
             raise  # LangGraph branches the transcript, and saves again.
@@ -210,6 +223,40 @@ class Run:
         finally:
             for save in ending:
                 save.set_result(None)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Surround a blocking write. Once one has failed, no other starts."""
+        error = None
+        with self._lock:
+            self._writes_under_way += 1
+        try:
+            if self._failure:
+                raise copy(self._failure)
+            yield
+        except LogTakenError:
+            raise
+        except S3StoreError as raised:
+            error = raised
+        finally:
+            with self._lock:
+                if error and (not self._failure or isinstance(error, OutcomeUnknownError)):
+                    self._failure = copy(error)
+                self._writes_under_way -= 1
+                self._lock.notify_all()
+        if error:
+            self._give_up(error)
+
+    def _give_up(self, error: S3StoreError) -> NoReturn:
+        """Raise the error when the writes under way have ended, or say that one may have landed.
+
+        LangGraph passes on only one of a run's errors, so none may hide an unknown outcome.
+        """
+        with self._lock:
+            self._lock.wait_for(lambda: not self._writes_under_way)
+        if isinstance(self._failure, OutcomeUnknownError):
+            raise copy(self._failure) from error
+        raise error
 
     def _keep_at_hand(self, saved: Saved) -> None:
         """Hold the state that the next save will patch, in case the cache is too small for it."""

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -438,3 +439,23 @@ def test_a_run_that_meets_a_lease_is_not_told_that_its_steps_are_gone(url):
     assert refusal.type is LeasedError
     assert "nothing was" not in str(refusal.value).lower()
     assert texts(graph.get_state(CONFIG).values) == ["go", "re go"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("unsure", ["save", "add_writes"])
+def test_a_refused_save_never_hides_one_that_may_have_landed(monkeypatch, unsure, is_async):
+    saver, both = LangGraphSaver("memory://"), threading.Barrier(2)
+
+    def fail(name, *args, **options):
+        both.wait(10)
+        if name != unsure:
+            raise s3store.UnavailableError("This write was not made.")
+        time.sleep(0.1)
+        raise s3store.OutcomeUnknownError("It may have landed.")
+
+    for name in ("save", "add_writes"):
+        monkeypatch.setattr(saver.archive.checkpoints, name, partial(fail, name))
+    graph = line(STATES["plain"], saver, echo=echo)
+    run = (lambda *args: asyncio.run(graph.ainvoke(*args))) if is_async else graph.invoke
+    with pytest.raises(s3store.OutcomeUnknownError):
+        run(say("go"), CONFIG)
