@@ -6,7 +6,7 @@ PYTEST_ARGS ?= -n 2
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip --disable-pip-version-check install
 
-.PHONY: demo test test-localstack lowest simulate mutate bench lint
+.PHONY: demo test test-localstack lowest simulate mutate races bench lint
 
 demo: $(VENV)/.has-core
 	$(BIN)/s3store demo
