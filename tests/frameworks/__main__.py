@@ -5,23 +5,33 @@ import multiprocessing
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import closing
 from functools import partial
 
 from tests.frameworks import scenarios
 from tests.frameworks.scenarios import attempt, prepare
 
+BATCH = 250
+
+
+def attempts(name, seeds, jobs):
+    """Each seed's result. Idle threads pile up and slow a process, so each batch gets new ones."""
+    for start in range(0, len(seeds), BATCH * jobs):
+        with ProcessPoolExecutor(
+            jobs, multiprocessing.get_context("spawn"), prepare, [name]
+        ) as pool:
+            batch = seeds[start : start + BATCH * jobs]
+            try:
+                yield from pool.map(partial(attempt, name), batch, chunksize=10)
+            finally:
+                pool.shutdown(cancel_futures=True)
+
 
 def race(name, seeds, jobs, keep_going):
     """Print the first failure and the tally. Returns whether every seed passed."""
     total, failed = Counter(), []
-    with ExitStack() as stack:
-        each = map
-        if jobs > 1:
-            pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), prepare, [name])
-            stack.callback(pool.shutdown, cancel_futures=True)
-            each = partial(pool.map, chunksize=10)
-        for seed, (tally, failure) in zip(seeds, each(partial(attempt, name), seeds), strict=True):
+    with closing(attempts(name, seeds, jobs)) as results:
+        for seed, (tally, failure) in zip(seeds, results, strict=True):
             total += tally + Counter({("total", "seeds"): 1})
             if failure:
                 print(failure.splitlines()[-1] if failed else failure, flush=True)
