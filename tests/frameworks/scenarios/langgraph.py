@@ -20,7 +20,7 @@ from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Command, StateUpdate, interrupt
 
-from s3store import ConflictError
+from s3store import ConflictError, UnavailableError
 from s3store.integrations.langgraph import LangGraphSaver
 from tests.frameworks.ledger import ACKNOWLEDGED, REFUSED, UNKNOWN, current_turn
 from tests.frameworks.network import FAULTS
@@ -71,7 +71,14 @@ class Saver(LangGraphSaver):
             self._backlogs = type(self._backlogs)()
 
     def get_tuple(self, config):
-        found, turn = super().get_tuple(config), current_turn()
+        turn = current_turn()
+        try:
+            found = super().get_tuple(config)
+        except UnavailableError:
+            # In a subgraph this is a node's error and no refusal: LangGraph saves what came before.
+            if turn and config["configurable"].get("checkpoint_ns"):
+                turn.saved = True
+            raise
         if turn and not hasattr(turn, "loaded"):
             turn.loaded = found
         return found
