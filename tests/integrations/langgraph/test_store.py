@@ -4,7 +4,7 @@ import random
 import zlib
 from datetime import UTC, datetime
 from decimal import Decimal
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import pytest
 
@@ -103,7 +103,7 @@ def test_numbers_are_ordered_as_numbers_and_nested_fields_match():
     assert keys(store.search(ANN, filter={"n": {"x": 1}})) == ["e"]
 
 
-ID, NOON = uuid4(), datetime(2026, 1, 2, 12, tzinfo=UTC)
+ID, NOON = UUID(int=2**100), datetime(2026, 1, 2, 12, tzinfo=UTC)
 EARLIER = datetime.fromisoformat("2026-01-02T13:00+02:00")
 
 
