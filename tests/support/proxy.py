@@ -14,6 +14,7 @@ an interpreter with what is timed.
 """
 
 import asyncio
+import gc
 import os
 import pickle
 import random
@@ -188,9 +189,12 @@ class Proxy:
         """
         start, base = self._ask("mark", quiet)
         cost = Cost(lambda: self._ask("since", start), base)
+        if quiet:
+            gc.disable()  # With many frameworks loaded, a full collection takes longer than that.
         try:
             yield cost
         finally:
+            gc.enable()
             log = cost.log
             cost._fetch = lambda: log
             self._ask("mark", 0)
