@@ -18,6 +18,7 @@ from tests.support import servers
 from tests.support.examples import EXAMPLES, python, run_example
 
 NOT_ON_PYPI = {"portia_clarification"}
+NEED_AN_EXTRA = {"s3store.collections.memories.vectors"}
 DASHBOARD = """
 import s3store, s3store.ui, threading, urllib.request
 
@@ -35,8 +36,9 @@ def core(options):
     python("-c", DASHBOARD, options=options)
     run_example("artifact_tools", options)
     modules = pkgutil.walk_packages(s3store.collections.__path__, "s3store.collections.")
+    names = sorted({module.name for module in modules} - NEED_AN_EXTRA)
     with TemporaryDirectory() as folder, chdir(folder):
-        if sum(doctest.testmod(import_module(module.name)).failed for module in modules):
+        if sum(doctest.testmod(import_module(name)).failed for name in names):
             sys.exit("An example in a docstring failed.")
 
 
