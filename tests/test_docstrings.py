@@ -1,6 +1,7 @@
 """Every public name has a docstring, and the examples in docstrings run."""
 
 import doctest
+import importlib
 import inspect
 import pkgutil
 import re
@@ -97,7 +98,11 @@ def undocumented(roots):
 
 def exported(name):
     """The thing of that name, or all that a module of that name offers."""
-    if not inspect.ismodule(module := pkgutil.resolve_name(name)):
+    try:
+        module = pkgutil.resolve_name(name)
+    except AttributeError:  # It hides why an import failed, such as a missing extra.
+        module = importlib.import_module(name)
+    if not inspect.ismodule(module):
         return [module]
     assert module.__doc__
     own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == name]
