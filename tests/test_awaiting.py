@@ -45,7 +45,10 @@ async def put_in_a_transaction(store, n):
         (increment, ASYNC_CALLS + 1, 1),
     ],
 )
-async def test_waiters_take_no_thread_and_only_one_of_them_polls(archives, wait, tasks, keys):
+async def test_waiters_take_no_thread_and_only_one_of_them_polls(
+    archives, wait, tasks, keys, monkeypatch
+):
+    monkeypatch.setattr(waiting_room, "_OVERDUE_SECONDS", -1000)  # As on a very busy event loop.
     holder, archive = archives
     store = archive.aio.stores.open("s")
     with holder.stores.open("s").transaction(lock=True):

@@ -96,7 +96,7 @@ class Turn:
         self._party: Party | None = None
         self._refused = self._in_doubt = self._took = self.left = False
         self._holder, self._holder_since = "", 0.0
-        self.due = math.inf
+        self.due, self.blocks = math.inf, not _parking_for(journal)
         self.wake: Callable[[], None] = lambda: None
         """Whoever pauses for the turn sets this, to be told when those ahead have left."""
 

@@ -4,7 +4,8 @@ A line is made of parties. A caller who wants to hold the lease is a party of on
 front until it lets go. Callers who only want to write once share a party, and so a commit.
 
 A task that waits can go on only while its event loop runs, and the caller behind it may be the very
-one who blocks that loop. So callers pass those at the front once they are overdue.
+one who blocks that loop. So a caller that blocks passes those at the front once they are overdue.
+Tasks never pass, or a busy loop would set them all polling.
 """
 
 import threading
@@ -22,6 +23,8 @@ _OVERDUE_SECONDS = 1.0
 class Member(Protocol):
     due: float
     """When its pause ends. This is infinite while it makes a request or holds the lease."""
+    blocks: bool
+    """Whether it waits on a thread, and not on an event loop."""
 
     def wake(self) -> None:
         """Stop pausing, and look whether it is your turn."""
@@ -68,8 +71,10 @@ class WaitingRoom:
     def is_up(self, party: Party, member: Member) -> bool:
         """Whether `member` may talk to the server."""
         with self._lock:
-            if member in (up := self._up(party.key)) or not up:
-                return bool(up)
+            if member in (up := self._up(party.key)):
+                return True
+            if not (up and member.blocks):
+                return False
             due = max(self._lines[party.key][0].woken_at, *(other.due for other in up))
             return self._runtime.monotonic() > due + _OVERDUE_SECONDS
 
