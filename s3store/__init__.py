@@ -13,7 +13,7 @@ from s3store.collections.memories import Memory, MemoryStore, NewMemory
 from s3store.collections.outputs import OutputInfo, Truncated
 from s3store.collections.plans import Plan
 from s3store.collections.policy import Policy
-from s3store.collections.runs import Run, RunState, ToolCall
+from s3store.collections.runs import ModelCall, Run, RunState, ToolCall
 from s3store.collections.stores import Store, StoreInfo
 from s3store.collections.writer import Writer
 from s3store.errors import (
@@ -93,6 +93,7 @@ __all__ = [
     "Memory",
     "MemoryStore",
     "Message",
+    "ModelCall",
     "NewMemory",
     "NewMessage",
     "NotFoundError",

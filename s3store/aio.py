@@ -249,6 +249,8 @@ class AsyncRuns(_Twin[Runs]):
     get = _awaited(Runs.get)
     add_tool_call = _awaited(Runs.add_tool_call)
     tool_calls = _awaited(Runs.tool_calls)
+    add_model_call = _awaited(Runs.add_model_call)
+    model_calls = _awaited(Runs.model_calls)
     set_value = _awaited(Runs.set_value)
     value = _awaited(Runs.value)
     delete = _awaited(Runs.delete)

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from s3store import ToolCall
+from s3store import ModelCall, Run, ToolCall
 from s3store.cli._common import Json, delete_each, new_app, open_archive
 from s3store.cli._listing import All, Cursor, Limit, paged, print_list
 from s3store.cli._output import fields, heading, print_json, say
 
-app = new_app("Runs, with their tool calls and history.")
+app = new_app("Runs, with their calls and history.")
 
 
 @app.command()
@@ -47,18 +47,20 @@ def show(
     ctx: typer.Context,
     id: str,
     version: Annotated[int | None, typer.Option(min=1, help="As an earlier save left it.")] = None,
-    last: Annotated[int | None, typer.Option(min=0, help="Only the last tool calls.")] = None,
+    last: Annotated[int | None, typer.Option(min=0, help="Only the last calls.")] = None,
     json: Json = False,
 ) -> None:
-    """Show a run and its tool calls."""
+    """Show a run, its tool calls and its model calls."""
     runs = open_archive(ctx).runs
     run, calls = runs.get(id, version=version), runs.tool_calls(id, last=last)
+    requests = runs.model_calls(id, last=last)
     if json:
-        print_json(dict(run) | {"tool_calls": calls})
+        print_json(dict(run) | {"tool_calls": calls, "model_calls": requests})
         return
     heading(f"Run {run.id}")
     fields(
         {
+            "name": run.name,
             "state": run.state,
             "error": run.error,
             "version": run.version,
@@ -67,6 +69,10 @@ def show(
             "parent": run.parent_id,
             "created": run.created_at,
             "updated": run.updated_at,
+            "duration": _seconds(run.duration),
+            "tokens": _tokens(run),
+            "input": run.input,
+            "output": run.output,
             "metadata": run.metadata,
             "data": run.data,
         },
@@ -74,6 +80,8 @@ def show(
     )
     for call in calls:
         _show_call(call)
+    for request in requests:
+        _show_model_call(request)
 
 
 @app.command()
@@ -97,8 +105,32 @@ def history(ctx: typer.Context, id: str, json: Json = False) -> None:
 
 @app.command()
 def rm(ctx: typer.Context, ids: list[str], json: Json = False) -> None:
-    """Delete runs with their history and tool calls."""
+    """Delete runs with their history and calls."""
     delete_each("run", ids, open_archive(ctx).runs.delete, json)
+
+
+def _seconds(duration: float | None) -> str | None:
+    return None if duration is None else f"{duration:.3f} s"
+
+
+def _tokens(usage: Run | ModelCall) -> str | None:
+    if not (usage.input_tokens or usage.output_tokens):
+        return None
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
+    return f"{usage.input_tokens or 0:,} in{cached}, {usage.output_tokens or 0:,} out{reasoning}"
+
+
+def _show_model_call(call: ModelCall) -> None:
+    say()
+    heading(f"Model call {call.model or ''}".rstrip())
+    shown = {
+        "started": call.started_at,
+        "duration": _seconds(call.duration),
+        "tokens": _tokens(call),
+        "error": call.error,
+    }
+    fields(shown, indent=2)
 
 
 def _show_call(call: ToolCall) -> None:
@@ -108,7 +140,7 @@ def _show_call(call: ToolCall) -> None:
         "id": call.id,
         "step": call.step,
         "started": call.started_at,
-        "duration": None if call.duration is None else f"{call.duration:.3f} s",
+        "duration": _seconds(call.duration),
         "input": call.input,
         "output": call.output,
         "error": call.error,

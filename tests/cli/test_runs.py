@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from s3store import Run, ToolCall
+from s3store import ModelCall, Run, ToolCall
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +50,15 @@ def test_show_prints_tool_calls_with_their_metadata(cli, runs):
     run = cli("runs", "show", "new", "--last", 1, "--json").json
     assert run["data"] == {"price": "1.50"}
     assert [call["metadata"] for call in run["tool_calls"]] == [metadata]
+
+
+def test_show_prints_model_calls_and_their_totals(cli, runs):
+    call = ModelCall(model="small", input_tokens=1200, cached_tokens=1000, output_tokens=5)
+    runs.update("new", input="Hello?", model_calls=[call, call])
+    out = cli("runs", "show", "new").out
+    assert "2,400 in (2,000 cached), 10 out" in out and "Hello?" in out
+    assert out.endswith("Model call small\n  tokens  1,200 in (1,000 cached), 5 out\n")
+    assert len(cli("runs", "show", "new", "--json").json["model_calls"]) == 2
 
 
 def test_history_and_earlier_versions(cli):

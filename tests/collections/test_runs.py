@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import s3store
-from s3store import ConflictError, InvalidValueError, NotFoundError, Run, ToolCall
+from s3store import ConflictError, InvalidValueError, ModelCall, NotFoundError, Run, ToolCall
 from tests.support.prose import prose
 from tests.support.stored import keys, zero
 
@@ -178,3 +178,33 @@ def test_pages_of_saves_are_newest_first_and_keep_their_place():
     runs.delete("r")
     again = runs.upsert("r", data="again")
     assert runs.page("r").items == [again] and not runs.page("r", cursor=first.cursor)
+
+
+def test_a_run_totals_its_model_calls_and_counts_a_replaced_one_once():
+    runs = s3store.open("memory://").runs
+    first = ModelCall(id="a", model="m", input_tokens=100, cached_tokens=60, output_tokens=7)
+    run = runs.save(Run(id="r"), model_calls=[first, first, ModelCall(error="timed out")])
+    assert (run.input_tokens, run.cached_tokens, run.output_tokens) == (100, 60, 7)
+    bulky = [ModelCall(output_tokens=1, metadata={"x": "x" * 1000})] * 200  # These seal the first.
+    runs.update("r", model_calls=bulky)
+    again = ModelCall(id="a", input_tokens=30, output_tokens=9, reasoning_tokens=5)
+    assert runs.add_model_call("r", again) == again == runs.model_calls("r")[0]
+    runs.upsert("child", parent_id="r", model_calls=[first])
+    run = runs.upsert("r", lambda run: {"model_calls": [ModelCall(input_tokens=1)]})
+    assert run == runs.get("r") and run.version == 2
+    assert (run.input_tokens, run.output_tokens) == (31, 209)
+    assert (run.cached_tokens, run.reasoning_tokens) == (0, 5)
+    assert [call.input_tokens for call in runs.model_calls("r", last=2)] == [None, 1]
+    with pytest.raises(InvalidValueError, match="input_tokens"):
+        runs.add_model_call("r", first.model_copy(update={"input_tokens": -1}))
+    with pytest.raises(InvalidValueError, match="ModelCall"):
+        runs.update("r", model_calls=[ToolCall(tool_name="t")])
+
+
+def test_optional_fields_are_set_and_cleared():
+    runs = s3store.open("memory://").runs
+    fields = {"name": "n", "input": (1,), "output": False, "duration": 2.0}
+    assert runs.upsert("r", input=None) == runs.upsert("r", output=None)
+    assert dict(runs.upsert("r", **fields)).items() >= fields.items()
+    run = runs.update("r", name=None, input=None)
+    assert (run.name, run.input, run.output) == (None, None, False)

@@ -525,7 +525,7 @@ def test_a_users_own_exception_is_no_damage(kind, tmp_path):
         ("journal.delta._apply_dict", "runs"),
         ("collections.conversations.moment", "conversations"),
         ("collections.artifacts._runs", "conversations"),
-        ("collections.runs.moment", "runs"),
+        ("collections.runs.collection.moment", "runs"),
     ],
 )
 def test_a_bug_in_a_read_is_no_damage(victim, planted_in, kind, error):

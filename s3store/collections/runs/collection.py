@@ -1,22 +1,17 @@
-"""Runs: every saved state of one execution, and its tool calls."""
+"""`archive.runs`: saving, reading and listing runs."""
 
 import builtins
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import datetime, timedelta
-from enum import StrEnum
+from datetime import datetime
 from functools import partial
-from typing import Annotated, Any, Self, TypedDict, Unpack
+from typing import Annotated, Any, NotRequired, Unpack
 
-from pydantic import BeforeValidator, Field, Strict
+from pydantic import Strict
 
 from s3store import codec, names
 from s3store.codec import Tree
-from s3store.collections import kinds
 from s3store.collections._base import (
     Collection,
-    IdField,
-    Model,
     Prepared,
     check_count,
     check_version,
@@ -32,8 +27,22 @@ from s3store.collections._pages import (
     position_of,
     time_of,
 )
-from s3store.collections.kinds import Rows, Snapshot, columns, json_text
-from s3store.collections.policy import Policy
+from s3store.collections.runs.calls import (
+    MODEL_CALLS,
+    TOOL_CALLS,
+    Additions,
+    Call,
+    CallSection,
+    totals,
+)
+from s3store.collections.runs.models import (
+    ModelCall,
+    Run,
+    RunChanges,
+    RunFields,
+    RunState,
+    ToolCall,
+)
 from s3store.collections.writer import Writer
 from s3store.errors import InvalidValueError, NotFoundError
 from s3store.journal import documents, listing
@@ -46,99 +55,12 @@ from s3store.journal.view import View
 from s3store.names import Id
 from s3store.units import moment
 
-_CALLS, _VALUES = "tool_calls", "values"
+VALUES = "values"
 _ALL = "all"
 _LINKS = ("plan_id", "conversation_id", "parent_id")
+_OPTIONAL = ("name", "input", "output", "started_at", "duration")
+"""The fields that a save leaves out while they are None."""
 _HISTORY_BATCH = 1000
-
-
-class RunState(StrEnum):
-    """Where a run stands. Wherever a state is wanted, its name as a string works too."""
-
-    NOT_STARTED = "NOT_STARTED"
-    IN_PROGRESS = "IN_PROGRESS"
-    NEED_CLARIFICATION = "NEED_CLARIFICATION"
-    READY_TO_RESUME = "READY_TO_RESUME"
-    COMPLETE = "COMPLETE"
-    FAILED = "FAILED"
-    CANCELLED = "CANCELLED"
-
-    @property
-    def finished(self) -> bool:
-        """Whether a run in this state has ended: complete, failed or cancelled."""
-        return self in (RunState.COMPLETE, RunState.FAILED, RunState.CANCELLED)
-
-    @classmethod
-    def parse(cls, typed: object) -> Self:
-        """Return the state with this name. `in progress` and `In-Progress` work too."""
-        try:
-            return cls(re.sub(r"[\s-]+", "_", str(typed).strip().upper()))
-        except ValueError:
-            states = ", ".join(cls)
-            raise InvalidValueError(f"{typed!r:.40} is not a state. Use one of {states}") from None
-
-
-def _seconds(value: Any) -> Any:
-    return value.total_seconds() if isinstance(value, timedelta) else value
-
-
-class Run(Model):
-    """One execution of an agent, as one save left it.
-
-    `data` and `metadata` hold any storable values. `plan_id`, `conversation_id` and `parent_id`
-    are optional links. The archive sets `version`, `created_at` and `updated_at`.
-    """
-
-    id: IdField
-    state: Annotated[RunState | str, BeforeValidator(RunState.parse)] = RunState.NOT_STARTED
-    data: Any = Field(default_factory=dict)
-    version: int = Field(default=0, ge=0)
-    """0 for a new run. `Runs.save` stores the run only if this is still the stored version."""
-    plan_id: IdField | None = None
-    conversation_id: IdField | None = None
-    parent_id: IdField | None = None
-    error: str | None = None
-    metadata: dict[str, Any] = Field(default_factory=dict)
-    created_at: datetime | None = None
-    updated_at: datetime | None = None
-
-
-class RunFields(TypedDict, total=False):
-    """The fields of a run that `Runs.update` and `Runs.upsert` set. Each is replaced whole."""
-
-    state: RunState | str
-    data: Any
-    plan_id: str | None
-    conversation_id: str | None
-    parent_id: str | None
-    error: str | None
-    metadata: dict[str, Any]
-
-
-class ToolCall(Model):
-    """One call of a tool in a run. `input` and `output` hold any storable values.
-
-    `status` is any text. By default it is `FAILED` if there is an `error`, and else `SUCCESS`.
-    """
-
-    tool_name: str
-    input: Any = None
-    output: Any = None
-    id: IdField | None = None
-    """The archive makes an id if none is given. The same id again replaces the call in place."""
-    step: int | str | None = None
-    error: str | None = None
-    status: str = Field(default_factory=lambda call: "FAILED" if call.get("error") else "SUCCESS")
-    started_at: datetime | None = None
-    duration: Annotated[float | None, BeforeValidator(_seconds)] = None
-    """In seconds."""
-    metadata: dict[str, Any] = Field(default_factory=dict)
-
-
-class RunChanges(RunFields, total=False):
-    """What a function that is given to `Runs.upsert` returns: fields to set, and calls to add."""
-
-    tool_calls: Iterable[ToolCall]
 
 
 class _Summary(Fields):
@@ -151,10 +73,13 @@ class _Summary(Fields):
     parent_id: str | None
 
 
-class _Facts(_Summary):
+class Facts(_Summary):
+    """What a run's head says of it."""
+
     created: Time
     first: Count
     latest: Reference
+    tokens: NotRequired[dict[str, int]]
 
 
 class _StoredRun(_Summary):
@@ -162,18 +87,11 @@ class _StoredRun(_Summary):
     error: str | None
     metadata: dict[str, Any]
     updated: Time
-
-
-class _StoredCall(Fields):
-    tool_name: str
-    input: Any
-    output: Any
-    step: int | str | None
-    error: str | None
-    status: str
-    started_at: datetime | None
-    duration: float | None
-    metadata: dict[str, Any]
+    name: NotRequired[str]
+    input: NotRequired[Any]
+    output: NotRequired[Any]
+    started_at: NotRequired[datetime]
+    duration: NotRequired[float]
 
 
 class _StoredValue(Fields):
@@ -181,11 +99,10 @@ class _StoredValue(Fields):
 
 
 _RUN = Form("a run", _StoredRun)
-_CALL = Form("a tool call", _StoredCall)
 _VALUE = Form("a run's value", _StoredValue)
 
-_Edit = Callable[[Draft], tuple[dict[str, Tree] | None, builtins.list[Prepared]]]
-"""Gives a run's next fields, or None to keep its version, and the tool calls to record."""
+_Edit = Callable[[Draft], tuple[dict[str, Tree] | None, builtins.list[Additions]]]
+"""Gives a run's next fields, or None to keep its version, and the calls to record."""
 
 
 class Runs(Collection):
@@ -208,15 +125,20 @@ class Runs(Collection):
     kind = "runs"
 
     def save(
-        self, run: Run, *, tool_calls: Iterable[ToolCall] = (), writer: Writer | None = None
+        self,
+        run: Run,
+        *,
+        tool_calls: Iterable[ToolCall] = (),
+        model_calls: Iterable[ModelCall] = (),
+        writer: Writer | None = None,
     ) -> Run:
-        """Store the run, with any tool calls in the same commit, and return it as stored.
+        """Store the run, with any calls in the same commit, and return it as stored.
 
         Raises `StaleError` unless `run.version` is the stored one, or 0 for a new run. A `writer`
         takes the place of that check.
         """
         run = Run._checked(run)
-        edit = self._pack(run, RunFields.__annotations__), self._prepare_all(tool_calls)
+        edit = self._pack(run, RunFields.__annotations__), [self._calls(tool_calls, model_calls)]
         return self._save(run.id, lambda _: edit, None if writer else run.version, writer)
 
     def update(
@@ -225,15 +147,16 @@ class Runs(Collection):
         *,
         if_version: int | None = None,
         tool_calls: Iterable[ToolCall] = (),
+        model_calls: Iterable[ModelCall] = (),
         writer: Writer | None = None,
         **changes: Unpack[RunFields],
     ) -> Run:
         """Change some fields, keep the rest as they are stored, and return the run.
 
-        `tool_calls` are recorded in the same commit. Raises `StaleError` if `if_version` is given
+        The calls are recorded in the same commit. Raises `StaleError` if `if_version` is given
         and is not the stored version, or if `writer` has been overtaken.
         """
-        fields, calls = self._pack_changes(changes), self._prepare_all(tool_calls)
+        fields, calls = self._pack_changes(changes), [self._calls(tool_calls, model_calls)]
         return self._save(id, lambda draft: (_latest(draft) | fields, calls), if_version, writer)
 
     def upsert(
@@ -242,10 +165,11 @@ class Runs(Collection):
         edit: Callable[[Run], RunChanges] | None = None,
         *,
         tool_calls: Iterable[ToolCall] = (),
+        model_calls: Iterable[ModelCall] = (),
         writer: Writer | None = None,
         **changes: Unpack[RunFields],
     ) -> Run:
-        """Set some fields and record some tool calls in one commit, creating the run if need be.
+        """Set some fields and record some calls in one commit, creating the run if need be.
 
         The run gets a new version only if a field changes. Changes that depend on the stored run
         come from `edit`, which is given that run, or a blank one of version 0. It may be called
@@ -263,18 +187,19 @@ class Runs(Collection):
         if not (edit is None or callable(edit)):
             raise InvalidValueError("edit must be a function. Give fields as keywords.")
         blank = Run(id=names.check_id(id))
-        given, given_calls = self._pack_changes(changes), self._prepare_all(tool_calls)
+        given, given_calls = self._pack_changes(changes), self._calls(tool_calls, model_calls)
 
-        def edited(draft: Draft) -> tuple[dict[str, Tree] | None, builtins.list[Prepared]]:
+        def edited(draft: Draft) -> tuple[dict[str, Tree] | None, builtins.list[Additions]]:
             old = _latest(draft) if draft.facts else self._pack(blank, RunFields.__annotations__)
-            new, calls = old | given, given_calls
+            new, calls = old | given, [given_calls]
             if edit:
                 stored = _run(draft, old) if draft.facts else blank.model_copy(deep=True)
                 if not isinstance(more := edit(stored), dict):
                     raise InvalidValueError("edit must return a dict of the fields to change.")
                 fields: dict[str, Any] = dict(more)
-                calls = calls + self._prepare_all(fields.pop("tool_calls", ()))
+                calls.append(Additions.take(fields, self._prepared))
                 new |= self._pack_changes(fields)
+            new = _stored(new)
             # The bytes are compared too, because Python takes 1, 1.0 and True to be equal.
             same = draft.facts and new == old and codec.dump_tree(new) == codec.dump_tree(old)
             return None if same else new, calls
@@ -368,26 +293,23 @@ class Runs(Collection):
 
     def add_tool_call(self, id: Id, call: ToolCall) -> ToolCall:
         """Record a call, and return it with its id. The run's version does not change."""
-        prepared = self._prepare(call)
+        calls = self._calls([call], ())
+        return self._add(id, calls, TOOL_CALLS, *calls.tool_calls)
 
-        def change(draft: Draft) -> None:
-            draft.require()
-            prepared.write(draft[_CALLS])
-
-        journal = self._journal(id)
-        journal.commit(change)
-        return _tool_call(journal.address.head, prepared.id, prepared.value)
+    def add_model_call(self, id: Id, call: ModelCall) -> ModelCall:
+        """Like `add_tool_call`. The call's tokens are added to the run's totals."""
+        calls = self._calls((), [call])
+        return self._add(id, calls, MODEL_CALLS, *calls.model_calls)
 
     def tool_calls(self, id: Id, *, last: int | None = None) -> builtins.list[ToolCall]:
         """Return the run's tool calls, or only the `last` few, in the order first recorded."""
         check_count("last", last)
+        return self._journal(id).read(lambda view: TOOL_CALLS.read(view, last))
 
-        def reader(view: View) -> builtins.list[ToolCall]:
-            view.require()
-            rows = view[_CALLS].rows() if last is None else view[_CALLS].last(last)
-            return [_tool_call(view.address.head, row.key, row.value) for row in rows]
-
-        return self._journal(id).read(reader)
+    def model_calls(self, id: Id, *, last: int | None = None) -> builtins.list[ModelCall]:
+        """Return the run's model calls, or only the `last` few, in the order first recorded."""
+        check_count("last", last)
+        return self._journal(id).read(lambda view: MODEL_CALLS.read(view, last))
 
     def set_value(
         self,
@@ -405,7 +327,7 @@ class Runs(Collection):
         def change(draft: Draft) -> None:
             draft.require()
             check_version(draft.address, draft.facts["version"], if_version)
-            prepared.write(draft[_VALUES])
+            prepared.write(draft[VALUES])
 
         self._commit(id, change, writer)
 
@@ -415,14 +337,14 @@ class Runs(Collection):
 
         def reader(view: View) -> Any:
             view.require()
-            if (row := view[_VALUES].get(key)) is None:
+            if (row := view[VALUES].get(key)) is None:
                 raise NotFoundError(f"The {view.address} has no value {key!r}.")
             return _VALUE.load(view.address.head, row.value)["value"]
 
         return self._journal(id).read(reader)
 
     def delete(self, id: Id) -> None:
-        """Delete the run with its history and tool calls."""
+        """Delete the run with its history and calls."""
         self._delete(id)
 
     def lease(self, id: Id, *, wait: float | None = None) -> LeaseBlock:
@@ -435,10 +357,9 @@ class Runs(Collection):
         def change(draft: Draft) -> Callable[[], Run]:
             check_version(draft.address, draft.facts.get("version", 0), if_version)
             fields, calls = edit(draft)
-            tree = _latest(draft) if fields is None else add_version(draft, fields)
-            draft[_CALLS].look_up((call.id for call in calls if not call.minted), values=False)
-            for call in calls:
-                call.write(draft[_CALLS])
+            tree = _latest(draft) if fields is None else add_version(draft, _stored(fields))
+            for some in calls:
+                some.write(draft)
             return partial(_run, draft, tree)
 
         def add_version(draft: Draft, fields: dict[str, Tree]) -> dict[str, Tree]:
@@ -459,6 +380,19 @@ class Runs(Collection):
         began = self._engine.client.now()  # Fixed, so that a new run's markers are written once.
         return self._commit(id, change, writer)()
 
+    def _add(self, id: Id, calls: Additions, section: CallSection[Call], row: Prepared) -> Call:
+        def change(draft: Draft) -> None:
+            draft.require()
+            calls.write(draft)
+
+        journal = self._journal(id)
+        journal.commit(change)
+        return section.load(journal.address.head, row.id, row.value)
+
+    def _calls(self, tool_calls: Iterable[ToolCall], model_calls: Iterable[ModelCall]) -> Additions:
+        calls = {"tool_calls": tool_calls, "model_calls": model_calls}
+        return Additions.take(calls, self._prepared)
+
     def _pack(self, run: Run, wanted: Iterable[str]) -> dict[str, Tree]:
         fields = {name: getattr(run, name) for name in wanted}
         for name in _LINKS:
@@ -474,15 +408,6 @@ class Runs(Collection):
             raise InvalidValueError(f"Cannot update {min(unknown)!r}. A run has {settable}.")
         return self._pack(Run._checked({"id": "", **changes}), changes)
 
-    def _prepare_all(self, calls: Iterable[ToolCall]) -> builtins.list[Prepared]:
-        if isinstance(calls, ToolCall) or not isinstance(calls, Iterable):
-            raise InvalidValueError("tool_calls must be a list of tool calls.")
-        return [self._prepare(call) for call in calls]
-
-    def _prepare(self, call: ToolCall) -> Prepared:
-        fields = dict(ToolCall._checked(call))
-        return self._prepared(fields.pop("id"), "tool call id", fields)
-
     def _found(
         self,
         state: RunState | str | None,
@@ -494,6 +419,10 @@ class Runs(Collection):
         until = names.rank(time_of(since, self._engine.client.now()), newest_first=True)
         place = (self._engine, self._scope, self.kind, index)
         return listing.marked(*place, _load, batch=batch, cursor=cursor, until=until)
+
+
+def _stored(fields: dict[str, Tree]) -> dict[str, Tree]:
+    return {k: value for k, value in fields.items() if value is not None or k not in _OPTIONAL}
 
 
 def _latest(view: View) -> dict[str, Tree]:
@@ -512,36 +441,5 @@ def _load(view: View) -> Run:
 def _run(view: View, tree: Tree) -> Run:
     fields: Any = _RUN.unpack(view.address.head, tree)
     created, updated = moment(view.facts["created"]), moment(fields.pop("updated"))
+    fields |= totals(view)
     return Run.model_construct(id=view.id, created_at=created, updated_at=updated, **fields)
-
-
-def _tool_call(head: str, id: str, value: bytes) -> ToolCall:
-    return ToolCall.model_construct(id=id, **_CALL.load(head, value))
-
-
-@kinds.register
-class RunKind(kinds.JournalKind):
-    """Runs, as upkeep sees them."""
-
-    folder, name = Runs.kind, "run"
-    holdable = True
-    facts = _Facts
-    links = (("plan_id", "plans"), ("conversation_id", "conversations"))
-
-    def unfinished(self, view: View) -> bool:
-        return not any(view.facts.get("state") == state for state in RunState if state.finished)
-
-    def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
-        return policy.unfinished_runs if unfinished else policy.runs
-
-    def rows(self, snapshot: Snapshot) -> Rows:
-        id, runs = snapshot.view.id, Runs._as_of(snapshot)
-        run = runs.get(id)
-        yield "runs", columns(run, "data", "metadata") | {"state": str(run.state)}
-        for position, call in enumerate(runs.tool_calls(id)):
-            row = columns(call, "input", "output", "metadata")
-            row["step"] = None if call.step is None else str(call.step)
-            yield "tool_calls", {"run_id": id, "position": position} | row
-        for name in (row.key for row in snapshot.view[_VALUES].rows(values=False)):
-            value = json_text(runs.value(id, name))
-            yield "run_values", {"run_id": id, "name": name, "value": value}

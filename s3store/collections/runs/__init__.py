@@ -1,0 +1,18 @@
+"""Runs: every saved state of one execution, with its tool calls and model calls.
+
+`models` has the values that users build, `collection` has `archive.runs`, `calls` stores the calls
+and their totals, and `kind` describes runs to upkeep.
+"""
+
+from s3store.collections.runs.collection import Runs
+from s3store.collections.runs.kind import RunKind
+from s3store.collections.runs.models import (
+    ModelCall,
+    Run,
+    RunChanges,
+    RunFields,
+    RunState,
+    ToolCall,
+)
+
+__all__ = ["ModelCall", "Run", "RunChanges", "RunFields", "RunKind", "RunState", "Runs", "ToolCall"]

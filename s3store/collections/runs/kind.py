@@ -1,0 +1,41 @@
+"""Runs, as upkeep sees them."""
+
+from datetime import timedelta
+
+from s3store.collections import kinds
+from s3store.collections.kinds import Rows, Snapshot, columns, json_text
+from s3store.collections.policy import Policy
+from s3store.collections.runs.collection import VALUES, Facts, Runs
+from s3store.collections.runs.models import RunState
+from s3store.journal.view import View
+
+
+@kinds.register
+class RunKind(kinds.JournalKind):
+    """Runs, as upkeep sees them."""
+
+    folder, name = Runs.kind, "run"
+    holdable = True
+    facts = Facts
+    links = (("plan_id", "plans"), ("conversation_id", "conversations"))
+
+    def unfinished(self, view: View) -> bool:
+        return not any(view.facts.get("state") == state for state in RunState if state.finished)
+
+    def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
+        return policy.unfinished_runs if unfinished else policy.runs
+
+    def rows(self, snapshot: Snapshot) -> Rows:
+        id, runs = snapshot.view.id, Runs._as_of(snapshot)
+        run = runs.get(id)
+        row = columns(run, "data", "input", "output", "metadata")
+        yield "runs", row | {"state": str(run.state)}
+        for position, call in enumerate(runs.tool_calls(id)):
+            row = columns(call, "input", "output", "metadata")
+            row["step"] = None if call.step is None else str(call.step)
+            yield "tool_calls", {"run_id": id, "position": position} | row
+        for position, request in enumerate(runs.model_calls(id)):
+            yield "model_calls", {"run_id": id, "position": position} | columns(request, "metadata")
+        for name in (row.key for row in snapshot.view[VALUES].rows(values=False)):
+            value = json_text(runs.value(id, name))
+            yield "run_values", {"run_id": id, "name": name, "value": value}
