@@ -259,9 +259,10 @@ class Journal:
         parent = self.document(stored["parent"], section)
         return repaid(parent, patched(parent, stored["patch"]), stored.get("loans", []))
 
-    def check_markers(self, kind, indexes, rank):
-        assert self.head["marks"].keys() == indexes
+    def check_markers(self, kind, ranks):
+        assert self.head["marks"].keys() == ranks.keys()
         for index, name in self.head["marks"].items():
+            rank = ranks[index]
             assert name.startswith(f"marks/{kind}/{index}/{rank:017d}~{slug_of(kind, self.head)}~")
             assert (self.scope / name).read_bytes() == b""
 
@@ -303,14 +304,19 @@ def conversation(journal):
 def plan(journal):
     fields = journal["plan"]["plan"]
     rank = microseconds(journal.head["facts"]["created"])
-    journal.check_markers("plans", {digest(fields["query"])}, rank)
+    journal.check_markers("plans", {digest(fields["query"]): rank})
     return fields["query"], fields["data"]
 
 
 def run(journal):
     facts = journal.head["facts"]
     rank = 10**17 - 1 - microseconds(facts["created"])
-    journal.check_markers("runs", {"all", facts["state"].lower()}, rank)
+    ranks = {"created" if "changed" in facts else "all": rank, facts["state"].lower(): rank}
+    if "changed" in facts:
+        ranks[f"became-{facts['state'].lower()}"] = 10**17 - 1 - microseconds(facts["changed"])
+        for link in filter(lambda link: facts[f"{link}_id"], ["conversation", "parent"]):
+            ranks[f"{link}-{digest(facts[f'{link}_id'])[1:33]}"] = rank
+    journal.check_markers("runs", ranks)
     saves = [untag(journal.document(n)) for n in range(facts["latest"][1] + 1)]
     assert [save["version"] for save in saves] == [*range(facts["first"], facts["version"] + 1)]
     return {
@@ -357,7 +363,7 @@ def thread(journal):
 
 def memories(journal):
     """Key -> the value, its vectors, and whether it will expire."""
-    journal.check_markers("memories", {f"{journal.head['id']}.".encode()[:96].hex()}, 0)
+    journal.check_markers("memories", {f"{journal.head['id']}.".encode()[:96].hex(): 0})
     deadlines, found = journal["deadlines"], {}
     assert all(journal.head["facts"]["expires"] <= deadline for deadline in deadlines.values())
     for key, item in journal["memories"].items():

@@ -19,6 +19,13 @@ def ls(
     since: Annotated[
         str | None, typer.Option(help="Created since 12h, yesterday, 2026-01-31...")
     ] = None,
+    updated_since: Annotated[
+        str | None, typer.Option(help="Entered its state since 12h, yesterday, 2026-01-31...")
+    ] = None,
+    conversation: Annotated[
+        str | None, typer.Option(metavar="ID", help="Of this conversation or thread.")
+    ] = None,
+    parent: Annotated[str | None, typer.Option(metavar="ID", help="Started by this run.")] = None,
     limit: Limit = None,
     cursor: Cursor = None,
     all: All = False,
@@ -26,10 +33,12 @@ def ls(
 ) -> None:
     """List runs, newest first."""
     archive = open_archive(ctx)
+    filters = {"state": state, "since": since, "updated_since": updated_since}
+    filters |= {"conversation_id": conversation, "parent_id": parent}
     print_list(
         archive,
-        "such runs" if state or since else "runs",
-        paged(archive.runs, limit, cursor, all, state=state, since=since),
+        "such runs" if any(filters.values()) else "runs",
+        paged(archive.runs, limit, cursor, all, **filters),
         {
             "id": lambda run: run.id,
             "state": lambda run: run.state,

@@ -170,6 +170,13 @@ class JournalKind(Kind):
     def verify(self, view: View) -> None:
         """Raise `CorruptError` for damage that the checks of any journal would not find."""
 
+    def needs_hints(self, record: "ListedJournal") -> bool:
+        """Whether listings find this record cheaply only through the kind's own hints."""
+        return False
+
+    def write_hints(self, engine: Engine, scope: Scope) -> None:
+        """Renew those hints. `gc` and `copy` call this for a scope that has or needs them."""
+
     def after_release(self, draft: Draft) -> None:
         """Drop what only the content that a hold kept was still using."""
 

@@ -99,7 +99,9 @@ class Plans(ByRecency[Plan]):
         A damaged one raises `CorruptError`, unless `on_damage` is given to take that error.
         """
         index = names.digest(Plan._checked({"id": "", "query": query}).query)
-        found = listing.marked(self._engine, self._scope, self.kind, index, self._load, batch=BATCH)
+        found = listing.marked(
+            self._engine, self._scope, self.kind, [index], self._load, batch=BATCH
+        )
         return [*every(found, on_damage)]
 
     def delete(self, id: Id) -> None:

@@ -1,8 +1,10 @@
 """Finding journals by their markers, and the parts that all listings share."""
 
+import heapq
 import re
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, groupby, islice
+from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from s3store import names
@@ -33,43 +35,76 @@ def parse_cursor(pattern: re.Pattern[str], cursor: str) -> re.Match[str]:
     return match
 
 
+class Candidate(NamedTuple):
+    """A journal that may belong in a listing."""
+
+    place: str
+    """`RANK~SLUG`, by which the listing is sorted."""
+    address: names.Address
+    marked: bool = True
+    """Whether a marker names it. If not, only reading it can tell whether it belongs."""
+
+
+def markers(
+    engine: Engine, scope: names.Scope, kind: str, index: str, *, batch: int, after: str = ""
+) -> Iterator[Candidate]:
+    """What the markers of one index name, in order of rank, from the place `after` on."""
+    prefix = scope.marks(kind, index)
+    start = f"{prefix}{after}~~" if after else ""
+    for entry in engine.client.objects(prefix, after=start, limit=min(batch + 1, PAGE)):
+        if address := names.owner(entry.key):
+            yield Candidate(names.stem(entry.key).removeprefix(prefix), address)
+
+
 def marked(
     engine: Engine,
     scope: names.Scope,
     kind: str,
-    index: str,
-    load: Callable[[View], T],
+    indexes: Sequence[str],
+    load: Callable[[View], T | None],
     *,
     batch: int,
     cursor: str | None = None,
     until: str | None = None,
+    unmarked: Callable[[], Iterable[Candidate]] | None = None,
 ) -> Iterator[Found[T]]:
-    """The journals that have a marker in one index, in order of rank up to `until`.
+    """The journals that have a marker in one of the indexes, in order of rank up to `until`.
 
     A marker can be left over from a failed commit or an earlier state. So each journal's head is
-    read, and the journal is listed only if the head still references that marker.
+    read, and the journal is listed only if the head still references that marker, and `load` does
+    not give None. `unmarked` adds journals that lack their marker, in any order.
     """
-    prefix = scope.marks(kind, index)
-    after = f"{prefix}{parse_cursor(_MARKED_CURSOR, cursor)[0]}~~" if cursor else ""
+    after = parse_cursor(_MARKED_CURSOR, cursor)[0] if cursor else ""
 
-    def candidates() -> Iterator[tuple[str, names.Address]]:
-        previous = None
-        for entry in engine.client.objects(prefix, after=after, limit=min(batch + 1, PAGE)):
-            place, address = names.stem(entry.key).removeprefix(prefix), names.owner(entry.key)
-            if address and place != previous:
-                if until and place.partition("~")[0] > until:
-                    return
-                yield place, address
-                previous = place
+    def begun(index: str | None) -> Iterable[Candidate]:
+        if index is None:
+            more = unmarked() if unmarked else ()
+            return sorted((c for c in more if not after or _order(c) > f"{after}~"), key=_order)
+        found = markers(engine, scope, kind, index, batch=batch, after=after)
+        return chain(list(islice(found, 1)), found)
 
-    def fetch(place: str, address: names.Address) -> T | None:
+    def candidates() -> Iterator[tuple[str, Candidate]]:
+        sources = engine.runtime.map(begun, [*indexes, None] if unmarked else indexes)
+        for place, same in groupby(heapq.merge(*sources, key=_order), attrgetter("place")):
+            if until and place.partition("~")[0] > until:
+                return
+            yield place, min(same, key=attrgetter("marked"))  # A marker may be left over.
+
+    def fetch(place: str, candidate: Candidate) -> T | None:
         def agreed(view: View) -> T | None:
-            mark = address.absolute(view.head.marks.get(index, ""))
-            return load(view) if names.stem(mark) == prefix + place else None
+            marks = (view.head.marks[index] for index in indexes if index in view.head.marks)
+            places = [names.stem(mark).rpartition("/")[2] for mark in marks]
+            belongs = place in places or not (candidate.marked or places)
+            return load(view) if belongs and view.exists else None
 
-        return Journal(engine, address).read(agreed)
+        return Journal(engine, candidate.address).read(agreed)
 
     return fetched(engine, candidates(), fetch, batch)
+
+
+def _order(candidate: Candidate) -> str:
+    """Sorts as the keys of markers do, in which a `~` follows the slug."""
+    return f"{candidate.place}~"
 
 
 def fetched(

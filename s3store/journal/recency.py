@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple, Self, TypeVar, cast
 
-from s3store import codec, names
-from s3store.buckets.base import Listed, Missing
+from s3store import names
+from s3store.buckets.base import Listed
 from s3store.errors import CorruptError
-from s3store.journal import frames
+from s3store.journal import hints
 from s3store.journal.engine import Engine
 from s3store.journal.forms import Form, Time
 from s3store.journal.head import TOMBSTONE_SIZE, written_by_user
@@ -38,7 +38,6 @@ _Hints = dict[str, Time]
 
 _CURSOR = re.compile(r"((?:\d{1,12}\.\d+~){5})([\w-]+)", re.ASCII)
 _HINTS = Form("a hint", _Hints)
-_HINTS_MAX_BYTES = 2**30
 
 
 class _Cursor(NamedTuple):
@@ -83,7 +82,7 @@ def recent(
     """The journals of one kind that were last written at or after `since`, the latest first."""
     start = _Cursor.parse(cursor) if cursor else _Cursor()
     below = (start.time, start.written, start.slug)
-    heads, hints = _listed(engine, scope, kind)
+    heads, times = live_heads(engine, scope, kind, _HINTS)
     whole_seconds = all(entry.modified % 1 == 0 for entry in heads)
     seen = max((entry.modified for entry in heads), default=0.0)
     since -= 1e-6  # Times that users see are rounded to microseconds.
@@ -93,7 +92,7 @@ def recent(
         return time, written, entry.key.rpartition("/")[2]
 
     def hinted(entry: Listed) -> _Rank | None:
-        return rank(entry, written) if hints and (written := hints.get(hint_name(entry))) else None
+        return rank(entry, written) if times and (written := times.get(hint_name(entry))) else None
 
     def bound(entry: Listed) -> _Rank | None:
         """The highest rank that the head can have; None if it cannot belong in this listing."""
@@ -144,9 +143,9 @@ def write_hints(engine: Engine, scope: names.Scope, kind: str, *, all_heads: boo
 
     A hint counts only while the listing shows the very head that it was made of.
     """
-    heads, old = _listed(engine, scope, kind)
+    heads, old = live_heads(engine, scope, kind, _HINTS)
     versions = {hint_name(entry): entry for entry in heads if names.owner(entry.key)}
-    hints = {version: old[version] for version in versions if version in old}
+    new = {version: old[version] for version in versions if version in old}
 
     def written(entry: Listed) -> float | None:
         with suppress(CorruptError):
@@ -154,12 +153,11 @@ def write_hints(engine: Engine, scope: names.Scope, kind: str, *, all_heads: boo
         return None
 
     wanted = (v for v, entry in versions.items() if all_heads or not written_by_user(entry.size))
-    unknown = [version for version in wanted if version not in hints]
+    unknown = [version for version in wanted if version not in new]
     times = engine.runtime.stream(written, (versions[version] for version in unknown))
-    hints |= {version: time for version, time in zip(unknown, times, strict=True) if time}
-    if hints != old:
-        body = frames.compress(codec.dump_tree(hints), 1) if hints else b""
-        engine.client.put(scope.order_hints(kind), body)
+    new |= {version: time for version, time in zip(unknown, times, strict=True) if time}
+    if new != old:
+        hints.write(engine, scope.order_hints(kind), new)
 
 
 class _ToCome:
@@ -186,12 +184,7 @@ class _ToCome:
 
 def read_hints(engine: Engine, listed: Listed | None) -> _Hints:
     """The times in a listed object of hints, by `hint_name`. Unreadable hints cost only time."""
-    if listed and listed.size:
-        with suppress(Missing, CorruptError):
-            if fetched := engine.client.get(listed.key, limit=_HINTS_MAX_BYTES):
-                line = frames.expand(listed.key, fetched.data, _HINTS_MAX_BYTES)
-                return _HINTS.load(listed.key, line)
-    return {}
+    return hints.read(engine, listed.key, _HINTS) if listed and listed.size else {}
 
 
 def hint_name(head: Listed) -> str:
@@ -207,11 +200,14 @@ def version_of(head: Listed | None) -> str:
     return (head.etag or f"{head.size} {head.modified}") if head else ""
 
 
-def _listed(engine: Engine, scope: names.Scope, kind: str) -> tuple[list[Listed], _Hints]:
-    """The heads that are no tombstones, and the hints."""
+def live_heads(
+    engine: Engine, scope: names.Scope, kind: str, form: Form[dict[str, T]]
+) -> tuple[list[Listed], dict[str, T]]:
+    """The heads of one kind that are no tombstones, and the hints that lie among them."""
     listed = {entry.key: entry for entry in engine.client.objects(scope.heads(kind))}
-    hints = read_hints(engine, listed.pop(scope.order_hints(kind), None))
-    return [entry for entry in listed.values() if entry.size != TOMBSTONE_SIZE], hints
+    stored = listed.pop(scope.order_hints(kind), None)
+    found = hints.read(engine, stored.key, form) if stored and stored.size else {}
+    return [entry for entry in listed.values() if entry.size != TOMBSTONE_SIZE], found
 
 
 def _read(engine: Engine, entry: Listed, reader: Callable[[View], T]) -> T:

@@ -87,6 +87,11 @@ class _Copy:
             if count > recency.FEW and place in self._changed:
                 write = partial(recency.write_hints, self._target, *place, all_heads=False)
                 self._work.attempt(place[0].order_hints(place[1]), write)
+        needy = {(self._moved(r.address).scope, r.kind) for r in journals if r.kind.needs_hints(r)}
+        for scope, kind in needy:
+            if (scope, kind.folder) in self._changed:
+                write = partial(kind.write_hints, self._target, scope)
+                self._work.attempt(scope.order_hints(kind.folder), write)
 
     def _journal(self, record: ListedJournal) -> tuple[str, int] | None:
         def transfer(source: View) -> tuple[str, int] | None:

@@ -30,7 +30,7 @@ from s3store.names import Scope
 from s3store.upkeep import inventory, retention
 from s3store.upkeep.citations import Citations, cited_kinds
 from s3store.upkeep.notes import ExpiryState, Note, Notes, tag
-from s3store.upkeep.order import renew_hints
+from s3store.upkeep.order import renew_hints, renew_own_hints
 from s3store.upkeep.removal import Remover, sealed_bytes
 from s3store.upkeep.reports import GcReport
 from s3store.upkeep.rules import Rules
@@ -151,6 +151,7 @@ class _Pass:
 
         if not self._dry_run:
             renew_hints(work, found, self._notes, self._touched, self._shard.owns, self._shard.of)
+            renew_own_hints(work, found, self._notes, self._shard.owns, self._shard.of)
             work.attempt(self._notes.key, self._notes.save)
             self._remover.discard(
                 entry.key

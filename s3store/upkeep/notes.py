@@ -136,6 +136,10 @@ class Notes:
         self._new[name] = note
         return note
 
+    def changed(self, address: names.Address) -> bool:
+        """Whether this pass knows the record otherwise than the last one did."""
+        return self._new.get(tag(address)) != self._old.get(tag(address))
+
     def put(self, address: names.Address, note: Note) -> None:
         """Keep a note for the next pass."""
         self._new[tag(address)] = note

@@ -1,10 +1,10 @@
-"""Deciding when `gc` renews the hints that keep a listing by recency cheap."""
+"""Deciding when `gc` renews the hints that keep listings cheap."""
 
 from collections import defaultdict
 from collections.abc import Callable, Container
 from functools import partial
 
-from s3store.collections.kinds import ListedJournal
+from s3store.collections.kinds import JournalKind, ListedJournal
 from s3store.journal import recency
 from s3store.journal.head import written_by_user
 from s3store.names import Address, Scope
@@ -45,3 +45,28 @@ def renew_hints(
     for (scope, kind), records in listings.items():
         if mine(key := scope.order_hints(kind)) and len(records) * workers > recency.FEW:
             work.attempt(key, partial(renew, scope, kind, records))
+
+
+def renew_own_hints(
+    work: Work, found: Inventory, notes: Notes, mine: Callable[[str], bool], workers: int
+) -> None:
+    """Have each kind write the hints that it lacks, and renew those whose records have changed.
+
+    One of several workers cannot tell whether the others' records have changed, so it renews.
+    """
+    due: dict[tuple[Scope, JournalKind], None] = {}
+    for record in found.journals:
+        scope, kind = record.address.scope, record.kind
+        stored = found.order_hints.get((scope, kind.folder))
+        if stored and stored.size:
+            if workers > 1 or notes.changed(record.address):
+                due[scope, kind] = None
+        elif kind.needs_hints(record):
+            due[scope, kind] = None
+
+    def renew(place: tuple[Scope, JournalKind]) -> None:
+        scope, kind = place
+        if mine(key := scope.order_hints(kind.folder)):
+            work.attempt(key, partial(kind.write_hints, work.engine, scope))
+
+    list(work.engine.runtime.stream(renew, due, ahead=8))

@@ -164,7 +164,7 @@ MUTATIONS = {
     "6: a fork's target judges its source's 404": ["forks", (Committer._apply, "only=draft", "")],
     "6: a marker counts without its head": [
         "markers",
-        (listing.marked, "names.stem(mark) == prefix + place", "view.facts"),
+        (listing.marked, "if belongs and view.exists", "if view.exists"),
     ],
     "7: no fence": ["sweeps", (sweep.execute, "draft.fence()", "pass")],
     "7: no fence on a missing head": [

@@ -2,7 +2,7 @@ import pytest
 
 import s3store
 
-OBJECTS = ["/messages~", "/artifact.", "/output.", "marks/runs/all"]
+OBJECTS = ["/messages~", "/artifact.", "/output.", "marks/runs/created"]
 
 
 def faults(archive, **options):

@@ -15,7 +15,7 @@ def test_every_byte_is_counted_under_its_scope_and_collection(world, fill):
         ((), "plans"): (0, 1),
         ((), "reserved"): (1, 1),
         ((), "retention"): (0, 1),
-        ((), "runs"): (1, 3),
+        ((), "runs"): (1, 5),
         ((), "stores"): (1, 1),
         (("Acme", "ann@example.com"), "outputs"): (1, 2),
     }

@@ -366,7 +366,7 @@ def test_a_policy_that_is_relaxed_during_a_long_pass_is_obeyed(world, fill, scop
         world.archive.scope(*scope).retention.set(**dict.fromkeys(KINDS, "never"))
         world.wait(days=0.001)
 
-    assert world.racing("get", "heads/checkpoints/", relax).gc().items == []
+    assert world.racing("get", "heads/runs/", relax).gc().items == []
     assert ann.outputs.get("o") == "secret"
 
 

@@ -20,13 +20,13 @@ from s3store.collections._pages import (
     BATCH,
     OnDamage,
     Page,
-    Since,
     every,
     page,
     page_size,
     position_of,
     time_of,
 )
+from s3store.collections.runs import format_1
 from s3store.collections.runs.calls import (
     MODEL_CALLS,
     TOOL_CALLS,
@@ -35,11 +35,13 @@ from s3store.collections.runs.calls import (
     CallSection,
     totals,
 )
+from s3store.collections.runs.indexes import Filter, Traits, link_digest, state_changed
 from s3store.collections.runs.models import (
     ModelCall,
     Run,
     RunChanges,
     RunFields,
+    RunFilters,
     RunState,
     ToolCall,
 )
@@ -56,7 +58,6 @@ from s3store.names import Id
 from s3store.units import moment
 
 VALUES = "values"
-_ALL = "all"
 _LINKS = ("plan_id", "conversation_id", "parent_id")
 _OPTIONAL = ("name", "input", "output", "started_at", "duration")
 """The fields that a save leaves out while they are None."""
@@ -77,6 +78,7 @@ class Facts(_Summary):
     """What a run's head says of it."""
 
     created: Time
+    changed: NotRequired[Time]
     first: Count
     latest: Reference
     tokens: NotRequired[dict[str, int]]
@@ -264,32 +266,32 @@ class Runs(Collection):
         return self._journal(id).read(reader)
 
     def list(
-        self,
-        *,
-        state: RunState | str | None = None,
-        since: Since = None,
-        limit: int = 50,
-        cursor: str | None = None,
+        self, *, limit: int = 50, cursor: str | None = None, **filters: Unpack[RunFilters]
     ) -> Page[Run]:
-        """Return one page of runs, the most recently created first.
+        """Return one page of the runs that pass all the filters, the most recently created first.
 
-        `state` keeps the runs in that state, and `since` those created at or after that time.
-        Pass a page's `cursor` to get the next.
+        `state`, `conversation_id` and `parent_id` keep the runs that have that value. `since`
+        keeps those created at or after a time, and `updated_since` those whose state last changed
+        at or after it. With `updated_since` and neither id, the latest change comes first. Pass a
+        page's `cursor` to get the next.
+
+        >>> import s3store
+        >>> runs = s3store.open("memory://").runs
+        >>> _ = runs.upsert("r1", conversation_id="c1"), runs.upsert("r2", parent_id="r1")
+        >>> _ = runs.update("r1", state="FAILED")
+        >>> [run.id for run in runs.list(state="FAILED", updated_since="12h")]
+        ['r1']
+        >>> [run.id for run in runs.list(parent_id="r1")]
+        ['r2']
         """
-        return page(lambda size: self._found(state, since, size, cursor), limit)
+        return page(lambda size: self._found(self._filter(filters), size, cursor), limit)
 
-    def iter(
-        self,
-        *,
-        state: RunState | str | None = None,
-        since: Since = None,
-        on_damage: OnDamage = None,
-    ) -> Iterator[Run]:
+    def iter(self, *, on_damage: OnDamage = None, **filters: Unpack[RunFilters]) -> Iterator[Run]:
         """Yield all the runs that `list` would give page by page.
 
         A damaged run's error goes to `on_damage`, or else is raised after the last sound run.
         """
-        return every(self._found(state, since, BATCH, None), on_damage)
+        return every(self._found(self._filter(filters), BATCH, None), on_damage)
 
     def add_tool_call(self, id: Id, call: ToolCall) -> ToolCall:
         """Record a call, and return it with its id. The run's version does not change."""
@@ -367,17 +369,18 @@ class Runs(Collection):
             parent = Ref(*facts["latest"]) if facts else None
             tree = fields | {"version": draft.next_version(facts.get("version", 0))}
             document = Document.of(tree := tree | {"updated": now}, self._limit)
-            created = facts.get("created", began)
-            rank = names.rank(created, newest_first=True)
-            warm = partial(documents.load, draft, parent) if parent else None
-            draft.mark({_ALL: rank, codec.unpack(tree["state"]).lower(): rank}, meanwhile=warm)
-            # Retention reads these from the head, without building the document.
+            stays = facts.get("state") == codec.unpack(tree["state"])
+            changed = state_changed(draft) if stays else began
+            # Retention and listings read these from the head, without building the document.
             facts |= {name: codec.unpack(tree[name]) for name in ("state", "version", *_LINKS)}
-            facts |= {"created": created, "first": facts.get("first", tree["version"])}
+            facts |= {"created": facts.get("created", began), "changed": changed}
+            facts["first"] = facts.get("first", tree["version"])
+            warm = partial(documents.load, draft, parent) if parent else None
+            draft.mark(Traits.of(facts, changed).ranks(), meanwhile=warm)
             facts["latest"] = [*documents.save(draft, document, parent)]
             return tree
 
-        began = self._engine.client.now()  # Fixed, so that a new run's markers are written once.
+        began = self._engine.client.now()  # Fixed, so that the markers are written only once.
         return self._commit(id, change, writer)()
 
     def _add(self, id: Id, calls: Additions, section: CallSection[Call], row: Prepared) -> Call:
@@ -408,17 +411,43 @@ class Runs(Collection):
             raise InvalidValueError(f"Cannot update {min(unknown)!r}. A run has {settable}.")
         return self._pack(Run._checked({"id": "", **changes}), changes)
 
+    def _filter(self, filters: RunFilters) -> Filter:
+        if unknown := filters.keys() - RunFilters.__annotations__:
+            known = ", ".join(RunFilters.__annotations__)
+            raise InvalidValueError(f"Runs have no filter {min(unknown)!r}. They have {known}.")
+        state, changed = filters.get("state"), filters.get("updated_since")
+        ids = {
+            "conversation_id": filters.get("conversation_id"),
+            "parent_id": filters.get("parent_id"),
+        }
+        conversation, parent = (
+            link_digest(None if id is None else names.check_id(id, name))
+            for name, id in ids.items()
+        )
+        now = self._engine.client.now()
+        return Filter(
+            "" if state is None else RunState.parse(state),
+            conversation,
+            parent,
+            time_of(filters.get("since"), now),
+            None if changed is None else time_of(changed, now),
+        )
+
     def _found(
-        self,
-        state: RunState | str | None,
-        since: Since,
-        batch: int,
-        cursor: str | None,
+        self, wanted: Filter, batch: int, cursor: str | None
     ) -> Iterator[listing.Found[Run]]:
-        index = _ALL if state is None else RunState.parse(state).lower()
-        until = names.rank(time_of(since, self._engine.client.now()), newest_first=True)
-        place = (self._engine, self._scope, self.kind, index)
-        return listing.marked(*place, _load, batch=batch, cursor=cursor, until=until)
+        old = partial(format_1.candidates, self._engine, self._scope, wanted)
+        return listing.marked(
+            self._engine,
+            self._scope,
+            self.kind,
+            wanted.indexes,
+            lambda view: _load(view) if wanted.admits(wanted.traits(view)) else None,
+            batch=batch,
+            cursor=cursor,
+            until=wanted.last_rank,
+            unmarked=old if wanted.linked or wanted.by_change else None,
+        )
 
 
 def _stored(fields: dict[str, Tree]) -> dict[str, Tree]:

@@ -3,11 +3,15 @@
 from datetime import timedelta
 
 from s3store.collections import kinds
-from s3store.collections.kinds import Rows, Snapshot, columns, json_text
+from s3store.collections.kinds import ListedJournal, Rows, Snapshot, columns, json_text
 from s3store.collections.policy import Policy
+from s3store.collections.runs import format_1
 from s3store.collections.runs.collection import VALUES, Facts, Runs
+from s3store.collections.runs.indexes import FORMAT_1
 from s3store.collections.runs.models import RunState
+from s3store.journal.engine import Engine
 from s3store.journal.view import View
+from s3store.names import Scope
 
 
 @kinds.register
@@ -17,7 +21,18 @@ class RunKind(kinds.JournalKind):
     folder, name = Runs.kind, "run"
     holdable = True
     facts = Facts
-    links = (("plan_id", "plans"), ("conversation_id", "conversations"))
+    links = (
+        ("plan_id", "plans"),
+        ("conversation_id", "conversations"),
+        ("conversation_id", "checkpoints"),
+    )
+
+    def needs_hints(self, record: ListedJournal) -> bool:
+        old = record.address.scope.marks(self.folder, FORMAT_1)
+        return any(entry.key.startswith(old) for entry in record.objects)
+
+    def write_hints(self, engine: Engine, scope: Scope) -> None:
+        format_1.write_hints(engine, scope)
 
     def unfinished(self, view: View) -> bool:
         return not any(view.facts.get("state") == state for state in RunState if state.finished)

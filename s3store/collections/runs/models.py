@@ -9,7 +9,9 @@ from typing import Annotated, Any, Self, TypedDict
 from pydantic import BeforeValidator, Field
 
 from s3store.collections._base import IdField, Model
+from s3store.collections._pages import Since
 from s3store.errors import InvalidValueError
+from s3store.names import Id
 
 TOKENS = (
     "input_tokens",
@@ -168,3 +170,13 @@ class RunChanges(RunFields, total=False):
 
     tool_calls: Iterable[ToolCall]
     model_calls: Iterable[ModelCall]
+
+
+class RunFilters(TypedDict, total=False):
+    """What `Runs.list` and `Runs.iter` select runs by. None selects all."""
+
+    state: RunState | str | None
+    conversation_id: Id | None
+    parent_id: Id | None
+    since: Since
+    updated_since: Since

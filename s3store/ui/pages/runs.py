@@ -1,5 +1,6 @@
 """Runs, their tool calls, and what each save changed."""
 
+from datetime import datetime
 from itertools import zip_longest
 from typing import Any
 
@@ -15,8 +16,9 @@ SAVES = 10
 
 
 def index(visit: Visit) -> Response:
-    def fetch(**more: Any) -> Page[Run]:
-        return visit.archive.runs.list(state=visit.query.get("state") or None, **more)
+    def fetch(since: datetime | None, **more: Any) -> Page[Run]:
+        state = visit.query.get("state") or None
+        return visit.archive.runs.list(state=state, updated_since=since, **more)
 
     return listing(visit, "run", fetch, states=[*RunState])
 
