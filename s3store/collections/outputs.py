@@ -1,6 +1,6 @@
 """Tool outputs that are too long for a model's context, kept whole and read by lines.
 
-An output that a conversation owns is a blob of that conversation's journal. The module `unowned`
+An output that a conversation or a run owns is a blob of its owner's journal. The module `unowned`
 stores the others.
 """
 
@@ -26,8 +26,10 @@ from s3store.collections.unowned import UNOWNED, newest, time_in
 from s3store.errors import InvalidValueError, NotFoundError, OutcomeUnknownError, UnavailableError
 from s3store.journal import blobs, kept
 from s3store.journal.blobs import Blob, NewBlob
-from s3store.journal.draft import Draft
+from s3store.journal.draft import Draft, Upload
+from s3store.journal.engine import Engine
 from s3store.journal.forms import Count, Form, Time
+from s3store.journal.journal import Journal
 from s3store.journal.layer import Row
 from s3store.journal.listing import Found, fetched, parse_cursor
 from s3store.journal.stored import Blob as BlobFields
@@ -39,6 +41,9 @@ T = TypeVar("T")
 
 _OUTPUTS = kept.declare("outputs", kept.Rule(stamps=("saved",), text_blobs=True))
 _SLUG = re.compile(r"[\w-]+", re.ASCII)
+_OF_A_RUN = re.compile(r"out-[0-9a-f]{16}@run:(.+)", re.DOTALL)
+"""The id of an output that a run owns. It names the run, so the id is enough to read it."""
+_CUT_OFF = "\n[The rest passed output_max_bytes.]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,11 +84,48 @@ class _Stored(NamedTuple):
     info: Callable[[], OutputInfo]
 
 
+class NewOutput:
+    """An output on its way into the journal of its owner."""
+
+    whole = True
+    """Whether it has all of the text that it was made for."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        scope: names.Scope,
+        id: str,
+        size: int,
+        chunks: Callable[[], Iterable[bytes]],
+    ) -> None:
+        check_size("An output", size, "output_max_bytes", engine.settings.output_max_bytes)
+        self.id, self._size, self._chunks = id, size, chunks
+        self._scope, self._blob = scope, NewBlob(engine.client, self.encode, CONTENT_TYPE)
+
+    def encode(self) -> Encoder:
+        """The stored form of the text, from its start. Once it is read, `encoder` has counted."""
+        self.encoder = Encoder(self.id, self._chunks(), self._scope.names)
+        return self.encoder
+
+    def upload(self, draft: Draft) -> Upload:
+        """What `write` attaches. To attach those of many outputs first makes them share a trip."""
+        return self._blob.upload(draft, f"output.{names.slug(self.id)}")
+
+    def write(self, draft: Draft) -> OutputInfo:
+        """Put the output in the draft, in place of any with its id."""
+        objects = draft.attach([self.upload(draft)])
+        draft.facts.setdefault("created", now := draft.now())
+        fields = {"text_size": self._size, "lines": self.encoder.lines, "saved": now}
+        row = draft[_OUTPUTS].put(self.id, codec.dumps(self._blob.fields | fields), objects)
+        return _owned_info(draft, row)
+
+
 class Outputs(Collection):
     r"""Long texts, stored whole and read by lines. This is `archive.outputs`.
 
     With `conversation_id=`, given to every call, an output belongs to that conversation, and is
-    forked, held, expired and deleted with it.
+    forked, held, expired and deleted with it. A recorded run owns its large values likewise, and
+    their ids are enough to read them.
 
     >>> import s3store
     >>> outputs = s3store.open("memory://").outputs
@@ -209,7 +251,7 @@ class Outputs(Collection):
     def delete(self, id: Id, *, conversation_id: Id | None = None) -> None:
         """Delete the output. Raises `NotFoundError`, or `HeldError` if its owner is on hold."""
         id = names.check_id(id, "output id")
-        if conversation_id is None:
+        if (owner := self._owner(id, conversation_id)) is None:
             with _in_doubt(f"The output {id!r} may have been deleted."):
                 return UNOWNED.delete(self._engine, self._require(id))
 
@@ -218,7 +260,7 @@ class Outputs(Collection):
             draft.check_not_held()
             draft[_OUTPUTS].delete(id)
 
-        return self._journal(conversation_id).commit(change)
+        return owner.commit(change)
 
     def cleanup(self, older_than: timedelta | str) -> int:
         """Delete the outputs of that age that no conversation owns. Returns how many."""
@@ -252,30 +294,25 @@ class Outputs(Collection):
         *,
         minted: bool = False,
     ) -> OutputInfo:
-        check_size("An output", size, "output_max_bytes", self._engine.settings.output_max_bytes)
         name = self._mint() if id is None else names.check_id(id, "output id")
-        encoders = []
-
-        def encode() -> Encoder:
-            encoders.append(Encoder(name, chunks(), self._scope.names))
-            return encoders[-1]
-
-        if conversation_id is None:
-            address = UNOWNED.address(self._scope, name)
+        output = NewOutput(self._engine, self._scope, name, size, chunks)
+        if (owner := self._owner(name, conversation_id)) is None:
+            address, minted = UNOWNED.address(self._scope, name), minted or id is None
             with _in_doubt(f"The output {name!r} may have been saved."):
-                saved = UNOWNED.save(self._engine, address, encode(), minted=minted or id is None)
-            return OutputInfo(name, size, encoders[-1].lines, moment(saved))
-
-        blob = NewBlob(self._engine.client, encode, CONTENT_TYPE)
+                saved = UNOWNED.save(self._engine, address, output.encode(), minted=minted)
+            return OutputInfo(name, size, output.encoder.lines, moment(saved))
 
         def change(draft: Draft) -> OutputInfo:
-            objects = blob.attach(draft, f"output.{names.slug(name)}")
-            draft.facts.setdefault("created", now := draft.now())
-            fields = {"text_size": size, "lines": encoders[-1].lines, "saved": now}
-            row = draft[_OUTPUTS].put(name, codec.dumps(blob.fields | fields), objects)
-            return _owned_info(draft, row)
+            if draft.address.kind != self.kind:  # An output can begin a conversation, but no run.
+                draft.require()
+            return output.write(draft)
 
-        return self._journal(conversation_id).commit(change)
+        return owner.commit(change)
+
+    def _owner(self, id: str, conversation_id: Id | None) -> Journal | None:
+        if of_a_run := _OF_A_RUN.fullmatch(id):
+            return Journal(self._engine, self._scope.address("runs", of_a_run[1]))
+        return None if conversation_id is None else self._journal(conversation_id)
 
     def _read_output(self, id: Id, conversation_id: Id | None, reader: Callable[[_Stored], T]) -> T:
         id = names.check_id(id, "output id")
@@ -284,8 +321,8 @@ class Outputs(Collection):
             blob = Blob(view, row := _find(view, id))
             return reader(_Stored(blob.key, blob.size, partial(_owned_info, view, row)))
 
-        if conversation_id is not None:
-            return self._journal(conversation_id).read(owned)
+        if owner := self._owner(id, conversation_id):
+            return owner.read(owned)
         missing_keys = MissingKeys()
         while True:  # A save vanishes only if it was superseded or deleted, so list again.
             with suppress(Stale), missing_keys.judged():
@@ -349,6 +386,21 @@ class Outputs(Collection):
         )
 
 
+def cut_for_run(outputs: Outputs, run_id: str, text: str, max_bytes: int) -> tuple[str, NewOutput]:
+    """Like `Outputs.truncate`, for a run whose next commit will store the output.
+
+    A text over `output_max_bytes` is cut off there, and its last line says so.
+    """
+    limit, id = outputs.settings.output_max_bytes, f"{outputs._mint()}@run:{run_id}"
+    if not (whole := _size(text) <= limit):
+        start = text[:limit].encode(errors="replace")[: max(limit - len(_CUT_OFF), 0)]
+        text = start.decode(errors="ignore") + _CUT_OFF[:limit]
+    short = preview(text, id=id, max_lines=200, max_bytes=max_bytes)
+    output = NewOutput(outputs._engine, outputs._scope, id, _size(text), partial(_chunks, text))
+    output.whole = whole
+    return short or text, output
+
+
 def copy_outputs(source: View, draft: Draft) -> None:
     """Give the draft its own copy of each output that the source conversation owns."""
     for row in blobs.adopt(draft, source, source[_OUTPUTS].rows()):
@@ -357,11 +409,11 @@ def copy_outputs(source: View, draft: Draft) -> None:
 
 
 def output_rows(view: View) -> Rows:
-    """The exported rows of the outputs that a conversation owns."""
+    """The exported rows of the outputs that a conversation or a run owns."""
     for row in view[_OUTPUTS].rows():
         blob, saved = Blob(view, row), _OWNED.load(view.address.head, row.value)["saved"]
         text = Text(blob.key, blob.size, partial(view.segments.client.read, blob.key))
-        yield from text_rows(text, blob.chunks, saved, view.id)
+        yield from text_rows(text, blob.chunks, saved, _conversation_id(view))
 
 
 def text_of(blob: Blob) -> Iterator[bytes]:
@@ -402,4 +454,8 @@ def _find(view: View, id: str) -> Row:
 def _owned_info(view: View, row: Row) -> OutputInfo:
     fields = _OWNED.load(view.address.head, row.value)
     saved = moment(fields["saved"])
-    return OutputInfo(row.key, fields["text_size"], fields["lines"], saved, view.id)
+    return OutputInfo(row.key, fields["text_size"], fields["lines"], saved, _conversation_id(view))
+
+
+def _conversation_id(view: View) -> str | None:
+    return view.id if view.address.kind == Outputs.kind else None

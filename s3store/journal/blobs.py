@@ -33,7 +33,10 @@ class NewBlob:
         """What the row must say of the blob; known once it is attached."""
 
     def attach(self, draft: Draft, label: str) -> list[str]:
-        return draft.attach([Upload(draft.address.object_stem(label), self._write)])
+        return draft.attach([self.upload(draft, label)])
+
+    def upload(self, draft: Draft, label: str) -> Upload:
+        return Upload(draft.address.object_stem(label), self._write)
 
     def _write(self, key: str) -> None:
         digest, size = hashlib.sha256(), 0

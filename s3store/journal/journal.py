@@ -60,6 +60,10 @@ class Journal:
                         return guess
             return self.read(reader)
 
+    def assume_new(self) -> None:
+        """Let the next commit skip reading the head. If the record exists, that costs a trip."""
+        self._latest.assume_absent()
+
     def commit(self, change: Callable[[Draft], T], *, linger: float = 0.0) -> T:
         """Apply `change` atomically and exactly once, if no other holder's lease forbids it.
 

@@ -40,6 +40,10 @@ class LatestHead:
             return cast(Stored, known)
         return self.remember(Stored(heads.decode(self._address, fetched.data), fetched.etag), known)
 
+    def assume_absent(self) -> None:
+        """Guess that the head was never written, which saves reading it before the first commit."""
+        self.remember(_NEVER_WRITTEN, None)
+
     def remember(self, stored: Stored, replacing: Stored | None) -> Stored:
         """Cache `stored`, unless another thread has cached a newer head meanwhile."""
         cached = self.cached()

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from s3store.collections._base import Prepared
+from s3store.collections.outputs import NewOutput
 from s3store.collections.runs.models import TOKENS, ModelCall, ToolCall
 from s3store.errors import InvalidValueError
 from s3store.journal.draft import Draft
@@ -80,6 +81,7 @@ class Additions:
 
     tool_calls: list[Prepared]
     model_calls: list[Prepared]
+    outputs: list[NewOutput]
 
     @classmethod
     def take(cls, changes: dict[str, Any], prepare: Prepare) -> "Additions":
@@ -87,10 +89,14 @@ class Additions:
         return cls(
             TOOL_CALLS.prepare(changes.pop("tool_calls", ()), prepare),
             MODEL_CALLS.prepare(changes.pop("model_calls", ()), prepare),
+            changes.pop("outputs", []),  # Only recorders have these, from `cut_for_run`.
         )
 
     def write(self, draft: Draft) -> None:
-        """Put the calls in the run. A model call that is replaced leaves the totals."""
+        """Put them in the run. A model call that is replaced leaves the totals."""
+        draft.attach([output.upload(draft) for output in self.outputs])
+        for output in self.outputs:
+            output.write(draft)
         tools, models = draft[TOOL_CALLS.name], draft[MODEL_CALLS.name]
         tools.look_up((call.id for call in self.tool_calls if not call.minted), values=False)
         for call in self.tool_calls:

@@ -1,0 +1,215 @@
+"""One invocation of an agent while it is being recorded."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, cast
+
+from s3store import codec
+from s3store.archive import Archive
+from s3store.codec.exact import safe_repr
+from s3store.collections.runs import ModelCall, Run, RunChanges, RunState, ToolCall
+from s3store.errors import NotFoundError
+from s3store.recording.backlog import backlog_of
+from s3store.recording.batch import Batch, Event, Piece
+from s3store.recording.content import Content
+
+if TYPE_CHECKING:
+    from s3store.recording.recorder import Recorder
+
+# How many seconds an event may wait for others to share its commit. A run that ends within the
+# first of these costs one commit, and each leaves time to be stored within two seconds.
+_AFTER_START, _AFTER_EVENT, _AFTER_END = 1.2, 1.5, 0.1
+_CANCELLATIONS = (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt)
+
+
+class RecordedRun:
+    """What an adapter tells about one run. `Recorder.start` makes one.
+
+    No method makes a request, and any thread may call any of them, also after `finish`. They take
+    the fields of a `Run`, a `ToolCall` or a `ModelCall` as keywords. `input`, `output` and `error`
+    are content: any object or a `Content`, and for `error` an exception or text. Nothing else is
+    masked, so `metadata` must hold no content.
+    """
+
+    def __init__(
+        self,
+        recorder: "Recorder",
+        id: str | None,
+        parent: "RecordedRun | None",
+        scope: tuple[str, ...] | None,
+    ) -> None:
+        self.recorder, self._backlog = recorder, recorder.backlog
+        self._token = recorder.archive._engine.runtime.token
+        self.id = id or f"run-{self._token()}"
+        self.finished = False
+        self._root: RecordedRun = parent._root if parent else self
+        self._archive = recorder.archive if scope is None else recorder.archive.scope(*scope)
+        self._is_placed = scope is not None
+        self._started_at = datetime.now(UTC)
+        self._metadata: dict[str, Any] = {}
+        self._open: dict[OpenCall, None] = {}
+        self._is_stored = False
+
+        # The backlog keeps these, under its lock.
+        self.batch = Batch()
+        self.admitted = False
+        self.events = self.settled = 0
+        """How many events were added, and how many of them are stored or given up."""
+        self.failures = self.refusals = self.lost = 0
+        """How many commits have failed in a row, batches were given up, and events were lost."""
+
+    def begin(self, **fields: Any) -> None:
+        """Report the run as in progress. `Recorder.start` calls this."""
+        self._started_at = fields.get("started_at") or self._started_at
+        late = max(time.time() - self._started_at.timestamp(), 0.0)
+        fields |= {"state": RunState.IN_PROGRESS, "started_at": self._started_at}
+        self._set(fields, _AFTER_START - late)
+
+    def update(self, **fields: Any) -> None:
+        """Set some of the run's fields. None changes nothing, and `metadata` is merged."""
+        self._set(fields, _AFTER_EVENT)
+
+    def place(self, archive: Archive) -> None:
+        """Store the run and its children where their session is, so that one erasure takes all.
+
+        This counts only if no `scope` was chosen, the place lies within the recorder's archive,
+        and nothing has been stored yet.
+        """
+        root, own = self._root, self.recorder.archive
+        inside = archive.scope_names[: len(own.scope_names)] == own.scope_names
+        same = backlog_of(archive) is self._backlog
+        with self._backlog.lock:
+            if same and inside and not root._is_placed:
+                root._archive = own.scope(*archive.scope_names[len(own.scope_names) :])
+                root._is_placed = True
+
+    def finish(self, state: RunState | str | None = None, **fields: Any) -> None:
+        """Report the run's end, with its `output` or `error`, and end its open calls likewise.
+
+        Without a `state`, it follows from the error: none is `COMPLETE`, a cancellation or Ctrl-C
+        is `CANCELLED`, and any other is `FAILED`.
+        """
+        if isinstance(fields.get("error"), _CANCELLATIONS):
+            state, fields["error"] = state or RunState.CANCELLED, None
+        state = state or (RunState.COMPLETE if fields.get("error") is None else RunState.FAILED)
+        self.finished = True
+        for call in [*self._open]:
+            call.finish(RunState.CANCELLED if state != RunState.NEED_CLARIFICATION else state)
+        if fields.get("duration") is None:
+            fields["duration"] = max(time.time() - self._started_at.timestamp(), 0.0)
+        self._set(fields | {"state": state}, _AFTER_END)
+
+    def tool_call(self, tool_name: str, **fields: Any) -> None:
+        """Report a whole tool call. An `id`, if given, must be unique within the run."""
+        self._call(ToolCall, fields | {"tool_name": tool_name})
+
+    def model_call(self, **fields: Any) -> None:
+        """Report a whole model call. An `id`, if given, must be unique within the run."""
+        self._call(ModelCall, fields)
+
+    def begin_tool_call(self, tool_name: str, **fields: Any) -> "OpenCall":
+        """Report that a tool was called. Until it finishes, its status is `IN_PROGRESS`."""
+        call = OpenCall(self, ToolCall, fields | {"tool_name": tool_name})
+        self._call(ToolCall, call.fields | {"status": str(RunState.IN_PROGRESS)})
+        return call
+
+    def begin_model_call(self, **fields: Any) -> "OpenCall":
+        """Note that a model was called. The call is stored when it finishes."""
+        return OpenCall(self, ModelCall, fields)
+
+    def lose(self, reason: str, events: int = 1) -> None:
+        """Count events that cannot be stored, which the run's next commit will admit to."""
+        if not events:
+            return
+        with self._backlog.lock:
+            self.lost += events
+            self.recorder.counts["lost"] += events
+        self._backlog.warn(f"The run %r lost events: {reason}.", self.id)
+
+    def store(self, batch: Batch) -> None:
+        """Commit a batch, on the backlog's thread. To repeat this changes nothing."""
+        with self._backlog.lock:
+            archive, self._root._is_placed = self._root._archive, True
+        changes = batch.changes(archive, self.id, self.recorder.mask, self.lose)
+        metadata = changes.get("metadata", {}) | ({"lost_events": self.lost} if self.lost else {})
+
+        def edit(run: Run) -> RunChanges:
+            if self._is_stored and not run.version:
+                raise NotFoundError  # A run that was deleted or erased must not come back.
+            return cast(RunChanges, changes | {"metadata": run.metadata | metadata})
+
+        if not self._is_stored:
+            archive.runs._journal(self.id).assume_new()
+        with suppress(NotFoundError):
+            archive.runs.upsert(self.id, edit)
+            with self._backlog.lock:
+                self.recorder.counts["commits"] += 1
+        self._is_stored = True
+        for piece in batch.pieces():
+            piece.output = None
+
+    def _set(self, fields: dict[str, Any], delay: float) -> None:
+        fields = self._captured(fields)
+        if "metadata" in fields:
+            fields["metadata"] = self._metadata = self._metadata | fields["metadata"]
+        self._backlog.add(self, Event(Run, fields), delay)
+
+    def _call(self, model: type[ToolCall | ModelCall], fields: dict[str, Any]) -> None:
+        fields = self._captured(fields)
+        if "id" not in fields:
+            fields["id"] = self._token()
+        self._backlog.add(self, Event(model, fields), _AFTER_END if self.finished else _AFTER_EVENT)
+
+    def _captured(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """The fields that are not None, sharing nothing that the agent may change."""
+        fields = {name: value for name, value in fields.items() if value is not None}
+        for name in ("input", "output"):
+            value = fields.pop(name, None)
+            if value is not None and self.recorder.content:
+                fields[name] = value if isinstance(value, Piece) else Piece(_content(value))
+        if "error" in fields:
+            fields["error"] = self._error(fields["error"])
+        if "metadata" in fields:
+            fields["metadata"] = codec.lenient(fields["metadata"])
+        return fields
+
+    def _error(self, error: object) -> Piece | str:
+        """An error's text is content, but its class is not."""
+        if not isinstance(error, BaseException):
+            return Piece(_content(error), prefix="") if self.recorder.content else "Error"
+        name, text = type(error).__name__, safe_repr(error, str)
+        return Piece(Content(text), f"{name}: ") if text and self.recorder.content else name
+
+
+class OpenCall:
+    """A tool call or a model call that has begun, and times itself."""
+
+    def __init__(
+        self, run: RecordedRun, model: type[ToolCall | ModelCall], fields: dict[str, Any]
+    ) -> None:
+        self.run, self._model, self._began = run, model, time.perf_counter()
+        self.fields: dict[str, Any] = {"id": run._token(), "started_at": datetime.now(UTC)}
+        self.fields |= run._captured(fields)
+        run._open[self] = None
+
+    def finish(self, status: str | None = None, **fields: Any) -> None:
+        """Report the call's end. A `status` is for one that neither succeeded nor failed.
+
+        To finish it again replaces what the first time reported.
+        """
+        self.run._open.pop(self, None)
+        if isinstance(fields.get("error"), _CANCELLATIONS):
+            status, fields["error"] = RunState.CANCELLED, None
+        self.fields.setdefault("duration", time.perf_counter() - self._began)
+        fields = self.fields | {name: value for name, value in fields.items() if value is not None}
+        if status and self._model is ToolCall:
+            fields["status"] = str(status)
+        elif status:
+            fields["metadata"] = fields.get("metadata", {}) | {"status": str(status)}
+        self.run._call(self._model, fields)
+
+
+def _content(value: object) -> Content:
+    return value if isinstance(value, Content) else Content(value)
