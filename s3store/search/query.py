@@ -1,0 +1,100 @@
+"""What people type, and whether a text has it.
+
+A query is words and quoted phrases, all of which must be in one item. A word with punctuation
+inside it, such as `ann@example.com`, is a phrase of its pieces. There are no operators, so any text
+is a query.
+"""
+
+import re
+from functools import cached_property
+from typing import NamedTuple
+
+from s3store.search import words
+from s3store.search.words import EDGE, PLUS, POINT, SHARP, fold
+
+_QUOTE = re.compile('["\u201c-\u201f«»\u300c-\u300f\uff02]')
+_GAP = re.compile(rb"(\s+)")
+_SIGNS = re.compile(rb"(?<=[a-z])(?:%b|%b)(?=\s*$)" % (PLUS * 2, SHARP))
+_BEFORE, _AFTER = 60, 140
+"""How many characters a snippet has before the start of its match, and from there on."""
+
+
+class Match(NamedTuple):
+    """Where an item matches."""
+
+    line: int
+    """The line of the item's text, counted from 0."""
+    snippet: str
+
+
+class _Phrase:
+    """Words that must follow each other, given as folded text."""
+
+    def __init__(self, folded: bytes) -> None:
+        self._folded, self.words = folded, folded.split()
+
+    def start_in(self, folded: bytes) -> int | None:
+        """Where the phrase first stands in a folded text."""
+        if not all(word in folded for word in self.words):  # This is much faster than a pattern.
+            return None
+        match = self._pattern.search(folded)
+        return match.start() if match else None
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        first, *rest = _GAP.split(self._folded.strip())
+        pattern = [rb"%b(?<!\S%b)" % (first, first)]  # A literal start is found fastest.
+        for before, gap, word in zip(self.words, rest[::2], rest[1::2], strict=False):
+            numbers = gap == POINT and before.isdigit() and word.isdigit()
+            pattern += [gap if numbers or gap == EDGE * 2 else rb"\s++", word]
+        signs = _SIGNS.search(self._folded)
+        return re.compile(b"".join(pattern) + (signs[0] if signs else rb"(?!\S)"))
+
+
+class Query:
+    """A parsed query. It is false if it has no words, and then matches nothing.
+
+    >>> query = Query('muller "order 4711"')
+    >>> query.match("Dear Mr Müller,\\nyour order #4711 is late.")
+    Match(line=1, snippet='Dear Mr Müller, your order #4711 is late.')
+    >>> query.match("Müller: 4711 is no order.") is None
+    True
+    """
+
+    def __init__(self, text: str) -> None:
+        pieces = _QUOTE.split(text)
+        if len(pieces) % 2 == 0:  # A quote that is never closed counts as a space.
+            pieces[-2:] = [" ".join(pieces[-2:])]
+        typed = [*pieces[1::2], *" ".join(pieces[::2]).split()]
+        phrases = [folded for folded in dict.fromkeys(map(fold, typed)) if folded.strip()]
+        self._phrases = [*map(_Phrase, sorted(phrases, key=len, reverse=True))]
+        found = set[bytes]().union(*map(words.terms, phrases))
+        self.terms = sorted(found, key=lambda term: (term.isalpha(), -len(term), term))
+        """Terms that every matching item has, those that are likely to be rare first."""
+
+    def __bool__(self) -> bool:
+        return bool(self._phrases)
+
+    def match(self, text: str) -> Match | None:
+        """Where the longest phrase stands, if the text has all of the phrases."""
+        folded, starts = fold(text), []
+        for phrase in self._phrases:
+            if (start := phrase.start_in(folded)) is None:
+                return None
+            starts.append(start)
+        if not starts:
+            return None
+        return Match(
+            folded.count(b"\n", 0, starts[0]), _around(text, words.unfolded(text, starts[0]))
+        )
+
+
+def _around(text: str, at: int) -> str:
+    """One line of the text around a position, with an ellipsis where it was cut."""
+    start, stop = max(at - _BEFORE, 0), at + _AFTER
+    before, after = text[start:at], text[at:stop]
+    if start:
+        before = "…" + re.sub(r"^\S{0,20}\s+", "", before)
+    if stop < len(text):
+        after = re.sub(r"\s+\S{0,20}$", "", after) + "…"
+    return " ".join((before + after).split())
