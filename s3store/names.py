@@ -6,6 +6,8 @@ heads/KIND/order.hints                       when some of those heads were writt
 objects/KIND/SLUG/LABEL~EPOCH-TOKEN          its segments and blobs
 marks/KIND/INDEX/RANK~SLUG~EPOCH-TOKEN       its markers
 notes/gc-I-of-N                              what one worker's last gc saw; only a hint
+notes/copy~PLACE                             what the last copy from that place saw; only a hint
+erased/ID.AT.UNTIL.STATE[.STEP...]           the mark of an erasure
 scopes/SLUG/...                              the same again, for a scope
 
 KIND is the folder of a kind of journal. A kind that is no journal lays out a folder of its own.
@@ -57,6 +59,11 @@ _OWNED_KEYS = (
 )
 _HINTS_KEY = re.compile(rf"{SCOPES}heads/{_KIND}/order\.hints")
 _NOTES_KEY = re.compile(rf"{SCOPES}notes/gc-\d+-of-(?P<workers>\d+)")
+COPY_NOTES_KEY = re.compile(rf"{SCOPES}notes/copy~[0-9a-f]{{40}}")
+ERASURE_KEY = re.compile(
+    rf"{SCOPES}erased/(?P<id>[0-9a-f]{{16}})\.(?P<at>\d{{17}})\.(?P<until>\d{{17}})"
+    r"\.(?P<state>begun|done|copied)(?P<path>(?:\.[0-9a-f]{24})*)"
+)
 
 
 def check_id(id: object, what: str = "id", max_bytes: int = ID_MAX_BYTES) -> str:
@@ -173,6 +180,15 @@ class Scope:
     def notes(self, worker: int, workers: int) -> str:
         """The key of the notes that one of so many `gc` workers keeps."""
         return f"{self.prefix}notes/gc-{worker}-of-{workers}"
+
+    def copy_notes(self, place: str) -> str:
+        """The key of the notes of copies into this scope, given the digest of their source."""
+        return f"{self.prefix}notes/copy~{place.removeprefix('_')}"
+
+    @property
+    def erasures(self) -> str:
+        """The prefix of the marks of erasures that this scope stores."""
+        return f"{self.prefix}erased/"
 
 
 ROOT = Scope()

@@ -2,8 +2,8 @@
 
 retention, kept                      the policy and holds, and what holds keep
 gc, rules, citations, notes, order   the retention job
-erase, removal                       deleting a scope; the steps that it shares with gc
+erase, erasures, removal             deleting a scope; its marks; the steps that it shares with gc
 check, doctor, du                    verifying and measuring
-copy, export                         taking an archive elsewhere
+copy, origin, export                 taking an archive elsewhere; what a copied record remembers
 inventory, work, reports             what all of these share
 """

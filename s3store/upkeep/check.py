@@ -27,7 +27,8 @@ def check(engine: Engine, scope: names.Scope, *, read_data: bool, progress: Prog
     def journal(record: ListedJournal) -> str | None:
         work.forget(record.address)
         view = work.read(record.address, lambda view: view)
-        _Journal(work, record, view, read_data).verify()
+        for key, damage in faults(work, record, view, read_data).items():
+            work.fail(key, str(damage), view.id)
         work.forget(record.address)
         return record.kind.name if view.facts else None
 
@@ -43,6 +44,13 @@ def check(engine: Engine, scope: names.Scope, *, read_data: bool, progress: Prog
     return report
 
 
+def faults(
+    work: Work, record: ListedJournal, view: View, read_data: bool
+) -> dict[str, CorruptError]:
+    """The damage in what the head references, by key. The record's listing saves requests."""
+    return _Journal(work, record, view, read_data).verify()
+
+
 class _Journal:
     """Verifies each object that one head references, going on past those that are damaged."""
 
@@ -51,7 +59,7 @@ class _Journal:
         self._sizes = {entry.key: entry.size for entry in record.objects}
         self._faults: dict[str, CorruptError] = {}
 
-    def verify(self) -> None:
+    def verify(self) -> dict[str, CorruptError]:
         view = self._view
         kinds.of_journal(view.address).verify(view)
         for name in view.head.marks.values():
@@ -64,8 +72,7 @@ class _Journal:
             with suppress(CorruptError):
                 needed = self._work.read(view.address, View.references) | {view.address.head}
                 self._faults = {key: e for key, e in self._faults.items() if key in needed}
-        for key, damage in self._faults.items():
-            self._work.fail(key, str(damage), view.id)
+        return self._faults
 
     def _section(self, name: str) -> None:
         view, before = self._view, len(self._faults)

@@ -30,6 +30,10 @@ class Inventory:
     """What earlier passes of `gc` left for the next."""
     order_hints: dict[tuple[Scope, str], Listed] = field(default_factory=dict)
     """What keeps listings by recency cheap, by scope and kind."""
+    copy_notes: list[Listed] = field(default_factory=list)
+    """What earlier copies into the archive left for the next."""
+    erasures: list[Listed] = field(default_factory=list)
+    """The marks of erasures."""
 
     @property
     def journals(self) -> list[ListedJournal]:
@@ -65,6 +69,10 @@ def take(
                 found.notes.append(entry)
             elif place := names.order_hints_of(entry.key):
                 found.order_hints[place] = entry
+            elif names.COPY_NOTES_KEY.fullmatch(entry.key):
+                found.copy_notes.append(entry)
+            elif names.ERASURE_KEY.fullmatch(entry.key):
+                found.erasures.append(entry)
         counted(len(found.records))
     return found
 
