@@ -37,6 +37,7 @@ from s3store.errors import (
 )
 from s3store.filenames import Filename
 from s3store.names import valid_name
+from s3store.readable import Part, ReadableMessage, TokenUsage
 from s3store.settings import Settings
 from s3store.upkeep.kept import Kept
 from s3store.upkeep.reports import (
@@ -100,8 +101,10 @@ __all__ = [
     "OutcomeUnknownError",
     "OutputInfo",
     "Page",
+    "Part",
     "Plan",
     "Policy",
+    "ReadableMessage",
     "Removal",
     "Report",
     "Run",
@@ -113,6 +116,7 @@ __all__ = [
     "Store",
     "StoreInfo",
     "Thread",
+    "TokenUsage",
     "TooLargeError",
     "TooManyError",
     "ToolCall",

@@ -12,6 +12,7 @@ from s3store import codec, names
 from s3store.collections import kinds
 from s3store.collections._base import Prepared, check_count, check_metadata, check_version
 from s3store.collections._pages import BATCH, ByRecency, every
+from s3store.collections._snapshots import snapshot_messages
 from s3store.collections._transaction import ITEMS
 from s3store.collections.artifacts import Artifacts, copy_artifacts
 from s3store.collections.kinds import Rows, Snapshot, columns, json_text
@@ -28,6 +29,7 @@ from s3store.journal.lease import LeaseBlock
 from s3store.journal.section import Section
 from s3store.journal.view import View
 from s3store.names import Id
+from s3store.readable import Messages, ReadableMessage, translate
 from s3store.units import moment
 
 _MESSAGES = kept.declare("messages", kept.Rule(stamps=("version", "created"), minted_keys=True))
@@ -591,17 +593,50 @@ def _conversation(view: View, updated: float) -> Conversation:
     )
 
 
+class ConversationMessages(Messages):
+    """A conversation's messages in the plain form. A message's position is that of its row."""
+
+    def __init__(self, view: View) -> None:
+        self._head, self._section = view.address.head, view[_MESSAGES]
+
+    def __len__(self) -> int:
+        return len(self._section)
+
+    def _first(self, count: int, start: int, stop: int | None) -> list[ReadableMessage]:
+        return self._translated(self._section.first(count, start, stop))
+
+    def _last(self, count: int, stop: int | None) -> list[ReadableMessage]:
+        return self._translated(self._section.last(count, 0, stop))
+
+    def _with_ids(self, ids: set[str]) -> list[ReadableMessage]:
+        self._section.look_up(ids)
+        return self._translated(sorted(filter(None, map(self._section.get, ids))))
+
+    def _translated(self, rows: Iterable[Row]) -> list[ReadableMessage]:
+        found = []
+        for row in rows:
+            fields = _MESSAGE.load(self._head, row.value)
+            found.append(message := translate(fields["data"], fields["parts"], row.key))
+            message.position, message.created_at = row.position, moment(fields["created"])
+            message.version = fields["version"]
+        return found
+
+
 @kinds.register
 class ConversationKind(kinds.JournalKind):
     """Conversations, with their artifacts and outputs, as upkeep sees them."""
 
     folder, name = Conversations.kind, "conversation"
-    holdable = by_recency = True
+    holdable = by_recency = has_messages = True
     facts = _Facts
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
         """How long after its last write the policy lets a conversation expire."""
         return policy.conversations
+
+    def messages(self, snapshot: Snapshot, *, subgraphs: bool = False) -> Messages:
+        """The conversation's messages. If it has none, those in Strands' snapshots in its store."""
+        return ConversationMessages(snapshot.view) or snapshot_messages(snapshot.view)
 
     def rows(self, snapshot: Snapshot) -> Rows:
         """The rows that `export` writes for the conversation and all that it owns."""

@@ -128,6 +128,12 @@ def latest(view: View, namespace: str) -> tuple[str, Ref] | None:
     return fields["id"], Ref(*fields["ref"])
 
 
+def latest_ids(view: View) -> dict[str, str]:
+    """The id of the latest checkpoint of each namespace."""
+    head = view.address.head
+    return {row.key: _POINTER.load(head, row.value)["id"] for row in view[_LATEST].rows()}
+
+
 def put_last(draft: Draft, key: str, value: bytes) -> Outline:
     """Make the checkpoint its namespace's latest, in place of any with its id."""
     _set_latest(draft, outline := _put(draft, key, value))

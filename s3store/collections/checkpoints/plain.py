@@ -1,0 +1,92 @@
+"""A thread's checkpoints for people and other programs to read, with LangGraph's values decoded."""
+
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from s3store.collections.checkpoints.attempts import Attempt
+from s3store.collections.checkpoints.collection import Checkpoints
+from s3store.collections.checkpoints.reading import Checkpoint
+from s3store.journal import forms
+from s3store.readable import langgraph, states
+
+
+class PlainThread:
+    """Decodes the values of one thread. Those of any other framework are plain already."""
+
+    def __init__(self, checkpoints: Checkpoints, thread_id: str) -> None:
+        self._checkpoints, self.thread = checkpoints, checkpoints.thread(thread_id)
+        self.is_langgraph = self.thread.framework == langgraph.FRAMEWORK
+        self._values = langgraph.Values()
+        self._log = cache(lambda space, name: checkpoints.log(thread_id, name, namespace=space))
+
+    def value(self, stored: Any) -> Any:
+        """A state, metadata, writes or a log's entry, decoded where it stands."""
+        return self._values.plain(stored) if self.is_langgraph else stored
+
+    def fields(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """The checkpoint's public fields, decoded, without its state."""
+        public = {name: value for name, value in vars(checkpoint).items() if name[0] != "_"}
+        public.pop("state", None)
+        return public | {
+            "metadata": self.value(checkpoint.metadata),
+            "writes": self.value(checkpoint.writes),
+            "attempts": [Attempt(*self.value([*attempt])) for attempt in checkpoint.attempts],
+        }
+
+    def state(self, checkpoint: Checkpoint) -> Any:
+        """The whole state, with the messages that LangGraph keeps outside it put in."""
+        state = self.value(checkpoint.state)
+        if self.is_langgraph and type(state) is dict:
+            return state | {"channel_values": self.channels(checkpoint, replay=True)}
+        return state
+
+    def channels(self, checkpoint: Checkpoint, *, replay: bool = False) -> Any:
+        """The state without LangGraph's bookkeeping, and with each transcript's messages.
+
+        `replay` adds the messages of delta channels, which takes reading earlier checkpoints.
+        """
+        if not self.is_langgraph:
+            return checkpoint.state
+        found = self.value(langgraph.channels(checkpoint.state))
+        for name, value in found.items():
+            if (entries := self.transcript(checkpoint, value)) is not None:
+                found[name] = [*map(self.message_in, entries)]
+        if replay:
+            deltas = langgraph.delta_channels(checkpoint.state, self.value(checkpoint.metadata))
+            replayed = self._replayed(checkpoint, states.worth_replaying(deltas, found))
+            found |= states.lists_of_messages(replayed)
+        return found
+
+    def transcript(self, checkpoint: Checkpoint, value: Any) -> list[Any] | None:
+        """The stored entries that a channel's plain value points to; None if it is no pointer."""
+        match value:
+            case [str(name), int(length)] if checkpoint.logs.get(name) == length:
+                return self._log(checkpoint.namespace, name)[:length]
+        return None
+
+    def message_in(self, entry: Any) -> Any:
+        """The plain message in an entry of a transcript."""
+        return self.value(entry.get("value", entry) if type(entry) is dict else entry)
+
+    def _replayed(self, checkpoint: Checkpoint, names: list[str]) -> dict[str, list[Any]]:
+        """The messages of delta channels: each one's last snapshot, and the writes since."""
+        backwards: dict[str, list[Any]] = {name: [] for name in names}
+        unseeded = {*names}
+        lineage = self._checkpoints.lineage(
+            self.thread.id, checkpoint.id, namespace=checkpoint.namespace
+        )
+        for step in islice(lineage, 1, None) if names else ():
+            writes = langgraph.writes_by_channel(step.writes)
+            stored = langgraph.channels(step._document.tree)
+            for name in [*unseeded]:
+                backwards[name] += reversed(writes.get(name, ()))
+                if name in stored:
+                    backwards[name].append(forms.VALUE.unpack(step._key, stored[name]))
+                    unseeded.remove(name)
+            if not unseeded:
+                break
+        return {
+            name: langgraph.merged(langgraph.written(self.value(found[::-1])))
+            for name, found in backwards.items()
+        }
