@@ -48,6 +48,8 @@ from s3store.upkeep.reports import (
     Hold,
     Removal,
     Report,
+    RestoreReport,
+    Trashed,
     Usage,
 )
 
@@ -107,6 +109,7 @@ __all__ = [
     "ReadableMessage",
     "Removal",
     "Report",
+    "RestoreReport",
     "Run",
     "RunState",
     "S3StoreError",
@@ -122,6 +125,7 @@ __all__ = [
     "ToolCall",
     "ToolResult",
     "Transcript",
+    "Trashed",
     "Truncated",
     "UnavailableError",
     "Usage",

@@ -30,6 +30,7 @@ from s3store.names import Id
 from s3store.runtime import Runtime
 from s3store.settings import Settings
 from s3store.upkeep.retention import Retention
+from s3store.upkeep.trash import Trash
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -240,6 +241,14 @@ class AsyncRetention(_Twin[Retention]):
     kept_file = _awaited(Retention.kept_file)
 
 
+class AsyncTrash(_Twin[Trash]):
+    """`archive.trash`, with `await`."""
+
+    restore = _awaited(Trash.restore)
+    empty = _awaited(Trash.empty)
+    list = _awaited(Trash.list)
+
+
 class AsyncRuns(_Twin[Runs]):
     """`archive.runs`, with `await`."""
 
@@ -364,6 +373,7 @@ class AsyncArchive(_Twin[Archive]):
         self.retention = AsyncRetention(sync.retention)
         self.runs = AsyncRuns(sync.runs)
         self.stores = AsyncStores(sync.stores)
+        self.trash = AsyncTrash(sync.trash)
 
     exists = _awaited(Archive.exists)
     scopes = _awaited(Archive.scopes)

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from s3store.aio import AsyncArchive
     from s3store.upkeep.doctor import DoctorReport
     from s3store.upkeep.retention import Retention
+    from s3store.upkeep.trash import Trash
 
 
 def open(
@@ -165,6 +166,13 @@ class Archive:
 
         return Retention(self._engine, self._scope)
 
+    @cached_property
+    def trash(self) -> "Trash":
+        """What `gc` has expired or pruned, to list and restore until a later `gc` deletes it."""
+        from s3store.upkeep.trash import Trash
+
+        return Trash(self._engine, self._scope)
+
     def gc(
         self,
         dry_run: bool = False,
@@ -174,6 +182,7 @@ class Archive:
     ) -> GcReport:
         """Apply the stored policy and sweep up garbage, here and in every scope inside.
 
+        What expires goes to the `trash`, and what has been there for its period is deleted.
         `shard=(3, 16)` does the fourth of 16 shares. Unused objects and unfinished uploads younger
         than `min_age` are left to their writers. `progress` gets the records done and in all.
         A failure does not stop the pass: see the report's `ok` and `failures`.
@@ -191,7 +200,7 @@ class Archive:
             return gc(self._engine, self._scope, dry_run, shard, min_age, progress)
 
     def erase(self, *, dry_run: bool = False, progress: Progress = None) -> EraseReport:
-        """Delete everything here and in every scope inside, but for what is on hold.
+        """Delete everything here and in every scope inside, the trash too, but for what is on hold.
 
         The report's `held` and `failures` name whatever stayed.
 

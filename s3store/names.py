@@ -16,7 +16,7 @@ KIND is the folder of a kind of journal. A kind that is no journal lays out a fo
 import hashlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -127,6 +127,11 @@ def stem(key: str) -> str:
     return key.rpartition("~")[0]
 
 
+def rank_in(marker: str) -> str:
+    """The rank in the key of a marker."""
+    return marker.rpartition("/")[2].partition("~")[0]
+
+
 @dataclass(frozen=True, slots=True)
 class Scope:
     """A prefix that holds a whole set of collections."""
@@ -176,6 +181,13 @@ class Scope:
         if not self.prefix:
             return None
         return Scope(self.prefix.removesuffix(f"scopes/{self.slugs[-1]}/"), self.names[:-1])
+
+    def upwards(self) -> Iterator["Scope"]:
+        """This scope, the one around it, and so on up to the root."""
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
 
     def notes(self, worker: int, workers: int) -> str:
         """The key of the notes that one of so many `gc` workers keeps."""

@@ -86,6 +86,17 @@ def parse_size(value: str | int) -> int:
     raise InvalidValueError(f"{value!r} is not a size. Try 4096, 10MB or 10 MiB.")
 
 
+def spell_duration(duration: timedelta | None) -> str:
+    """A positive duration in words, which nobody can misread, and `parse_duration` reads back.
+
+    >>> spell_duration(parse_duration("6m")), spell_duration(parse_duration("36h"))
+    ('6 minutes', '1 day 12 hours')
+    """
+    nouns = {"d": "day", "h": "hour", "m": "minute", "s": "second"}
+    terms = re.findall(r"([\d.]+)([dhms])", format_duration(duration))
+    return " ".join(f"{n} {nouns[unit]}{'s' * (n != '1')}" for n, unit in terms) or "never"
+
+
 def format_size(size: int) -> str:
     """A size for people, such as `512 B` or `1.5 MiB`."""
     amount, units = float(size), ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]

@@ -413,6 +413,11 @@ def tickets(journal):
     return journal["tickets"]
 
 
+def policy(journal):
+    """The rules that differ from their defaults."""
+    return {k: v for k, v in journal.head["facts"].items() if v != {"trash": 604_800}.get(k)}
+
+
 PARTS = writers, held, attempts, tickets
 KINDS = {
     "memories": memories,
@@ -422,7 +427,7 @@ KINDS = {
     "checkpoints": thread,
     "stores": lambda journal: journal["items"],
     "reserved": lambda journal: journal["items"],
-    "retention": lambda journal: {k: v for k, v in journal.head["facts"].items() if v is not None},
+    "retention": policy,
 }
 
 

@@ -1,17 +1,19 @@
 """What the upkeep commands share: their options, and the end of a report."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated
 
 import typer
 
-from s3store import GcReport, Report
+from s3store import GcReport, Removal, Report
 from s3store.cli._output import complain, members, print_json, say, table
 from s3store.collections import kinds
 from s3store.units import format_size
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would go; write nothing.")]
 Kind = Annotated[str, typer.Argument(help=f"One of {', '.join(kinds.holdable())}.")]
+Held = Annotated[str, typer.Argument(help=f"One of {', '.join(kinds.holdable())}, or scope.")]
 
 
 def path(scope: tuple[str, ...]) -> str | None:
@@ -22,6 +24,7 @@ def tally(counts: Mapping[str, int]) -> str:
     """A report's counts in words, such as `2 runs, 1 pruned thread`."""
     nouns = {
         "garbage": ("record's garbage", "records' garbage"),
+        "trash": ("item of the trash", "items of the trash"),
         "upload": ("unfinished upload", "unfinished uploads"),
     }
     for kind in kinds.every():
@@ -45,11 +48,29 @@ def finish(report: Report, json: bool, summary: str) -> None:
 
 
 def finish_removal(report: GcReport, json: bool) -> None:
+    """Print what a job removed, or would remove, and the report's end."""
     if report.items and not json:
         table(
             ["scope", "kind", "id", "size", "reason"],
             ((path(i.scope), i.kind, i.id, format_size(i.bytes), i.reason) for i in report.items),
         )
-    verb = "Would remove" if report.dry_run else "Removed"
-    size = f" ({format_size(report.bytes)})" if report.items else ""
-    finish(report, json, f"{verb} {tally(report.counts)}{size}.")
+    finish(report, json, summary(report))
+
+
+def summary(report: GcReport) -> str:
+    """What went to the trash, what went for good and what came back, in a sentence each."""
+
+    def sentence(verbs: tuple[str, str], items: list[Removal], where: str = "") -> str:
+        counts = dict(sorted(Counter(item.kind for item in items).items()))
+        size = f" ({format_size(sum(item.bytes for item in items))})" if items else ""
+        return f"{verbs[report.dry_run]} {tally(counts)}{size}{where}."
+
+    trashed = [item for item in report.items if item.trashed]
+    final = [item for item in report.items if not item.trashed]
+    sentences = [sentence(("Moved", "Would move"), trashed, " to the trash")] if trashed else []
+    if final or not trashed:
+        sentences.append(sentence(("Removed", "Would remove"), final))
+    if report.restored:
+        verbs = "Restored", "Would restore"
+        sentences.append(sentence(verbs, report.restored, ", which kept runs cite"))
+    return " ".join(sentences)

@@ -1,5 +1,6 @@
 """`s3store conversations`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -69,6 +70,13 @@ def show(
 def rm(ctx: typer.Context, ids: list[str], json: Json = False) -> None:
     """Delete conversations with their artifacts and outputs."""
     delete_each("conversation", ids, open_archive(ctx).conversations.delete, json)
+
+
+@app.command("rm-message")
+def rm_message(ctx: typer.Context, id: str, message_ids: list[str], json: Json = False) -> None:
+    """Delete messages of a conversation, also those that a rewind took out."""
+    pop = partial(open_archive(ctx).conversations.pop, id)
+    delete_each("message", message_ids, pop, json)
 
 
 def _show_message(message: Message) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from s3store import NotFoundError
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._output import complain, safe
 from s3store.cli._progress import records_done
@@ -19,6 +20,9 @@ def erase(
     dry_run: DryRun = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     all: Annotated[bool, typer.Option("--all", help="Erase the whole archive.")] = False,
+    missing_ok: Annotated[
+        bool, typer.Option("--missing-ok", help="Succeed also if the scope never existed.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Delete everything in a scope and the scopes inside it, but for what is on hold."""
@@ -32,6 +36,11 @@ def erase(
         typer.confirm(safe(f"Erase all of {what}{archive.url}?"), abort=True, err=True)
     with records_done("erase") as progress:
         done = archive.erase(dry_run=dry_run, progress=progress)
+    if archive.scope_names and not (done.existed or missing_ok):
+        raise NotFoundError(
+            f"Nothing was ever stored in the scope {path(archive.scope_names)}. "
+            "Check its name, or give --missing-ok."
+        )
     for hold in done.held:
         where = f" in {path(hold.scope)}" if hold.scope else ""
         complain(f"A hold keeps the {hold.kind} {hold.id}{where}. {hold.reason}".rstrip())

@@ -6,7 +6,7 @@ import typer
 
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._output import report
-from s3store.cli._upkeep import Kind
+from s3store.cli._upkeep import Held
 
 app = new_app()
 
@@ -14,11 +14,11 @@ app = new_app()
 @app.command()
 def hold(
     ctx: typer.Context,
-    kind: Kind,
+    kind: Held,
     id: str,
     reason: Annotated[str, typer.Option(help="Shown with the hold.")] = "",
     json: Json = False,
 ) -> None:
-    """Keep a record from gc, rm and erase, and keep what its writers replace or remove."""
+    """Keep a record or a scope from gc, rm and erase, and keep what writers replace or remove."""
     held = open_archive(ctx).retention.hold(kind, id, reason)
     report(json, held, f"The {held.kind} {id} is on hold.")

@@ -1,5 +1,9 @@
 """`s3store retention`."""
 
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from typing import Annotated, Any
 
@@ -8,11 +12,11 @@ import typer
 from s3store import Kept, Policy
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._listing import print_list
-from s3store.cli._output import fields, members, print_json, report
+from s3store.cli._output import fields, members, note, print_json, report, say
 from s3store.cli._pipes import download
-from s3store.cli._progress import bytes_moved
-from s3store.cli._upkeep import Kind
-from s3store.units import format_duration, format_size
+from s3store.cli._progress import bytes_moved, records_done
+from s3store.cli._upkeep import Kind, summary
+from s3store.units import counted, format_duration, format_size, spell_duration
 
 app = new_app("How long records are kept after their last write. `gc` applies it.")
 
@@ -25,7 +29,7 @@ def _age(help: str) -> Any:
 def set_(
     ctx: typer.Context,
     runs: Annotated[str | None, _age("Finished runs.")] = None,
-    unfinished_runs: Annotated[str | None, _age("Runs that never finished.")] = None,
+    unfinished_runs: Annotated[str | None, _age("Unfinished runs, and waiting threads.")] = None,
     plans: Annotated[str | None, _age("Plans that no kept run cites.")] = None,
     checkpoints: Annotated[str | None, _age("Whole checkpoint threads.")] = None,
     conversations: Annotated[str | None, _age("Conversations, with all they own.")] = None,
@@ -33,13 +37,34 @@ def set_(
     keep_checkpoints: Annotated[
         str | None, typer.Option(metavar="N", help="Keep the last N of each thread, or all.")
     ] = None,
+    trash: Annotated[str | None, _age("How long what expires can be restored, or off.")] = None,
     json: Json = False,
 ) -> None:
-    """Change some rules and keep the rest. An AGE is 90d, 36h, 2 weeks or never."""
+    """Change some rules and keep the rest. An AGE is 90d, 36h, 2 weeks or never.
+
+    It then says how much the next gc would expire, which takes a dry run of it.
+    """
     rules: Any = {k: v for k, v in ctx.params.items() if k != "json" and v is not None}
     if not rules:
         ctx.fail("Give at least one rule, such as --runs 90d.")
-    _show(open_archive(ctx, create=True).retention.set(**rules), json)
+    archive = open_archive(ctx, create=True)
+    policy = archive.retention.set(**rules)
+    if not json:
+        _show(policy, json, spell_duration)
+    with records_done("gc --dry-run") as progress:
+        planned = archive.gc(dry_run=True, progress=progress)
+    due = [item for item in planned.items if item.kind not in ("garbage", "upload")]
+    if json:
+        counts = Counter(item.kind for item in due)
+        print_json(
+            members(policy) | {"next_gc": {"counts": counts, "bytes": sum(i.bytes for i in due)}}
+        )
+    elif due:
+        say(f"Next gc: {summary(replace(planned, items=due))}")
+    else:
+        say("Next gc: nothing is old enough to expire.")
+    if planned.failures:
+        note(f"{counted(len(planned.failures), 'record')} could not be judged. See gc --dry-run.")
 
 
 @app.command()
@@ -58,7 +83,7 @@ def clear(ctx: typer.Context, json: Json = False) -> None:
 
 @app.command()
 def holds(ctx: typer.Context, json: Json = False) -> None:
-    """List the holds in this scope."""
+    """List the holds in this scope, on the scopes directly inside it, and on or around it."""
     archive = open_archive(ctx)
     print_list(
         archive,
@@ -122,11 +147,19 @@ def _document(item: Kept) -> dict[str, Any]:
     return members(item) | {"value": item.value}
 
 
-def _show(policy: Policy, json: bool) -> None:
+def _show(
+    policy: Policy, json: bool, words: Callable[[timedelta | None], str] = format_duration
+) -> None:
     if json:
         print_json(policy)
         return
     ages = members(policy)
-    keep = ages.pop("keep_checkpoints")
-    shown = {name.replace("_", "-"): format_duration(age) for name, age in ages.items()}
-    fields(shown | {"keep-checkpoints": str(keep or "all")})
+    keep, trash = ages.pop("keep_checkpoints"), ages.pop("trash")
+    shown = {name.replace("_", "-"): words(age) for name, age in ages.items()}
+    fields(
+        shown
+        | {
+            "keep-checkpoints": str(keep or "all"),
+            "trash": words(trash) if trash else "off",
+        }
+    )

@@ -97,7 +97,7 @@ class Collection:
 
     def _delete(self, id: Id) -> None:
         def change(draft: Draft) -> None:
-            draft.require()
+            draft.require(or_trash=True)
             draft.delete()
 
         self._journal(id).commit(change)

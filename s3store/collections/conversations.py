@@ -319,6 +319,7 @@ class Conversations(ByRecency[Conversation]):
     ) -> Message | None:
         """Remove and return the message of that id, or the last; None if there are none.
 
+        Given an id, it also deletes every message with that id that `rewind` took out.
         If `check(message)` raises, the message stays. It runs inside the commit, again after a
         lost race, and must not use the archive.
         """
@@ -328,13 +329,20 @@ class Conversations(ByRecency[Conversation]):
         def change(draft: Draft) -> Message | None:
             draft.require()
             check_version(draft.address, draft.facts.get("version", 0), if_version)
-            for row in [_find(draft, key, Section.get)] if key else draft[_MESSAGES].last(1):
-                if check:
-                    check(_message(draft, row))
-                draft[_MESSAGES].delete(row.key)
-                version = _advance(draft, None)
-                return dataclasses.replace(_message(draft, row), conversation_version=version)
-            return None
+            if key is None:
+                row = next(iter(draft[_MESSAGES].last(1)), None)
+            elif dropped := _forget_dropped(draft, key):
+                row = draft[_MESSAGES].get(key) or dropped
+            else:
+                row = _find(draft, key, Section.get)
+            if row is None:
+                return None
+            if check:
+                check(_message(draft, row))
+            if not draft[_MESSAGES].delete(row.key):
+                return _message(draft, row)
+            version = _advance(draft, None)
+            return dataclasses.replace(_message(draft, row), conversation_version=version)
 
         return self._commit(conversation_id, change, writer)
 
@@ -407,7 +415,7 @@ class Conversations(ByRecency[Conversation]):
         return self._journal(conversation_id).read(reader)
 
     def delete(self, conversation_id: Id) -> None:
-        """Delete the conversation with its parts, artifacts and outputs, in one commit."""
+        """Delete the conversation with all that it owns, in one commit, also from the trash."""
         self._delete(conversation_id)
 
     def lease(self, conversation_id: Id, *, wait: float | None = None) -> LeaseBlock:
@@ -528,6 +536,21 @@ def _store(draft: Draft, message: Prepared, version: int, earlier: Section | Non
     created = _MESSAGE.load(draft.address.head, old.value)["created"] if old else draft.now()
     value = b'{"version":%d,"created":%.6f,%b' % (version, created, message.value[1:])
     return message._replace(value=value).write(section)
+
+
+def _forget_dropped(draft: Draft, key: str) -> Row | None:
+    """Delete each message with this id that `rewind` took out. Returns the last of them."""
+    old = [row for row in draft[_DROPPED].rows() if row.key.partition(":")[2] == key]
+    for row in old:
+        draft[_DROPPED].delete(row.key)
+    new = kept.forget(draft, _REWIND, _MESSAGES, key)
+    if not (
+        values := [row.value for row in old]
+        + [forms.dump(draft.address.head, e.value) for e in new]
+    ):
+        return None
+    draft.wants_purge = True
+    return Row(0, key, len(values[-1]), values[-1])
 
 
 def _find(view: View, key: str, lookup: Callable[[Section, str], Row | None]) -> Row:

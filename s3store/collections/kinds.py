@@ -8,8 +8,9 @@ or tables in an export.
 A kind whose records are too many and too simple for a journal each is an `ObjectKind` instead.
 """
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -20,10 +21,11 @@ from s3store.buckets.base import Listed
 from s3store.journal import forms
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
-from s3store.journal.head import TOMBSTONE_SIZE
+from s3store.journal.head import TOMBSTONE_SIZE, may_be_trashed, may_have_trash
 from s3store.journal.journal import Journal
+from s3store.journal.trash import Part
 from s3store.journal.view import MissingKeys, Stale, View
-from s3store.names import Address, Scope
+from s3store.names import Address, Id, Scope
 
 if TYPE_CHECKING:
     from s3store.collections.policy import Policy
@@ -46,11 +48,27 @@ class ListedRecord(Generic[K]):
     """The object that says what the record is: a journal's head, or else the newest object."""
     objects: list[Listed] = field(default_factory=list)
     """Its other objects, whether they are in use or not."""
+    trash: list[Listed] = field(default_factory=list)
+    """What a record that is no journal has in the trash. It is not among its `entries`."""
 
     @property
     def live(self) -> bool:
-        """Whether the record exists, as far as a listing can tell."""
+        """Whether the record exists, as far as a listing can tell. See `may_be_trashed`."""
         return self.head is not None and not self.kind.is_tombstone(self.head)
+
+    @property
+    def may_have_trash(self) -> bool:
+        """Whether it may have anything in the trash. For a journal, only a read proves it."""
+        return bool(self.trash) or may_have_trash(self._head_size)
+
+    @property
+    def may_be_trashed(self) -> bool:
+        """Whether it may be a journal that looks `live`, but has nothing other than trash."""
+        return may_be_trashed(self._head_size)
+
+    @property
+    def _head_size(self) -> int:
+        return self.head.size if self.head and isinstance(self.kind, JournalKind) else 0
 
     @property
     def key(self) -> str:
@@ -89,6 +107,10 @@ class Kind(ABC):
         """How an id stands in keys. It must be unique to the id, and match `[a-z0-9_-]+`."""
         return names.slug(id)
 
+    def address(self, scope: Scope, id: Id) -> Address:
+        """Where the record with this id lives."""
+        return scope.address(self.folder, id)
+
     def age_limit(self, policy: "Policy", unfinished: bool) -> timedelta | None:
         """How long after its last write a record expires under the policy. None is never."""
         return None
@@ -126,6 +148,8 @@ class Trimming(NamedTuple):
     """Removes the entries, and returns how many."""
     reason: Callable[[int], str]
     """Tells the report what so many removed entries were."""
+    rule: str = "ttl"
+    """What the trash calls the rule, such as `keep_checkpoints`."""
 
 
 class Snapshot(Journal):
@@ -155,6 +179,9 @@ class JournalKind(Kind):
     """The facts that hold the id of another record in the scope, each with that record's folder.
     A record does not expire while one that is kept links to it."""
 
+    head_tells_unfinished: ClassVar[bool] = True
+    """Otherwise `unfinished` may take reads, and `gc` asks it only of a record that is old."""
+
     def unfinished(self, view: View) -> bool:
         """Whether the record is of work that has not ended. This is passed on to `age_limit`."""
         return False
@@ -162,6 +189,20 @@ class JournalKind(Kind):
     def trimming(self, policy: "Policy") -> Trimming | None:
         """What `gc` removes from within a record under the policy, if anything."""
         return None
+
+    def removed(self, before: View, after: View) -> Part | None:
+        """What the record has lost, as a part for the trash. A kind that trims must say."""
+        return None
+
+    def put_back(self, draft: Draft, part: View) -> Part | None:
+        """Merge such a part into the record, or begin one with it. Returns what did not fit.
+
+        If none of it fits, this changes nothing and raises `ConflictError`.
+        """
+        raise NotImplementedError
+
+    def after_restore(self, draft: Draft) -> None:
+        """Adapt a record that has come back from the trash to its id, which may be a new one."""
 
     def rows(self, snapshot: Snapshot) -> Rows:
         """The record's rows in an export."""
@@ -199,7 +240,8 @@ class JournalKind(Kind):
         """The names of the scopes, which every head but a tombstone has."""
         if entry.key != address.head or self.is_tombstone(entry):
             return None
-        return Journal(engine, address).read(lambda view: view.head.scope if view.facts else None)
+        head = Journal(engine, address).read(lambda view: view.head)
+        return head.scope if head.facts or head.has_trash else None
 
 
 class Verdict(NamedTuple):
@@ -209,6 +251,19 @@ class Verdict(NamedTuple):
     """Writes that began up to this time go too, whenever they land."""
     by_age: bool
     """Whether the record expired, as opposed to being deleted or erased."""
+    to_trash: timedelta | None = None
+    """If the record goes to the trash, the age limit that sent it there."""
+
+
+class TrashedObject(NamedTuple):
+    """One write of a record of an `ObjectKind`, in the trash."""
+
+    id: str
+    kept: float
+    """When it went to the trash."""
+    limit: timedelta | None
+    """The age limit that sent it there, if one did."""
+    object: Listed
 
 
 class ObjectKind(Kind):
@@ -253,6 +308,30 @@ class ObjectKind(Kind):
         self, engine: Engine, records: Sequence[tuple["ListedObjects", Verdict | None]]
     ) -> dict[str, str]:
         """Remove the records that have a verdict, and the garbage of all. Returns failures."""
+
+    @abstractmethod
+    def find_with_trash(self, engine: Engine, address: Address) -> "ListedObjects":
+        """List one record and its trash."""
+
+    @abstractmethod
+    def put_in_trash(
+        self, engine: Engine, record: "ListedObjects", limit: timedelta | None
+    ) -> None:
+        """Copy the record to the trash, where it counts once its object is no longer the head."""
+
+    @abstractmethod
+    def trashed(self, record: "ListedObjects") -> list[TrashedObject]:
+        """What counts of the record's `trash`, oldest first. The rest is garbage."""
+
+    @abstractmethod
+    def identify(self, engine: Engine, entry: Listed) -> tuple[str, Sequence[str]]:
+        """The id of the record that this object holds, and the names of its scopes."""
+
+    @abstractmethod
+    def restore(
+        self, engine: Engine, record: "ListedObjects", item: TrashedObject, target: Address
+    ) -> None:
+        """Move an item from the trash to `target`. Raises `ConflictError` if that exists."""
 
     def add(self, record: ListedRecord[Kind], entry: Listed) -> None:
         """Make the object the record's head, and the head so far one of its other objects."""
@@ -305,6 +384,18 @@ def journals() -> list[JournalKind]:
 def holdable() -> dict[str, JournalKind]:
     """The kinds that can be put on hold, by name."""
     return {kind.name: kind for kind in journals() if kind.holdable}
+
+
+def restorable() -> list[Kind]:
+    """The kinds that the trash can have: those with content of a user's."""
+    return [kind for kind in every() if not isinstance(kind, JournalKind) or kind.holdable]
+
+
+def named(typed: object, choices: Iterable[Described]) -> Described | None:
+    """The one of these kinds that a user means, by its name, its noun or its folder."""
+    name = re.sub(r"[ _-]", " ", str(typed).strip().lower()).removesuffix("s")
+    meant = (k for k in choices if name in (k.name, k.noun or k.name, k.folder.removesuffix("s")))
+    return next(meant, None)
 
 
 def of(address: Address) -> Kind:

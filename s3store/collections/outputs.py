@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 
 from s3store import codec, names, units
 from s3store.buckets.client import PutInDoubt
-from s3store.collections import files
+from s3store.collections import files, scope_holds
 from s3store.collections._base import Collection, check_count, check_size
 from s3store.collections._pages import BATCH, OnDamage, Page, every, page, position_of
 from s3store.collections._preview import preview
@@ -249,11 +249,10 @@ class Outputs(Collection):
         return every(self._found(conversation_id, BATCH, None), on_damage)
 
     def delete(self, id: Id, *, conversation_id: Id | None = None) -> None:
-        """Delete the output. Raises `NotFoundError`, or `HeldError` if its owner is on hold."""
+        """Delete the output for good. Raises `NotFoundError`, or `HeldError` if it is on hold."""
         id = names.check_id(id, "output id")
         if (owner := self._owner(id, conversation_id)) is None:
-            with _in_doubt(f"The output {id!r} may have been deleted."):
-                return UNOWNED.delete(self._engine, self._require(id))
+            return self._delete_unowned(id)
 
         def change(draft: Draft) -> None:
             _find(draft, id)
@@ -266,6 +265,7 @@ class Outputs(Collection):
         """Delete the outputs of that age that no conversation owns. Returns how many."""
         age = older_than if older_than == timedelta(0) else units.parse_duration(older_than)
         seconds = age.total_seconds() if isinstance(age, timedelta) else math.inf
+        scope_holds.check_not_held(self._engine, self._scope)
         found = [*UNOWNED.listed(self._engine, self._scope)]
         expired = Verdict(self._engine.client.now() - seconds, by_age=True)
 
@@ -314,6 +314,16 @@ class Outputs(Collection):
             return Journal(self._engine, self._scope.address("runs", of_a_run[1]))
         return None if conversation_id is None else self._journal(conversation_id)
 
+    def _delete_unowned(self, id: str) -> None:
+        engine = self._engine
+        checked = engine.runtime.start(partial(scope_holds.check_not_held, engine, self._scope))
+        output = UNOWNED.find_with_trash(engine, UNOWNED.address(self._scope, id))
+        checked()
+        if not (output.live or UNOWNED.trashed(output)):
+            raise _no_output(id)
+        with _in_doubt(f"The output {id!r} may have been deleted."):
+            UNOWNED.delete(engine, output)
+
     def _read_output(self, id: Id, conversation_id: Id | None, reader: Callable[[_Stored], T]) -> T:
         id = names.check_id(id, "output id")
 
@@ -345,9 +355,7 @@ class Outputs(Collection):
 
     def _require(self, id: str) -> ListedObjects:
         if not (output := UNOWNED.find(self._engine, UNOWNED.address(self._scope, id))).live:
-            raise NotFoundError(
-                f"There is no output {id!r}. If a conversation owns it, name the conversation."
-            )
+            raise _no_output(id)
         return output
 
     def _found(
@@ -427,6 +435,12 @@ def _in_doubt(message: str) -> Iterator[None]:
         yield
     except PutInDoubt as error:
         raise OutcomeUnknownError(f"{message} {error}") from None
+
+
+def _no_output(id: str) -> NotFoundError:
+    return NotFoundError(
+        f"There is no output {id!r}. If a conversation owns it, name the conversation."
+    )
 
 
 def _check_text(text: object) -> None:

@@ -1,10 +1,10 @@
 """The rules of a retention policy, as people give them and as they are stored."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields
 from datetime import timedelta
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, NotRequired, TypedDict
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from s3store.journal.forms import Fields
 from s3store.journal.view import View
 
 Age = timedelta | str | None
+TRASH_PERIOD = timedelta(days=7)
 
 
 class PolicyChanges(TypedDict, total=False):
@@ -27,6 +28,7 @@ class PolicyChanges(TypedDict, total=False):
     conversations: Age
     outputs: Age
     keep_checkpoints: int | str | None
+    trash: Age
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,7 @@ class Policy:
     runs: timedelta | None = None
     """The age limit of finished runs."""
     unfinished_runs: timedelta | None = None
+    """The age limit of other runs, and of threads that wait for an approval."""
     plans: timedelta | None = None
     checkpoints: timedelta | None = None
     """The age limit of whole checkpoint threads."""
@@ -44,6 +47,12 @@ class Policy:
     """The age limit of the outputs that no conversation owns."""
     keep_checkpoints: int | None = None
     """How many of its last checkpoints each namespace of a thread keeps. None is all."""
+    trash: timedelta | None = TRASH_PERIOD
+    """How long what `gc` expires or prunes stays in the trash. None is no trash at all."""
+
+
+KEEP_ALL = Policy(trash=timedelta.max)
+"""What applies in place of a policy that cannot be read."""
 
 
 _LONGEST = timedelta.max.total_seconds()
@@ -60,6 +69,7 @@ class PolicyFacts(Fields):
     conversations: _Seconds | None
     outputs: _Seconds | None
     keep_checkpoints: Annotated[int, Field(ge=1)] | None
+    trash: NotRequired[_Seconds | None]
 
 
 @kinds.register
@@ -89,8 +99,8 @@ def to_facts(policy: Policy) -> dict[str, Any]:
 
 
 def from_facts(facts: Mapping[str, Any]) -> Policy:
-    """The policy that `to_facts` stored."""
-    stored = {field.name: facts[field.name] for field in fields(Policy)}
+    """The policy that `to_facts` stored. One that 0.1.0 stored gets the default trash."""
+    stored = {field.name: facts[field.name] for field in fields(Policy) if field.name in facts}
     keep = stored.pop("keep_checkpoints")
     ages = {name: age and _duration(age) for name, age in stored.items()}
     return Policy(**ages, keep_checkpoints=keep)
@@ -109,7 +119,7 @@ def checked(changes: Mapping[str, Any]) -> dict[str, Any]:
         if name not in rules:
             raise InvalidValueError(f"A policy has no {name!r}. It has {', '.join(rules)}.")
         try:
-            parse = _parse_count if name == "keep_checkpoints" else units.parse_duration
+            parse = _PARSERS.get(name, units.parse_duration)
             parsed[name] = None if value is None else parse(value)
         except InvalidValueError as error:
             raise InvalidValueError(f"{name}: {error}") from None
@@ -123,3 +133,15 @@ def _parse_count(value: object) -> int | None:
     if not re.fullmatch(r"[0-9]{1,15}", text) or int(text) < 1:
         raise InvalidValueError(f"Give a whole number from 1, or 'all', not {value!r:.40}.")
     return int(text)
+
+
+def _parse_period(value: timedelta | str) -> timedelta | None:
+    if (text := str(value).strip().lower()) == "never":  # No trash, or one that is never emptied?
+        raise InvalidValueError("Give how long to keep the trash, such as 7d, or 'off' for none.")
+    return None if text == "off" else units.parse_duration(value)
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "keep_checkpoints": _parse_count,
+    "trash": _parse_period,
+}

@@ -331,7 +331,7 @@ class Stores(ByRecency[StoreInfo]):
         """Delete the store. Given `info`'s `updated_at`, it raises `StaleError` if that changed."""
 
         def change(draft: Draft) -> None:
-            draft.require()
+            draft.require(or_trash=True)
             if if_updated_at not in (None, moment(draft.head.written)):
                 raise StaleError(f"The {draft.address} was written since. Nothing was deleted.")
             draft.delete()

@@ -9,11 +9,14 @@ Removing an output first writes a tombstone, an empty object with a higher key:
 1. A save is sent, and no answer comes.  2. Someone deletes the output, which leaves a tombstone.
 3. The save, or its repeat, lands below the tombstone and does not count.
 4. A later save lists the tombstone, takes a key above it, and counts.
+
+An output that expires is first copied to `trash/outputs/`, where no listing of outputs and no older
+release comes across it. A delete's tombstone voids such a copy too, whenever the copy lands.
 """
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -24,12 +27,25 @@ from s3store import names
 from s3store.buckets.base import Listed, Missing
 from s3store.buckets.clock import TICK
 from s3store.collections import kinds
-from s3store.collections._text import CONTENT_TYPE, Text, text_rows
-from s3store.collections.kinds import ListedObjects, Rows, Verdict
+from s3store.collections._text import CONTENT_TYPE, Encoder, Text, text_rows
+from s3store.collections.kinds import (
+    Kind,
+    ListedObjects,
+    ListedRecord,
+    Rows,
+    TrashedObject,
+    Verdict,
+)
 from s3store.collections.policy import Policy
-from s3store.errors import CorruptError, S3StoreError, UnavailableError
+from s3store.errors import (
+    ConflictError,
+    CorruptError,
+    NotFoundError,
+    S3StoreError,
+    UnavailableError,
+)
 from s3store.journal.engine import Engine
-from s3store.names import Address, Scope
+from s3store.names import Address, Id, Scope
 
 LATE = 3600
 """For how many seconds the tombstone of an expired output is kept. S3 refuses a request that was
@@ -41,6 +57,11 @@ _KEY = re.compile(
     rf"{names.SCOPES}outputs/(?P<slug>{names.SLUG})~\d{{17}}-"
     rf"(?:[0-9a-f]{{16}}|{_DELETED}|{_EXPIRED})"
 )
+_TRASHED_KEY = re.compile(
+    rf"{names.SCOPES}trash/outputs/(?P<slug>{names.SLUG})~(?P<save>\d{{17}}-[0-9a-f]{{16}})~"
+    r"(?P<kept>\d{17})-(?P<limit>\d{17})"
+)
+_LARGE = 2**20
 
 
 @kinds.register
@@ -49,8 +70,8 @@ class OutputKind(kinds.ObjectKind):
 
     folder, name = "outputs", "output"
 
-    def address(self, scope: Scope, id: str) -> Address:
-        """Where the output with this id lives."""
+    def address(self, scope: Scope, id: Id) -> Address:
+        id = names.check_id(id, "output id")
         return Address(scope, self.folder, self.slug(id), id)
 
     def save(
@@ -58,18 +79,15 @@ class OutputKind(kinds.ObjectKind):
     ) -> float:
         """Store an encoded text, and return the time in its key. A new id needs no listing."""
         engine.prepare_to_write()
-        saved = engine.client.now()
-        if not minted and (newest := self.find(engine, address).head):
-            saved = max(saved, time_in(newest) + TICK)
-        key = self._key(address, saved, engine.runtime.token())
-        engine.client.upload(key, chunks, CONTENT_TYPE)
-        return saved
+        began = engine.client.now()
+        there = ListedObjects(self, address) if minted else self.find(engine, address)
+        return self._store(engine, there, chunks, began)
 
     def delete(self, engine: Engine, record: ListedObjects) -> None:
-        """Delete one output, and any save of it that has begun."""
+        """Delete one output, its trash, and any save of it that has begun."""
         self._bury(engine, record, Verdict(engine.client.now(), by_age=False))
         with suppress(S3StoreError):  # The output is gone, and gc removes any text that stays.
-            engine.client.delete(entry.key for entry in record.entries)
+            engine.client.delete(entry.key for entry in [*record.trash, *record.entries])
 
     def listed(self, engine: Engine, scope: Scope, after: str = "") -> Iterator[ListedObjects]:
         """The scope's outputs, removed ones too, whose slugs sort above `after`."""
@@ -84,7 +102,7 @@ class OutputKind(kinds.ObjectKind):
         return f"{scope.prefix}{self.folder}/"
 
     def address_of(self, key: str) -> Address | None:
-        match = _KEY.fullmatch(key)
+        match = _KEY.fullmatch(key) or _TRASHED_KEY.fullmatch(key)
         return match and Address(Scope(match["scope"]), self.folder, match["slug"])
 
     def find(self, engine: Engine, address: Address) -> ListedObjects:
@@ -93,6 +111,54 @@ class OutputKind(kinds.ObjectKind):
             if _KEY.fullmatch(entry.key):
                 self.add(record, entry)
         return record
+
+    def find_with_trash(self, engine: Engine, address: Address) -> ListedObjects:
+        trash = engine.runtime.start(lambda: [*engine.client.objects(self._trash_prefix(address))])
+        record = self.find(engine, address)
+        record.trash = [entry for entry in trash() if _TRASHED_KEY.fullmatch(entry.key)]
+        return record
+
+    def add(self, record: ListedRecord[Kind], entry: Listed) -> None:
+        if _TRASHED_KEY.fullmatch(entry.key):
+            record.trash.append(entry)
+        else:
+            super().add(record, entry)
+
+    def put_in_trash(self, engine: Engine, record: ListedObjects, limit: timedelta | None) -> None:
+        save, client = newest(record), engine.client
+        times = f"{names.rank(client.now())}-{names.rank(limit.total_seconds() if limit else 0)}"
+        key = f"{self._trash_prefix(record.address)}{_name(save)}~{times}"
+        client.upload(key, client.download(save.key, save.size), CONTENT_TYPE)
+
+    def trashed(self, record: ListedObjects) -> list[TrashedObject]:
+        deleted = max((_name(e) for e in record.entries if e.key.endswith(_DELETED)), default="")
+        # A gc that was killed may have copied a save and not removed it. A later one copies again.
+        by_save = {item.id: item for item in map(_trashed, record.trash) if item.id > deleted}
+        return [item for id, item in by_save.items() if not record.key.endswith(id)]
+
+    def identify(self, engine: Engine, entry: Listed) -> tuple[str, Sequence[str]]:
+        text = _text(engine, entry)
+        return text.id, text.scope
+
+    def restore(
+        self, engine: Engine, record: ListedObjects, item: TrashedObject, target: Address
+    ) -> None:
+        client, stored = engine.client, item.object
+        # As in any save, the time comes first, so that a save or a delete that begins later wins.
+        saved, there = client.now(), self.find(engine, target)
+        try:
+            id, scope_names = self.identify(engine, stored)
+            if there.live:
+                raise ConflictError(
+                    f"There is an output {target.id or id!r}. Restore the old one under a new id."
+                )
+            engine.prepare_to_write()
+            text = Text.decode(stored.key, client.download(stored.key, stored.size))
+            self._store(engine, there, Encoder(target.id or id, text, scope_names), saved)
+        except Missing:
+            raise NotFoundError(f"The output {record.address.id!r} has left the trash.") from None
+        with suppress(S3StoreError):  # The output is back, and gc deletes any copy that stays.
+            client.delete(entry.key for entry in record.trash if _trashed(entry).id == item.id)
 
     def is_tombstone(self, head: Listed) -> bool:
         return head.key.endswith((_DELETED, _EXPIRED))
@@ -138,24 +204,68 @@ class OutputKind(kinds.ObjectKind):
         return True
 
     def has_garbage(self, record: ListedObjects, now: float) -> bool:
-        return bool(record.objects) or _lapsed(record, now)
+        return bool(record.objects or self._void(record)) or _lapsed(record, now)
 
     def remove(
         self, engine: Engine, records: Sequence[tuple[ListedObjects, Verdict | None]]
     ) -> dict[str, str]:
         client = engine.client
+        # A copy goes before the tombstone that voids it, and an output only once it is copied.
+        failures = client.delete(key for record, _ in records for key in self._void(record))
+        failures |= self._all_to_trash(engine, records)
+        records = [pair for pair in records if not _any_in(pair[0], failures)]
         doomed = [(record, verdict) for record, verdict in records if verdict]
         deque(engine.runtime.stream(lambda pair: self._bury(engine, *pair), doomed), maxlen=0)
-        failures = client.delete(entry.key for record, _ in records for entry in record.objects)
+        failures |= client.delete(entry.key for record, _ in records for entry in record.objects)
         # An output's newest object goes last, and only if the rest went: else an old text returns.
         now = client.now()
         whole = (record for record, verdict in records if verdict or _lapsed(record, now))
-        clear = (r for r in whole if not any(entry.key in failures for entry in r.objects))
+        clear = (r for r in whole if not _any_in(r, failures))
         return failures | client.delete(record.key for record in clear)
+
+    def _store(
+        self, engine: Engine, there: ListedObjects, chunks: Iterable[bytes], began: float
+    ) -> float:
+        """Upload a save under a key above all that were listed. Returns the time in that key."""
+        saved = max(began, time_in(there.head) + TICK) if there.head else began
+        key = self._key(there.address, saved, engine.runtime.token())
+        engine.client.upload(key, chunks, CONTENT_TYPE)
+        return saved
+
+    def _all_to_trash(
+        self, engine: Engine, records: Sequence[tuple[ListedObjects, Verdict | None]]
+    ) -> dict[str, str]:
+        """Copy the outputs whose verdicts say so, few large ones at once. Returns failures."""
+        failures = {}
+
+        def copy(pair: tuple[ListedObjects, timedelta]) -> None:
+            try:
+                with suppress(Missing):  # It was deleted, or another gc was first.
+                    self.put_in_trash(engine, *pair)
+            except S3StoreError as error:
+                failures[pair[0].key] = f"it could not be put in the trash ({error})"
+
+        due = [(record, v.to_trash) for record, v in records if v and v.to_trash]
+        deque(engine.runtime.stream(copy, (p for p in due if p[0].bytes < _LARGE)), maxlen=0)
+        deque(engine.runtime.stream(copy, (p for p in due if p[0].bytes >= _LARGE), 2), maxlen=0)
+        return failures
+
+    def _void(self, record: ListedObjects) -> list[str]:
+        """The copies in the trash that a delete has voided, or that a later copy repeats.
+
+        A copy of the present save is not among them: the gc that made it is about to rely on it.
+        """
+        sound = {item.object for item in self.trashed(record)}
+        others = (entry for entry in record.trash if entry not in sound)
+        return [entry.key for entry in others if not record.key.endswith(_trashed(entry).id)]
+
+    def _trash_prefix(self, address: Address) -> str:
+        return f"{address.scope.prefix}trash/{self.folder}/{address.slug}~"
 
     def _bury(self, engine: Engine, record: ListedObjects, verdict: Verdict) -> None:
         """Write a tombstone, unless the output expired too long ago for a save to be on its way."""
-        until = max(verdict.until, time_in(newest(record)))
+        times = [*map(time_in, record.entries), *(_time(_trashed(e).id) for e in record.trash)]
+        until = max(verdict.until, *times)
         if not verdict.by_age or until >= engine.client.now() - LATE:
             ending = _EXPIRED if verdict.by_age else _DELETED
             engine.client.put(self._key(record.address, until, ending), b"")
@@ -174,7 +284,26 @@ def newest(record: ListedObjects) -> Listed:
 
 def time_in(entry: Listed) -> float:
     """The time in the key of a save or a tombstone."""
-    return int(entry.key.rpartition("~")[2][:17]) / 1e6
+    return _time(_name(entry))
+
+
+def _time(rank: str) -> float:
+    return int(rank[:17]) / 1e6
+
+
+def _name(entry: Listed) -> str:
+    """What tells a save or a tombstone from the output's others, and orders it among them."""
+    return entry.key.rpartition("~")[2]
+
+
+def _trashed(entry: Listed) -> TrashedObject:
+    match = cast(re.Match[str], _TRASHED_KEY.fullmatch(entry.key))
+    limit = timedelta(seconds=_time(match["limit"])) or None
+    return TrashedObject(match["save"], _time(match["kept"]), limit, entry)
+
+
+def _any_in(record: ListedObjects, keys: Container[str]) -> bool:
+    return any(entry.key in keys for entry in [*record.trash, *record.entries])
 
 
 def _lapsed(record: ListedObjects, now: float) -> bool:

@@ -96,8 +96,10 @@ class Compaction:
         """
         self._format = head.format
         sections = {name: self._trimmed(contents) for name, contents in head.sections.items()}
+        # A head that has only trash gets more room, so that expiring a record uploads nothing.
+        room = INLINE_WEIGHT if head.facts else 2 * INLINE_WEIGHT
         # Sealing only the heaviest sections leaves the small ones inline, where reads are free.
-        while sum(contents.inline.weight for contents in sections.values()) > INLINE_WEIGHT:
+        while sum(contents.inline.weight for contents in sections.values()) > room:
             name = max(sections, key=lambda name: sections[name].inline.weight)
             sections[name] = self._if_intact(self._merge, name, self._seal(name, sections[name]))
         for name, contents in sections.items():
@@ -143,7 +145,7 @@ class Compaction:
                 return _needed(rows, segments[: span.start], first_position(contents.gaps))
             # A later attempt may use this rewrite without having this attempt's gap, or having
             # dropped the same segments. So it keeps every deletion that the base still needs.
-            base, later = self._base.sections[name], {s.name for s in segments[span.start :]}
+            base, later = self._origin(contents), {s.name for s in segments[span.start :]}
             older = [segment for segment in base.segments if segment.name not in later]
             return _needed(rows, older, first_position(base.gaps))
 
@@ -200,6 +202,12 @@ class Compaction:
         if lasts:
             self._committed[segment.name] = segment.dead
         return segment
+
+    def _origin(self, contents: Contents) -> Contents:
+        """The section as the base has it, where the trash may have it under another name."""
+        own = {segment.name for segment in contents.segments}
+        sections = self._base.sections.values()
+        return next(base for base in sections if any(s.name in own for s in base.segments))
 
     def _is_committed(self, group: Sequence[Segment]) -> bool:
         """Whether this attempt's own changes have left these segments and their rows alone."""

@@ -58,6 +58,7 @@ class Draft(View):
         """The reason for which `kept` keeps what this change replaces or removes, if any."""
         self.by_user = True
         """Upkeep clears this, so that its change leaves the record's age and format alone."""
+        self._renewed = False
         self._next = head
         self._written = 0.0
         self._marks = dict(head.marks)
@@ -70,6 +71,22 @@ class Draft(View):
             self._sections[name] = SectionDraft(contents, self.segments, self.counts)
         return self._sections[name]
 
+    def section_names(self) -> list[str]:
+        """The name of every section, with those that this change has begun."""
+        return list(dict.fromkeys([*self._next.sections, *self.edited()]))
+
+    def remove_section(self, name: str) -> None:
+        """Delete the section's rows, and leave no trace of it in the head."""
+        self[name].clear()
+        self._detach(name)
+
+    def rename_section(self, name: str, new_name: str) -> None:
+        """Move a section, in place of any with the new name. Its objects stay referenced."""
+        self.remove_section(new_name)
+        moved = {new_name: self[name].contents()}
+        self._detach(name)
+        self._next = replace(self._next, sections=self._next.sections | moved)
+
     def edited(self) -> dict[str, SectionDraft]:
         """The sections that this change has written to so far."""
         return {name: section for name, section in self._sections.items() if section.changed}
@@ -78,6 +95,11 @@ class Draft(View):
     def format(self) -> int:
         """The format of the head if this change edits it. Whatever it stores must fit that."""
         return frames.FORMAT if self.by_user else self._next.format
+
+    @property
+    def highest_version(self) -> int:
+        """The highest version that the journal has given out, to any record with this id."""
+        return self._next.highest_version
 
     def now(self) -> float:
         """The time on the server's clock."""
@@ -125,15 +147,36 @@ class Draft(View):
             raise HeldError(f"The {self.address} is on hold. Release the hold to delete from it.")
 
     def delete(self) -> None:
-        """Empty the journal. Once no lease is left, its head is a tombstone."""
+        """Delete the record and its trash. Once no lease is left, its head is a tombstone."""
+        self.empty()
+        for name in self.section_names():
+            self.remove_section(name)
+
+    def empty(self) -> None:
+        """Delete the record, and leave its trash as it is."""
         self.check_not_held()
-        for name in [*self._next.sections, *self._sections]:
-            self[name].clear()
+        for name in self.live_sections():
+            self.remove_section(name)
         self._set_marks({})
         self.facts = {}
-        self._sections.clear()
-        emptied = replace(self._next, sections={}, unknown={})
-        self._next = replace(emptied, retired_version=self._next.highest_version)
+        self._next = replace(self._next, unknown={}, retired_version=self._next.highest_version)
+
+    def renew(self, source: Head) -> None:
+        """Prepare to take content back from the source's trash, which may be this journal's own.
+
+        The record gets a fresh age, as from a user's write, but no newer format than it needs.
+        """
+        self.by_user, self._renewed, self.keeps_for = False, True, None
+        self._next = replace(
+            self._next,
+            format=max(self._next.format, source.format),
+            highest_version=max(self._next.highest_version, source.highest_version),
+            retired_version=max(self._next.retired_version, source.retired_version),
+        )
+
+    def carry(self, unknown: forms.Unknown) -> None:
+        """Take on the fields that a later release gave to a head of this record."""
+        self._next = replace(self._next, unknown=unknown)
 
     def fence(self) -> None:
         """Begin a new epoch: no later commit can add a reference to an older upload."""
@@ -161,11 +204,12 @@ class Draft(View):
         """The head with this change in it, or None if it changed nothing."""
         base, head = self.head, self._next
         sections = {name: s.contents() for name, s in self.edited().items()}
-        edited = sections or (self._facts, self._marks) != (base.facts, base.marks)
+        moved = head.sections.keys() != base.sections.keys()
+        edited = sections or moved or (self._facts, self._marks) != (base.facts, base.marks)
         same = (self.lease, self.hold, head.epoch) == (base.lease, base.hold, base.epoch)
         if same and not edited and not self.wants_purge:
             return None
-        by_user = bool(edited) and self.by_user
+        by_user = bool(edited) and (self.by_user or self._renewed)
         return replace(
             head,
             id=head.id or self.address.id,
@@ -179,6 +223,11 @@ class Draft(View):
             marks=self._marks,
             sections=head.sections | sections,
         )
+
+    def _detach(self, name: str) -> None:
+        self._sections.pop(name, None)
+        sections = {other: c for other, c in self._next.sections.items() if other != name}
+        self._next = replace(self._next, sections=sections)
 
     def _set_marks(
         self, stems: Mapping[str, str], meanwhile: Callable[[], object] | None = None

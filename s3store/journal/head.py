@@ -1,15 +1,15 @@
 """The head, a journal's only mutable object, and its stored form.
 
 One zstd frame of JSON lines: a header, then the values of the inline rows. The object's size
-tells a listing two things without a read: whether it is a tombstone, and whether its
-modification time is that of a user's write.
+tells a listing three things without a read: whether it is a tombstone, whether its
+modification time is that of a user's write, and whether it may have anything in the trash.
 
 The classes here keep, as `unknown`, any stored fields that a later release has added, and `encode`
 writes them back.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from typing import Any, TypeVar
 
@@ -33,6 +33,12 @@ TOMBSTONE_SIZE = 192
 REMEMBERED_COMMITS = 256
 _ID = stored.COMMIT_ID_LENGTH
 _LEVEL = 1
+
+TRASH = "trash"
+"""The section that lists a record's trash. The names of those with its content begin alike."""
+_SIZE_CYCLE = 256
+_WITH_TRASH, _ONLY_TRASH = range(252, 254), range(254, 256)
+"""What is left of a head's size after dividing by `_SIZE_CYCLE`, if it has trash."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +69,11 @@ class Hold:
     since: float
     reason: str
     unknown: Unknown = field(default_factory=dict, hash=False)
+
+
+_STAND_IN = Hold(0.0, "Not a hold: this id has a record in the trash, which s3store 0.2 manages.")
+"""Release 0.1.0 accepts a head without facts only if it has a hold or a lease. Under this hold it
+sees no record, lets a new one be written, and deletes nothing. This release never shows it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,8 +130,13 @@ class Head:
 
     @property
     def is_tombstone(self) -> bool:
-        """Whether nothing is left but counters: no record, lease or hold."""
-        return not (self.facts or self.lease or self.hold)
+        """Whether nothing is left but counters: no record, lease, hold or trash."""
+        return not (self.facts or self.lease or self.hold or self.has_trash)
+
+    @property
+    def has_trash(self) -> bool:
+        """Whether the trash has an earlier record with this id, or a part of one."""
+        return TRASH in self.sections and self.sections[TRASH].count > 0
 
     @property
     def memory(self) -> int:
@@ -153,6 +169,21 @@ def written_by_user(stored_size: int) -> bool:
     return stored_size % 2 == 0
 
 
+def may_have_trash(stored_size: int) -> bool:
+    """Whether a head of this size may have trash. One in 64 that 0.1.0 wrote only looks so."""
+    return stored_size % _SIZE_CYCLE >= _WITH_TRASH.start
+
+
+def may_be_trashed(stored_size: int) -> bool:
+    """Like `may_have_trash`, for a head that has nothing else: its record does not exist."""
+    return stored_size % _SIZE_CYCLE in _ONLY_TRASH
+
+
+def is_trash(section: str) -> bool:
+    """Whether the section belongs to the record's trash."""
+    return section.partition(".")[0] == TRASH
+
+
 def encode(head: Head) -> bytes:
     """The head as it is stored. Raises `TooLargeError` past `MAX_BYTES`."""
     header: dict[str, Any] = {
@@ -166,6 +197,8 @@ def encode(head: Head) -> bytes:
         body = frames.compress(codec.dumps(header) + b"\n", _LEVEL)
         return body + frames.padding(TOMBSTONE_SIZE - len(body))
 
+    if head.format == 1 and head.has_trash and not (head.facts or head.hold):
+        head = replace(head, hold=_STAND_IN)
     lines: list[bytes] = []
     header |= {
         "floor": head.retired_version,
@@ -188,9 +221,7 @@ def encode(head: Head) -> bytes:
             MAX_BYTES,
         )
     body = frames.compress(text, _LEVEL)
-    size = max(len(body), TOMBSTONE_SIZE) + frames.PADDING_MIN
-    size += written_by_user(size) != head.by_user
-    return body + frames.padding(size - len(body))
+    return body + frames.padding(_stored_size(head, len(body)) - len(body))
 
 
 def decode(address: names.Address, body: bytes) -> Head:
@@ -224,8 +255,21 @@ def decode(address: names.Address, body: bytes) -> Head:
     )
     if list(lines) != [b""]:
         raise CorruptError(key, "it has values that belong to no row")
+    if head.hold == _STAND_IN:
+        head = replace(head, hold=None)
     _check(address, head)
     return head
+
+
+def _stored_size(head: Head, compressed: int) -> int:
+    """The size to pad the head to: the least that tells a listing the truth about it."""
+    wanted = range(_WITH_TRASH.start)
+    if head.has_trash:
+        wanted = _WITH_TRASH if head.facts else _ONLY_TRASH
+    size = max(compressed, TOMBSTONE_SIZE) + frames.PADDING_MIN
+    while size % _SIZE_CYCLE not in wanted or written_by_user(size) != head.by_user:
+        size += 1
+    return size
 
 
 def _encode_lease(lease: Lease) -> dict[str, Any]:

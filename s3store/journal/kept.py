@@ -18,7 +18,8 @@ from s3store.codec import Tree
 from s3store.errors import CorruptError
 from s3store.journal import documents, forms
 from s3store.journal.documents import Chains, Document, Ref
-from s3store.journal.draft import Draft
+from s3store.journal.draft import HOLD, Draft
+from s3store.journal.head import is_trash
 from s3store.journal.layer import Row
 from s3store.journal.stored import BLOB, KEPT_ROW, REFERENCE
 from s3store.journal.view import View
@@ -62,8 +63,8 @@ def rule_of(section: str) -> Rule:
 
 
 def is_kept(section: str) -> bool:
-    """Whether the section holds kept content, which a fork must leave behind."""
-    return section.startswith(_PREFIX)
+    """Whether the section holds kept content or trash, which a fork must leave behind."""
+    return section.startswith(_PREFIX) or is_trash(section)
 
 
 class Entry(NamedTuple):
@@ -121,9 +122,19 @@ def drop(draft: Draft, reason: str) -> int:
     return count
 
 
+def forget(draft: Draft, reason: str, section: str, key: str) -> list[Entry]:
+    """Delete what `set_aside` has kept of one key, and return it. A hold takes it over instead."""
+    found = [e for e in entries(draft, reason) if (e.section, e.key) == (section, key)]
+    for entry in found:
+        draft[_PREFIX + reason].delete(entry.row.key)
+        if draft.hold:
+            draft[_PREFIX + HOLD].put(entry.row.key, entry.row.value, entry.row.objects)
+    return found
+
+
 def reasons(view: View) -> list[str]:
     """The reasons for which the record keeps, or once kept, anything."""
-    names = (name.removeprefix(_PREFIX) for name in view.head.sections if is_kept(name))
+    names = (name.removeprefix(_PREFIX) for name in view.head.sections if name.startswith(_PREFIX))
     return [name for name in names if "." not in name]
 
 

@@ -5,7 +5,8 @@ alike. The modification time in the bucket's listing is an upper bound on that t
 read from the latest bound down, and one is given out once no unread head could come before it.
 
 The bound is tight after a user's write, and loose after a lease, a hold, a sweep or a copy. For
-such heads `gc` and `copy` leave hints, which give the true time without a read.
+such heads `gc` and `copy` leave hints, which give the true time without a read, or say that the
+record is in the trash.
 """
 
 import math
@@ -20,7 +21,7 @@ from s3store.errors import CorruptError
 from s3store.journal import hints
 from s3store.journal.engine import Engine
 from s3store.journal.forms import Form, Time
-from s3store.journal.head import TOMBSTONE_SIZE, written_by_user
+from s3store.journal.head import TOMBSTONE_SIZE, may_be_trashed, written_by_user
 from s3store.journal.journal import Journal
 from s3store.journal.listing import Found, parse_cursor
 from s3store.journal.view import View
@@ -38,6 +39,8 @@ _Hints = dict[str, Time]
 
 _CURSOR = re.compile(r"((?:\d{1,12}\.\d+~){5})([\w-]+)", re.ASCII)
 _HINTS = Form("a hint", _Hints)
+_TRASHED = 0.0
+"""The hint for a head without a record."""
 
 
 class _Cursor(NamedTuple):
@@ -83,6 +86,9 @@ def recent(
     start = _Cursor.parse(cursor) if cursor else _Cursor()
     below = (start.time, start.written, start.slug)
     heads, times = live_heads(engine, scope, kind, _HINTS)
+    heads = [
+        e for e in heads if not (may_be_trashed(e.size) and times.get(hint_name(e)) == _TRASHED)
+    ]
     whole_seconds = all(entry.modified % 1 == 0 for entry in heads)
     seen = max((entry.modified for entry in heads), default=0.0)
     since -= 1e-6  # Times that users see are rounded to microseconds.
@@ -138,24 +144,34 @@ def recent(
             yield Found(item, str(after) if ready or unread else None)
 
 
-def write_hints(engine: Engine, scope: names.Scope, kind: str, *, all_heads: bool) -> None:
+def write_hints(
+    engine: Engine,
+    scope: names.Scope,
+    kind: str,
+    *,
+    all_heads: bool,
+    is_trashed: Callable[[Listed], bool] = lambda entry: False,
+    reads: bool = True,
+) -> None:
     """Note when the heads were written that no user wrote last, or else `all_heads`.
 
-    A hint counts only while the listing shows the very head that it was made of.
+    A hint counts only while the listing shows the very head that it was made of. `is_trashed`
+    says which heads the caller knows to have only trash. Without `reads`, only those get new hints.
     """
     heads, old = live_heads(engine, scope, kind, _HINTS)
     versions = {hint_name(entry): entry for entry in heads if names.owner(entry.key)}
     new = {version: old[version] for version in versions if version in old}
+    new |= {v: _TRASHED for v, e in versions.items() if may_be_trashed(e.size) and is_trashed(e)}
 
     def written(entry: Listed) -> float | None:
         with suppress(CorruptError):
-            return _read(engine, entry, lambda view: view.head.written)
+            return _read(engine, entry, lambda view: view.head.written if view.exists else _TRASHED)
         return None
 
     wanted = (v for v, entry in versions.items() if all_heads or not written_by_user(entry.size))
-    unknown = [version for version in wanted if version not in new]
+    unknown = [version for version in wanted if reads and version not in new]
     times = engine.runtime.stream(written, (versions[version] for version in unknown))
-    new |= {version: time for version, time in zip(unknown, times, strict=True) if time}
+    new |= {version: time for version, time in zip(unknown, times, strict=True) if time is not None}
     if new != old:
         hints.write(engine, scope.order_hints(kind), new)
 

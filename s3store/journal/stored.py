@@ -12,6 +12,7 @@ from s3store.journal.forms import Array, Count, Fields, Form, Many, Time
 COMMIT_ID_LENGTH = 16
 
 _Size = Annotated[int, Field(ge=0, le=2**29)]
+_Rank = Annotated[str, Field(pattern=r"^[0-9]+$")]
 Reference = Array[tuple[StrictStr, Count, Count, Count]]
 """A document's key, position, base and weight."""
 
@@ -144,6 +145,30 @@ class KeptRow(Fields):
     ref: NotRequired[Reference]
 
 
+class TrashEntry(Fields):
+    """A row of the section `trash`: a whole record, or a part that was pruned from one."""
+
+    kept: Time
+    """When it went to the trash."""
+    rule: str
+    reason: str
+    size: Count
+    """Roughly its stored bytes."""
+    part: Count | None
+    """How many checkpoints or items it is; None for a whole record."""
+    written: Time
+    top: Count
+    facts: Annotated[dict[str, Any], Field(min_length=1)]
+    unknown: dict[str, Any]
+    """This and the three before it are as the head had them."""
+    marks: dict[Annotated[str, Field(pattern=r"^[a-z0-9_-]+$")], _Rank]
+    """The record's rank in each index. Its markers are deleted, and a restore writes new ones."""
+    ends: dict[str, Count]
+    """Each of its sections, with that section's `end`."""
+    rows: Array[tuple[Count, Count]] | None
+    """Its range of positions in `trash.rows`; None if its sections were renamed instead."""
+
+
 TOMBSTONE = Form("its header", Tombstone)
 HEAD = Form("its header", Head)
 LEASE = Form("its lease", Lease)
@@ -157,3 +182,5 @@ FULL_DOCUMENT = Form("a document", FullDocument)
 PATCHED_DOCUMENT = Form("a patch", PatchedDocument)
 REFERENCE: Form[Reference] = Form("a reference", Reference)
 KEPT_ROW = Form("a kept row", KeptRow)
+TRASH_ENTRY = Form("an entry of its trash", TrashEntry)
+PACKED_POSITIONS: Form[dict[str, list[int]]] = Form("an entry of its trash", dict[str, Many[Count]])

@@ -7,7 +7,7 @@ from typing import Any
 from s3store.buckets.base import Missing
 from s3store.errors import CorruptError, NotFoundError
 from s3store.journal import forms
-from s3store.journal.head import Contents, Head
+from s3store.journal.head import Contents, Head, is_trash
 from s3store.journal.section import Section
 from s3store.journal.segments import Segments
 
@@ -56,10 +56,19 @@ class View:
     def __getitem__(self, name: str) -> Section:
         return Section(self.head.sections.get(name, EMPTY), self.segments)
 
-    def require(self) -> None:
-        """Raise `NotFoundError` unless the record exists."""
-        if not self.exists:
-            raise NotFoundError(f"There is no {self.address}.")
+    def section_names(self) -> list[str]:
+        """The name of every section, also of those that hold the trash."""
+        return list(self.head.sections)
+
+    def live_sections(self) -> list[str]:
+        """The names of the sections that hold the record itself, as opposed to its trash."""
+        return [name for name in self.section_names() if not is_trash(name)]
+
+    def require(self, *, or_trash: bool = False) -> None:
+        """Raise `NotFoundError` unless the record exists, or with `or_trash` is in the trash."""
+        if not (self.exists or (or_trash and self.head.has_trash)):
+            hint = " It is in the trash." if self.head.has_trash else ""
+            raise NotFoundError(f"There is no {self.address}.{hint}")
 
     def has_segment(self, key: str) -> bool:
         """Whether the object with this key is a segment of one of the sections."""
@@ -68,7 +77,7 @@ class View:
 
     def references(self) -> set[str]:
         """The key of every object that this head keeps alive."""
-        names = [name for section in self.head.sections for name in self[section].objects()]
+        names = [name for section in self.section_names() for name in self[section].objects()]
         return set(map(self.address.absolute, [*names, *self.head.marks.values()]))
 
 

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from s3store import names
 from s3store.buckets.base import Missing
@@ -36,9 +37,17 @@ def check(engine: Engine, scope: names.Scope, *, read_data: bool, progress: Prog
         work.learn(record.kind.verify(engine, record, read_data))
         return record.kind.name
 
+    def trashed(record: ListedObjects) -> None:
+        for item in record.kind.trashed(record):
+            with suppress(Missing):  # It has been restored or deleted since.
+                record.kind.verify(engine, replace(record, head=item.object), read_data)
+
     counts = Counter(work.through(journal, found.journals, reads_data=read_data))
     counts.update(work.through_current(other, found.others, reads_data=read_data))
-    size = sum(record.bytes for record in found.records.values())
+    list(work.each(trashed, (record for record in found.others if record.trash), ahead=8))
+    size = sum(
+        e.size for record in found.records.values() for e in (*record.entries, *record.trash)
+    )
     report = Report(counts=dict(sorted(counts.items())), bytes=size, failures=work.failures())
     log.info("check: %s; %d failures", report.counts, len(report.failures))
     return report

@@ -5,7 +5,9 @@ Runs expire first. A plan or conversation then goes only if no run that is still
 1. The job finds run r and its plan p both expired.  2. A user writes to r, which wins.
 3. Just before deleting p, the job lists the runs again, finds r changed, reads it, and keeps p.
 
-No commit spans two journals, so a run that begins to cite p after step 3 comes too late.
+No commit spans two journals, so a run may begin to cite p after step 3. By then p is only in the
+trash. The job looks at the runs again when it has expired all, and once more before it deletes p
+from the trash, and either time restores p if a kept run cites it.
 A run stands here for a record of any kind that has `links`.
 """
 
@@ -36,11 +38,14 @@ class Citations:
         self, work: Work, notes: Notes, rules: Rules, expire: Callable[[ListedJournal], bool]
     ) -> None:
         self._work, self._notes, self._rules, self._expire = work, notes, rules, expire
+        self.cited: set[str] = set()
+        """The records that a kept run is known to cite, as opposed to those that one might."""
 
-    def noted(self, runs: Iterable[ListedJournal]) -> set[str]:
-        """What the notes say that kept runs cite. That can keep a record, but never doom one."""
+    def note(self, runs: Iterable[ListedJournal]) -> None:
+        """Take in what the notes say that kept runs cite. That can never doom a record."""
         known = ((run.address, note.state) for run in runs if (note := self._notes.get(run)))
-        return {link for run, s in known if not self._rules.expiry(run, s) for link in s.links}
+        kept = (state for run, state in known if not self._rules.expiry(run, state))
+        self.cited.update(link for state in kept for link in state.links)
 
     def spared(self, expired: Iterable[Address]) -> set[str]:
         """Those of these records that a run may still need."""
@@ -66,7 +71,7 @@ class Citations:
             if state is None or self._in_the_way(run, state, wanted):
                 unsure.append(run)
             else:
-                cited |= wanted.intersection(state.links)
+                cited |= self._certain(wanted, state)
         for links in self._work.each(partial(self._links, wanted), unsure):
             cited |= wanted if links is None else links  # A damaged run might cite anything.
         if again and len(unsure) > WORKERS and cited != wanted:
@@ -84,7 +89,11 @@ class Citations:
                 return set()
             state = self._read(run)
         self._work.forget(run.address)
-        return wanted.intersection(state.links)
+        return self._certain(wanted, state)
+
+    def _certain(self, wanted: set[str], run: ExpiryState) -> set[str]:
+        self.cited.update(links := wanted.intersection(run.links))
+        return links
 
     def _in_the_way(self, run: ListedJournal, state: ExpiryState, wanted: set[str]) -> bool:
         return not wanted.isdisjoint(state.links) and bool(self._rules.expiry(run.address, state))

@@ -4,13 +4,14 @@ from functools import partial
 
 from s3store import names
 from s3store.collections.files import Progress
-from s3store.collections.kinds import ListedJournal, Verdict
+from s3store.collections.kinds import ListedJournal, ListedObjects, Verdict
 from s3store.collections.policy import policy_address
 from s3store.journal import sweep
 from s3store.journal.engine import Engine
 from s3store.journal.view import View
-from s3store.upkeep import inventory, retention
-from s3store.upkeep.removal import Remover
+from s3store.units import moment
+from s3store.upkeep import holds, inventory
+from s3store.upkeep.removal import Expiry, Remover
 from s3store.upkeep.reports import EraseReport, Hold
 from s3store.upkeep.work import Work, log
 
@@ -22,14 +23,21 @@ def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progre
     work = Work(engine, scope, progress)
     remover = Remover(work, dry_run)
     held: dict[names.Address, Hold] = {}
+    held_scopes = holds.HeldScopes(work)
 
-    def why(view: View) -> str | None:
-        if view.head.hold:
-            slugs = tuple(view.address.scope.slugs)
-            held[view.address] = retention.describe_hold(view, view.head.hold, slugs)
+    def why(view: View) -> Expiry | None:
+        if hold := view.head.hold or held_scopes.covering(view.address.scope):
+            held[view.address] = holds.describe(view, hold, tuple(view.address.scope.slugs))
             return None
         held.pop(view.address, None)
-        return _REASON
+        return Expiry("erase", _REASON)
+
+    def is_free(record: ListedObjects) -> bool:
+        address = record.address
+        if (hold := held_scopes.covering(address.scope)) and (record.live or record.trash):
+            what = tuple(address.scope.slugs), record.kind.name, address.slug
+            held[address] = Hold(*what, moment(hold.since), hold.reason)
+        return hold is None
 
     def remove(record: ListedJournal) -> None:
         if not (record.live and remover.journal(record, why)) and record.objects:
@@ -47,6 +55,7 @@ def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progre
         # in it, and stays.
         root_policy = policy_address(names.ROOT)
         found = work.take(lambda key, owner: owner != root_policy)
+        held_scopes.find(found.journals)
         verdict = Verdict(engine.client.now(), by_age=False)
         for _ in work.each(remove, found.journals):
             work.advance()
@@ -56,8 +65,12 @@ def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progre
             # The hints are emptied, since no IAM policy allows a delete under `heads/`.
             if hints.size and not dry_run:
                 work.attempt(hints.key, partial(engine.client.put, hints.key, b""))
-        remover.others(found.others, lambda _: (_REASON, verdict))
+        others = [*filter(is_free, found.others)]
+        remover.others(others, lambda _: (_REASON, verdict))
+        remover.others_trash(others, lambda *_: f"in the trash, {_REASON}")
         remover.uploads(min_age=0)
-    report = EraseReport(**remover.totals(), held=work.named(held.values()))
+    report = EraseReport(
+        **remover.totals(), held=work.named(held.values()), existed=bool(found.records)
+    )
     log.info("erase: %s; %d held, %d failures", report.counts, len(held), len(report.failures))
     return report

@@ -1,11 +1,13 @@
-"""The retention job: expire what the stored policy allows, and sweep up what nothing references.
+"""The retention job: expire what the stored policy allows, empty the trash, and sweep up garbage.
 
 It lists once, then takes records in batches: plan, then execute. A dry run only leaves out the
 writes. A plan is never trusted: each commit judges the head that it replaces (invariant 5).
 """
 
+import math
 import re
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,28 +18,38 @@ from s3store import names, units
 from s3store.buckets.base import PAGE
 from s3store.collections import kinds
 from s3store.collections.files import Progress
-from s3store.collections.kinds import JournalKind, ListedJournal, ListedObjects
-from s3store.collections.policy import Policy, PolicyKind, policy_address
-from s3store.errors import InvalidValueError, LeasedError
-from s3store.journal import sweep
+from s3store.collections.kinds import (
+    JournalKind,
+    Kind,
+    ListedJournal,
+    ListedObjects,
+    ListedRecord,
+    TrashedObject,
+)
+from s3store.collections.policy import KEEP_ALL, Policy, PolicyKind
+from s3store.collections.scope_holds import ScopeHoldKind
+from s3store.errors import CorruptError, InvalidValueError, LeasedError
+from s3store.journal import sweep, trash
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
 from s3store.journal.head import Head
 from s3store.journal.journal import Journal
 from s3store.journal.recency import version_of
 from s3store.journal.view import View
-from s3store.names import Scope
-from s3store.upkeep import inventory, retention
+from s3store.names import Address, Scope
+from s3store.upkeep import inventory, restoring, retention
 from s3store.upkeep.citations import Citations, cited_kinds
+from s3store.upkeep.inventory import Inventory
 from s3store.upkeep.notes import ExpiryState, Note, Notes, tag
 from s3store.upkeep.order import renew_hints, renew_own_hints
-from s3store.upkeep.removal import Remover, sealed_bytes
+from s3store.upkeep.removal import Expiry, Remover, sealed_bytes
 from s3store.upkeep.reports import GcReport
-from s3store.upkeep.rules import Rules
+from s3store.upkeep.rules import EmptyingRules, Rules
 from s3store.upkeep.work import Work, log
 
 BATCH = 500
 _STALE_NOTES = 30 * 86_400
+_Chosen = Callable[[ListedRecord[Kind]], bool]
 
 
 class Shard(NamedTuple):
@@ -71,12 +83,25 @@ class _Plan:
     record: ListedJournal
     id: str
     expired: bool
+    overdue: bool
+    """Something in its trash is due to be deleted."""
+    restorable: trash.Entry | None
+    """What would bring the record back, if only the trash has it."""
     trimmable: int
     trimmable_bytes: int
     sweep: sweep.Sweep
     dead_bytes: int
     lapsed: bool
     """Nothing is left in the head but a lease that ran out, and with it the record's id."""
+
+    @property
+    def removes(self) -> bool:
+        return bool(self.expired or self.overdue or self.trimmable)
+
+    @property
+    def ends_record(self) -> bool:
+        """Whether a run that cites the record would miss it afterwards."""
+        return bool(self.expired or (self.overdue and self.restorable))
 
     @property
     def tidies(self) -> bool:
@@ -94,16 +119,39 @@ def gc(
     """Do the work of `Archive.gc`."""
     share, seconds = Shard.parse(shard), _seconds(min_age)
     work = Work(engine, scope, progress)
-    policy = work.attempt(
-        policy_address(scope).head, partial(retention.nearest_policy, engine, scope)
-    )
-    if policy is None:
-        inventory.require_archive(engine)
+    return _run(work, Rules, lambda record: True, share, seconds, dry_run)
+
+
+def empty_trash(
+    engine: Engine,
+    scope: Scope,
+    wanted: Callable[[Address], bool],
+    dry_run: bool,
+    progress: Progress,
+) -> GcReport:
+    """Do the work of `Trash.empty`: a pass over the wanted records that have trash."""
+
+    def chosen(record: ListedRecord[Kind]) -> bool:
+        return record.may_have_trash and wanted(record.address)
+
+    work = Work(engine, scope, progress)
+    return _run(work, EmptyingRules, chosen, Shard.parse(None), math.inf, dry_run)
+
+
+def _run(
+    work: Work, rules: type[Rules], chosen: _Chosen, shard: Shard, min_age: float, dry_run: bool
+) -> GcReport:
+    policy = retention.policy_or_keep_all(work, work.scope)
+    if policy in (Policy(), KEEP_ALL):  # Any other proves that there is an archive.
+        inventory.require_archive(work.engine)
     if not dry_run:
-        engine.prepare_to_write()
-    remover = Remover(work, dry_run)
+        work.engine.prepare_to_write()
+    remover, notes = Remover(work, dry_run), Notes(work.engine.client, work.scope.notes(*shard))
     with work.deleting():
-        _Pass(work, remover, policy or Policy(), share, seconds, dry_run).run()
+        job = _Pass(work, remover, notes, rules(work, notes, policy), shard, min_age, dry_run)
+        found = job.run(chosen)
+        if rules is Rules:
+            job.finish(found)
     report = GcReport(**remover.totals())
     verb = "would remove" if dry_run else "removed"
     log.info(
@@ -117,7 +165,8 @@ class _Pass:
         self,
         work: Work,
         remover: Remover,
-        policy: Policy,
+        notes: Notes,
+        rules: Rules,
         shard: Shard,
         min_age: float,
         dry_run: bool,
@@ -125,30 +174,37 @@ class _Pass:
         self._work, self._engine = work, work.engine
         self._shard, self._min_age, self._dry_run = shard, min_age, dry_run
         self._remover = remover
-        self._notes = Notes(work.engine.client, work.scope.notes(*shard))
-        self._rules = Rules(work, self._notes, policy)
+        self._notes, self._rules = notes, rules
         expire = (lambda run: True) if dry_run else self._expire
-        self._citations = Citations(work, self._notes, self._rules, expire)
-        self._touched: set[names.Address] = set()
+        self._citations = Citations(work, notes, rules, expire)
+        self._touched: set[Address] = set()
+        self._trashed: list[ListedJournal] = []
 
-    def run(self) -> None:
+    def run(self, chosen: _Chosen) -> Inventory:
+        """Apply the rules to the chosen records of the shard. Returns the listing."""
         work, rules = self._work, self._rules
         found = work.take(self._wanted)
         if any(entry.key == self._notes.key for entry in found.notes):
             self._notes.load()
         rules.find(found.journals)
 
-        mine = [record for record in found.journals if self._shard.owns(record.address.head)]
+        mine = [r for r in found.journals if self._shard.owns(r.address.head) and chosen(r)]
+        others = [record for record in found.others if chosen(record)]
         runs = [record for record in found.journals if record.kind.links and record.live]
-        work.expect(len(mine) + len(found.others))
+        work.expect(len(mine) + len(others))
         citable = cited_kinds()
-        self._tend([r for r in mine if r.address.kind not in citable], set(), BATCH)
+        self._tend([r for r in mine if r.address.kind not in citable], BATCH)
+        self._citations.note(runs)
         # Each of these batches lists the runs again. Growing with them keeps the pass linear.
-        cited, batch = self._citations.noted(runs), max(BATCH, len(runs) // 10)
-        self._tend([r for r in mine if r.address.kind in citable], cited, batch)
-        self._tend_others(found.others)
-        self._remover.uploads(self._min_age, self._shard.owns)
+        self._tend([r for r in mine if r.address.kind in citable], max(BATCH, len(runs) // 10))
+        self._restore_cited()
+        self._tend_others(others)
+        return found
 
+    def finish(self, found: Inventory) -> None:
+        """Abort old uploads, and leave the hints and notes that only a whole pass can."""
+        work, rules = self._work, self._rules
+        self._remover.uploads(self._min_age, self._shard.owns)
         if not self._dry_run:
             renew_hints(work, found, self._notes, self._touched, self._shard.owns, self._shard.of)
             renew_own_hints(work, found, self._notes, self._shard.owns, self._shard.of)
@@ -161,18 +217,24 @@ class _Pass:
             )
             self._remover.flush()
 
-    def _wanted(self, key: str, address: names.Address | None) -> bool:
-        """Whether this worker needs the key: its shard's, hints, policies, and heads that cite."""
+    def _wanted(self, key: str, address: Address | None) -> bool:
+        """Whether this worker needs the key: its shard's, hints, rules, and heads that cite."""
         if address is None:
             return True
         kind = kinds.of(address)
         cites = isinstance(kind, JournalKind) and kind.links
-        shared = (cites or isinstance(kind, PolicyKind)) and key == address.head
+        shared = (cites or isinstance(kind, PolicyKind | ScopeHoldKind)) and key == address.head
         return shared or self._shard.owns(kind.key(address))
 
     def _tend_others(self, records: list[ListedObjects]) -> None:
         rules = self._rules
-        rules.confirm(record.address.scope for record in records if rules.verdict(record))
+
+        def overdue(record: ListedObjects, item: TrashedObject) -> str | None:
+            return rules.overdue(record.address, item.kept)
+
+        rules.confirm(r.address.scope for r in records if r.trash or rules.verdict(r))
+        rules.refresh(record.address.scope for record in records if record.trash)
+        self._remover.others_trash(records, overdue)
         due = [record for record in records if rules.verdict(record)]
         rest = [record for record in records if not rules.verdict(record)]
         for start in range(0, len(due), PAGE):
@@ -180,16 +242,16 @@ class _Pass:
             self._remover.others(due[start : start + PAGE], rules.verdict)
         self._remover.others(rest, lambda record: None)
 
-    def _tend(self, records: list[ListedJournal], cited: set[str], batch: int) -> None:
+    def _tend(self, records: list[ListedJournal], batch: int) -> None:
         work = self._work
-        pending = [record for record in records if not self._settled(record, cited)]
+        pending = [record for record in records if not self._settled(record)]
         work.advance(len(records) - len(pending))
         self._rules.confirm(record.address.scope for record in pending)
         for start in range(0, len(pending), batch):
             taken = pending[start : start + batch]
             plans = {plan.record.address: plan for plan in work.each(self._plan, taken) if plan}
-            self._rules.refresh(a.scope for a, p in plans.items() if p.expired or p.trimmable)
-            spared = self._citations.spared([p.record.address for p in plans.values() if p.expired])
+            self._rules.refresh(address.scope for address, plan in plans.items() if plan.removes)
+            spared = self._citations.spared([a for a, plan in plans.items() if plan.ends_record])
             execute = partial(self._execute, plans, spared)
             work.advance(len(taken) - len(plans))
             busy = [plan.record for plan in plans.values()]
@@ -198,33 +260,41 @@ class _Pass:
                 work.advance()
             self._remover.flush()
 
-    def _settled(self, record: ListedJournal, cited: set[str]) -> bool:
+    def _restore_cited(self) -> None:
+        """Bring back what this pass has trashed, if a run has begun to cite it meanwhile."""
+        self._citations.spared(record.address for record in self._trashed)
+        list(self._work.each(self._restore, filter(self._is_cited, self._trashed)))
+
+    def _is_cited(self, record: ListedJournal) -> bool:
+        return tag(record.address) in self._citations.cited
+
+    def _settled(self, record: ListedJournal) -> bool:
         """Whether it is known without a read that there is nothing to do."""
-        address, trimming = record.address, self._rules.trimming(record.address)
+        address, rules = record.address, self._rules
         if not record.objects and (not record.live or isinstance(record.kind, PolicyKind)):
             return True
         note = self._notes.get(record)
         if note is None or not note.accounts_for(record):
             return False
-        due = trimming and note.needs(trimming, self._rules.began)
-        if due and not self._rules.protected(note.state):
+        state, trimming = note.state, rules.trimming(address)
+        due = trimming and state.exists and note.needs(trimming, rules.began)
+        if (due or rules.overdue(address, state.trashed)) and not rules.protected(address, state):
             return False
-        return not self._rules.expiry(address, note.state) or tag(address) in cited
+        return state.exists if self._is_cited(record) else not rules.expiry(address, state)
 
     def _plan(self, record: ListedJournal) -> _Plan | None:
-        address, min_age = record.address, self._min_age
+        address, min_age, rules = record.address, self._min_age, self._rules
         if record.head and not record.live:
             # What a delete left behind is not some writer's upload, so it need not wait.
             deleted = record.head.modified
             min_age = 0 if any(entry.modified <= deleted for entry in record.objects) else min_age
 
         def plan(view: View) -> _Plan:
-            head, state = view.head, ExpiryState.of(view)
-            free = not self._rules.protected(state)
-            expired = bool(view.facts and self._rules.expiry(address, state))
-            stays = view.facts and not expired
-            trimming = self._rules.trimming(address) if stays and free else None
-            note = Note.of(view, version_of(record.head), trimming)
+            head, state = view.head, rules.state(view)
+            free = not rules.protected(address, state)
+            expired = bool(view.facts and rules.expiry(address, state))
+            trimming = rules.trimming(address) if view.facts and free and not expired else None
+            note = Note.of(view, version_of(record.head), trimming, state)
             if record.live:
                 self._notes.put(address, note)
             trimmed, after = 0, head
@@ -235,64 +305,102 @@ class _Pass:
             # Rows are compressed together, so the bytes of some are known only in proportion.
             stored = sealed_bytes(view) + (record.head.size if record.head else 0)
             ratio = stored / max(_weight(head) + swept.dead_bytes, 1)
-            freed = max(round((_weight(head) - _weight(after)) * ratio), 0)
-            lapsed = bool(head.lease) and free and not view.facts
-            dead = round(swept.dead_bytes * ratio)
-            return _Plan(record, view.id, expired, trimmed, freed, swept, dead, lapsed)
+            return _Plan(
+                record=record,
+                id=view.id,
+                expired=expired,
+                overdue=free and bool(rules.overdue(address, state.trashed)),
+                restorable=restoring.restorable(view),
+                trimmable=trimmed,
+                trimmable_bytes=max(round((_weight(head) - _weight(after)) * ratio), 0),
+                sweep=swept,
+                dead_bytes=round(swept.dead_bytes * ratio),
+                lapsed=bool(head.lease) and free and not view.facts,
+            )
 
         planned = self._work.read(address, plan)
-        if planned.expired or planned.tidies:
+        if planned.removes or planned.tidies or (planned.restorable and self._is_cited(record)):
             return planned
         self._work.forget(address)
         return None
 
     def _execute(
-        self, plans: dict[names.Address, _Plan], spared: set[str], record: ListedJournal
+        self, plans: dict[Address, _Plan], spared: set[str], record: ListedJournal
     ) -> None:
-        plan = plans[record.address]
-        if plan.expired and tag(record.address) not in spared and self._expire(record):
-            return
+        plan, is_spared = plans[record.address], tag(record.address) in spared
         journal = Journal(self._engine, record.address)
+        if plan.restorable and self._is_cited(record):
+            if self._dry_run:
+                self._remover.restored(record.address, plan.id, plan.restorable.size)
+            else:
+                self._restore(record)
+            return
+        if plan.overdue and not (plan.restorable and is_spared):
+            with suppress(LeasedError):
+                self._remover.journal_trash(record, self._overdue)
+        if plan.expired and not is_spared and self._expire(record):
+            return
         self._remover.garbage(record, plan.id, plan.sweep, plan.dead_bytes)
         trimmed = plan.trimmable
-        if not self._dry_run and plan.tidies:
-            trimmed = 0
+        if not self._dry_run and (plan.tidies or plan.overdue):
+            trimmed, trim = 0, partial(self._trim, size=plan.trimmable_bytes)
             with suppress(LeasedError):  # Any commit removes a lease that has run out.
-                trimmed = journal.commit(self._trim) if plan.trimmable or plan.lapsed else 0
-            self._note_changed(journal)
+                trimmed = journal.commit(trim) if plan.trimmable or plan.lapsed else 0
+            self._note_changed(record.address)
         if trimmed and (trimming := self._rules.trimming(record.address)):
             scope, reason = record.address.scope, trimming.reason(trimmed)
-            self._remover.report(scope, record.kind.folder, plan.id, reason, plan.trimmable_bytes)
+            size, trashed = plan.trimmable_bytes, self._rules.has_trash(scope)
+            self._remover.report(scope, record.kind.folder, plan.id, reason, size, trashed)
 
     def _expire(self, record: ListedJournal) -> bool:
-        def why(view: View) -> str | None:
-            return self._rules.expiry(view.address, ExpiryState.of(view))
+        def why(view: View) -> Expiry | None:
+            return self._rules.expiry(view.address, self._rules.state(view))
 
+        to_trash = self._rules.has_trash(record.address.scope)
         with suppress(LeasedError):
-            if self._remover.journal(record, why):
+            if self._remover.journal(record, why, to_trash):
                 if not self._dry_run:
-                    self._notes.drop(record.address)
+                    self._note_changed(record.address)
+                    self._trashed += [record] * to_trash
                 return True
         return False
 
-    def _trim(self, draft: Draft) -> int:
-        trimming = self._rules.trimming(draft.address)
-        if not (trimming and draft.facts) or self._rules.protected(ExpiryState.of(draft)):
+    def _overdue(self, view: View, entry: trash.Entry) -> str | None:
+        is_protected = self._rules.protected(view.address, ExpiryState.of(view, old=False))
+        return None if is_protected else self._rules.overdue(view.address, entry.kept)
+
+    def _restore(self, record: ListedJournal) -> None:
+        with suppress(LeasedError):  # It stays in the trash for as long as the lease lasts.
+            if done := restoring.cited(Journal(self._engine, record.address)):
+                size = sum(entry.size for entry, _ in done.entries.values())
+                self._remover.restored(record.address, done.view.id, size)
+                self._note_changed(record.address)
+
+    def _trim(self, draft: Draft, size: int) -> int:
+        address, rules = draft.address, self._rules
+        trimming = rules.trimming(address)
+        if not (trimming and draft.facts) or rules.protected(address, rules.state(draft)):
             return 0
         draft.by_user = False  # So that the record keeps its age and its format.
         trimmed = trimming.apply(draft)
         draft.wants_purge = trimmed > 0
+        if trimmed and rules.has_trash(address.scope):
+            before = View(draft.head, draft.segments)
+            if part := kinds.of_journal(address).removed(before, draft):
+                trash.put_part(draft, trimming.rule, part, trimming.reason(trimmed), size)
         return trimmed
 
-    def _note_changed(self, journal: Journal) -> None:
+    def _note_changed(self, address: Address) -> None:
         """Note the head that this pass has just committed, or the next would read it again."""
-        address = journal.address
         self._touched.add(address)
         self._notes.drop(address)
         stored = self._engine.cache.get(address.head)
-        if stored and stored.head.facts:
-            note = partial(Note.of, version=stored.etag, trimming=self._rules.trimming(address))
-            self._notes.put(address, journal.read(note, listed_etag=stored.etag))
+        if stored and (stored.head.facts or stored.head.has_trash):
+            trimming = self._rules.trimming(address) if stored.head.facts else None
+            note = partial(Note.of, version=stored.etag, trimming=trimming)
+            with suppress(CorruptError):  # The next pass reads it, and reports the damage.
+                journal = Journal(self._engine, address)
+                self._notes.put(address, journal.read(note, listed_etag=stored.etag))
 
 
 def _weight(head: Head) -> int:

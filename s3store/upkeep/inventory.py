@@ -77,6 +77,11 @@ def take(
     return found
 
 
+def without_content(key: str, address: Address | None) -> bool:
+    """A `Wanted` that leaves out the segments, blobs and markers of journals."""
+    return address is not None and (address.kind not in names.JOURNALS or key == address.head)
+
+
 def heads(engine: Engine, scope: Scope, kind: JournalKind) -> Iterator[ListedJournal]:
     """The live heads of one kind in just this scope."""
     for entry in engine.client.objects(kind.prefix(scope)):

@@ -16,7 +16,7 @@ from s3store.collections import kinds
 from s3store.collections.kinds import ListedJournal, Trimming
 from s3store.collections.policy import PolicyFacts, PolicyKind, stored_policy, to_facts
 from s3store.errors import CorruptError
-from s3store.journal import frames
+from s3store.journal import frames, trash
 from s3store.journal.compaction import is_dirty
 from s3store.journal.forms import Array, Fields, Form, Many
 from s3store.journal.recency import version_of
@@ -30,20 +30,31 @@ class ExpiryState(NamedTuple):
     """All that decides whether a record may expire."""
 
     written: float
+    """`FOR_EVER` if there is no such record, as when it is in the trash."""
     protected_until: float
     """When its hold or lease ends."""
-    unfinished: bool
+    unfinished: bool | None
+    """None if it was not worth finding out."""
     links: tuple[str, ...]
     """The `tag` of each record that it cites, such as a run's plan."""
+    trashed: float | None
+    """When the oldest entry of its trash went there, if it has any."""
+
+    @property
+    def exists(self) -> bool:
+        """Whether there is such a record, outside the trash."""
+        return self.written < FOR_EVER
 
     @classmethod
-    def of(cls, view: View) -> Self:
-        """The state of the record as of this head."""
+    def of(cls, view: View, *, old: bool = True) -> Self:
+        """The state of the record as of this head. `old` is whether any age limit may apply."""
         head, scope, kind = view.head, view.address.scope, kinds.of_journal(view.address)
         until = FOR_EVER if head.hold else head.lease.expires if head.lease else 0.0
         ids = ((folder, view.facts.get(fact)) for fact, folder in kind.links)
         links = tuple(tag(scope.address(folder, id)) for folder, id in ids if id)
-        return cls(head.written, until, kind.unfinished(view), links)
+        unfinished = kind.unfinished(view) if old or kind.head_tells_unfinished else None
+        written = head.written if view.exists else FOR_EVER
+        return cls(written, until, unfinished, links, trash.oldest(view))
 
 
 class Note(NamedTuple):
@@ -59,14 +70,23 @@ class Note(NamedTuple):
     """The rules, if the record is a policy."""
 
     @classmethod
-    def of(cls, view: View, version: str, trimming: Trimming | None = None) -> Self:
+    def of(
+        cls,
+        view: View,
+        version: str,
+        trimming: Trimming | None = None,
+        state: ExpiryState | None = None,
+    ) -> Self:
         """The note for this head, which a listing shows with this version."""
-        tidy = view.facts and not any(map(is_dirty, view.head.sections.values()))
+        has_content = view.facts or view.head.has_trash
+        tidy = has_content and not any(map(is_dirty, view.head.sections.values()))
         objects = _digest(view.references()) if tidy else ""
         trim = trimming and (trimming.setting, min(trimming.due(view), FOR_EVER))
         policy = stored_policy(view) if view.address.kind == PolicyKind.folder else None
         facts = to_facts(policy) if policy else None
-        return cls(_digest([version]), objects, trim, ExpiryState.of(view), facts)
+        return cls(
+            _digest([version]), objects, trim, state or ExpiryState.of(view, old=False), facts
+        )
 
     def accounts_for(self, record: ListedJournal) -> bool:
         """Whether a sweep would find nothing."""
@@ -83,8 +103,9 @@ class _StoredNote(Fields):
     trim: Array[tuple[int, float]] | None
     written: float
     protected_until: float
-    unfinished: bool
+    unfinished: bool | None
     links: Many[str]
+    trashed: float | None
     policy: PolicyFacts | None
 
 
@@ -102,7 +123,7 @@ def _to_stored(note: Note) -> dict[str, Any]:
 
 def _from_stored(fields: _StoredNote) -> Note:
     times = fields["written"], fields["protected_until"]
-    state = ExpiryState(*times, fields["unfinished"], tuple(fields["links"]))
+    state = ExpiryState(*times, fields["unfinished"], tuple(fields["links"]), fields["trashed"])
     return Note(fields["version"], fields["objects"], fields["trim"], state, fields["policy"])
 
 
@@ -135,6 +156,10 @@ class Notes:
             return None
         self._new[name] = note
         return note
+
+    def latest(self, address: names.Address) -> Note | None:
+        """This pass's note of the record, which may be of a head that the pass itself wrote."""
+        return self._new.get(tag(address))
 
     def changed(self, address: names.Address) -> bool:
         """Whether this pass knows the record otherwise than the last one did."""

@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from s3store import names
 from s3store.buckets.base import PAGE, Listed, Unfinished
-from s3store.collections.kinds import ListedJournal, ListedObjects, Verdict
-from s3store.journal import sweep
+from s3store.collections import kinds
+from s3store.collections.kinds import ListedJournal, ListedObjects, TrashedObject, Verdict
+from s3store.errors import CorruptError
+from s3store.journal import sweep, trash
+from s3store.journal.compaction import is_dirty
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
@@ -17,6 +21,15 @@ from s3store.upkeep import inventory
 from s3store.upkeep.reports import Removal
 from s3store.upkeep.work import Work
 
+T = TypeVar("T")
+
+
+class Expiry(NamedTuple):
+    """Why a record goes: the name of the rule, and the reason in words."""
+
+    rule: str
+    reason: str
+
 
 class Remover:
     """Deletes for one job, and keeps the list of what went."""
@@ -24,45 +37,106 @@ class Remover:
     def __init__(self, work: Work, dry_run: bool) -> None:
         self._work, self._client, self._dry_run = work, work.engine.client, dry_run
         self._items: list[Removal] = []
+        self._restored: list[Removal] = []
         self._unused: list[str] = []
 
-    def report(self, scope: names.Scope, kind: str, id: str, reason: str, size: int) -> None:
+    def report(
+        self, scope: names.Scope, kind: str, id: str, reason: str, size: int, trashed: bool = False
+    ) -> None:
         """Add an item to the list."""
-        self._items.append(Removal(tuple(scope.slugs), kind, id, reason, size))
+        self._items.append(Removal(tuple(scope.slugs), kind, id, reason, size, trashed))
 
-    def journal(self, record: ListedJournal, why: Callable[[View], str | None]) -> bool:
-        """Delete a record if `why` gives a reason for the very head that the delete replaces."""
+    def journal(
+        self, record: ListedJournal, why: Callable[[View], Expiry | None], to_trash: bool = False
+    ) -> bool:
+        """Remove a record if `why` gives a reason for the very head that the removal replaces.
+
+        Unless it goes `to_trash`, it is deleted together with whatever it has there.
+        """
         address = record.address
         journal = Journal(self._work.engine, address)
 
-        def judge(view: View) -> tuple[str, str, int] | None:
+        def judge(view: View) -> tuple[str, Expiry, int] | None:
             self._work.learn(view.head.scope)
-            reason = why(view) if view.exists else None
+            expiry = why(view) if view.exists or view.head.has_trash else None
             # The objects of a record in another worker's shard are not listed, so ask its head.
-            sealed = 0 if record.objects else sealed_bytes(view)
-            return (view.id, reason, record.bytes + sealed) if reason else None
+            size = record.bytes + (0 if record.objects else sealed_bytes(view))
+            if expiry and to_trash:
+                size = max(size - sum(entry.size for entry in trash.entries(view)), 0)
+            return (view.id, expiry, size) if expiry else None
 
-        def change(draft: Draft) -> tuple[tuple[str, str, int] | None, set[str]]:
-            if verdict := judge(draft):
+        def change(draft: Draft) -> tuple[tuple[str, Expiry, int] | None, set[str]]:
+            if not (verdict := judge(draft)):
+                return None, set()
+            if not to_trash:
                 draft.delete()
-            # Take the dropped objects from the commit, so that `flush` can delete them a thousand
-            # to a request and report failures.
-            dropped = set(map(address.absolute, -draft.counts))
-            draft.counts.clear()
-            return verdict, dropped
+                return verdict, set()
+            _, expiry, size = verdict
+            draft.by_user = False
+            # What users have deleted from the record must not live on in the trash.
+            draft.wants_purge = any(map(is_dirty, draft.head.sections.values()))
+            trash.put(draft, expiry.rule, expiry.reason, size)
+            with suppress(CorruptError):  # Damage must not stop an expiry.
+                return verdict, draft.references()
+            return verdict, {entry.key for entry in record.objects}
 
         if self._dry_run:
-            verdict = journal.read(judge, listed_etag=record.etag)
-            dropped = {entry.key for entry in record.objects}
+            verdict, strays = journal.read(judge, listed_etag=record.etag), []
         else:
-            verdict, dropped = journal.commit(change)
-            self._unused += [key for key in sorted(dropped) if names.owner(key) == address]
+            (verdict, referenced), dropped = self._commit(journal, change)
+            strays = [e for e in record.objects if e.key not in dropped and e.key not in referenced]
         if verdict is None:
             return False
-        self.report(address.scope, record.kind.name, *verdict)
-        if strays := [entry for entry in record.objects if entry.key not in dropped]:
+        id, expiry, size = verdict
+        self.report(address.scope, record.kind.name, id, expiry.reason, size, to_trash)
+        if strays:
             self._work.not_deleted(sweep.sweep(journal, strays, min_age=0).failures)
         return True
+
+    def journal_trash(
+        self, record: ListedJournal, why: Callable[[View, trash.Entry], str | None]
+    ) -> None:
+        """Delete each entry of a journal's trash for which `why` gives a reason."""
+
+        def judge(view: View) -> tuple[str, list[tuple[trash.Entry, str]]]:
+            return view.id, [(e, reason) for e in trash.entries(view) if (reason := why(view, e))]
+
+        def change(draft: Draft) -> tuple[str, list[tuple[trash.Entry, str]]]:
+            id, doomed = judge(draft)
+            draft.by_user = False
+            trash.drop(draft, [entry for entry, _ in doomed])
+            return id, doomed
+
+        journal = Journal(self._work.engine, record.address)
+        if self._dry_run:
+            id, doomed = journal.read(judge, listed_etag=record.etag)
+        else:
+            (id, doomed), _ = self._commit(journal, change)
+        for entry, reason in doomed:
+            what = f"{'part of ' * (entry.part is not None)}{_one(record.address.noun)}"
+            self.report(record.address.scope, "trash", id, f"{what} {reason}", entry.size)
+
+    def others_trash(
+        self,
+        records: Iterable[ListedObjects],
+        why: Callable[[ListedObjects, TrashedObject], str | None],
+    ) -> None:
+        """Of records that are no journals, delete each item of the trash that has a reason."""
+        items = ((record, item) for record in records for item in record.kind.trashed(record))
+        doomed = [(record, item, reason) for record, item in items if (reason := why(record, item))]
+        keys = [item.object.key for _, item, _ in doomed]
+        stayed = self._delete(partial(self._client.delete, keys)) if keys else None
+        for record, item, reason in doomed:
+            if stayed is not None and item.object.key not in stayed:
+                what, address = _one(record.kind.name), record.address
+                self.report(
+                    address.scope, "trash", address.slug, f"{what} {reason}", item.object.size
+                )
+
+    def restored(self, address: names.Address, id: str, size: int) -> None:
+        """Note that a record has come back from the trash, where this job may have put it."""
+        kind, reason = kinds.of(address).name, "a kept run cites it"
+        self._restored.append(Removal(tuple(address.scope.slugs), kind, id, reason, size))
 
     def garbage(
         self, record: ListedJournal, id: str, planned: sweep.Sweep, dead_bytes: int = 0
@@ -94,7 +168,7 @@ class Remover:
                 verdicts = [(record, found and found[1]) for record, found in batch]
                 stayed = self._delete(partial(kind.remove, self._work.engine, verdicts))
                 for record, found in batch if stayed is not None else ():
-                    self._report_other(record, found and found[0], stayed or {})
+                    self._report_other(record, found, stayed or {})
                 self._work.advance(len(batch))
 
     def uploads(self, min_age: float, wanted: Callable[[str], bool] = lambda key: True) -> None:
@@ -123,24 +197,45 @@ class Remover:
 
     def totals(self) -> dict[str, Any]:
         """The fields of the job's report."""
-        items = self._work.named(self._items)
+        back = {(item.scope, item.kind, item.id) for item in self._restored}
+        items = self._work.named(i for i in self._items if (i.scope, i.kind, i.id) not in back)
         return {
             "dry_run": self._dry_run,
             "items": items,
+            "restored": self._work.named(self._restored),
             "counts": dict(sorted(Counter(item.kind for item in items).items())),
             "bytes": sum(item.bytes for item in items),
             "failures": self._work.failures(),
         }
 
+    def _commit(self, journal: Journal, change: Callable[[Draft], T]) -> tuple[T, set[str]]:
+        """Commit a change, and return its result and the keys of the objects that it dropped.
+
+        Those are left to `flush`, which deletes a thousand to a request and reports failures.
+        """
+        address = journal.address
+
+        def taking(draft: Draft) -> tuple[T, set[str]]:
+            result, dropped = change(draft), set(map(address.absolute, -draft.counts))
+            draft.counts.clear()
+            return result, dropped
+
+        result, dropped = journal.commit(taking)
+        self._unused += [key for key in sorted(dropped) if names.owner(key) == address]
+        return result, dropped
+
     def _report_other(
-        self, record: ListedObjects, reason: str | None, stayed: Container[str]
+        self, record: ListedObjects, found: tuple[str, Verdict] | None, stayed: Container[str]
     ) -> None:
+        reason, trashed = found and found[0], bool(found and found[1].to_trash)
         gone = record.entries if reason else record.objects
         gone = [entry for entry in gone if not record.kind.is_tombstone(entry)]
-        if gone and not any(entry.key in stayed for entry in gone):
+        if gone and not any(entry.key in stayed for entry in [*gone, *record.trash]):
             kind = record.kind.name if reason else "garbage"
             reason = reason or f"{counted(len(gone), 'earlier save')} of {_one(record.kind.name)}"
-            self.report(record.address.scope, kind, record.address.slug, reason, _size(gone))
+            self.report(
+                record.address.scope, kind, record.address.slug, reason, _size(gone), trashed
+            )
 
     def _delete(self, request: Callable[[], dict[str, str]]) -> dict[str, str] | None:
         stayed = {} if self._dry_run else self._work.attempt(self._work.scope.prefix, request)

@@ -1,6 +1,6 @@
 """What upkeep tells its caller. A `scope` is the names from the archive's root down."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 
@@ -21,15 +21,38 @@ class Removal:
 
     scope: tuple[str, ...]
     kind: str
-    """A kind of record, its folder if it was pruned (`checkpoints`), `garbage` or `upload`."""
+    """A kind of record, its folder if it was pruned (`checkpoints`), `trash` for what was
+    deleted from there, `garbage` or `upload`."""
     id: str
     reason: str
     bytes: int
+    trashed: bool = False
+    """Whether it goes to the trash. Otherwise it goes for good."""
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Trashed:
+    """One thing in the trash: a record, or what one `gc` pruned from a record."""
+
+    scope: tuple[str, ...]
+    kind: str
+    id: str
+    trashed_at: datetime
+    item: str
+    """Tells it from others with this id, as the `item=` of `trash.restore`."""
+    rule: str
+    """The rule of the policy that sent it here, such as `conversations`; or `ttl`, or `copy`."""
+    reason: str
+    pruned: int | None
+    """How many checkpoints or items of the record it is. None if it is the whole record."""
+    bytes: int
+    until: datetime | None = field(default=None, compare=False)
+    """In a listing, from when `gc` deletes it under the present policy, unless it is on hold."""
 
 
 @dataclass(frozen=True, slots=True, order=True)
 class Hold:
-    """A record that is on hold."""
+    """A record that is on hold. If its `kind` is `scope`, it is the scope `id` within `scope`."""
 
     scope: tuple[str, ...]
     kind: str
@@ -59,6 +82,15 @@ class GcReport(Report):
 
     dry_run: bool
     items: list[Removal]
+    restored: list[Removal]
+    """What came back from the trash, because a kept run cites it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestoreReport(Report):
+    """What `trash.restore` brought back."""
+
+    items: list[Trashed]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +99,8 @@ class EraseReport(GcReport):
 
     held: list[Hold]
     """The records that stayed because they are on hold."""
+    existed: bool
+    """Whether anything was ever stored in the scope. If not, its name may be mistyped."""
 
     @property
     def ok(self) -> bool:

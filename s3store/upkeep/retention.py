@@ -1,14 +1,13 @@
 """The retention policy, which is stored in the archive, and holds."""
 
-import re
 from dataclasses import replace
 from typing import Unpack
 
 from s3store import names
 from s3store.collections import files, kinds
 from s3store.collections.files import FilePath, Progress
-from s3store.collections.kinds import ListedJournal
 from s3store.collections.policy import (
+    KEEP_ALL,
     Policy,
     PolicyChanges,
     checked,
@@ -17,16 +16,15 @@ from s3store.collections.policy import (
     to_facts,
 )
 from s3store.errors import InvalidValueError
-from s3store.journal import head, kept
-from s3store.journal.draft import HOLD, Draft
+from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
 from s3store.names import Id
-from s3store.units import moment
-from s3store.upkeep import inventory
+from s3store.upkeep import holds
 from s3store.upkeep.kept import Kept, content, items
 from s3store.upkeep.reports import Hold
+from s3store.upkeep.work import Work
 
 REASON_MAX_LENGTH = 1000
 
@@ -52,6 +50,7 @@ class Retention:
     def set(self, **changes: Unpack[PolicyChanges]) -> Policy:
         """Change some rules, and keep the rest as `get` shows them. None or "never" clears one.
 
+        `trash` is how long what expires can be restored: 7 days unless set, and "off" for no trash.
         From then on a scope has a policy of its own, and no longer follows the one above it.
         """
         rules = checked(changes)
@@ -75,32 +74,25 @@ class Retention:
 
         The record can still be written to. Whatever a write replaces or removes is kept until the
         hold is released, and `kept` reads it.
+
+        The kind `scope` holds every record in the scope of that name and in the scopes inside it.
+        `gc` and `erase` also spare the records that are created there later.
         """
         if not isinstance(reason, str) or len(reason) > REASON_MAX_LENGTH:
             raise InvalidValueError(f"A reason is text of at most {REASON_MAX_LENGTH} characters.")
 
-        def change(draft: Draft) -> Hold:
-            draft.require()
-            old = draft.hold or head.Hold(draft.now(), "")
-            draft.hold = head.Hold(old.since, reason or old.reason)
-            return describe_hold(draft, draft.hold, self._scope.names)
-
-        return self._journal(kind, id).maintain(change)
+        if _is_scope(kind):
+            return holds.hold_scope(self._engine, self._scope.child(id), reason)
+        return holds.hold_record(self._journal(kind, id), reason)
 
     def release(self, kind: str, id: Id) -> bool:
-        """Lift the hold, and delete what it kept. Returns whether the record was on hold.
+        """Lift the hold, and delete what it kept. Returns whether there was such a hold.
 
-        The record's age has kept running meanwhile.
+        Ages have kept running meanwhile. A record that another hold covers too stays held.
         """
-
-        def change(draft: Draft) -> bool:
-            draft.require()
-            held, draft.hold, draft.by_user = draft.hold, None, False
-            if kept.drop(draft, HOLD):
-                kinds.of_journal(draft.address).after_release(draft)
-            return held is not None
-
-        return self._journal(kind, id).maintain(change)
+        if _is_scope(kind):
+            return holds.release_scope(self._engine, self._scope.child(id))
+        return holds.release_record(self._journal(kind, id))
 
     def kept(self, kind: str, id: Id) -> list[Kept]:
         """What writes have replaced or removed and the record still keeps, oldest first.
@@ -135,37 +127,20 @@ class Retention:
         return self._journal(kind, id).read(reader)
 
     def holds(self) -> list[Hold]:
-        """The holds in this scope, not counting scopes inside it. Reads every record's head."""
+        """The holds on this scope's records, on the scopes directly inside it, and on or around it.
 
-        def reader(view: View) -> Hold | None:
-            hold = view.head.hold
-            return describe_hold(view, hold, self._scope.names) if hold else None
-
-        def held(record: ListedJournal) -> Hold | None:
-            return Journal(self._engine, record.address).read(reader, listed_etag=record.etag)
-
-        records = (
-            record
-            for kind in kinds.holdable().values()
-            for record in inventory.heads(self._engine, self._scope, kind)
-        )
-        return sorted(filter(None, self._engine.runtime.stream(held, records)))
+        It reads every record's head.
+        """
+        return holds.listed(self._engine, self._scope)
 
     def _journal(self, kind: str, id: Id) -> Journal:
         holdable = kinds.holdable()
-        typed = re.sub(r"[ _-]", " ", str(kind).strip().lower()).removesuffix("s")
-        for found in holdable.values():
-            if typed in (found.name, found.noun or found.name, found.folder.removesuffix("s")):
-                return Journal(self._engine, self._scope.address(found.folder, id))
+        if found := kinds.named(kind, holdable.values()):
+            return Journal(self._engine, found.address(self._scope, id))
         raise InvalidValueError(
-            f"{kind!r:.40} is not a kind that can be held: use {', '.join(holdable)}. "
+            f"{kind!r:.40} is not a kind that can be held: use {', '.join(holdable)}, or scope. "
             "A conversation's hold covers its artifacts and outputs."
         )
-
-
-def describe_hold(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:
-    """A head's hold, as users see it."""
-    return Hold(scope, kinds.of(view.address).name, view.id, moment(hold.since), hold.reason)
 
 
 def nearest_policy(engine: Engine, scope: names.Scope | None) -> Policy | None:
@@ -174,6 +149,19 @@ def nearest_policy(engine: Engine, scope: names.Scope | None) -> Policy | None:
         return None
     own = _policy_journal(engine, scope).read(stored_policy)
     return own or nearest_policy(engine, scope.parent)
+
+
+def policy_or_keep_all(work: Work, scope: names.Scope) -> Policy:
+    """The policy that applies in the scope. If it cannot be read, one under which nothing goes."""
+
+    def read() -> Policy:
+        return nearest_policy(work.engine, scope) or Policy()
+
+    return work.attempt(policy_address(scope).head, read) or KEEP_ALL
+
+
+def _is_scope(kind: object) -> bool:
+    return str(kind).strip().lower() in ("scope", "scopes")
 
 
 def _policy_journal(engine: Engine, scope: names.Scope) -> Journal:

@@ -19,11 +19,11 @@ from s3store.journal.view import View
 from s3store.runtime import WORKERS
 from s3store.upkeep import inventory
 from s3store.upkeep.inventory import Inventory, Wanted
-from s3store.upkeep.reports import Failure, Hold, Removal
+from s3store.upkeep.reports import Failure, Hold, Removal, Trashed
 
 R = TypeVar("R")
 Record = TypeVar("Record", bound=ListedRecord[Kind])
-Scoped = TypeVar("Scoped", Failure, Hold, Removal)
+Scoped = TypeVar("Scoped", Failure, Hold, Removal, Trashed)
 
 log = logging.getLogger("s3store")
 

@@ -17,7 +17,7 @@ def test_a_dry_run_and_then_the_real_one(cli, expired):
     planned = cli("gc", "--dry-run")
     assert planned.column == ["-", "Ann", "Would"]
     assert "c\\x1b2" in planned.out
-    assert "Would remove 2 conversations (" in planned.out
+    assert "Would move 2 conversations (" in planned.out and ") to the trash." in planned.out
     report = cli("gc", "--json", "--min-age", "0").json
     assert (report["ok"], report["counts"]) == (True, {"conversation": 2})
     assert report["bytes"] == sum(item["bytes"] for item in report["items"]) > 0

@@ -12,6 +12,7 @@ def test_set_show_and_clear(cli, folder):
         "conversations": "never",
         "outputs": "never",
         "keep-checkpoints": "5",
+        "trash": "7d",
     }
     assert cli("--scope", "a", "retention", "set", "--runs", "1h", "--json").json["runs"] == 3600
     assert cli("--scope", "a", "retention", "clear", "--json").json["runs"] == 90 * 86_400

@@ -113,7 +113,7 @@ def test_it_expires_unless_held_and_keeps_what_it_links_to(archive, capsys):
     assert {(i.kind, i.id) for i in archive.gc().items} == {("toy", "old"), ("plan", "old")}
     assert archive.retention.release("toy", "held")
     assert main(["--url", archive.url, "gc"]) == 0
-    assert "Removed 1 plan, 1 toy" in capsys.readouterr().out
+    assert "Moved 1 plan, 1 toy" in capsys.readouterr().out
 
 
 def test_it_is_trimmed_when_due_and_not_read_before(archive):
@@ -121,7 +121,7 @@ def test_it_is_trimmed_when_due_and_not_read_before(archive):
     toys(archive).put("b")
     assert archive.gc().items == []
     idle = s3store.open(archive.url).scope("Ann")
-    assert (idle.gc().items, idle.stats().reads) == ([], 4)  # Two policies, the root key, notes.
+    assert (idle.gc().items, idle.stats().reads) == ([], 5)  # Policies, a hold, root key, notes.
     with earlier(archive, hours=-2):
         assert [(i.kind, i.id, i.reason) for i in archive.gc().items] == [
             ("toys", "a", "a flat battery")

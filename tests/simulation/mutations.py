@@ -21,11 +21,10 @@ from s3store.journal.own_lease import admit
 from s3store.journal.publish import publish
 from s3store.journal.turn import Turn
 from s3store.journal.view import MissingKeys, View
-from s3store.upkeep import copy, inventory
+from s3store.upkeep import copy, holds, inventory
 from s3store.upkeep.erase import erase
 from s3store.upkeep.notes import ExpiryState
 from s3store.upkeep.removal import Remover
-from s3store.upkeep.retention import Retention
 
 TOKEN, SAME_TOKEN = "self._runtime.token()", "'0' * 16"
 LOOK_UP = "if in_doubt and (current := reload())"
@@ -68,7 +67,7 @@ MUTATIONS = {
     ],
     "3: a delete under a lease forgets the versions": [
         "leased deletes",
-        (Draft.delete, ", retired_version=self._next.highest_version", ""),
+        (Draft.empty, ", retired_version=self._next.highest_version", ""),
     ],
     "3: an artifact's delete forgets its version": [
         "artifacts",
@@ -128,12 +127,12 @@ MUTATIONS = {
     "5: a delete ignores a hold": ["holds", (Draft.check_not_held, "if self.hold", "if False")],
     "5: expiry trusts its plan's age": [
         "expiry",
-        (Remover.journal, "why(view) if", "(not view.head.hold and 'planned') if"),
+        (Remover.journal, "why(view) if", "(not view.head.hold and Expiry('', 'planned')) if"),
     ],
     "5: expiry ignores a lease": [
         "expiry of leased records",
         (ExpiryState.of.__func__, "head.lease.expires", "0.0"),
-        (Remover.journal, "journal.commit", "journal.maintain"),
+        (Remover._commit, "journal.commit", "journal.maintain"),
     ],
     "6: a blob's name is used again": ["artifacts", (Committer._upload, TOKEN, SAME_TOKEN)],
     "6: a segment's name is used again": ["segments", (Compaction._write, TOKEN, SAME_TOKEN)],
@@ -257,7 +256,7 @@ MUTATIONS = {
     ],
     "10: pruning or copying renews the age": [
         "pruning",
-        (Draft.finish, "bool(edited) and self.by_user", "bool(edited)"),
+        (Draft.finish, "bool(edited) and (self.by_user or self._renewed)", "bool(edited)"),
     ],
     "11: the server is trusted unchecked": [
         "bad server",
@@ -295,12 +294,12 @@ MUTATIONS = {
     ],
     "output: a save overlooks the tombstone": [
         "outputs",
-        (OutputKind.save, "address).head):", "address).head) and newest.size:"),
+        (OutputKind._store, "if there.head else", "if there.head and there.head.size else"),
     ],
     "scope: one that holds only tombstones is listed": [
         "scopes",
         (JournalKind.scope_names, " or self.is_tombstone(entry)", ""),
-        (JournalKind.scope_names, " if view.facts else None", ""),
+        (JournalKind.scope_names, " if head.facts or head.has_trash else None", ""),
     ],
     "erase: it reaches scopes with longer names": [
         "erasure",
@@ -326,7 +325,7 @@ MUTATIONS = {
     ],
     "hold: a release deletes nothing": [
         "holds",
-        (Retention.release, "kept.drop(draft, HOLD)", "False"),
+        (holds._lift, "kept.drop(draft, HOLD)", "False"),
     ],
     "cancel: the call goes on": ["cancellation", (Call.cancel, "True", "False")],
     "cancel: a commit that was being prepared is sent": [

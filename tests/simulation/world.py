@@ -205,6 +205,7 @@ class World:
             plans=age,
             checkpoints=age,
             keep_checkpoints=self.conditions.keep_checkpoints,
+            trash="off",
         )
 
     def _work(self, archive):

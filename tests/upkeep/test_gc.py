@@ -31,6 +31,10 @@ def age(world, **rules):
     world.wait(days=8)
 
 
+def without_trash(world):
+    world.archive.retention.set(trash="off")
+
+
 def gone(report):
     assert report.failures == []
     return {(item.kind, item.id) for item in report.items}
@@ -47,6 +51,7 @@ def test_on_every_bucket(archive, options, fill):
     assert (report.items, report.failures) == (planned.items, [])
     assert {item.scope for item in report.items} == {(), ("Ann@example.com",)}
     assert archive.gc().items == []
+    assert archive.trash.empty().counts == {"trash": 10}
     left = {usage.collection for usage in archive.du() if usage.records}
     assert left == {"reserved", "retention", "stores"}
 
@@ -97,6 +102,10 @@ def test_age_runs_from_the_last_write_and_leaves_no_content(world, fill):
     world.wait(days=2)
     assert world.archive.gc().counts == EVERYTHING
     assert len(world.archive.conversations.messages("busy")) == 2
+    world.archive.conversations.append("busy", "newer")
+    world.archive.retention.set(conversations="never")
+    world.wait(days=7.1)
+    assert world.archive.gc().counts == {"trash": 5}
     assert world.holding("secret") == ["heads/reserved/memory", "heads/stores/s"]
 
 
@@ -168,6 +177,7 @@ def test_pruning_keeps_the_threads_age_and_what_checkpoints_need(world, noise):
         threads.save("held", f"k{n}", n)
     world.archive.retention.hold("thread", "held")
     before = threads.thread("t").updated_at
+    without_trash(world)
     age(world, keep_checkpoints=2, checkpoints="10d")
     planned, report = world.open().gc(dry_run=True), world.open().gc()
     assert planned.items == report.items
@@ -253,6 +263,7 @@ def test_damage_is_reported_and_nothing_of_that_record_goes(world):
 
 def test_an_object_that_stays_is_a_failure_and_goes_next_time(world, fill):
     fill(world.archive)
+    without_trash(world)
     age(world)
     with world.refusing_deletes("~"):
         report = world.archive.gc()
@@ -292,6 +303,8 @@ def test_a_kill_at_any_request_harms_nothing(world, fill):
             finished = trial.killed_after(requests).gc().ok
         assert trial.open().check(read_data=True).ok
         assert trial.open().gc().ok
+        assert len(trial.open().trash.list()) == 4
+        assert trial.open().trash.empty().ok
         expected = ["heads/plans/p", "heads/reserved/memory", "heads/stores/s"]
         assert trial.holding("secret") == expected
         if finished:
@@ -371,6 +384,7 @@ def test_a_policy_that_is_relaxed_during_a_long_pass_is_obeyed(world, fill, scop
 
 
 def test_budget_for_expiring_outputs(world):
+    without_trash(world)
     for _ in range(2100):
         world.archive.outputs.save(None, "old")
     age(world)
@@ -386,7 +400,7 @@ def test_budgets_at_the_wire(wire):
     with earlier(archive, hours=3):
         for _ in range(25):
             archive.outputs.save(None, "text")
-    archive.retention.set(outputs="2h", conversations="9d")
+    archive.retention.set(outputs="2h", conversations="9d", trash="off")
     with wire.measure(quiet=0) as cost:
         assert archive.gc().counts == {"output": 25}
     assert cost.requests <= 1 + 1 + 5
@@ -398,13 +412,15 @@ def test_budgets_at_the_wire(wire):
     assert cost.requests <= 7
 
 
-def test_expiring_a_record_costs_a_read_and_a_write(world):
+@pytest.mark.parametrize(("trash", "notes"), [("off", 0), ("7d", 1)])
+def test_expiring_a_record_costs_a_read_and_a_write(world, trash, notes):
+    world.archive.retention.set(trash=trash)
     for n in range(100):
         world.archive.runs.save(Run(id=n, state="FAILED"))
     age(world)
     job = world.open()
     assert job.gc().counts == {"run": 100}
-    assert (job.stats().reads, job.stats().writes, job.stats().deletes) == (101, 102, 1)
+    assert (job.stats().reads, job.stats().writes, job.stats().deletes) == (101, 102 + notes, 1)
 
 
 def test_it_leaves_an_archive_in_format_1(tmp_path):
@@ -418,6 +434,7 @@ def test_it_leaves_an_archive_in_format_1(tmp_path):
             ):
                 header = json.loads(zstandard.decompress(body).partition(b"\n")[0])
                 inner = [*header.get("facts", ()), *header.get("sections", ())]
+                inner = [name for name in inner if not name.startswith("trash")]
                 found |= {("format", header["format"]), frozenset(header), *inner}
         return found
 

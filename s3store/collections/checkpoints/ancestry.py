@@ -152,8 +152,13 @@ def drop(draft: Draft, keys: Collection[str], kept: Sequence[Outline]) -> None:
     draft[SECTION].look_up(keys, values=False)
     for gone in keys:
         draft[SECTION].delete(gone)
+    find_latest(draft, kept)
+
+
+def find_latest(draft: Draft, outlines: Sequence[Outline]) -> None:
+    """Make the last of each namespace its latest. `outlines` is all of them, the oldest first."""
     draft[_LATEST].clear()
-    for outline in {outline.namespace: outline for outline in kept}.values():
+    for outline in {outline.namespace: outline for outline in outlines}.values():
         _set_latest(draft, outline)
 
 

@@ -16,6 +16,8 @@ from s3store.collections.checkpoints import (
     pending,
     pruning,
     reading,
+    salvage,
+    waiting,
 )
 from s3store.collections.checkpoints.ancestry import SECTION, Outline
 from s3store.collections.checkpoints.logs import LogWrite
@@ -144,6 +146,8 @@ class Checkpoints(ByRecency[Thread]):
             )
             lenders.note_state(draft, marks, ref)
             draft.facts = {"created": (now := draft.now())} | label | draft.facts
+            if not namespace:
+                waiting.note(draft, document.tree, ref)
             value = codec.dump_tree(fields | {"created": now, "ref": [*ref]})
             is_backdated = options.get("backdate") and id < latest
             outline = (ancestry.put_by_id if is_backdated else ancestry.put_last)(draft, key, value)
@@ -340,17 +344,20 @@ class Checkpoints(ByRecency[Thread]):
         return self._journal(thread_id).commit(lambda draft: pruning.prune(draft, keep_last))
 
     def remove(self, thread_id: Id, ids: Id | Iterable[Id], *, namespace: str | None = "") -> int:
-        """Delete these checkpoints with their writes. Returns how many there were.
+        """Delete these checkpoints with their writes, also from the trash. Returns how many went.
 
         A `namespace` of None means all. Raises `ConflictError` if one that stays needs any of them.
         """
         namespace = None if namespace is None else _check_namespace(namespace)
         doomed = set(map(_check_id, [ids] if isinstance(ids, str | int) else ids))
 
+        def is_doomed(outline: Outline) -> bool:
+            return outline.id in doomed and namespace in (None, outline.namespace)
+
         def change(draft: Draft) -> int:
             draft.require()
             outlines = ancestry.outlines(draft)
-            gone = {o.key for o in outlines if o.id in doomed and namespace in (None, o.namespace)}
+            gone = {outline.key for outline in outlines if is_doomed(outline)}
             left = {outline.key: outline for outline in outlines if outline.key not in gone}
             for outline in left.values():
                 if outline.needs_parent and outline.parent_key in gone:
@@ -360,12 +367,13 @@ class Checkpoints(ByRecency[Thread]):
                     )
             if gone:
                 self._advance(draft)
-            return pruning.keep_only(draft, outlines, left)
+            pruning.keep_only(draft, outlines, left)
+            return len(gone | salvage.forget(draft, is_doomed))
 
         return self._journal(thread_id).commit(change)
 
     def delete(self, thread_id: Id) -> None:
-        """Delete the whole thread."""
+        """Delete the whole thread for good, also from the trash."""
         self._delete(thread_id)
 
     def lease(self, thread_id: Id, *, wait: float | None = None) -> LeaseBlock:

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import NotRequired
 
 from s3store.collections import kinds
+from s3store.collections.checkpoints import salvage, waiting
 from s3store.collections.checkpoints.collection import Checkpoints
 from s3store.collections.checkpoints.pruning import drop_replaced, prunable, prune
 from s3store.collections.kinds import Rows, Snapshot, Trimming, columns, json_text
@@ -12,6 +13,8 @@ from s3store.collections.policy import Policy
 from s3store.journal.draft import Draft
 from s3store.journal.forms import Count, Fields, Time
 from s3store.journal.stored import Reference
+from s3store.journal.trash import Part
+from s3store.journal.view import View
 from s3store.units import counted
 
 
@@ -19,6 +22,7 @@ class _Facts(Fields):
     created: Time
     version: NotRequired[Count]
     framework: NotRequired[str]
+    ended: NotRequired[Count]
     by_id_below: NotRequired[Count]
     state_lenders: NotRequired[dict[str, Reference]]
     log_lenders: NotRequired[dict[str, str]]
@@ -32,19 +36,31 @@ class ThreadKind(kinds.JournalKind):
     noun, plural = "checkpoint thread", "checkpoint threads"
     holdable = by_recency = True
     facts = _Facts
+    head_tells_unfinished = False
+
+    def unfinished(self, view: View) -> bool:
+        return waiting.is_waiting(view)
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
-        return policy.checkpoints
+        # A policy that keeps finished threads for ever keeps the others too.
+        return policy.checkpoints and (policy.unfinished_runs if unfinished else policy.checkpoints)
 
     def trimming(self, policy: Policy) -> Trimming | None:
         if not (keep := policy.keep_checkpoints):
             return None
         return Trimming(
+            rule="keep_checkpoints",
             setting=keep,
             due=lambda view: 0 if prunable(view, keep) else math.inf,
             apply=lambda draft: prune(draft, keep),
             reason=lambda count: f"{counted(count, 'checkpoint')} before the last {keep}",
         )
+
+    def removed(self, before: View, after: View) -> Part | None:
+        return salvage.removed(before, after)
+
+    def put_back(self, draft: Draft, part: View) -> Part | None:
+        return salvage.put_back(draft, part)
 
     def after_release(self, draft: Draft) -> None:
         drop_replaced(draft)

@@ -20,7 +20,7 @@ from s3store.journal.forms import Count, Form
 from s3store.journal.section import Section
 from s3store.journal.view import View
 
-_SECTION = "logs"
+SECTION = "logs"
 _ENTRIES_REPEATED = 4
 """How many entries new logs may each store again, before one of them becomes the lender."""
 _HEADER = Form("a log's header", tuple[StrictStr | None, Count])
@@ -52,7 +52,7 @@ class _Header(NamedTuple):
 
 def extend(draft: Draft, namespace: str, name: str, write: LogWrite, *, again: bool) -> None:
     """Add the encoded entries. With `again`, they may be there already."""
-    head, section, key = draft.address.head, draft[_SECTION], _key(namespace, name)
+    head, section, key = draft.address.head, draft[SECTION], _key(namespace, name)
     new = section.find(key) is None
     basis = write.source if new else name
     if write.start and not (basis and _reaches(head, section, _key(namespace, basis), write.start)):
@@ -82,14 +82,14 @@ def extend(draft: Draft, namespace: str, name: str, write: LogWrite, *, again: b
 
 def read(view: View, namespace: str, name: str) -> list[Any]:
     """All entries of a log."""
-    if view[_SECTION].find(key := _key(namespace, name)) is None:
+    if view[SECTION].find(key := _key(namespace, name)) is None:
         raise NotFoundError(f"The {view.address} has no log {name!r}.")
     return [forms.VALUE.load(view.address.head, line) for line in _lines(view, key)]
 
 
 def keep_only(draft: Draft, wanted: Iterable[tuple[str, str, int]]) -> None:
     """Delete all but these beginnings, each a namespace, a name and a length."""
-    head, section = draft.address.head, draft[_SECTION]
+    head, section = draft.address.head, draft[SECTION]
     held = _held(head, section, [(_key(namespace, name), end) for namespace, name, end in wanted])
     lenders.keep_only_logs(draft, held)
     for row in section.rows(values=False):
@@ -101,7 +101,7 @@ def keep_only(draft: Draft, wanted: Iterable[tuple[str, str, int]]) -> None:
 def _borrow(draft: Draft, key: str, entries: Sequence[bytes]) -> tuple[str | None, LogWrite]:
     """The log that starts with the most of a new log's entries, and what is left to write."""
     source = lenders.find_log(draft, entries[0])
-    theirs = _lines(draft, source) if source and draft[_SECTION].find(source) else []
+    theirs = _lines(draft, source) if source and draft[SECTION].find(source) else []
     shared = len([*takewhile(bool, map(bytes.__eq__, entries, theirs))])
     if not shared or len(entries) - shared > _ENTRIES_REPEATED:
         lenders.note_log(draft, entries[0], key)
@@ -109,7 +109,7 @@ def _borrow(draft: Draft, key: str, entries: Sequence[bytes]) -> tuple[str | Non
 
 
 def _lines(view: View, key: str) -> list[bytes]:
-    head, section = view.address.head, view[_SECTION]
+    head, section = view.address.head, view[SECTION]
     held = _held(head, section, [(key, section.end)])
     entries = {}
     for row in section.rows(min(_header(head, section, key).position for key in held)):

@@ -15,10 +15,12 @@ from s3store import codec, names
 from s3store.buckets.clock import TICK
 from s3store.collections.memories import paths
 from s3store.collections.memories.paths import Namespace
-from s3store.journal import kept
+from s3store.errors import ConflictError
+from s3store.journal import forms, kept, trash
 from s3store.journal.draft import Draft
 from s3store.journal.forms import Fields, Form, Time
 from s3store.journal.layer import Row
+from s3store.journal.trash import Part
 from s3store.journal.view import View
 from s3store.units import moment
 
@@ -66,6 +68,8 @@ class Write(NamedTuple):
     ttl: float | None = None
     saved: float | None = None
     """For an item that is moved here, when it was written."""
+    created: float | None = None
+    """For an item that comes back from the trash, when it was first written."""
 
 
 def memory(view: View, row: Row, score: float | None = None) -> Memory:
@@ -88,9 +92,60 @@ def newest_first(view: View) -> Iterator[Row]:
 
 
 def write(draft: Draft, writes: Collection[Write]) -> None:
+    """Store and delete items. A delete also reaches the trash, unless that is on hold."""
+    if (deleted := [write.key for write in writes if not write.value]) and not draft.hold:
+        for entry in trash.parts_with(draft, ITEMS, deleted):
+            part = trash.opened(draft, entry)
+            trash.keep_only(draft, entry, _part(part, _keys(part).difference(deleted)))
+    _write(draft, writes)
+
+
+def removed(before: View, after: View) -> Part | None:
+    """The items that the namespace had before and lacks after."""
+    return _part(before, _keys(before) - _keys(after))
+
+
+def put_back(draft: Draft, part: View) -> Part | None:
+    """Write the items again, with a fresh time to live. Returns those whose keys are taken."""
+    head, rows = draft.address.head, part[ITEMS].rows()
+    draft[ITEMS].look_up([row.key for row in rows], values=False)
+    taken = {row.key for row in rows if draft[ITEMS].find(row.key)}
+    if len(taken) == len(rows):
+        raise ConflictError(
+            f"The expired items of the {draft.address} have been written again. "
+            "Restore the old ones under a new id."
+        )
+
+    def again(row: Row) -> Write:
+        fields, vectors = _ITEM.load_tree(head, row.value), part[VECTORS].get(row.key)
+        value, numbers = forms.dump(head, fields["value"]), vectors.value if vectors else b""
+        return Write(row.key, value, numbers, fields["ttl"], created=fields["created"])
+
+    _write(draft, [again(row) for row in rows if row.key not in taken])
+    return _part(part, taken)
+
+
+def _part(view: View, keys: Collection[str]) -> Part | None:
+    """A namespace with only these items."""
+
+    def change(draft: Draft) -> None:
+        for name in draft.section_names():
+            draft.remove_section(name)
+        for name in (ITEMS, VECTORS):
+            (section := view[name]).look_up(keys)
+            draft[name].restore(sorted(filter(None, map(section.get, keys))), section.end)
+
+    return Part(trash.edited(view, change), len(keys)) if keys else None
+
+
+def _keys(view: View) -> set[str]:
+    return {row.key for row in view[ITEMS].rows(values=False)}
+
+
+def _write(draft: Draft, writes: Collection[Write]) -> None:
     items, facts = draft[ITEMS], draft.facts
     _look_up(draft, [write.key for write in writes])
-    for key, value, vectors, ttl, saved in writes:
+    for key, value, vectors, ttl, saved, first in writes:
         old = items.get(key)
         _remove(draft, key)
         if not value:
@@ -98,7 +153,7 @@ def write(draft: Draft, writes: Collection[Write]) -> None:
         # A clock that is behind must not put a later write before an earlier one.
         updated = saved or max(draft.now(), facts.get("updated", 0) + TICK)
         facts["updated"] = max(updated, facts.get("updated", 0))
-        created = _ITEM.load(draft.address.head, old.value)["created"] if old else updated
+        created = _ITEM.load(draft.address.head, old.value)["created"] if old else first or updated
         header = codec.dumps({"created": created, "updated": updated, "ttl": ttl})
         items.append(key, b'%b,"value":%b}' % (header[:-1], value))
         if vectors:
@@ -166,4 +221,4 @@ def settle(draft: Draft) -> None:
     elif draft.hold or "moved" in draft.facts:
         draft.mark({})
     else:
-        draft.delete()
+        draft.empty()

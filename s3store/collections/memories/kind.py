@@ -7,6 +7,8 @@ from s3store.collections import kinds
 from s3store.collections.memories import items, paths
 from s3store.journal.draft import Draft
 from s3store.journal.forms import Fields, Time
+from s3store.journal.trash import Part
+from s3store.journal.view import View
 from s3store.units import counted
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ class _Facts(Fields, total=False):
 
 @kinds.register
 class MemoryKind(kinds.JournalKind):
-    """No policy expires a namespace, but `gc` deletes the items whose own time is up."""
+    """No policy expires a namespace, but `gc` removes the items whose own time is up."""
 
     folder, name = "memories", "memory"
     noun, plural = "memory namespace", "memory namespaces"
@@ -40,6 +42,15 @@ class MemoryKind(kinds.JournalKind):
             apply=items.expire,
             reason=lambda count: f"{counted(count, 'item')} past the time to live",
         )
+
+    def removed(self, before: View, after: View) -> Part | None:
+        return items.removed(before, after)
+
+    def put_back(self, draft: Draft, part: View) -> Part | None:
+        return items.put_back(draft, part)
+
+    def after_restore(self, draft: Draft) -> None:
+        items.settle(draft)
 
     def after_release(self, draft: Draft) -> None:
         items.settle(draft)

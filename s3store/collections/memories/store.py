@@ -26,7 +26,7 @@ from s3store.errors import (
     log_damage,
 )
 from s3store.journal.engine import Engine
-from s3store.journal.head import TOMBSTONE_SIZE
+from s3store.journal.head import TOMBSTONE_SIZE, may_be_trashed
 from s3store.journal.journal import Journal
 from s3store.journal.layer import Row
 from s3store.journal.view import View
@@ -248,7 +248,7 @@ class MemoryStore(Collection):
         return self._old.beside([old_prefix(prefix)], read)
 
     def expire(self) -> int:
-        """Delete the items whose time to live is up, as `gc` does. Returns how many."""
+        """Delete the items whose time to live is up, without the trash. Returns how many."""
 
         def expire(id: str) -> int:
             with _logging_damage():
@@ -312,6 +312,8 @@ class MemoryStore(Collection):
         id, client = paths.record_id(self.name, prefix), self._engine.client
         listed = client.objects(self._scope.heads(self.kind) + paths.key_prefix(id))
         unread = [e for e in listed if e.size != TOMBSTONE_SIZE and names.owner(e.key)]
+        # The size is certain here, because 0.1.0 wrote no head of this kind.
+        unread = [entry for entry in unread if not may_be_trashed(entry.size)]
         unread.sort(key=lambda entry: entry.modified)
         guard = nullcontext if len(unread) == 1 else _logging_damage
 

@@ -14,7 +14,8 @@ from s3store.ui.visit import Visit
 def show(visit: Visit) -> Response:
     policy = visit.archive.retention.get()
     exists = visit.archive.exists()
-    return visit.render("retention", policy=policy, exists=exists, holdable=kinds.holdable())
+    holdable = [*kinds.holdable(), "scope"]
+    return visit.render("retention", policy=policy, exists=exists, holdable=holdable)
 
 
 def holds(visit: Visit) -> Response:
@@ -33,6 +34,7 @@ def change_hold(visit: Visit) -> Response:
 def space(visit: Visit) -> Response:
     sizes, records = Counter[str](), Counter[str]()
     labels = {kind.folder: kind.plural or kind.folder for kind in kinds.every()}
+    labels["trash"] = "trash"
     for row in visit.archive.du():
         sizes[labels[row.collection]] += row.bytes
         records[labels[row.collection]] += row.records
