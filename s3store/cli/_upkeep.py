@@ -11,6 +11,9 @@ from s3store.cli._output import complain, members, print_json, say, table
 from s3store.collections import kinds
 from s3store.units import format_size
 
+Share = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Do one of N shares, counting from 0.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would go; write nothing.")]
 Kind = Annotated[str, typer.Argument(help=f"One of {', '.join(kinds.holdable())}.")]
 Held = Annotated[str, typer.Argument(help=f"One of {', '.join(kinds.holdable())}, or scope.")]

@@ -6,7 +6,7 @@ import typer
 
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._progress import records_done
-from s3store.cli._upkeep import DryRun, finish_removal
+from s3store.cli._upkeep import DryRun, Share, finish_removal
 
 app = new_app()
 
@@ -15,9 +15,7 @@ app = new_app()
 def gc(
     ctx: typer.Context,
     dry_run: DryRun = False,
-    shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Do one of N shares, counting from 0.")
-    ] = None,
+    shard: Share = None,
     min_age: Annotated[
         str, typer.Option(metavar="AGE", help="Leave younger unused objects to their writers.")
     ] = "1h",

@@ -163,6 +163,11 @@ class Text:
         if _parse_index(key, magic + stream.take(_MAX_INDEX)).blocks != blocks:
             raise CorruptError(key, "its blocks do not match its index")
 
+    def utf8(self, download: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:
+        """Yield the text's UTF-8. A small object came with its index, and is not downloaded."""
+        small = self._stored_size <= _TAIL
+        return self.decode(self._key, [self._fetch(0, self._stored_size)] if small else download())
+
     def whole(self, download: Iterable[bytes] | None = None) -> str:
         """All the text, from the object's bytes in order if they are given."""
         chunks = [self._fetch(0, self._stored_size)] if download is None else download
@@ -228,11 +233,7 @@ def text_rows(
     """An output's rows in an export. The text goes in parts, as engines limit a line's length."""
     which = {"conversation_id": owner, "id": text.id}
     yield "outputs", which | {"size": text.size, "lines": text.lines, "saved_at": moment(saved)}
-    parts: Iterable[str] = (
-        [text.whole()]  # The read of the index has fetched all of it.
-        if text.size <= _TAIL
-        else filter(None, _decoded(text._key, Text.decode(text._key, download())))
-    )
+    parts = filter(None, _decoded(text._key, text.utf8(download))) if text.size else [""]
     for number, part in enumerate(parts):
         yield "output_parts", which | {"part": number, "text": part}
 

@@ -2,16 +2,16 @@
 
 import builtins
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NotRequired, Protocol, cast, runtime_checkable
 
 from s3store import codec, filenames
 from s3store.buckets.client import SINGLE
-from s3store.collections import files
+from s3store.collections import _slices, files, tables
 from s3store.collections._base import (
     Collection,
     check_count,
@@ -35,6 +35,7 @@ from s3store.units import moment
 _CURRENT = declare("artifacts", Rule(stamps=("version", "updated", "kept")))
 _PREVIOUS = "previous"
 _CONTENT_TYPE = re.compile(r"[ -~]{1,255}")
+_NOT_TEXT = re.compile(r"(image/(?!svg)|audio/|video/|font/|application/(pdf|zip|gzip|zstd)$)")
 _VERSIONS_MOST = 10_000_000
 _URL_MAX_SECONDS = 7 * 24 * 3600
 
@@ -329,6 +330,24 @@ def _find(view: View, key: str, name: str, version: int | None) -> Row:
         which = "" if version is None else f"version {version} of an "
         raise NotFoundError(f"The {view.address} has no {which}artifact {name!r}.")
     return row
+
+
+def artifact_slices(view: View) -> Iterator[tables.Slice]:
+    """A slice for the present version of each of a conversation's artifacts."""
+
+    def texts(info: ArtifactInfo, blob: Blob) -> Iterator[str]:
+        yield info.filename
+        if not _NOT_TEXT.match(info.content_type):
+            chunks = blob.chunks()
+            start = [*islice(chunks, 2)]  # Asking for a second verifies a blob that has only one.
+            if not any(b"\0" in chunk[:8192] for chunk in start):  # That is how git tells text.
+                yield from _slices.text_in(chain(start, chunks))
+
+    for row in view[_CURRENT].rows():
+        info = _info(view, row)
+        fields = vars(info) | {"conversation_id": view.id}
+        text = partial(texts, info, Blob(view, row))
+        yield _slices.of_blob(tables.ARTIFACTS, row.key, tables.digest(row.value), fields, text)
 
 
 def _fields(view: View, row: Row) -> _StoredArtifact:

@@ -3,20 +3,20 @@
 import builtins
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, NotRequired
 
 from s3store import codec, names
-from s3store.collections import kinds
+from s3store.collections import _slices, kinds, tables
 from s3store.collections._base import Prepared, check_count, check_metadata, check_version
 from s3store.collections._pages import BATCH, ByRecency, every
 from s3store.collections._snapshots import snapshot_messages
 from s3store.collections._transaction import ITEMS
-from s3store.collections.artifacts import Artifacts, copy_artifacts
+from s3store.collections.artifacts import Artifacts, artifact_slices, copy_artifacts
 from s3store.collections.kinds import Rows, Snapshot, columns, json_text
-from s3store.collections.outputs import copy_outputs, output_rows
+from s3store.collections.outputs import copy_outputs, output_rows, output_slices
 from s3store.collections.policy import Policy
 from s3store.collections.stores import Store
 from s3store.collections.writer import Revision, Writer
@@ -650,7 +650,7 @@ class ConversationKind(kinds.JournalKind):
     """Conversations, with their artifacts and outputs, as upkeep sees them."""
 
     folder, name = Conversations.kind, "conversation"
-    holdable = by_recency = has_messages = True
+    holdable = by_recency = has_messages = has_slices = True
     facts = _Facts
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
@@ -660,6 +660,16 @@ class ConversationKind(kinds.JournalKind):
     def messages(self, snapshot: Snapshot, *, subgraphs: bool = False) -> Messages:
         """The conversation's messages. If it has none, those in Strands' snapshots in its store."""
         return ConversationMessages(snapshot.view) or snapshot_messages(snapshot.view)
+
+    def slices(self, snapshot: Snapshot) -> Iterator[tables.Slice]:
+        """The conversation's own row, its messages, and each of its artifacts and outputs."""
+        view, messages = snapshot.view, self.messages(snapshot)
+        yield _slices.of_conversation(self.name, view, messages, lambda: _metadata(view))
+        # A result takes the name of its tool from an earlier message, so the ranges are chained.
+        ranges = tables.ranges(view, _MESSAGES, chained=True)
+        yield from _slices.of_messages(self.name, view.id, messages, ranges)
+        yield from artifact_slices(view)
+        yield from output_slices(view, "conversation_id")
 
     def rows(self, snapshot: Snapshot) -> Rows:
         """The rows that `export` writes for the conversation and all that it owns."""

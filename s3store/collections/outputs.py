@@ -8,14 +8,14 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from s3store import codec, names, units
 from s3store.buckets.client import PutInDoubt
-from s3store.collections import files, scope_holds
+from s3store.collections import _slices, files, scope_holds, tables
 from s3store.collections._base import Collection, check_count, check_size
 from s3store.collections._pages import BATCH, OnDamage, Page, every, page, position_of
 from s3store.collections._preview import preview
@@ -422,6 +422,17 @@ def output_rows(view: View) -> Rows:
         blob, saved = Blob(view, row), _OWNED.load(view.address.head, row.value)["saved"]
         text = Text(blob.key, blob.size, partial(view.segments.client.read, blob.key))
         yield from text_rows(text, blob.chunks, saved, _conversation_id(view))
+
+
+def output_slices(view: View, owner: str) -> Iterator[tables.Slice]:
+    """A slice for each output that a record owns. `owner` is the column for the record's id."""
+
+    def texts(row: Row) -> Iterator[str]:
+        return _slices.text_in(text_of(Blob(view, row)))
+
+    for row in view[_OUTPUTS].rows():
+        fields, stamp = asdict(_owned_info(view, row)) | {owner: view.id}, tables.digest(row.value)
+        yield _slices.of_blob(tables.OUTPUTS, row.key, stamp, fields, partial(texts, row))
 
 
 def text_of(blob: Blob) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from s3store import names
-from s3store.collections import kinds
+from s3store.collections import _slices, kinds, tables
 from s3store.collections._base import IdField, Model, check_count, check_version
 from s3store.collections._pages import BATCH, ByRecency, OnDamage, every
 from s3store.collections.kinds import Rows, Snapshot, columns
@@ -126,11 +126,18 @@ class PlanKind(kinds.JournalKind):
     """Plans, as upkeep sees them."""
 
     folder, name = Plans.kind, "plan"
-    holdable = by_recency = True
+    holdable = by_recency = has_slices = True
     facts = _Facts
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
         return policy.plans
+
+    def slices(self, snapshot: Snapshot) -> builtins.list[tables.Slice]:
+        def item() -> tuple[dict[str, Any], builtins.list[Any]]:
+            plan = Plans._as_of(snapshot).get(snapshot.view.id)
+            return vars(plan), [plan.query, plan.data]
+
+        return [_slices.own(tables.PLANS, snapshot.view, item)]
 
     def rows(self, snapshot: Snapshot) -> Rows:
         yield "plans", columns(Plans._as_of(snapshot).get(snapshot.view.id), "data", "metadata")

@@ -54,6 +54,11 @@ class Work:
         self._total = total
         self.advance(0)
 
+    def restart(self, total: int) -> None:
+        """Count the progress from nothing again, up to this many records."""
+        self._done = 0
+        self.expect(total)
+
     def advance(self, records: int = 1) -> None:
         """Count records as done."""
         self._done += records

@@ -1,15 +1,18 @@
 """Checkpoint threads as a kind of record: their facts, what expires them, and their export."""
 
 import math
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import NotRequired
 
-from s3store.collections import kinds
+from s3store.collections import _slices, kinds
 from s3store.collections.checkpoints import salvage, waiting
 from s3store.collections.checkpoints.collection import Checkpoints
+from s3store.collections.checkpoints.messages import ThreadMessages
 from s3store.collections.checkpoints.pruning import drop_replaced, prunable, prune
 from s3store.collections.kinds import Rows, Snapshot, Trimming, columns, json_text
 from s3store.collections.policy import Policy
+from s3store.collections.tables import Slice
 from s3store.journal.draft import Draft
 from s3store.journal.forms import Count, Fields, Time
 from s3store.journal.stored import Reference
@@ -34,7 +37,7 @@ class ThreadKind(kinds.JournalKind):
 
     folder, name = Checkpoints.kind, "thread"
     noun, plural = "checkpoint thread", "checkpoint threads"
-    holdable = by_recency = True
+    holdable = by_recency = has_messages = has_slices = True
     facts = _Facts
     head_tells_unfinished = False
 
@@ -64,6 +67,14 @@ class ThreadKind(kinds.JournalKind):
 
     def after_release(self, draft: Draft) -> None:
         drop_replaced(draft)
+
+    def messages(self, snapshot: Snapshot, *, subgraphs: bool = False) -> ThreadMessages:
+        return ThreadMessages(snapshot, subgraphs)
+
+    def slices(self, snapshot: Snapshot) -> Iterator[Slice]:
+        messages = self.messages(snapshot, subgraphs=True)
+        yield _slices.of_conversation(self.name, snapshot.view, messages, lambda: None)
+        yield from _slices.of_messages(self.name, snapshot.view.id, messages)
 
     def rows(self, snapshot: Snapshot) -> Rows:
         id, checkpoints = snapshot.view.id, Checkpoints._as_of(snapshot)

@@ -1,0 +1,14 @@
+"""The catalog: Parquet tables that are derived from the records, for search and SQL to read.
+
+A catalog is a journal in the scope where it was built, and spans the scopes inside that one. It is
+never the source of truth, and agents' writes never touch it. Each kind of record cuts its records
+into slices (see `collections.tables`). A pass stores new and changed slices in a part, which is one
+blob, and marks the slices that they replace as dead.
+
+    kind, ledger        the journal: its parts, and the version and slices of each record
+    records             listing the records, and opening one as its slices
+    building, parquet   a part's tables in memory, and in the bucket (these need the extra)
+    indexing, merging   a pass, which brings a catalog up to date
+    cleanup             what `gc` and `erase` do, so that no removed content stays behind
+    reading             what search and SQL use
+"""

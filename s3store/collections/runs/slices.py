@@ -1,0 +1,49 @@
+"""A run's items for search and SQL: its own row, its calls and its outputs."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from s3store.collections import _slices, tables
+from s3store.collections.kinds import Snapshot
+from s3store.collections.outputs import output_slices
+from s3store.collections.runs.calls import MODEL_CALLS, TOOL_CALLS, CallSection
+from s3store.collections.runs.collection import Runs
+from s3store.collections.tables import SPAN, Item, Slice
+from s3store.journal.layer import Row
+from s3store.journal.view import View
+from s3store.units import aware, moment
+
+_SEARCHED = ("tool_name", "input", "output", "error")
+
+
+def of_run(snapshot: Snapshot) -> Iterator[Slice]:
+    """Do the work of `RunKind.slices`."""
+    view = snapshot.view
+
+    def item() -> tuple[dict[str, Any], list[Any]]:
+        run = Runs._as_of(snapshot).get(view.id)
+        searched = [run.name, run.input, run.output, run.error, run.data]
+        return vars(run) | {"state": str(run.state)}, searched
+
+    yield _slices.own(tables.RUNS, view, item)
+    for table, section in (tables.TOOL_CALLS, TOOL_CALLS), (tables.MODEL_CALLS, MODEL_CALLS):
+        for start, stamp in tables.ranges(view, section.name):
+            stamp = tables.digest(stamp, view.facts["created"])
+            items = partial(_calls, view, table, section, start)
+            yield Slice(_slices.range_name(table, start), stamp, items)
+    yield from output_slices(view, "run_id")
+
+
+def _calls(view: View, table: str, section: CallSection[Any], start: int) -> list[Item]:
+    created = moment(view.facts["created"])
+
+    def item(row: Row) -> Item:
+        fields = vars(section.load(view.address.head, row.key, row.value))
+        time, step = aware(fields["started_at"] or created), fields.get("step")
+        fields |= {"run_id": view.id, "position": row.position, "time": time}
+        fields["step"] = None if step is None else str(step)
+        texts = partial(tables.strings, *map(fields.get, _SEARCHED))
+        return Item(table, row.key, time.timestamp(), partial(_slices.as_row, table, fields), texts)
+
+    return [*map(item, view[section.name].rows(start, start + SPAN))]
