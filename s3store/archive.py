@@ -12,6 +12,7 @@ from s3store import calls, names
 from s3store import settings as settings_module
 from s3store.buckets.counters import Stats
 from s3store.cache import Cache
+from s3store.catalog import kind as _catalog_kind  # noqa: F401  It registers itself.
 from s3store.collections import kinds, scopes
 from s3store.collections._pages import OnDamage
 from s3store.collections.artifacts import Artifacts
@@ -26,7 +27,7 @@ from s3store.collections.stores import Stores
 from s3store.journal.engine import Engine
 from s3store.names import Id
 from s3store.settings import Settings
-from s3store.upkeep.reports import CopyReport, EraseReport, GcReport, Report, Usage
+from s3store.upkeep.reports import CopyReport, EraseReport, GcReport, IndexReport, Report, Usage
 
 if TYPE_CHECKING:
     from s3store.aio import AsyncArchive
@@ -213,6 +214,29 @@ class Archive:
 
         with one_call(self):
             return erase(self._engine, self._scope, dry_run=dry_run, progress=progress)
+
+    def index(
+        self,
+        *,
+        shard: tuple[int, int] | str | None = None,
+        rebuild: bool = False,
+        progress: Progress = None,
+    ) -> IndexReport:
+        """Build or update the catalog for search and SQL, here and in every scope inside.
+
+        It reads only the records that have changed, or with `rebuild` all of them. `shard=(3, 16)`
+        does the fourth of 16 shares. A pass may be killed, or run beside others. A record that
+        cannot be read does not stop it: see the report's `failures`. It needs the extra `search`.
+
+        >>> archive = open("memory://")
+        >>> _ = archive.conversations.append("c1", "Hello")
+        >>> archive.index().counts, archive.index().unchanged
+        ({'conversation': 1}, 1)
+        """
+        from s3store.catalog.indexing import index
+
+        with one_call(self):
+            return index(self._engine, self._scope, shard, rebuild, progress)
 
     def check(self, read_data: bool = False, *, progress: Progress = None) -> Report:
         """Verify every head and reference; with `read_data`, every stored byte.

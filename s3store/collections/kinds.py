@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar, c
 
 from s3store import codec, names
 from s3store.buckets.base import Listed
+from s3store.collections.tables import Slice
 from s3store.journal import forms
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
@@ -102,6 +103,10 @@ class Kind(ABC):
     """What messages call one record, if its `name` would not be clear."""
     plural: ClassVar[str] = ""
     """What messages call several, if not their `folder`."""
+    has_slices: ClassVar[bool] = False
+    """Whether search and SQL cover its records, which it then cuts into `slices`."""
+    derived: ClassVar[bool] = False
+    """Whether its records are made from others, and so are not copied or reported as data."""
 
     def slug(self, id: str) -> str:
         """How an id stands in keys. It must be unique to the id, and match `[a-z0-9_-]+`."""
@@ -207,6 +212,10 @@ class JournalKind(Kind):
     def rows(self, snapshot: Snapshot) -> Rows:
         """The record's rows in an export."""
         return iter(())
+
+    def slices(self, snapshot: Snapshot) -> Iterable[Slice]:
+        """The record's items for search and SQL. What they have is read only when it is wanted."""
+        return ()
 
     def verify(self, view: View) -> None:
         """Raise `CorruptError` for damage that the checks of any journal would not find."""
@@ -332,6 +341,12 @@ class ObjectKind(Kind):
         self, engine: Engine, record: "ListedObjects", item: TrashedObject, target: Address
     ) -> None:
         """Move an item from the trash to `target`. Raises `ConflictError` if that exists."""
+
+    def slices(
+        self, engine: Engine, record: "ListedObjects"
+    ) -> tuple[Sequence[str], str, Iterable[Slice]]:
+        """The names of the record's scopes, its id, and its items for search and SQL."""
+        return (), record.address.slug, ()
 
     def add(self, record: ListedRecord[Kind], entry: Listed) -> None:
         """Make the object the record's head, and the head so far one of its other objects."""

@@ -26,7 +26,7 @@ from typing import cast
 from s3store import names
 from s3store.buckets.base import Listed, Missing
 from s3store.buckets.clock import TICK
-from s3store.collections import kinds
+from s3store.collections import _slices, kinds, tables
 from s3store.collections._text import CONTENT_TYPE, Encoder, Text, text_rows
 from s3store.collections.kinds import (
     Kind,
@@ -46,6 +46,7 @@ from s3store.errors import (
 )
 from s3store.journal.engine import Engine
 from s3store.names import Address, Id, Scope
+from s3store.units import moment
 
 LATE = 3600
 """For how many seconds the tombstone of an expired output is kept. S3 refuses a request that was
@@ -69,6 +70,7 @@ class OutputKind(kinds.ObjectKind):
     """Unowned outputs. `Outputs` is what users call, and `ObjectKind` describes most methods."""
 
     folder, name = "outputs", "output"
+    has_slices = True
 
     def address(self, scope: Scope, id: Id) -> Address:
         id = names.check_id(id, "output id")
@@ -182,6 +184,18 @@ class OutputKind(kinds.ObjectKind):
         if read_data:
             deque(_verified(engine, save), maxlen=0)
         return text.scope
+
+    def slices(
+        self, engine: Engine, record: ListedObjects
+    ) -> tuple[Sequence[str], str, list[tables.Slice]]:
+        text = _text(engine, save := newest(record))
+        saved, stamp = moment(time_in(save)), tables.digest(save.key)
+        fields = {"id": text.id, "size": text.size, "lines": text.lines, "saved_at": saved}
+
+        def texts() -> Iterator[str]:
+            return _slices.text_in(text.utf8(partial(engine.client.download, save.key, save.size)))
+
+        return text.scope, text.id, [_slices.of_blob(tables.OUTPUTS, text.id, stamp, fields, texts)]
 
     def rows(self, engine: Engine, record: ListedObjects) -> tuple[Sequence[str], Rows]:
         text = _text(engine, save := newest(record))

@@ -24,6 +24,8 @@ def check(engine: Engine, scope: names.Scope, *, read_data: bool, progress: Prog
     inventory.require_archive(engine)
     work = Work(engine, scope, progress)
     found = work.take()
+    found.records |= found.derived
+    work.expect(len(found.records))
 
     def journal(record: ListedJournal) -> str | None:
         work.forget(record.address)

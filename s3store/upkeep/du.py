@@ -36,7 +36,7 @@ def du(engine: Engine, scope: names.Scope) -> list[Usage]:
     unsure = [record for record in found.journals if record.may_be_trashed]
     answers = zip(unsure, work.each(is_trashed, unsure), strict=True)
     trashed = {record.address for record, answer in answers if answer}
-    for address, record in found.records.items():
+    for address, record in (found.records | found.derived).items():
         if record.entries:
             add(
                 address.scope,

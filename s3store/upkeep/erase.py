@@ -3,6 +3,7 @@
 from functools import partial
 
 from s3store import names
+from s3store.catalog import cleanup
 from s3store.collections.files import Progress
 from s3store.collections.kinds import ListedJournal, ListedObjects, Verdict
 from s3store.collections.policy import policy_address
@@ -69,6 +70,8 @@ def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progre
         remover.others(others, lambda _: (_REASON, verdict))
         remover.others_trash(others, lambda *_: f"in the trash, {_REASON}")
         remover.uploads(min_age=0)
+        if not dry_run:
+            cleanup.after_erase(work)
     report = EraseReport(
         **remover.totals(), held=work.named(held.values()), existed=bool(found.records)
     )

@@ -6,16 +6,15 @@ writes. A plan is never trusted: each commit judges the head that it replaces (i
 
 import math
 import re
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import NamedTuple, Self
 
 from s3store import names, units
 from s3store.buckets.base import PAGE
+from s3store.catalog import cleanup
 from s3store.collections import kinds
 from s3store.collections.files import Progress
 from s3store.collections.kinds import (
@@ -28,7 +27,7 @@ from s3store.collections.kinds import (
 )
 from s3store.collections.policy import KEEP_ALL, Policy, PolicyKind
 from s3store.collections.scope_holds import ScopeHoldKind
-from s3store.errors import CorruptError, InvalidValueError, LeasedError
+from s3store.errors import CorruptError, LeasedError
 from s3store.journal import sweep, trash
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
@@ -45,35 +44,12 @@ from s3store.upkeep.order import renew_hints, renew_own_hints
 from s3store.upkeep.removal import Expiry, Remover, sealed_bytes
 from s3store.upkeep.reports import GcReport
 from s3store.upkeep.rules import EmptyingRules, Rules
+from s3store.upkeep.shards import Shard
 from s3store.upkeep.work import Work, log
 
 BATCH = 500
 _STALE_NOTES = 30 * 86_400
 _Chosen = Callable[[ListedRecord[Kind]], bool]
-
-
-class Shard(NamedTuple):
-    """One worker's share of a pass."""
-
-    number: int
-    of: int
-
-    @classmethod
-    def parse(cls, shard: tuple[int, int] | str | None) -> Self:
-        """The shard that a user gave. None is the whole."""
-        if shard is None:
-            return cls(0, 1)
-        text = "/".join(map(str, shard)) if isinstance(shard, tuple | list) else str(shard)
-        match = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:/|of)\s*([0-9]{1,9})\s*", text)
-        if not match or int(match[1]) >= int(match[2]):
-            raise InvalidValueError(
-                f"{text!r:.40} is not a shard. Give I/N, counting from 0: 0/4 to 3/4 for 4 workers."
-            )
-        return cls(int(match[1]), int(match[2]))
-
-    def owns(self, key: str) -> bool:
-        """Whether the record or upload with this key is this worker's."""
-        return self.of == 1 or zlib.crc32(key.encode()) % self.of == self.number
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +128,8 @@ def _run(
         found = job.run(chosen)
         if rules is Rules:
             job.finish(found)
+        if not dry_run:
+            cleanup.after_gc(work, found, shard)
     report = GcReport(**remover.totals())
     verb = "would remove" if dry_run else "removed"
     log.info(

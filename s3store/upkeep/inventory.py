@@ -26,6 +26,8 @@ class Inventory:
     """The records and the hints that one listing showed."""
 
     records: dict[Address, ListedRecord[Kind]] = field(default_factory=dict)
+    derived: dict[Address, ListedRecord[Kind]] = field(default_factory=dict)
+    """The catalogs, wanted or not. They are no `records`, as few jobs treat them like data."""
     notes: list[Listed] = field(default_factory=list)
     """What earlier passes of `gc` left for the next."""
     order_hints: dict[tuple[Scope, str], Listed] = field(default_factory=dict)
@@ -59,11 +61,13 @@ def take(
     for page in engine.client.pages(scope.prefix):
         for entry in page.objects:
             address = kinds.locate(entry.key)
-            if not wanted(entry.key, address):
+            is_derived = address is not None and kinds.of(address).derived
+            if not (is_derived or wanted(entry.key, address)):
                 continue
             if address:
-                if (record := found.records.get(address)) is None:
-                    record = found.records[address] = ListedRecord(kinds.of(address), address)
+                records = found.derived if is_derived else found.records
+                if (record := records.get(address)) is None:
+                    record = records[address] = ListedRecord(kinds.of(address), address)
                 record.kind.add(record, entry)
             elif names.notes_workers(entry.key):
                 found.notes.append(entry)

@@ -125,3 +125,15 @@ class Usage:
     records: int
     objects: int
     bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexReport(Report):
+    """What `index` did. `counts` has the records that it read, and `bytes` the parts they made."""
+
+    unchanged: int
+    """Records that the catalog had already."""
+    removed: int
+    """Records that it had, and that are gone."""
+    as_of: datetime | None
+    """The catalog has every write from before this time. None until every shard has run."""
