@@ -121,7 +121,8 @@ def test_it_is_trimmed_when_due_and_not_read_before(archive):
     toys(archive).put("b")
     assert archive.gc().items == []
     idle = s3store.open(archive.url).scope("Ann")
-    assert (idle.gc().items, idle.stats().reads) == ([], 5)  # Policies, a hold, root key, notes.
+    # Two policies, a hold, the root key, notes, and the catalog that the root might have.
+    assert (idle.gc().items, idle.stats().reads) == ([], 6)
     with earlier(archive, hours=-2):
         assert [(i.kind, i.id, i.reason) for i in archive.gc().items] == [
             ("toys", "a", "a flat battery")
