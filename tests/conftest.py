@@ -15,6 +15,7 @@ import pytest
 
 import s3store
 from tests.support import no_skips, servers
+from tests.support.postgres import new_database, postgres_server
 from tests.support.proxy import Proxy
 
 ENDPOINT = os.environ.get("S3STORE_TEST_ENDPOINT")
@@ -71,6 +72,22 @@ def minio():
         pytest.skip("needs `minio` on PATH (conda-forge has it as minio-server)")
     with serve(servers.minio_server) as endpoint:
         yield endpoint
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The connection string of a PostgreSQL server."""
+    if not shutil.which("postgres"):
+        pytest.skip("needs `postgres` on PATH (conda-forge has it as postgresql, with pgvector)")
+    with postgres_server() as address:
+        yield address
+
+
+@pytest.fixture
+def database(postgres):
+    """An empty database on it, with a `url` for its owner and one for a `reader`."""
+    pytest.importorskip("psycopg")
+    return new_database(postgres)
 
 
 @pytest.fixture(params=["memory", "folder", "moto", "minio"])

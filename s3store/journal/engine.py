@@ -1,6 +1,6 @@
 """What all the journals of an open archive share."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from s3store import buckets, names
 from s3store.buckets.base import Bucket
@@ -12,10 +12,16 @@ from s3store.journal.waiting_room import WaitingRoom
 from s3store.runtime import Runtime
 from s3store.settings import Settings
 
+if TYPE_CHECKING:
+    from s3store.journal.stage import Stage
+
 _PACES_REMEMBERED = 1024
 
 
 class Engine:
+    stage: "Stage | None" = None
+    """If there is one, commits go to it and not to the bucket."""
+
     def __init__(self, bucket: Bucket, runtime: Runtime, settings: Settings) -> None:
         self.runtime, self.settings = runtime, settings
         self.client = Client(
@@ -47,6 +53,12 @@ class Engine:
     def __reduce__(self) -> tuple[Any, ...]:
         url = buckets.lasting_url(str(self.settings.url), self.client.bucket)
         return Engine.connect, (self.settings.model_copy(update={"url": url}),)
+
+    def variant(self, **parts: Any) -> Self:
+        """An engine on the same connections and threads, with some of its parts replaced."""
+        engine = object.__new__(type(self))  # `copy.copy` would open a new connection.
+        vars(engine).update(vars(self), **parts)
+        return engine
 
     def prepare_to_write(self) -> None:
         """Check the server before trusting it (invariant 11). Free after the first time."""

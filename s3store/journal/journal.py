@@ -36,6 +36,8 @@ class Journal:
 
         An ETag from a listing saves the request for a head that is cached.
         """
+        if (stage := self.engine.stage) and stage.address == self.address:
+            return reader(stage.view())
         with self._runtime.call():
             self._client.settle(self.address.head)
             missing_keys = MissingKeys()
@@ -90,6 +92,8 @@ class Journal:
 
         `until` is when to stop trying against other writers, if that time is already running.
         """
+        if self.engine.stage:
+            return self.engine.stage.commit(self.address, change)
         with self._runtime.call():
             until = until or self._runtime.deadline(self.engine.settings.conflict_timeout)
             request = Request(change, self._segments, linger=linger, until=until)

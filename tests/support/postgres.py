@@ -7,6 +7,8 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
+from uuid import uuid4
 
 from tests.support.servers import free_port
 
@@ -43,3 +45,17 @@ def postgres_server():
                 yield f"host=127.0.0.1 port={port} user=test dbname=postgres"
             finally:
                 server.send_signal(signal.SIGINT)
+
+
+def new_database(server):
+    """The `url` of a new database, and that of a `reader` who can neither write nor create."""
+    import psycopg
+
+    name = f"d{uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        connection.execute(f"CREATE ROLE {name} LOGIN IN ROLE pg_read_all_data")
+        place = f"127.0.0.1:{connection.info.port}/{name}"
+    return SimpleNamespace(
+        url=f"postgresql://test@{place}", reader=f"postgresql://{name}:hunter2@{place}"
+    )

@@ -4,6 +4,7 @@ from s3store.extras import requires
 
 with requires("adk"):
     from s3store.integrations.adk.artifacts import AdkArtifactService
+    from s3store.integrations.adk.importing import aimport_from, import_from
     from s3store.integrations.adk.sessions import AdkSessionService
 
-__all__ = ["AdkArtifactService", "AdkSessionService"]
+__all__ = ["AdkArtifactService", "AdkSessionService", "aimport_from", "import_from"]

@@ -26,7 +26,7 @@ from s3store.integrations.adk._forms import under
 
 log = logging.getLogger("s3store")
 
-_STORE, _INTENTS = "adk-state", "shared/"
+STORE, _INTENTS = "adk-state", "shared/"
 
 
 class Share:
@@ -34,7 +34,7 @@ class Share:
 
     def __init__(self, scope: Archive, prefix: str) -> None:
         self._scope, self._prefix = scope, prefix
-        self._tickets = Tickets(scope.stores.reserved(_STORE))
+        self._tickets = Tickets(scope.stores.reserved(STORE))
 
     @classmethod
     def of_app(cls, archive: Archive, app_name: str) -> Self:

@@ -19,10 +19,12 @@ from s3store.aio import AsyncArtifacts
 from s3store.archive import ArchiveLike, as_archive
 from s3store.filenames import BINARY, Filename
 
+USER_FILES = "user", "files"
+"""The scope, below the user's, and the conversation that hold the user's own files."""
 _USER = "user:"
 _HEADER_VALUE = re.compile(r"[!-~][ -~]{0,254}")
 _MAX_REFERENCES = 5
-_REWOUND = Part.from_bytes(data=b"", mime_type=BINARY)
+REWOUND = Part.from_bytes(data=b"", mime_type=BINARY)
 """What a rewind saves over a file that did not exist yet. ADK's services load it as absent."""
 
 
@@ -113,7 +115,7 @@ class AdkArtifactService(BaseArtifactService):
         hops = _MAX_REFERENCES
         while part := await self._load(app_name, user_id, session_id, filename, version):
             if not (target := _target(part, app_name, user_id, session_id, hops)):
-                if part == _REWOUND:
+                if part == REWOUND:
                     return None
                 if part.inline_data and not part.inline_data.mime_type:
                     part.inline_data.mime_type = BINARY  # A model refuses bytes of no type.
@@ -199,7 +201,8 @@ class AdkArtifactService(BaseArtifactService):
         artifact_util.validate_path_segment(user_id, "user_id")
         scope = self.archive.scope(app_name, user_id)
         if session_id is None:  # In a scope below, where no session's id can name it.
-            return _Shelf(scope.scope("user").aio.artifacts, "files", app_name, user_id, None)
+            below, id = USER_FILES
+            return _Shelf(scope.scope(below).aio.artifacts, id, app_name, user_id, None)
         artifact_util.validate_path_segment(session_id, "session_id")
         return _Shelf(scope.aio.artifacts, session_id, app_name, user_id, session_id)
 

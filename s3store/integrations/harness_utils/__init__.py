@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from s3store.integrations.harness_utils.importing import aimport_from, import_from
 from s3store.integrations.harness_utils.storage import HarnessStorage
 
 if TYPE_CHECKING:
@@ -16,4 +17,4 @@ else:
         return conversation_manager
 
 
-__all__ = ["HarnessStorage", "conversation_manager"]
+__all__ = ["HarnessStorage", "aimport_from", "conversation_manager", "import_from"]

@@ -96,7 +96,7 @@ class HarnessStorage:
 
     def save_message(self, conversation_id: str, message_id: str, data: Document) -> None:
         """Add a message, or replace the data of one that is there and keep its parts."""
-        key = conversation_id, message_id, repr(_timestamp(data))
+        key = conversation_id, message_id, repr(timestamp(data))
         self.focus(conversation_id, message_id)
         if parts := self._caller.dropped.pop(key, None):
             self._chats.append(conversation_id, data, parts, id=message_id)
@@ -232,7 +232,7 @@ class HarnessStorage:
         caller.loaded.discard(("conversation", conversation_id))  # A restore is not merged.
         self._chats.rewind(conversation_id, [])
         caller.dropped = {
-            (conversation_id, message.id, repr(_timestamp(message.data))): _parts(message)
+            (conversation_id, message.id, repr(timestamp(message.data))): _parts(message)
             for message in self._chats.dropped(conversation_id)
         }
 
@@ -296,8 +296,7 @@ class HarnessStorage:
             self._loaded(key, data)
 
     def _store(self, kind: str, id: str | None = None) -> Store:
-        suffix = "" if id is None else f"/{id}"
-        return self.archive.stores.reserved(f"harness-utils/{kind}{suffix}")
+        return self.archive.stores.reserved(store_name(kind, id))
 
 
 class _Restorable:
@@ -334,14 +333,20 @@ def _parts(message: Message) -> Document:
     return dict(zip(message.part_ids, message.parts, strict=True))
 
 
-def _timestamp(data: Any) -> Any:
+def store_name(kind: str, id: str | None) -> str:
+    """The reserved store that holds one project's memory, one snapshot, or the loose parts."""
+    return f"harness-utils/{kind}" + ("" if id is None else f"/{id}")
+
+
+def timestamp(data: Any) -> Any:
+    """The time that harness-utils gave a message, in milliseconds, or None."""
     metadata = data.get("metadata") if isinstance(data, dict) else None
     return metadata.get("timestamp") if isinstance(metadata, dict) else None
 
 
 def _order(message: Message) -> tuple[bool, Any, str]:
     """By timestamp, where ties keep the order of first save. Without one, at time 0 and by id."""
-    time = _timestamp(message.data)
+    time = timestamp(message.data)
     if not time or time != time:  # Only NaN differs from itself.
         return False, 0, message.id
     return (False, time, "") if isinstance(time, int | float) else (True, str(time), "")

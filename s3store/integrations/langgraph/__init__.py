@@ -3,7 +3,8 @@
 from s3store.extras import requires
 
 with requires("langgraph"):
+    from s3store.integrations.langgraph.importing import aimport_from, import_from
     from s3store.integrations.langgraph.saver import LangGraphSaver
     from s3store.integrations.langgraph.store import LangGraphStore
 
-__all__ = ["LangGraphSaver", "LangGraphStore"]
+__all__ = ["LangGraphSaver", "LangGraphStore", "aimport_from", "import_from"]

@@ -3,6 +3,7 @@
 from s3store.extras import requires
 
 with requires("openai-agents"):
+    from s3store.integrations.openai_agents.importing import aimport_from, import_from
     from s3store.integrations.openai_agents.session import OpenAISession
 
-__all__ = ["OpenAISession"]
+__all__ = ["OpenAISession", "aimport_from", "import_from"]

@@ -55,7 +55,7 @@ class OpenAISession(HookedSession):
 
     async def add_items(self, items: list[Item]) -> None:
         """Append all of the items, or none if `json.dumps` refuses one."""
-        if messages := _as_json(items or []):
+        if messages := as_json(items or []):
             await _settled(self._chats.extend, self.session_id, messages)
 
     async def pop_item(self) -> Item | None:
@@ -95,7 +95,7 @@ class OpenAISession(HookedSession):
                     kept = chats.messages(id, before=tail[start].id)
                     if has_expired:
                         kept = [*dropwhile(lambda message: has_expired(message.data), kept)]
-                    chats.replace(id, [*kept, *_as_json(output)], writer=writer)
+                    chats.replace(id, [*kept, *as_json(output)], writer=writer)
                     return True
             return False
 
@@ -110,6 +110,6 @@ async def _settled(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     return await await_session_mutation(aio.call(function, *args, **kwargs))
 
 
-def _as_json(items: list[Item]) -> list[Any]:
+def as_json(items: list[Item]) -> list[Any]:
     """A copy, as the SDK's own sessions give the items back. To them, None is no item."""
     return [json.loads(json.dumps(item)) for item in items if item is not None]

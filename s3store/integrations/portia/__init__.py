@@ -1,6 +1,8 @@
-"""Portia's storage. The SDK is imported on first use, so `records` and `values` work without it."""
+"""Portia's storage. The SDK is imported on first use, so `import_from` works without it."""
 
 from typing import TYPE_CHECKING
+
+from s3store.integrations.portia.importing import aimport_from, import_from
 
 if TYPE_CHECKING:
     from s3store.integrations.portia.storage import PortiaStorage, attach
@@ -14,4 +16,4 @@ else:
         return getattr(storage, name)
 
 
-__all__ = ["PortiaStorage", "attach"]
+__all__ = ["PortiaStorage", "aimport_from", "attach", "import_from"]

@@ -248,7 +248,12 @@ class Records:
         return [holder for (id, _), holder in self._holders.copy().items() if id == run_id]
 
     def _user_store(self, id: str) -> Store:
-        return self._archive.stores.reserved(f"portia/end-user/{id}")
+        return self._archive.stores.reserved(user_store_name(id))
+
+
+def user_store_name(id: str) -> str:
+    """The reserved store that holds the end user with this external id."""
+    return f"portia/end-user/{id}"
 
 
 Stored = TypeVar("Stored", Plan, Run)

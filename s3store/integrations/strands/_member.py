@@ -15,6 +15,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -92,6 +93,18 @@ class Member:
                 self._context, self._count, self._state = context, count, encoded
                 summary = {"count": count, "context": _ranges(context), "fields": [*state]}
                 self._unsaved.append(_Change(changed, summary, state))
+
+    def go_to(self, context: Mapping[int, Any], count: int) -> None:
+        """Go on as if it had had `count` messages and held these. The next note is always saved."""
+        with self._noting:
+            self._context, self._count, self._state = dict(context), count, b""
+
+    def make_room(self, number: int, created: datetime) -> None:
+        """Remove the message with this number, unless it was first saved at that time."""
+        with suppress(NotFoundError):
+            id = self._message_id(number)
+            if self._chats.message(self._session_id, id).created_at != created:
+                self._chats.pop(self._session_id, id)
 
     def withdraw_last(self) -> None:
         """Forget the newest message, which was noted just now and certainly not stored."""

@@ -118,5 +118,10 @@ class Places:
         return True
 
 
+def session_of(path: str) -> str | None:
+    """The id of the conversation that owns the key with this whole path, if one does."""
+    return match[2] if (match := _OWNED.fullmatch(path)) else None
+
+
 def _store_name(path: str) -> str:
     return "/".join(["", *path.split("/", _DEPTH)[:-1], ""])

@@ -5,7 +5,6 @@ digits in an order, and the vectors that an item keeps from its earlier value.
 """
 
 import random
-import shutil
 import zlib
 from uuid import uuid4
 
@@ -18,21 +17,12 @@ from langgraph.store.base import Item
 from langgraph.store.postgres import PostgresStore
 
 from s3store.integrations.langgraph import LangGraphStore
-from tests.support.postgres import postgres_server
 
 LABELS = ["a", "ab", "a-b", "é/", "%", "_"]
 KEYS = ["k", "", ".", "a..b", "K", 7]
 FIELDS = [0, 1, 2, 3, 2.5, None, True, False, "", "x", "2", "é", [], [1, "x"], {"x": 1}, ["$set"]]
 ORDERS = ["$gt", "$gte", "$lt", "$lte"]
 FOR_EVER, OVER = 1000, -1000  # Minutes.
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    if not shutil.which("postgres"):
-        pytest.skip("needs `postgres` on PATH (conda-forge has it as postgresql, with pgvector)")
-    with postgres_server() as address:
-        yield address
 
 
 def embed(texts):

@@ -1,0 +1,174 @@
+"""One record's way into the archive, and what the retention policy will make of it."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
+from typing import Literal, NamedTuple, Self
+
+from s3store import names
+from s3store.archive import Archive
+from s3store.buckets.base import Missing
+from s3store.collections import kinds
+from s3store.collections.kinds import JournalKind, Kind, ObjectKind
+from s3store.collections.policy import Policy
+from s3store.errors import ConflictError, CorruptError
+from s3store.importing.target import ErasedError, Record, Target
+from s3store.journal.engine import Engine
+from s3store.journal.head import Head
+from s3store.journal.stage import Stage, StagedClient
+from s3store.journal.view import View
+from s3store.upkeep import retention
+from s3store.upkeep.holds import HeldScopes
+from s3store.upkeep.notes import ExpiryState, tag
+from s3store.upkeep.work import Work
+
+_REFUSALS_SHOWN = 3
+
+
+class Forecast:
+    """Counts what a `gc` would expire or prune now, of the records that it is shown."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._now, self._lock = engine.client.now(), threading.Lock()
+        self._nearest = cache(partial(retention.nearest_policy, engine))
+        self._held = cache(partial(_is_held, engine))
+        self._due: dict[str, str] = {}
+        self._cited: set[str] = set()
+
+    def add(self, address: names.Address, state: ExpiryState, view: View | None = None) -> None:
+        """Take in one record. A journal comes with its view."""
+        with self._lock:  # So that each scope's policy is read once.
+            policy = self._nearest(address.scope) or Policy()
+        kind, is_free = kinds.of(address), state.protected_until <= self._now
+        age = kind.age_limit(policy, bool(state.unfinished))
+        if is_free and age and self._now - state.written > age.total_seconds():
+            if self._held(address.scope):
+                return
+            self._due[tag(address)] = kind.name
+            return
+        self._cited.update(state.links)
+        trimming = is_free and view and kinds.of_journal(address).trimming(policy)
+        if view and trimming and trimming.due(view) <= self._now and not self._held(address.scope):
+            self._due[f"pruned {tag(address)}"] = kind.folder
+
+    def counts(self) -> dict[str, int]:
+        """As in the report of `gc`. What a record that stays cites is spared."""
+        due = Counter(kind for record, kind in self._due.items() if record not in self._cited)
+        return dict(sorted(due.items()))
+
+
+class Terms(NamedTuple):
+    """What all the records of one import share."""
+
+    archive: Archive
+    dry_run: bool
+    include_deleted: bool
+    last_erased: Callable[[names.Scope], float | None]
+
+
+class Landing:
+    """Takes a record through `open`, `play` and `finish`. After an error, the rest do nothing."""
+
+    def __init__(self, record: Record, terms: Terms) -> None:
+        archive, dry_run, include_deleted, self._last_erased = terms
+        self.record = record
+        self.kind: Kind = {kind.name: kind for kind in kinds.every()}[record.kind]
+        self.outcome: Literal["imported", "unchanged", "deleted", None] = None
+        self.error: Exception | None = None
+        self.key, self.bytes = "", 0
+        self._archive, self._engine = archive, archive._engine
+        self._dry_run, self._include_deleted = dry_run, include_deleted
+        self._client = StagedClient(self._engine.client, dry_run)
+        self._stage: Stage | None = None
+        self._target: Target | None = None
+        self._is_due = False
+
+    def open(self) -> Self:
+        """Read what the archive has in the record's place."""
+        with self._noting_failure():
+            scope, kind = self._archive.scope(*self.record.scope)._scope, self.kind
+            self.address = kind.address(scope, self.record.id)
+            if isinstance(kind, JournalKind):
+                self._stage = Stage(self._engine, self.address, self._client)
+            self.key = kind.key(self.address)
+            erased = None if self._include_deleted else self._last_erased(scope)
+            target = Target(
+                self._archive, self.record, self._client, self._stage, self._include_deleted, erased
+            )
+            was_deleted = target._was_deleted
+            if isinstance(kind, ObjectKind):  # It has no ledger, so it is only ever added.
+                if (found := kind.find_with_trash(self._engine, self.address)).live:
+                    self.outcome = "unchanged"
+                    return self
+                was_deleted = bool(found.head or found.trash)
+            if was_deleted and not self._include_deleted:
+                self.outcome = "deleted"
+            else:
+                self._target = target
+        return self
+
+    def play(self) -> Self:
+        """Have the importer write the record to the stage."""
+        if target := self._target:
+            with self._noting_failure():
+                self.record.play(target)
+                self._is_due = target._close() if self._stage else bool(self._client.uploaded)
+        return self
+
+    def finish(self, forecast: Forecast) -> Self:
+        """Land what was staged, and read it back."""
+        with self._noting_failure():
+            if self._target and not self.error:
+                self._land(self._target, forecast)
+        if self._stage:
+            self._stage.close()
+        return self
+
+    def _land(self, target: Target, forecast: Forecast) -> None:
+        stage, kind = self._stage, self.kind
+        if self._is_due:
+            self.bytes = self._client.uploaded
+            if stage:
+                self.bytes += max(_weight(stage.head) - _weight(stage.base), 0)
+                stage.head = replace(stage.head, written=target._written)
+            if stage and not self._dry_run:
+                stage.land()
+            elif isinstance(kind, ObjectKind) and not self._dry_run:
+                kind.verify(self._engine, kind.find(self._engine, self.address), read_data=True)
+            self.outcome = "imported"
+        elif stage and stage.head.facts and not target._refusals:
+            self.outcome = "deleted" if target._skipped_deleted else "unchanged"
+        if isinstance(kind, JournalKind) and stage and stage.head.facts:
+            forecast.add(self.address, ExpiryState.of(stage.view()), stage.view())
+        elif self._is_due:
+            forecast.add(self.address, ExpiryState(self._client.time, 0.0, False, (), None))
+        if refusals := [*dict.fromkeys(target._refusals)]:
+            more = len(refusals) - _REFUSALS_SHOWN
+            rest = [f"So were {more:,} more."] if more > 0 else []
+            raise ConflictError(" ".join([*refusals[:_REFUSALS_SHOWN], *rest]))
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except ErasedError:
+            self.outcome, self._target = "deleted", None
+        except Missing as missing:
+            cause = "it is missing, or the record changed during its import"
+            self.error = CorruptError(missing.key, cause)
+        except Exception as error:  # A source may raise anything.
+            self.error = error
+
+
+def _is_held(engine: Engine, scope: names.Scope) -> bool:
+    held = HeldScopes(Work(engine, scope))
+    held.refresh([scope])
+    return held.covering(scope) is not None
+
+
+def _weight(head: Head) -> int:
+    sections = head.sections.values()
+    return sum(c.inline.weight + sum(s.weight for s in c.segments) - c.dead for c in sections)

@@ -1,0 +1,182 @@
+"""The import of one record: deciding what of it is due, and noting what was written."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from s3store import names
+from s3store.archive import Archive
+from s3store.collections.conversations import Message, NewMessage
+from s3store.errors import ConflictError, NotFoundError
+from s3store.importing.ledger import DIGEST_LENGTH, Ledger, digest
+from s3store.journal.stage import Stage, StagedClient
+
+Time = float | datetime | str | None
+"""Unix seconds, a datetime or its ISO text, or None if it is not known. Without a zone, UTC."""
+
+_STEP, _STATE, _ITEM = "s", "t", "i"
+
+
+class Record(NamedTuple):
+    """One record that an import writes, and the function that writes it."""
+
+    kind: str
+    """The name of its kind, such as `conversation` or `thread`."""
+    id: names.Id
+    play: "Callable[[Target], object]"
+    """Reads the source, and writes what the target says is due."""
+    scope: tuple[str, ...] = ()
+    """The names of its scopes, below the archive that is imported into."""
+
+
+class ErasedError(Exception):
+    """The record began before its scope was erased here, so none of it may come in."""
+
+
+class Target:
+    """Where a record's `play` writes. It asks `step`, `state` or `item` before each write.
+
+    Each of them is given a `key`, which is the same in every run, and the `content`, which differs
+    if the entry has changed in the source. If the entry is due, it sets the clock to `time` and
+    returns true. All that is written lands in one commit after `play` returns.
+    """
+
+    def __init__(
+        self,
+        archive: Archive,
+        record: Record,
+        client: StagedClient,
+        stage: Stage | None,
+        include_deleted: bool,
+        erased: float | None,
+    ) -> None:
+        engine = stage.engine if stage else archive._engine.variant(client=client)
+        self.archive = Archive(engine, archive._scope)
+        """The archive, as it would be after these writes. Only this record may be written."""
+        self._record, self._client, self._stage = record, client, stage
+        self._now, self._include_deleted = client.time, include_deleted
+        found = Ledger.of(stage.view()) if stage else None
+        self._ledger = found or Ledger()
+        self._is_outdated = bool(stage and self._ledger.is_outdated(stage.view()))
+        # A delete takes the ledger with it, and leaves the versions that it retired.
+        self._was_deleted = bool(stage and stage.base.retired_version and not found)
+        self._erased = None if found else erased
+        self._written = stage.base.written if stage and stage.base.facts else 0.0
+        self._due: dict[str, str] = {}
+        self._items: dict[str, Callable[[], object]] = {}
+        self._shares_a_step = False
+        self._refusals: list[str] = []
+        self._skipped_deleted = False
+
+    def at(self, time: Time) -> None:
+        """Set the time of the writes that follow. One that is unknown, or yet to come, is now."""
+        if isinstance(time, str):
+            time = datetime.fromisoformat(time)
+        if isinstance(time, datetime):
+            time = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        if self._erased and (time or 0) <= self._erased:
+            raise ErasedError
+        self._client.time = float(time) if time and 0 < time < self._now else self._now
+        self._written = max(self._written, self._client.time)
+
+    def step(self, key: object, content: object, time: Time) -> bool:
+        """Whether a step of the record's history is due, such as a checkpoint or a message.
+
+        None is due once the record was written here, since two histories cannot be merged. A source
+        that shares no key with the steps that were imported before is refused as another record.
+        """
+        slot = _STEP + digest(key)
+        self._shares_a_step |= slot in self._ledger.entries
+        return self._is_due(slot, content, time)
+
+    def state(self, key: object, content: object, time: Time) -> bool:
+        """Like `step`, for what any record of the source has, such as its metadata."""
+        return self._is_due(_STATE + digest(key), content, time)
+
+    def item(self, key: object, content: object, time: Time, here: Callable[[], object]) -> bool:
+        """Whether an entry is due that depends on no other, such as a file or a key of a store.
+
+        `here` gives what the archive has in its place, or None. It stays if it was written here.
+        """
+        slot, new = _ITEM + digest(key), digest(content)
+        noted = self._ledger.entries.get(slot, "")
+        old, left = noted[:DIGEST_LENGTH], noted[DIGEST_LENGTH:]
+        if new == old and not self._include_deleted:
+            return False
+        if (present := here()) is None:
+            if old and not self._include_deleted:
+                self._skipped_deleted = True
+                return False
+        elif new in (old, found := digest(present)):
+            return False
+        elif found != left:
+            self._refusals.append(f"Its {key!r:.100} was written here, and was left as it is.")
+            return False
+        self._due[slot], self._items[slot] = new, here
+        self.at(time)
+        return True
+
+    def messages(self, messages: Sequence[tuple[NewMessage, Time]]) -> None:
+        """Make these the conversation's messages, each with its time.
+
+        If the source has taken out some that were imported, they stay readable through `dropped`.
+        """
+        if not (messages or self._ledger.entries):
+            return
+        contents = [digest([message.data, message.parts]) for message, _ in messages]
+        keys = [[m.id or c, str(t)] for (m, t), c in zip(messages, contents, strict=True)]
+        entries = zip(keys, contents, messages, strict=True)
+        due = [self.step(key, content, time) for key, content, (_, time) in entries]
+        if not self.state("messages", [keys, contents], messages[-1][1] if messages else 1):
+            return
+        chats, id = self.archive.scope(*self._record.scope).conversations, self._record.id
+        present: list[Message] = []
+        with suppress(NotFoundError):
+            present = chats.messages(id)
+        pairs = zip(present, messages, strict=False)
+        if len(present) > len(messages) or not all(_is(old, new) for old, (new, _) in pairs):
+            chats.rewind(id, [])
+            present = []
+        for number, (message, time) in enumerate(messages):
+            if number >= len(present) or (due[number] and message.id):
+                self.at(time)
+                chats.extend(id, [message])
+
+    def _is_due(self, slot: str, content: object, time: Time) -> bool:
+        if (new := digest(content)) == self._ledger.entries.get(slot):
+            return False
+        if self._is_outdated:
+            self._refusals.append(
+                "It was written both here and in the source, and was left as it is here."
+            )
+            return False
+        self._due[slot] = new
+        self.at(time)
+        return True
+
+    def _close(self) -> bool:
+        """Add the ledger to the staged commits. Returns whether there is anything to land."""
+        stage, ledger = self._stage, self._ledger
+        if not (stage and self._due and stage.head.facts):
+            return False
+        has_steps = (any(slot[0] == _STEP for slot in some) for some in (ledger.entries, self._due))
+        if all(has_steps) and not self._shares_a_step:
+            raise ConflictError(
+                "Another history was imported under this id, and was left as it is. "
+                "Import each source into a scope of its own."
+            )
+        ledger.entries |= self._due
+        for slot, here in self._items.items():
+            ledger.entries[slot] += digest(here())
+        if not self._is_outdated:
+            ledger.written, ledger.version = self._written, stage.head.facts.get("version")
+        stage.commit(stage.address, ledger.store)
+        # Even a record without versions must retire one when it is deleted, to stay deleted.
+        stage.head = replace(stage.head, highest_version=stage.head.highest_version or 1)
+        return True
+
+
+def _is(old: Message, new: NewMessage) -> bool:
+    return old.id == str(new.id) if new.id else digest(old.data) == digest(new.data)
