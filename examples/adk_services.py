@@ -13,6 +13,7 @@ from google.genai.types import Content, GenerateContentResponseUsageMetadata, Pa
 
 import s3store
 from s3store.integrations.adk import AdkArtifactService, AdkSessionService
+from s3store.integrations.otel import SpanRecorder
 
 
 class FakeModel(BaseLlm):
@@ -37,6 +38,7 @@ async def keep_note(text: str, tool_context: ToolContext) -> dict:
 
 async def main(url):
     ids = {"user_id": f"user-{uuid4().hex[:8]}", "session_id": "monday"}
+    recorder = SpanRecorder(url).install()  # From here on, each invocation is a run.
     for text in ("Buy milk.", "Buy oat milk."):
         with s3store.open(url) as archive:
             sessions, files = AdkSessionService(archive), AdkArtifactService(archive)
@@ -54,6 +56,9 @@ async def main(url):
             session = await sessions.get_session(app_name="notes", **ids)
             versions = await files.list_versions(app_name="notes", **ids, filename="note.txt")
             print(f"{len(session.events)} events, state {session.state}, versions {versions}")
+    recorder.force_flush()
+    runs = recorder.archive.scope("notes", ids["user_id"]).runs
+    print(f"{len(runs.list(conversation_id='monday').items)} runs recorded")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from strands import Agent
 from strands.models import Model
 
 import s3store
+from s3store.integrations.otel import SpanRecorder
 from s3store.integrations.strands import StrandsSessionManager, StrandsStorage
 
 
@@ -38,6 +39,7 @@ def build(archive, session_id):
 
 def main(url):
     session_id = f"strands-{uuid4().hex[:8]}"
+    recorder = SpanRecorder(url).install()  # From here on, each invocation is a run.
     with s3store.open(url) as archive:
         agent = build(archive, session_id)
         agent.state.set("name", "Ann")
@@ -49,6 +51,8 @@ def main(url):
         agent("Hello again.")
         for message in archive.conversations.messages(session_id):
             print(f"{message.data['role']}: {message.data['content'][0]['text']}")
+        recorder.force_flush()
+        print(f"{len(archive.runs.list(conversation_id=session_id).items)} runs recorded")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ import s3store.collections
 from tests.support import servers
 from tests.support.examples import EXAMPLES, python, run_example
 
-NOT_ON_PYPI = {"portia_clarification"}
+# Portia is not on PyPI, and no extra installs Pydantic AI.
+NOT_INSTALLED = {"portia_clarification", "pydantic_ai_runs"}
 NEED_AN_EXTRA = {"s3store.collections.memories.vectors"}
 DASHBOARD = """
 import s3store, s3store.ui, threading, urllib.request
@@ -45,7 +46,7 @@ def core(options):
 def frameworks(options):
     os.environ["PYTHONPATH"] = str(Path(__file__).parent / "support/tokens")
     python("-c", "import s3store.tools.mcp")
-    for name in sorted({path.stem for path in EXAMPLES.glob("*.py")} - NOT_ON_PYPI):
+    for name in sorted({path.stem for path in EXAMPLES.glob("*.py")} - NOT_INSTALLED):
         print(name, flush=True)
         run_example(name, options | {"url": f"{options['url']}/{name}"})
 

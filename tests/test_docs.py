@@ -33,6 +33,8 @@ def test_code_runs(page, tmp_path, monkeypatch):
             pytest.skip(f"{module} is not installed")
     if "harnessutils" in code:
         count_words(monkeypatch)
+    if "SpanRecorder" in code:
+        monkeypatch.delenv("OTEL_SDK_DISABLED")
     (tmp_path / "page.py").write_text(code)
     environment = os.environ | {"S3STORE_URL": str(tmp_path / "archive")}
     done = subprocess.run(

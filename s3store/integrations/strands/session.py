@@ -17,6 +17,7 @@ from strands.types.exceptions import SessionException
 
 from s3store import NotFoundError, OutcomeUnknownError, S3StoreError, aio
 from s3store.archive import ArchiveLike, as_archive
+from s3store.integrations.otel import link_session
 from s3store.integrations.strands._member import Member
 from s3store.integrations.strands._places import Places
 from s3store.integrations.strands.storage import normal
@@ -24,6 +25,10 @@ from s3store.names import Id, check_id
 
 log = logging.getLogger("s3store")
 
+_START_EVENTS: list[type[hooks.BaseHookEvent]] = [
+    hooks.BeforeInvocationEvent,
+    hooks.BeforeNodeCallEvent,
+]
 _AGENT_EVENTS: list[type[hooks.BaseHookEvent]] = [
     hooks.MessageUpdatedEvent,
     BidiAgentStopEvent,
@@ -65,6 +70,12 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
         registry.add_callback(hooks.AgentInitializedEvent, lambda e: self.initialize(e.agent))
         registry.add_callback(
             hooks.MultiAgentInitializedEvent, lambda e: self.initialize_multi_agent(e.source)
+        )
+        # First, so that a recorded run knows its scope before anything can hold it up.
+        registry.add_callback(
+            _START_EVENTS,
+            lambda _: link_session(self.archive, self.session_id),
+            order=hooks.HookOrder.SDK_FIRST,
         )
         # Last, so that what other hooks change is part of the same save.
         last = hooks.HookOrder.SDK_LAST

@@ -1,5 +1,4 @@
 import asyncio
-import runpy
 
 import pytest
 
@@ -12,7 +11,7 @@ from google.genai.types import Content, Part
 import s3store
 from s3store.integrations.adk import AdkArtifactService, AdkSessionService
 from tests.integrations.adk.support import ANN, HERE, event, runner_on, say, texts
-from tests.support.examples import EXAMPLES
+from tests.support.examples import EXAMPLES, run_example
 
 
 async def test_a_runner_resumes_and_rewinds(options):
@@ -152,9 +151,11 @@ def test_the_manuals_services_yaml_builds_both_services(tmp_path, monkeypatch):
     assert sessions.archive.url == files.archive.url == url
 
 
-def test_the_example_runs(capsys):
-    runpy.run_path(str(EXAMPLES / "adk_services.py"), run_name="__main__")
-    assert "state {'user:notes': 2}, versions [0, 1]" in capsys.readouterr().out
+def test_the_example_runs(monkeypatch):
+    monkeypatch.delenv("OTEL_SDK_DISABLED")
+    printed = run_example("adk_services")
+    assert printed.endswith("2 runs recorded\n")
+    assert "state {'user:notes': 2}, versions [0, 1]" in printed
 
 
 @pytest.mark.parametrize("service", [AdkSessionService, AdkArtifactService])

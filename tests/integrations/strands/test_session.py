@@ -3,7 +3,6 @@ import contextlib
 import contextvars
 import copy
 import random
-import runpy
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,7 +31,7 @@ import s3store
 from s3store.integrations.strands import StrandsSessionManager, StrandsStorage
 from tests.integrations.strands.support import Echo, agent_on, bare, session_of, texts, unlimited
 from tests.support.buckets import in_forks
-from tests.support.examples import EXAMPLES
+from tests.support.examples import run_example
 from tests.support.prose import prose
 from tests.support.proxy import Reply
 
@@ -480,6 +479,8 @@ async def test_the_event_loop_runs_during_every_save(wire):
     assert archive.stats().retries == 0
 
 
-def test_the_example_runs(capsys):
-    runpy.run_path(str(EXAMPLES / "strands_session.py"), run_name="__main__")
-    assert "resumed with 2 messages and state {'name': 'Ann'}" in capsys.readouterr().out
+def test_the_example_runs(monkeypatch):
+    monkeypatch.delenv("OTEL_SDK_DISABLED")
+    printed = run_example("strands_session")
+    assert printed.endswith("2 runs recorded\n")
+    assert "resumed with 2 messages and state {'name': 'Ann'}" in printed
