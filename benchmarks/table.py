@@ -40,6 +40,7 @@ class Row:
 
 PUT = "a bare boto3 PUT"
 OBJECTS = "an object a message, 32 threads"
+AS_STORED = "reading them as stored"
 SESSIONS = "`S3SessionManager`"
 SNAPSHOTS = "a snapshot a message"
 SAVER = "`langgraph-checkpoint-objectstorage`, zstd"
@@ -61,6 +62,12 @@ def _transfer(name, mebibytes, repeats):
         for way in ("in", "out")
     ]
     return Row(_pair("transfer", MANAGED, mebibytes, repeats), lines)
+
+
+def _readable(count):
+    contenders = {"s3store": ("messages.read_turns", count, True)}
+    contenders[AS_STORED] = ("messages.read_turns", count, False)
+    return Row(contenders, [Line(f"`readable` of {count:,} messages", "read", AS_STORED)])
 
 
 PARTS = {
@@ -85,6 +92,8 @@ PARTS = {
         {"s3store": ("messages.resume",), OBJECTS: ("messages.resume_objects",)},
         [Line("Resume 1,000 messages", "resume", OBJECTS, 20)],
     ),
+    "readable": _readable(1000),
+    "readable-long": _readable(10_000),
     "strands": Row(
         {
             "s3store": ("strands.ours", 1000),

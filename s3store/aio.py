@@ -15,6 +15,7 @@ from s3store.awaiting import call as call
 from s3store.awaiting import each as each
 from s3store.buckets.counters import Stats
 from s3store.collections import stores
+from s3store.collections._following import Follower
 from s3store.collections._transaction import StaleReadError, attempts, contended
 from s3store.collections.artifacts import Artifacts
 from s3store.collections.checkpoints import Checkpoints
@@ -27,6 +28,7 @@ from s3store.collections.stores import Store, Stores
 from s3store.journal.engine import Engine
 from s3store.journal.lease import Block
 from s3store.names import Id
+from s3store.readable import ReadableMessage
 from s3store.runtime import Runtime
 from s3store.settings import Settings
 from s3store.upkeep.retention import Retention
@@ -377,6 +379,7 @@ class AsyncArchive(_Twin[Archive]):
 
     exists = _awaited(Archive.exists)
     scopes = _awaited(Archive.scopes)
+    readable = _awaited(Archive.readable)
     gc = _awaited(Archive.gc)
     erase = _awaited(Archive.erase)
     check = _awaited(Archive.check)
@@ -403,6 +406,28 @@ class AsyncArchive(_Twin[Archive]):
     def scope(self, *names: Id) -> "AsyncArchive":
         """An archive under its own prefix, such as one tenant's or user's. Makes no request."""
         return self.sync.scope(*names).aio
+
+    def follow(
+        self,
+        id: Id,
+        *,
+        kind: str | None = None,
+        after: Id | None = None,
+        timeout: float | None = None,
+        subgraphs: bool = False,
+    ) -> AsyncIterator[ReadableMessage]:
+        """Like `Archive.follow`, with `async for`. It holds no thread between its polls."""
+        follower = Follower(self._engine, self.sync._scope, id, kind, after, timeout, subgraphs)
+
+        async def messages() -> AsyncIterator[ReadableMessage]:
+            while True:
+                for message in await awaiting.run(self._runtime, follower.poll):
+                    yield message
+                if (pause := follower.pause()) is None:
+                    return
+                await asyncio.sleep(pause)
+
+        return messages()
 
     async def __aenter__(self) -> Self:
         return self

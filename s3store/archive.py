@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import cached_property
@@ -13,7 +13,7 @@ from s3store import settings as settings_module
 from s3store.buckets.counters import Stats
 from s3store.cache import Cache
 from s3store.catalog import kind as _catalog_kind  # noqa: F401  It registers itself.
-from s3store.collections import kinds, scopes
+from s3store.collections import _following, _readable, kinds, scopes
 from s3store.collections._pages import OnDamage
 from s3store.collections.artifacts import Artifacts
 from s3store.collections.checkpoints import Checkpoints
@@ -26,6 +26,7 @@ from s3store.collections.runs import Runs
 from s3store.collections.stores import Stores
 from s3store.journal.engine import Engine
 from s3store.names import Id
+from s3store.readable import ReadableMessage
 from s3store.settings import Settings
 from s3store.upkeep.reports import CopyReport, EraseReport, GcReport, IndexReport, Report, Usage
 
@@ -157,6 +158,60 @@ class Archive:
         A scope that has only damaged records raises `CorruptError`, or goes to `on_damage`.
         """
         return scopes.children(self._engine, self._scope, on_damage)
+
+    def readable(
+        self,
+        id: Id,
+        *,
+        kind: str | None = None,
+        last: int | None = None,
+        first: int | None = None,
+        before: Id | None = None,
+        after: Id | None = None,
+        ids: Iterable[Id] | None = None,
+        subgraphs: bool = False,
+    ) -> list[ReadableMessage]:
+        """The messages of a conversation or a checkpoint thread, whichever framework wrote them.
+
+        They come oldest first. `after` and `before` are ids of messages, and keep only those
+        between them; `first` or `last` keeps so many from that end. `ids` picks single messages.
+        `subgraphs` adds what a LangGraph thread's subgraphs and subagents said among themselves.
+
+        Raises `NotFoundError` if there is no such record, and `InvalidValueError` if both kinds
+        have messages under the id and `kind` is not "conversation" or "thread".
+
+        >>> archive = open("memory://")
+        >>> call = {"type": "function_call", "call_id": "1", "name": "add", "arguments": "[2, 3]"}
+        >>> result = {"type": "function_call_output", "call_id": "1", "output": "5"}
+        >>> _ = archive.conversations.extend("c1", [call, result])
+        >>> [(m.role, m.parts[0].name, m.text) for m in archive.readable("c1", last=1)]
+        [('tool', 'add', '5')]
+        """
+        selection = _readable.Selection(last, first, before, after, ids)
+        return _readable.read(self._engine, self._scope, id, kind, selection, subgraphs)
+
+    def follow(
+        self,
+        id: Id,
+        *,
+        kind: str | None = None,
+        after: Id | None = None,
+        timeout: float | None = None,
+        subgraphs: bool = False,
+    ) -> Iterator[ReadableMessage]:
+        """The messages that `readable` gives, and then each new one, once, as it is stored.
+
+        `after` starts behind the message with that id. It ends once `timeout` seconds have brought
+        nothing new, and by default never. It waits for a record that does not exist yet, and
+        through an outage, which is raised only if it lasts until the timeout.
+
+        >>> archive = open("memory://")
+        >>> _ = archive.conversations.append("c1", {"role": "user", "content": "Hello"})
+        >>> [message.text for message in archive.follow("c1", timeout=0)]
+        ['Hello']
+        """
+        options = kind, after, timeout, subgraphs
+        return iter(_following.Follower(self._engine, self._scope, id, *options))
 
     # Upkeep is imported on first use: most processes never need it, and start-up time counts.
 

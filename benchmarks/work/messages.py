@@ -90,6 +90,30 @@ def resume_objects(bench):
         assert read == messages(0, count)
 
 
+def _turn(n):
+    """A question, a call of a tool, its result and an answer, in Anthropic's shapes."""
+    call = {"type": "tool_use", "id": f"call-{n}", "name": "find", "input": {"text": prose(n + 1)}}
+    result = {"type": "tool_result", "tool_use_id": f"call-{n}", "content": prose(n + 2)}
+    answer = {"type": "text", "text": prose(n + 3)}
+    contents = prose(n), [call], [result], [answer]
+    return [{"role": ("user", "assistant")[i % 2], "content": c} for i, c in enumerate(contents)]
+
+
+def read_turns(bench, count, readable):
+    stored = [data for n in range(0, bench.size(count), 4) for data in _turn(n)]
+    with bench.archive(direct=True) as archive:
+        for start in range(0, len(stored), step := 130 if count <= 1000 else 1300):
+            archive.conversations.extend("c", stored[start : start + step])
+    for _ in range(bench.size(7)):
+        with bench.archive() as archive, bench.timed("read"):
+            read = archive.readable("c") if readable else archive.conversations.messages("c")
+        if readable:
+            results = [(found.parts[0].name, found.text) for found in read[2::4]]
+            assert results == [("find", data["content"][0]["content"]) for data in stored[2::4]]
+        else:
+            assert [found.data for found in read] == stored
+
+
 def _encoded(data):
     return json.dumps(data).encode()
 

@@ -24,6 +24,7 @@ from s3store.extras import MissingExtraError
 
 COMMANDS = {
     "demo": "Archive a small agent's work, kill it, resume it.",
+    "show": "Read a conversation or thread, or follow it.",
     "runs": "Runs, with their tool calls and history.",
     "plans": "Plans.",
     "checkpoints": "Threads of checkpoints.",
@@ -37,6 +38,7 @@ COMMANDS = {
     "hold": "Keep a record from being deleted.",
     "release": "Lift a hold.",
     "gc": "Apply the retention policy and sweep.",
+    "trash": "List, restore or empty what gc has expired.",
     "erase": "Delete everything in a scope.",
     "check": "Verify the stored data.",
     "doctor": "Verify the server.",

@@ -8,7 +8,8 @@ import typer
 
 from s3store.cli._common import Json, delete_each, new_app, open_archive
 from s3store.cli._listing import All, Cursor, Limit, Since, paged, print_list
-from s3store.cli._output import fields, heading, members, print_json, report
+from s3store.cli._output import fields, heading, print_json, report
+from s3store.collections.checkpoints.plain import PlainThread
 
 app = new_app("Threads of checkpoints.")
 
@@ -42,6 +43,7 @@ def ls(
             json,
         )
         return
+    plain = PlainThread(archive.checkpoints, thread)
     history = SimpleNamespace(
         list=partial(archive.checkpoints.page, thread, namespace=None),
         iter=lambda on_damage: archive.checkpoints.history(thread, namespace=None),
@@ -55,11 +57,11 @@ def ls(
             "parent": lambda checkpoint: checkpoint.parent,
             "namespace": lambda checkpoint: checkpoint.namespace or None,
             "created": lambda checkpoint: checkpoint.created_at,
-            "metadata": lambda checkpoint: checkpoint.metadata or None,
+            "metadata": lambda checkpoint: plain.value(checkpoint.metadata) or None,
         },
         json,
         cut=True,
-        document=members,
+        document=plain.fields,
     )
 
 
@@ -72,9 +74,12 @@ def show(
     json: Json = False,
 ) -> None:
     """Show a checkpoint with its state and pending writes."""
-    checkpoint = open_archive(ctx).checkpoints.get(thread, id, namespace=namespace)
+    checkpoints = open_archive(ctx).checkpoints
+    checkpoint = checkpoints.get(thread, id, namespace=namespace)
+    plain = PlainThread(checkpoints, thread)
+    values = plain.fields(checkpoint) | {"state": plain.state(checkpoint)}
     if json:
-        print_json(members(checkpoint) | {"state": checkpoint.state})
+        print_json(values)
         return
     heading(f"Checkpoint {checkpoint.id}")
     fields(
@@ -83,10 +88,8 @@ def show(
             "namespace": checkpoint.namespace or None,
             "parent": checkpoint.parent,
             "created": checkpoint.created_at,
-            "metadata": checkpoint.metadata,
-            "writes": checkpoint.writes,
-            "state": checkpoint.state,
-        },
+        }
+        | {name: values[name] for name in ("metadata", "writes", "state")},
         indent=2,
     )
 

@@ -27,6 +27,7 @@ from s3store.journal.journal import Journal
 from s3store.journal.trash import Part
 from s3store.journal.view import MissingKeys, Stale, View
 from s3store.names import Address, Id, Scope
+from s3store.readable import MessageList, Messages
 
 if TYPE_CHECKING:
     from s3store.collections.policy import Policy
@@ -180,6 +181,8 @@ class JournalKind(Kind):
     """Whether users can put a record on hold."""
     by_recency: ClassVar[bool] = False
     """Whether records are listed by their last write, which `gc` and `copy` then keep cheap."""
+    has_messages: ClassVar[bool] = False
+    """Whether it has `messages`, so that `archive.readable` looks for an id among its records."""
     links: ClassVar[Sequence[tuple[str, str]]] = ()
     """The facts that hold the id of another record in the scope, each with that record's folder.
     A record does not expire while one that is kept links to it."""
@@ -216,6 +219,13 @@ class JournalKind(Kind):
     def slices(self, snapshot: Snapshot) -> Iterable[Slice]:
         """The record's items for search and SQL. What they have is read only when it is wanted."""
         return ()
+
+    def messages(self, snapshot: Snapshot, *, subgraphs: bool = False) -> Messages:
+        """The record's messages in the plain form. `subgraphs` adds those of a graph's inner calls.
+
+        They are read from the snapshot as they are asked for.
+        """
+        return MessageList()
 
     def verify(self, view: View) -> None:
         """Raise `CorruptError` for damage that the checks of any journal would not find."""

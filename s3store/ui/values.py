@@ -1,22 +1,16 @@
 """Any stored value as a tree that a page can afford to show."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 from s3store import units
+from s3store.readable import outputs_named_in
 
 # Room is counted in characters. Every node costs some for its markup.
 ITEM, PAGE = 20_000, 300_000
 _NODE, _DEPTH, _OUTPUTS = 50, 16, 5
-
-# What `outputs.truncate`, and harness-utils, put in place of the lines that they leave out.
-_NOTICES = (
-    re.compile(r"Read output '([^'\n]{1,512})' from offset ([0-9]{1,18})\.\]"),
-    re.compile(r"Full output saved to: ([^\n]{1,512})()"),
-)
 
 
 @dataclass
@@ -41,7 +35,7 @@ class Node:
 def tree(value: Any, room: int = ITEM, depth: int = 0) -> Node:
     if isinstance(value, str) and value:
         shown = value[: max(room, _NODE)]
-        outputs = _outputs(value)
+        outputs = [*islice(outputs_named_in(value), _OUTPUTS)]
         cost = _NODE + len(shown) + sum(4 * _NODE + len(id) for id, _ in outputs)
         return Node("text", shown, omitted=len(value) - len(shown), outputs=outputs, cost=cost)
     if not (entries := _entries(value)):
@@ -102,8 +96,3 @@ def _entries(value: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, dict):
         return value.items()
     return enumerate(value) if isinstance(value, list | tuple | set | frozenset) and value else ()
-
-
-def _outputs(text: str) -> list[tuple[str, int]]:
-    found = (match for notice in _NOTICES for match in notice.finditer(text))
-    return [(match[1], int(match[2] or 0)) for match in islice(found, _OUTPUTS)]

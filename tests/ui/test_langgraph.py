@@ -1,4 +1,4 @@
-import sys
+import json
 from typing import Annotated, TypedDict
 
 import pytest
@@ -6,13 +6,11 @@ import pytest
 pytest.importorskip("langgraph")
 pytest.importorskip("s3store.ui", exc_type=ImportError)
 
-import ormsgpack
 from langchain_core.messages import AIMessage
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import START, MessagesState, StateGraph
 
 from s3store.integrations.langgraph import LangGraphSaver
-from s3store.ui.langgraph import Reader
 
 
 class Transcribed(TypedDict):
@@ -29,14 +27,5 @@ def test_a_graphs_messages_are_readable(site, state):
     assert "versions_seen" not in thread
     last = site.get("checkpoint", thread="t", id=site.archive.checkpoints.get("t").id)
     assert "HumanMessage content Hello" in last.text
-    assert "Hello" in site.ask(last.link("Download JSON")).html
-
-
-def test_nothing_is_imported_and_garbage_is_shown_as_stored():
-    fields = ormsgpack.packb(["tabnanny", "Flight", {"height": 3}])
-    stored = ("msgpack", ormsgpack.packb(ormsgpack.Ext(5, fields)).decode("latin-1"))
-    plain = Reader(lambda *_: []).plain
-    assert plain(stored) == {"(class)": "Flight", "height": 3}
-    assert "tabnanny" not in sys.modules
-    assert plain(("msgpack", "\xc1")) == ("msgpack", "\xc1")
-    assert plain(("pickle", "\x80")) == {"pickle": b"\x80"}
+    state = json.loads(site.ask(last.link("Download JSON")).body)["state"]
+    assert [m["content"] for m in state["channel_values"]["messages"]] == ["Hello", "Grüß dich"]

@@ -9,8 +9,9 @@ from s3store.collections import _slices, kinds
 from s3store.collections.checkpoints import salvage, waiting
 from s3store.collections.checkpoints.collection import Checkpoints
 from s3store.collections.checkpoints.messages import ThreadMessages
+from s3store.collections.checkpoints.plain import PlainThread
 from s3store.collections.checkpoints.pruning import drop_replaced, prunable, prune
-from s3store.collections.kinds import Rows, Snapshot, Trimming, columns, json_text
+from s3store.collections.kinds import Rows, Snapshot, Trimming, json_text
 from s3store.collections.policy import Policy
 from s3store.collections.tables import Slice
 from s3store.journal.draft import Draft
@@ -78,11 +79,14 @@ class ThreadKind(kinds.JournalKind):
 
     def rows(self, snapshot: Snapshot) -> Rows:
         id, checkpoints = snapshot.view.id, Checkpoints._as_of(snapshot)
-        logs: set[tuple[str, str]] = set()
+        plain, logs = PlainThread(checkpoints, id), set[tuple[str, str]]()
         for checkpoint in checkpoints.history(id, namespace=None):
             logs.update((checkpoint.namespace, name) for name in checkpoint.logs)
-            yield "checkpoints", columns(checkpoint, "metadata", "writes", "logs", "state")
+            fields = plain.fields(checkpoint) | {"state": plain.value(checkpoint.state)}
+            free_form = "metadata", "writes", "logs", "state"
+            yield "checkpoints", fields | {name: json_text(fields[name]) for name in free_form}
         for namespace, name in sorted(logs):
             which = {"thread_id": id, "namespace": namespace, "name": name}
             for position, entry in enumerate(checkpoints.log(id, name, namespace=namespace)):
-                yield "checkpoint_logs", which | {"position": position, "data": json_text(entry)}
+                data = json_text(plain.value(entry))
+                yield "checkpoint_logs", which | {"position": position, "data": data}

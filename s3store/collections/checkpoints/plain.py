@@ -18,7 +18,8 @@ class PlainThread:
         self._checkpoints, self.thread = checkpoints, checkpoints.thread(thread_id)
         self.is_langgraph = self.thread.framework == langgraph.FRAMEWORK
         self._values = langgraph.Values()
-        self._log = cache(lambda space, name: checkpoints.log(thread_id, name, namespace=space))
+        self.log = cache(lambda space, name: checkpoints.log(thread_id, name, namespace=space))
+        """Given a namespace and a name, the stored entries of that log. Each is read once."""
 
     def value(self, stored: Any) -> Any:
         """A state, metadata, writes or a log's entry, decoded where it stands."""
@@ -62,7 +63,7 @@ class PlainThread:
         """The stored entries that a channel's plain value points to; None if it is no pointer."""
         match value:
             case [str(name), int(length)] if checkpoint.logs.get(name) == length:
-                return self._log(checkpoint.namespace, name)[:length]
+                return self.log(checkpoint.namespace, name)[:length]
         return None
 
     def message_in(self, entry: Any) -> Any:

@@ -12,8 +12,7 @@ from s3store import Archive, CorruptError, NotFoundError
 from s3store import Checkpoint as Saved
 from s3store.errors import log_damage
 from s3store.integrations.langgraph._values import load
-
-FRAMEWORK = "langgraph"
+from s3store.readable.langgraph import FRAMEWORK as FRAMEWORK
 
 
 def threads(archive: Archive, on_damage: Callable[[CorruptError], object]) -> list[str]:

@@ -17,9 +17,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from s3store.cache import Cache
-
-DELTA_COUNTERS = "counters_since_delta_snapshot"
-"""The item of metadata that names the delta channels. It is stored readable."""
+from s3store.readable.langgraph import DELTA_COUNTERS as DELTA_COUNTERS
 
 _DEPTH = 8
 _SCALARS = frozenset({str, int, float, bool, type(None)})

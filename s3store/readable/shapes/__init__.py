@@ -28,7 +28,10 @@ def translate(data: Any, parts: Sequence[Any] = (), id: str = "") -> ReadableMes
     `parts` are those stored beside the data. The result has no position or time yet, and its
     results are not paired with calls. `Messages` does that.
     """
-    message = _known(data, id) if type(data) is dict else None
+    try:
+        message = _known(data, id) if type(data) is dict else None
+    except RecursionError:  # LangGraph's serializer allows deeper values than our own does.
+        message = None
     if message is None:
         kind: Any = "text" if type(data) is str else "data"
         message = ReadableMessage(UNKNOWN, [] if parts and not data else [Part(kind, data)])

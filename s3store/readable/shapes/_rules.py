@@ -119,10 +119,10 @@ def error(what: Any, code: Any = None) -> list[Part]:
 
 def usage(read: list[Any], written: list[Any], cached: Any, reasoning: Any) -> TokenUsage | None:
     """Token counts, of which those `read` and those `written` are added up."""
-    if not any(type(number) is int for number in read + written):
+    if not any(map(_is_count, read + written)):
         return None
     counts = read, written, [cached], [reasoning]
-    return TokenUsage(*(sum(n for n in numbers if type(n) is int) for numbers in counts))
+    return TokenUsage(*(sum(filter(_is_count, numbers)) for numbers in counts))
 
 
 def at(value: Any, *path: str) -> Any:
@@ -140,6 +140,10 @@ def string(value: Any) -> str | None:
 def rest(data: Fields, used: Container[str] = ()) -> Fields:
     """The fields that are neither used nor empty."""
     return {key: value for key, value in data.items() if key not in used and value not in _EMPTY}
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 2**53
 
 
 def _is_result_block(item: Any) -> bool:

@@ -1,13 +1,12 @@
 """Checkpoint threads, and what each checkpoint changed."""
 
 from contextlib import suppress
-from functools import cache
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
 from s3store import Checkpoint, NotFoundError
-from s3store.ui import langgraph
+from s3store.collections.checkpoints.plain import PlainThread
 from s3store.ui.changes import Changes, between
 from s3store.ui.pages._shared import listing
 from s3store.ui.visit import Visit
@@ -42,39 +41,35 @@ def show(visit: Visit) -> Response:
     namespace = visit.query.get("namespace", "")
     checkpoints = visit.archive.checkpoints
     checkpoint = checkpoints.get(visit["thread"], visit["id"], namespace=namespace)
+    reader = _Reader(visit, visit["thread"])
     if visit.wants_json:
-        names = "thread_id", "id", "namespace", "parent", "created_at", "metadata", "writes"
-        fields = {name: getattr(checkpoint, name) for name in (*names, "state")}
-        fields["logs"] = {
-            name: checkpoints.log(checkpoint.thread_id, name, namespace=namespace)[:length]
+        plain = reader.plain
+        logs = {
+            name: plain.value(plain.log(namespace, name)[:length])
             for name, length in checkpoint.logs.items()
         }
-        return visit.download(checkpoint.id, fields)
-    return visit.render("checkpoint", step=_Reader(visit, visit["thread"]).step(checkpoint, []))
+        whole = {"state": plain.state(checkpoint), "logs": logs}
+        return visit.download(checkpoint.id, plain.fields(checkpoint) | whole)
+    return visit.render("checkpoint", step=reader.step(checkpoint, [], replay=True))
 
 
 class _Reader:
     def __init__(self, visit: Visit, id: str) -> None:
-        self._checkpoints = checkpoints = visit.archive.checkpoints
-        self.thread = checkpoints.thread(id)
-        log = cache(lambda namespace, name: checkpoints.log(id, name, namespace=namespace))
-        self._graph = langgraph.Reader(log) if self.thread.framework == "langgraph" else None
+        self._checkpoints = visit.archive.checkpoints
+        self.plain = PlainThread(self._checkpoints, id)
+        self.thread = self.plain.thread
 
-    def step(self, child: Checkpoint, known: list[Checkpoint]) -> Step:
-        step = self._readable(child)
+    def step(self, child: Checkpoint, known: list[Checkpoint], *, replay: bool = False) -> Step:
+        plain = self.plain
+        writes = [*child.writes.values()] or None if plain.is_langgraph else child.writes
+        state = plain.channels(child, replay=replay)
+        step = Step(child, state, plain.value(child.metadata), plain.value(writes))
         if parent := self._parent(child, known):
             return step._replace(
-                changes=between(self._readable(parent).state, step.state),
+                changes=between(plain.channels(parent, replay=replay), state),
                 seconds=(child.created_at - parent.created_at).total_seconds(),
             )
         return step
-
-    def _readable(self, saved: Checkpoint) -> Step:
-        if graph := self._graph:
-            return Step(
-                saved, graph.channels(saved), graph.plain(saved.metadata), graph.writes(saved)
-            )
-        return Step(saved, saved.state, saved.metadata, saved.writes)
 
     def _parent(self, child: Checkpoint, known: list[Checkpoint]) -> Checkpoint | None:
         for other in known:

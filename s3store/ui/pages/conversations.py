@@ -1,11 +1,11 @@
 """Conversations, a window of messages at a time."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
+from functools import partial
 
 from starlette.responses import Response
 
-from s3store import Message
+from s3store import ReadableMessage
 from s3store.ui import messages, values
 from s3store.ui.pages._shared import listing
 from s3store.ui.visit import PAGE_SIZE, Visit
@@ -28,7 +28,7 @@ def show(visit: Visit) -> Response:
     return visit.render(
         "conversation",
         conversation=conversation,
-        messages=[messages.readable(message, values.ITEM) for message in shown],
+        messages=[messages.card(message, values.ITEM) for message in shown],
         older=older,
         newer=newer,
         artifacts=visit.part_of(artifacts.result()),
@@ -38,15 +38,20 @@ def show(visit: Visit) -> Response:
 
 
 def message(visit: Visit) -> Response:
-    found = visit.archive.conversations.message(visit["conversation"], visit["id"])
+    owner, id = visit["conversation"], visit["id"]
+    readable = visit.archive.readable(owner, kind="conversation", ids=[id])
+    # A message in a snapshot has no row of its own. For any other, this raises if it is absent.
+    is_in_snapshot = readable and not readable[0].version
+    stored = None if is_in_snapshot else visit.archive.conversations.message(owner, id)
     if visit.wants_json:
-        return visit.download(found.id, {f.name: getattr(found, f.name) for f in fields(found)})
-    return visit.render("message", message=found, readable=messages.readable(found, values.PAGE))
+        return visit.download(id, stored or readable[0])
+    card = messages.card(readable[0], values.PAGE)
+    return visit.render("message", card=card, stored=stored)
 
 
-def _window(visit: Visit, id: str) -> tuple[list[Message], bool, bool]:
+def _window(visit: Visit, id: str) -> tuple[list[ReadableMessage], bool, bool]:
     """The messages to show, and whether there are older and newer ones."""
-    read = visit.archive.conversations.messages
+    read = partial(visit.archive.readable, kind="conversation")
     before, after = visit.query.get("before"), visit.query.get("after")
     if after or "oldest" in visit.query:
         found = read(id, first=PAGE_SIZE + 1, after=after)
