@@ -6,13 +6,17 @@ PYTEST_ARGS ?= -n 2
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip --disable-pip-version-check install
 
-.PHONY: demo test test-localstack lowest simulate mutate races bench lint
+.PHONY: demo test test-slow test-localstack lowest simulate mutate races bench lint
 
 demo: $(VENV)/.has-core
 	$(BIN)/s3store demo
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -m 'not slow' $(PYTEST_ARGS)
+
+# The tests that need MinIO, PostgreSQL or Chromium, and a few others that take long.
+test-slow: $(VENV)/.has-test
+	$(BIN)/python -m pytest -m slow $(PYTEST_ARGS)
 
 test-localstack: $(VENV)/.has-test
 	localstack/run $(BIN)/python -m pytest $(PYTEST_ARGS)

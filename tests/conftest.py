@@ -34,8 +34,19 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of `make test`, and run by `make test-slow`")
     if os.environ.get("S3STORE_TEST_NO_SKIPS") == "1":
         config.pluginmanager.register(no_skips)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leave to `make test-slow` each test that needs a program that pip does not install."""
+    for item in items:
+        params = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        needs = {*item.fixturenames, *(param for param in params if isinstance(param, str))}
+        if needs & {"minio", "postgres", "browser"}:
+            item.add_marker("slow")
 
 
 def serve(server):

@@ -5,6 +5,8 @@ import pytest
 from benchmarks import table, wide
 from benchmarks.stage import Stage
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stage(wire, s3_options):

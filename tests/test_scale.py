@@ -12,6 +12,8 @@ from s3store import NewMessage, Plan, Run, ToolCall
 from s3store.journal import compaction, frames, segments
 from s3store.journal.blocks import Block
 
+pytestmark = pytest.mark.slow
+
 # All sizes are a sixteenth of the real ones, so that the tests are quick.
 SCALE = 16
 CACHE = 2 * 2**20 // SCALE

@@ -17,6 +17,8 @@ from s3store import ConflictError, HeldError, NotFoundError, TooManyError
 from tests.strategies import exact, scalars, texts
 from tests.support.compaction import eager_compaction
 
+pytestmark = pytest.mark.slow
+
 IDS = ["a", "A/b"]
 SCOPES = [(), ("ann@example.com",)]
 STATES = ["IN_PROGRESS", "COMPLETE", "FAILED"]

@@ -84,11 +84,12 @@ def marked(
         return chain(list(islice(found, 1)), found)
 
     def candidates() -> Iterator[tuple[str, Candidate]]:
-        sources = engine.runtime.map(begun, [*indexes, None] if unmarked else indexes)
+        # Of those at one place the first counts. It is the unmarked one, as a marker may be stale.
+        sources = engine.runtime.map(begun, [None, *indexes] if unmarked else indexes)
         for place, same in groupby(heapq.merge(*sources, key=_order), attrgetter("place")):
             if until and place.partition("~")[0] > until:
                 return
-            yield place, min(same, key=attrgetter("marked"))  # A marker may be left over.
+            yield place, next(same)
 
     def fetch(place: str, candidate: Candidate) -> T | None:
         def agreed(view: View) -> T | None:

@@ -6,6 +6,8 @@ from tests.frameworks import scenarios
 from tests.frameworks.ledger import ACKNOWLEDGED, UNKNOWN
 from tests.frameworks.network import FAULTS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", scenarios.names())
 def test_no_acknowledged_turn_is_lost_or_doubled(name):
