@@ -6,7 +6,16 @@ Such a call only copies its values (`content`) and adds an event to the run's ne
 """
 
 from s3store.recording.content import Content
-from s3store.recording.recorder import Recorder, RecorderStats, guarded, scope
+from s3store.recording.recorder import Options, Recorder, RecorderStats, guarded, scope
 from s3store.recording.run import OpenCall, RecordedRun
 
-__all__ = ["Content", "OpenCall", "RecordedRun", "Recorder", "RecorderStats", "guarded", "scope"]
+__all__ = [
+    "Content",
+    "OpenCall",
+    "Options",
+    "RecordedRun",
+    "Recorder",
+    "RecorderStats",
+    "guarded",
+    "scope",
+]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, reduce, wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar
 
 from s3store import names
 from s3store.archive import Archive, ArchiveLike, as_archive
@@ -50,6 +50,14 @@ class RecorderStats:
     """What waits to be stored now, from all of the process's recorders on this URL."""
 
 
+class Options(TypedDict, total=False):
+    """The keywords of `Recorder`, for a subclass to pass on."""
+
+    content: bool
+    mask: Mask | None
+    queue_bytes: int
+
+
 class Recorder:
     """Records runs in the background. Each framework's recorder is a subclass that translates.
 
@@ -85,7 +93,7 @@ class Recorder:
         self.counts: Counter[str] = Counter()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {name: getattr(self, name) for name in ("content", "mask", "queue_bytes")}
+        options = {name: getattr(self, name) for name in Options.__annotations__}
         return partial(type(self), **options), (self.archive,)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -101,11 +109,14 @@ class Recorder:
     ) -> RecordedRun:
         """Begin a run with these fields of a `Run`, in the `scope` chosen here or with its parent.
 
-        `archive` is where the run's session is stored, as for `RecordedRun.place`.
+        A child without a `conversation_id` has its parent's. `archive` is where the run's session
+        is stored, as for `RecordedRun.place`.
         """
         run = RecordedRun(self, id, parent, _scope.get())
         if archive:
             run.place(archive)
+        if parent and fields.get("conversation_id") is None:
+            fields["conversation_id"] = parent.conversation_id
         run.begin(parent_id=parent and parent.id, **fields)
         return run
 

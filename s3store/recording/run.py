@@ -44,6 +44,7 @@ class RecordedRun:
         self._token = recorder.archive._engine.runtime.token
         self.id = id or f"run-{self._token()}"
         self.finished = False
+        self.conversation_id: str | None = None
         self._root: RecordedRun = parent._root if parent else self
         self._archive = recorder.archive if scope is None else recorder.archive.scope(*scope)
         self._is_placed = scope is not None
@@ -103,17 +104,15 @@ class RecordedRun:
 
     def tool_call(self, tool_name: str, **fields: Any) -> None:
         """Report a whole tool call. An `id`, if given, must be unique within the run."""
-        self._call(ToolCall, fields | {"tool_name": tool_name})
+        self._call(ToolCall, self._captured(fields) | {"tool_name": tool_name})
 
     def model_call(self, **fields: Any) -> None:
         """Report a whole model call. An `id`, if given, must be unique within the run."""
-        self._call(ModelCall, fields)
+        self._call(ModelCall, self._captured(fields))
 
     def begin_tool_call(self, tool_name: str, **fields: Any) -> "OpenCall":
         """Report that a tool was called. Until it finishes, its status is `IN_PROGRESS`."""
-        call = OpenCall(self, ToolCall, fields | {"tool_name": tool_name})
-        self._call(ToolCall, call.fields | {"status": str(RunState.IN_PROGRESS)})
-        return call
+        return OpenCall(self, ToolCall, fields | {"tool_name": tool_name})
 
     def begin_model_call(self, **fields: Any) -> "OpenCall":
         """Note that a model was called. The call is stored when it finishes."""
@@ -152,14 +151,13 @@ class RecordedRun:
 
     def _set(self, fields: dict[str, Any], delay: float) -> None:
         fields = self._captured(fields)
+        self.conversation_id = fields.get("conversation_id", self.conversation_id)
         if "metadata" in fields:
             fields["metadata"] = self._metadata = self._metadata | fields["metadata"]
         self._backlog.add(self, Event(Run, fields), delay)
 
     def _call(self, model: type[ToolCall | ModelCall], fields: dict[str, Any]) -> None:
-        fields = self._captured(fields)
-        if "id" not in fields:
-            fields["id"] = self._token()
+        fields = {"id": fields.get("id") or self._token()} | fields
         self._backlog.add(self, Event(model, fields), _AFTER_END if self.finished else _AFTER_EVENT)
 
     def _captured(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -168,7 +166,9 @@ class RecordedRun:
         for name in ("input", "output"):
             value = fields.pop(name, None)
             if value is not None and self.recorder.content:
-                fields[name] = value if isinstance(value, Piece) else Piece(_content(value))
+                fields[name] = Piece(_content(value))
+        if "status" in fields:
+            fields["status"] = str(fields["status"])
         if "error" in fields:
             fields["error"] = self._error(fields["error"])
         if "metadata" in fields:
@@ -189,26 +189,33 @@ class OpenCall:
     def __init__(
         self, run: RecordedRun, model: type[ToolCall | ModelCall], fields: dict[str, Any]
     ) -> None:
-        self.run, self._model, self._began = run, model, time.perf_counter()
+        self._run, self._model, self._began = run, model, time.perf_counter()
         self.fields: dict[str, Any] = {"id": run._token(), "started_at": datetime.now(UTC)}
-        self.fields |= run._captured(fields)
         run._open[self] = None
+        self.update(**fields)
+
+    def update(self, **fields: Any) -> None:
+        """Set some of the call's fields, before or after it finishes, as `RecordedRun.update`."""
+        fields = self._run._captured(fields)
+        if "status" in fields and self._model is ModelCall:
+            fields["metadata"] = fields.get("metadata", {}) | {"status": fields.pop("status")}
+        if "metadata" in fields:
+            fields["metadata"] = self.fields.get("metadata", {}) | fields["metadata"]
+        self.fields = self.fields | fields
+        if self not in self._run._open:
+            self._run._call(self._model, self.fields)
+        elif self._model is ToolCall:
+            self._run._call(ToolCall, {"status": str(RunState.IN_PROGRESS)} | self.fields)
 
     def finish(self, status: str | None = None, **fields: Any) -> None:
-        """Report the call's end. A `status` is for one that neither succeeded nor failed.
-
-        To finish it again replaces what the first time reported.
-        """
-        self.run._open.pop(self, None)
+        """Report the call's end. A `status` is for one that neither succeeded nor failed."""
+        if self._run._open.pop(self, True):  # The end of its run had cancelled it, but it went on.
+            self.fields = {
+                k: v for k, v in self.fields.items() if (k, v) != ("status", "CANCELLED")
+            }
         if isinstance(fields.get("error"), _CANCELLATIONS):
             status, fields["error"] = RunState.CANCELLED, None
-        self.fields.setdefault("duration", time.perf_counter() - self._began)
-        fields = self.fields | {name: value for name, value in fields.items() if value is not None}
-        if status and self._model is ToolCall:
-            fields["status"] = str(status)
-        elif status:
-            fields["metadata"] = fields.get("metadata", {}) | {"status": str(status)}
-        self.run._call(self._model, fields)
+        self.update(**{"duration": time.perf_counter() - self._began} | fields, status=status)
 
 
 def _content(value: object) -> Content:
