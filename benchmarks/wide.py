@@ -34,6 +34,7 @@ PARTS = {
     "adk-artifacts": (True, "adk.files"),
     "adk-sessions": (True, "adk.sessions"),
     "openai-agents": (True, "openai_agents.session"),
+    "recording": (False, "recording.events"),
     "big-messages": (False, "shapes.big_messages"),
     "window": (False, "shapes.window"),
     "big-store": (False, "shapes.big_store"),
