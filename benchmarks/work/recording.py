@@ -14,7 +14,7 @@ from tests.support.prose import prose
 def events(bench):
     """Time the callback that ends a tool call, which is the one that is given the output."""
     recorder = LangGraphRecorder(bench.archive())
-    text = "".join(prose(n) for n in range(bench.size(5000)))[:5_000_000]
+    text = prose(0, bench.size(5_000_000))
     rows = [{"id": n, "name": f"row {n}"} for n in range(bench.size(100_000))]
     for label, output, calls, pause in (
         ("a tool's output of 1 KB", ToolMessage(text[:1000], tool_call_id="c"), 1000, 0.002),

@@ -16,7 +16,7 @@ from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING
 
-from s3store.archive import Archive
+from s3store.archive import Archive, one_call
 from s3store.errors import ConflictError, OutcomeUnknownError, UnavailableError
 from s3store.recording.batch import Batch, Event, Piece
 from s3store.runtime import reset_after_fork
@@ -214,7 +214,9 @@ class Backlog:
     def _commit(self, run: "RecordedRun", batch: Batch, events: int, exiting: bool) -> None:
         failure = None
         try:
-            run.store(batch)
+            # At exit, all commits together wait out an outage only once.
+            with one_call(run.recorder.archive, after_failure=exiting):
+                run.store(batch)
         except Exception as error:
             failure = error
             self.warn("Could not record the run %r: %s: %s", run.id, type(error).__name__, error)

@@ -34,8 +34,8 @@ class Content:
 
     def settle(self) -> None:
         """Finish the copy and measure it. This takes as long as the value is large."""
-        self._value, self._convert, self.shared = self.plain(), None, False
-        self.size = len(codec.dumps(self._value))
+        self._value, self._convert, self.shared = codec.dumps(self.plain()), codec.loads, False
+        self.size = len(self._value)
 
     def plain(self) -> Any:
         """A storable copy of the converted value."""

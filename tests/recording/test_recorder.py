@@ -253,6 +253,22 @@ def test_a_forked_child_stores_its_own_runs_and_not_its_parents(tmp_path):
     assert found == {"parent": (None, 1), "child-0": (None, 0), "child-1": (None, 0)}
 
 
+def test_an_exit_in_an_outage_gives_up_after_one_timeout():
+    program = """
+import atexit, s3store
+from unittest.mock import Mock
+from s3store.buckets.base import Transient
+from s3store.recording import Recorder
+recorder = Recorder(s3store.open("memory://", timeout=1))
+recorder.archive._engine.client.bucket.swap = Mock(side_effect=Transient("down"))
+for n in range(200):
+    recorder.start(input=n).finish()
+atexit.register(lambda: print(recorder.stats().lost, recorder.stats().failures <= 32))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert done.stdout.split() == [b"200", b"True"]
+
+
 def test_an_exit_loses_nothing_and_a_kill_leaves_what_was_done(tmp_path):
     program = f"""
 import atexit, sys, time

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from s3store.collections import kinds
 from s3store.collections.kinds import ListedJournal, Rows, Snapshot, columns, json_text
+from s3store.collections.outputs import output_rows
 from s3store.collections.policy import Policy
 from s3store.collections.runs import format_1
 from s3store.collections.runs.collection import VALUES, Facts, Runs
@@ -51,6 +52,7 @@ class RunKind(kinds.JournalKind):
             yield "tool_calls", {"run_id": id, "position": position} | row
         for position, request in enumerate(runs.model_calls(id)):
             yield "model_calls", {"run_id": id, "position": position} | columns(request, "metadata")
+        yield from output_rows(snapshot.view)
         for name in (row.key for row in snapshot.view[VALUES].rows(values=False)):
             value = json_text(runs.value(id, name))
             yield "run_values", {"run_id": id, "name": name, "value": value}

@@ -220,9 +220,8 @@ class LangGraphRecorder(Recorder, GraphCallbackHandler):
             metadata={"framework": "langgraph"},
             **fields,
         )
-        if (
-            parent and not parent.is_graph and parent.run.conversation_id is None
-        ):  # A chain is not told of the thread.
+        # A chain that wraps a graph is not told of the thread.
+        if parent and not parent.is_graph and parent.run.conversation_id is None:
             parent.run.update(conversation_id=run.conversation_id)
         return _Invocation(id, run, parent)
 

@@ -200,9 +200,8 @@ def test_a_run_that_forbids_sensitive_data_keeps_none(archive, recorder, run, tm
         (0, "ValueError"),
     ]
     archive.export(tmp_path)
-    assert not any(
-        re.search("secret|such order", path.read_text()) for path in tmp_path.rglob("*.jsonl")
-    )
+    exported = "".join(path.read_text() for path in tmp_path.rglob("*.jsonl"))
+    assert "echo" in exported and not re.search("secret|such order", exported)
 
 
 def test_50_invocations_in_one_trace_do_not_mix(archive, recorder):
