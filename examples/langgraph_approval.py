@@ -10,7 +10,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command, interrupt
 
-from s3store.integrations.langgraph import LangGraphSaver, LangGraphStore
+from s3store.integrations.langgraph import LangGraphRecorder, LangGraphSaver, LangGraphStore
 
 model = FakeListChatModel(responses=["Refund order 1042 in full."])
 config = {"configurable": {"thread_id": "ticket-7"}}
@@ -28,7 +28,8 @@ def approve(state: MessagesState, runtime: Runtime):
 
 def build(url):
     builder = StateGraph(MessagesState).add_sequence([draft, approve]).add_edge(START, "draft")
-    return builder.compile(checkpointer=LangGraphSaver(url), store=LangGraphStore(url))
+    graph = builder.compile(checkpointer=LangGraphSaver(url), store=LangGraphStore(url))
+    return graph.with_config(callbacks=[LangGraphRecorder(url)])
 
 
 def start(url):

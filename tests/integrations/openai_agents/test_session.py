@@ -1,5 +1,4 @@
 import asyncio
-import runpy
 import threading
 from types import SimpleNamespace
 
@@ -14,7 +13,7 @@ from agents.testing import ModelStep, ScriptedModel, assistant_message, function
 import s3store
 from s3store.integrations.openai_agents import OpenAISession
 from tests.support.buckets import in_forks
-from tests.support.examples import EXAMPLES
+from tests.support.examples import run_example
 
 QUIET = RunConfig(tracing_disabled=True)
 
@@ -264,7 +263,6 @@ async def test_an_outage_is_never_an_empty_session(wire):
                 await call()
 
 
-def test_the_example_runs(capsys):
-    path = EXAMPLES / "openai_agents_session.py"
-    runpy.run_path(str(path), run_name="__main__")
-    assert "the model was sent 3 items" in capsys.readouterr().out
+def test_the_example_runs():
+    output = run_example("openai_agents_session")
+    assert "the model was sent 3 items\nruns: COMPLETE COMPLETE\n" in output
