@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # How many seconds an event may wait for others to share its commit. A run that ends within the
 # first of these costs one commit, and each leaves time to be stored within two seconds.
-_AFTER_START, _AFTER_EVENT, _AFTER_END = 1.2, 1.5, 0.1
+_AFTER_START, _AFTER_EVENT, _AFTER_END = 1.0, 1.5, 0.1
 _CANCELLATIONS = (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt)
 
 

@@ -1,5 +1,7 @@
 import asyncio
+import json
 import re
+import sys
 from contextlib import suppress
 
 import pytest
@@ -10,6 +12,7 @@ from s3store import recording
 pytest.importorskip("agents")
 
 import agents
+import openai
 from agents import Agent, GuardrailFunctionOutput, RunConfig, Runner, Usage, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 from agents.tracing import get_trace_provider, set_trace_provider
@@ -221,3 +224,23 @@ def test_50_invocations_in_one_trace_do_not_mix(archive, recorder):
         for one in runs:
             [call] = archive.scope(user).runs.tool_calls(one.id)
             assert {one.input, one.output, call.output, *call.input.values()} == {user}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_sdks_own_model_with_a_mock_transport(archive, recorder, stream):
+    usage = {"input_tokens": 9, "output_tokens": 2, "total_tokens": 11}
+    usage |= {"input_tokens_details": {"cached_tokens": 4, "cache_write_tokens": 3}}
+    usage |= {"output_tokens_details": {"reasoning_tokens": 1}}
+    output = [assistant_message("Hi").model_dump()]
+    response = {"id": "r", "model": "small-2026", "output": output, "usage": usage}
+    event = {"type": "response.completed", "response": response, "sequence_number": 0}
+    body = {"text": f"data: {json.dumps(event)}\n\n"} if stream else {"json": response}
+    http = sys.modules[openai.DefaultAsyncHttpxClient.__base__.__module__]
+    transport = http.MockTransport(lambda request: http.Response(200, **body))
+    client = openai.AsyncOpenAI(api_key="none", http_client=http.AsyncClient(transport=transport))
+    real = Agent(name="real", model=agents.OpenAIResponsesModel("small", client))
+    result = asyncio.run((streamed if stream else Runner.run)(real, "Hello"))
+    [run] = recorded(recorder)
+    [call] = archive.runs.model_calls(run.id)
+    assert (run.output, call.model, call.cache_write_tokens) == ("Hi", "small-2026", 3)
+    assert call.error is None and same_tokens([run], result)
