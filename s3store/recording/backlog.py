@@ -11,6 +11,7 @@ import logging
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextvars import Context
 from functools import partial
@@ -59,7 +60,8 @@ class Backlog:
         # Python's collector may close an abandoned stream, and so report its end, at any point.
         self.lock = threading.Condition(threading.RLock())
         self._shared: list[tuple[RecordedRun, Batch, Piece]] = []
-        self._chores: list[tuple[float, Callable[[], object]]] = []
+        self._chores: deque[tuple[float, Callable[[], object]]] = deque()
+        self._doing_chores = threading.RLock()
         self._warned: dict[str, float] = {}
         self._wake = threading.Event()
         self._watching = False
@@ -170,12 +172,9 @@ class Backlog:
             self._wake.wait(_TICK)
 
     def _do_chores(self, *, everything: bool) -> None:
-        while True:
-            with self.lock:
-                if not self._chores or not (everything or self._chores[0][0] <= time.monotonic()):
-                    return
-                _, chore = self._chores.pop(0)
-            chore()
+        with self._doing_chores:  # A flush also waits for a chore that another thread has begun.
+            while self._chores and (everything or self._chores[0][0] <= time.monotonic()):
+                self._chores.popleft()[1]()
 
     def _take(self, *, everything: bool) -> list[tuple["RecordedRun", Batch, int]]:
         """The batches to commit now. Before that, all content is parted from the agent's."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, reduce, wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar
+from typing import Any, Self, TypedDict, TypeVar, cast
 
 from s3store import names
 from s3store.archive import Archive, ArchiveLike, as_archive
@@ -16,8 +16,7 @@ from s3store.recording.backlog import backlog_of
 from s3store.recording.batch import Mask
 from s3store.recording.run import RecordedRun
 
-P = ParamSpec("P")
-R = TypeVar("R", bound="Recorder")
+Method = TypeVar("Method", bound=Callable[..., object])
 
 _scope: ContextVar[tuple[str, ...] | None] = ContextVar("recording_scope", default=None)
 
@@ -138,13 +137,11 @@ class Recorder:
         self.backlog.soon(partial(guarded(lambda _: chore()), self))
 
 
-def guarded(
-    method: Callable[Concatenate[R, P], object],
-) -> Callable[Concatenate[R, P], None]:
+def guarded(method: Method) -> Method:
     """Decorate a recorder's method so that its exception is logged and counted, and not raised."""
 
     @wraps(method)
-    def call(recorder: R, /, *args: P.args, **kwargs: P.kwargs) -> None:
+    def call(recorder: Recorder, /, *args: Any, **kwargs: Any) -> None:
         try:
             method(recorder, *args, **kwargs)
         except Exception:
@@ -152,4 +149,4 @@ def guarded(
                 recorder.counts["lost"] += 1
             recorder.backlog.warn("A recorder could not read an event.", traceback=True)
 
-    return call
+    return cast(Method, call)

@@ -165,6 +165,7 @@ def test_large_values_are_outputs_that_go_with_their_run(tmp_path):
     assert json.loads(whole(archive, call.output)) == rows
     assert whole(archive, call.input).endswith("éé\n[The rest passed output_max_bytes.]")
     assert stored.metadata == {"lost_events": 1}
+    assert exported(archive, tmp_path).count("Köln") > 1000
     backup = s3store.open("memory://")
     assert archive.copy(backup).ok and whole(backup, call.error) == "bad " * 9000
     archive.runs.delete(run.id)

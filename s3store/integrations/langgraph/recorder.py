@@ -136,7 +136,9 @@ class LangGraphRecorder(Recorder, GraphCallbackHandler):
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         """End a tool call, which has failed if its message says so."""
         if (step := self._steps.get(run_id)) and step.call:
-            message = next(_recorded.tool_messages(output), None)
+            call_id = step.call.fields.get("metadata", {}).get("call_id")
+            answers = _recorded.tool_messages(output)
+            message = next((m for m in answers if m is output or m.tool_call_id == call_id), None)
             result = _recorded.result_of(message) if message else {}
             step.call.finish(**result or {"output": _recorded.content(output)})
             self._end(run_id, output)

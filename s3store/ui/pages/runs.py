@@ -27,7 +27,8 @@ def show(visit: Visit) -> Response:
     run = visit.archive.runs.get(visit["id"], version=visit.number("version") or None)
     calls = visit.archive.runs.tool_calls(run.id)
     if visit.wants_json:
-        return visit.download(run.id, {**dict(run), "tool_calls": [*map(dict, calls)]})
+        both = {"tool_calls": calls, "model_calls": visit.archive.runs.model_calls(run.id)}
+        return visit.download(run.id, dict(run) | {k: [*map(dict, v)] for k, v in both.items()})
     plan = plan_problem = None
     try:
         plan = visit.archive.plans.get(run.plan_id) if run.plan_id else None
@@ -43,6 +44,7 @@ def show(visit: Visit) -> Response:
         plan_problem=plan_problem,
         page=page,
         total=len(bars),
+        tokens={name: count for name, count in run if name.endswith("_tokens") and count},
         failed=len(failed),
         start=min((bar.start for bar in page), default=0),
         end=max((bar.start + bar.length for bar in page), default=0),

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from s3store import Plan, Run, ToolCall
+from s3store import ModelCall, Plan, Run, ToolCall
 
 
 def test_filters_read_what_people_type(site):
@@ -37,6 +37,14 @@ def test_a_run_shows_its_plan_and_error_and_leads_to_a_late_failure(site):
     assert len(json.loads(site.ask(answer.link("Download JSON")).body)["tool_calls"]) == 71
     site.archive.plans.delete("p")
     assert "There is no plan 'p'" in site.get("run", id="r").text
+
+
+def test_a_run_shows_its_input_output_and_tokens(site):
+    run = Run(id="r", input="Where is it?", output="In Köln")
+    site.archive.runs.save(run, model_calls=[ModelCall(input_tokens=731)])
+    answer = site.get("run", id="r")
+    assert all(text in answer.text for text in ("Where is it?", "In Köln", "731"))
+    assert len(json.loads(site.ask(answer.link("Download JSON")).body)["model_calls"]) == 1
 
 
 @pytest.mark.parametrize("duration", [float("nan"), float("inf"), -1.0, 1e308])
