@@ -1,15 +1,17 @@
 """Runs, as upkeep sees them."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 
 from s3store.collections import kinds
 from s3store.collections.kinds import ListedJournal, Rows, Snapshot, columns, json_text
 from s3store.collections.outputs import output_rows
 from s3store.collections.policy import Policy
-from s3store.collections.runs import format_1
+from s3store.collections.runs import format_1, slices
 from s3store.collections.runs.collection import VALUES, Facts, Runs
 from s3store.collections.runs.indexes import FORMAT_1
 from s3store.collections.runs.models import RunState
+from s3store.collections.tables import Slice
 from s3store.journal.engine import Engine
 from s3store.journal.view import View
 from s3store.names import Scope
@@ -20,7 +22,7 @@ class RunKind(kinds.JournalKind):
     """Runs, as upkeep sees them."""
 
     folder, name = Runs.kind, "run"
-    holdable = True
+    holdable = has_slices = True
     facts = Facts
     links = (
         ("plan_id", "plans"),
@@ -40,6 +42,9 @@ class RunKind(kinds.JournalKind):
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
         return policy.unfinished_runs if unfinished else policy.runs
+
+    def slices(self, snapshot: Snapshot) -> Iterator[Slice]:
+        return slices.of_run(snapshot)
 
     def rows(self, snapshot: Snapshot) -> Rows:
         id, runs = snapshot.view.id, Runs._as_of(snapshot)

@@ -1,4 +1,4 @@
-"""All that the checkpointer needs of LangGraph beyond its public interface.
+"""All that the checkpointer and the recorder need of LangGraph beyond its public interface.
 
 LangGraph does not tell a checkpointer which run a call belongs to, nor what that run was given.
 The names that reveal it are gathered here and checked at import, so that a release which renames
@@ -52,7 +52,8 @@ def _missing() -> Iterator[str]:
         for pregel in _parts(cast(Any, main.__spec__).loader.get_code(main.__name__))
         for code in _parts(pregel)
     }
-    for method, variable in (_STREAMS | _UPDATES).items():
+    savers = ((method, "checkpointer") for method in _STREAMS)
+    for method, variable in (*(_STREAMS | _UPDATES).items(), *savers):
         if variable not in variables.get(method, ()):
             yield f"the variable {variable!r} of {method}"
     control = RunControl()
@@ -89,6 +90,12 @@ def caller() -> Caller | None:
         if method in _UPDATES:
             return Caller(update=frame.f_locals.get(_UPDATES[method]))
     return None
+
+
+def checkpointer() -> object:
+    """The checkpointer of the innermost run on the stack, which callbacks are not told."""
+    runs = (frame for frame in _stack() if frame.f_code.co_qualname in _STREAMS)
+    return next((frame.f_locals.get("checkpointer") for frame in runs), None)
 
 
 def _stack() -> Iterator[FrameType]:
