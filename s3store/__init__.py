@@ -38,6 +38,7 @@ from s3store.errors import (
 from s3store.filenames import Filename
 from s3store.names import valid_name
 from s3store.readable import Part, ReadableMessage, TokenUsage
+from s3store.search.hits import Hit, Hits
 from s3store.settings import Settings
 from s3store.upkeep.kept import Kept
 from s3store.upkeep.reports import (
@@ -46,6 +47,7 @@ from s3store.upkeep.reports import (
     Failure,
     GcReport,
     Hold,
+    IndexReport,
     Removal,
     Report,
     RestoreReport,
@@ -84,7 +86,10 @@ __all__ = [
     "Filename",
     "GcReport",
     "HeldError",
+    "Hit",
+    "Hits",
     "Hold",
+    "IndexReport",
     "InvalidNameError",
     "InvalidValueError",
     "Kept",

@@ -31,6 +31,8 @@ class Opened(NamedTuple):
     kind: Kind
     id: str
     slices: Sequence[Slice]
+    view: View | None = None
+    """Its head, if it is a journal."""
 
 
 def listed(engine: Engine, scope: Scope, shard: Shard = WHOLE) -> inventory.Inventory:
@@ -101,10 +103,12 @@ def read(
     address = record if isinstance(record, Address) else record.address
     kind = kinds.of(address)
 
-    def run(recorded: Sequence[str], id: str, slices: Iterable[Slice]) -> T:
+    def run(
+        recorded: Sequence[str], id: str, slices: Iterable[Slice], view: View | None = None
+    ) -> T:
         by_slug = {names.slug(name): name for name in (*known, *recorded)}
         path = tuple(by_slug.get(slug, slug) for slug in address.scope.slugs)
-        return job(Opened(path, kind, id, list(slices)))
+        return job(Opened(path, kind, id, list(slices), view))
 
     if isinstance(kind, ObjectKind):
         found = kind.find(engine, address) if isinstance(record, Address) else record
@@ -115,6 +119,6 @@ def read(
         if not view.facts:
             return None
         slices = kinds.of_journal(address).slices(Snapshot(engine, view))
-        return run(view.head.scope, view.id, slices)
+        return run(view.head.scope, view.id, slices, view)
 
     return Journal(engine, address).read(reader)

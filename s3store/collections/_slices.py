@@ -1,19 +1,16 @@
 """The slices that several kinds of record have in common: messages, and texts in blobs."""
 
-import codecs
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from s3store.collections import tables
+from s3store.collections import searchable, tables
 from s3store.collections.kinds import json_text
-from s3store.collections.tables import SPAN, Item, Slice, digest, strings
+from s3store.collections.tables import SPAN, Item, Slice, digest
 from s3store.journal.view import View
 from s3store.readable import MessageList, Messages, Part, ReadableMessage
 from s3store.units import moment
-
-_PIECE = 2**20
 
 
 def own(table: str, view: View, item: Callable[[], tuple[dict[str, Any], list[Any]]]) -> Slice:
@@ -22,7 +19,8 @@ def own(table: str, view: View, item: Callable[[], tuple[dict[str, Any], list[An
     def items() -> list[Item]:
         row, searched = item()
         time = row[tables.TABLES[table].time].timestamp()
-        return [Item(table, "", time, partial(as_row, table, row), partial(strings, *searched))]
+        texts = partial(searchable.of_values, *searched)
+        return [Item(table, "", time, partial(as_row, table, row), texts)]
 
     counts = {name: contents.count for name, contents in view.head.sections.items()}
     return Slice("", digest(view.facts, view.head.written, counts), items)
@@ -69,16 +67,18 @@ def of_messages(
 
     def item(message: ReadableMessage) -> Item:
         row, time = partial(_message_row, kind, id, message), message.created_at.timestamp()
-        return Item(tables.MESSAGES, message.id, time, row, partial(_message_texts, message))
+        texts = partial(_message_texts, message)
+        return Item(tables.MESSAGES, message.id, time, row, texts, message.position)
 
     def items(start: int) -> list[Item]:
         return [*map(item, messages.between(start, start + SPAN))]
 
-    if isinstance(messages, MessageList):
+    if is_list := isinstance(messages, MessageList):
         starts = range(0, len(messages), SPAN)
         ranges = ((start, digest(*(item.row() for item in items(start)))) for start in starts)
     for start, stamp in ranges:
-        yield Slice(range_name(tables.MESSAGES, start), stamp, partial(items, start))
+        rows = None if is_list else (tables.MESSAGES, start)
+        yield Slice(range_name(tables.MESSAGES, start), stamp, partial(items, start), rows=rows)
 
 
 def of_blob(
@@ -89,20 +89,14 @@ def of_blob(
     texts: Callable[[], Iterable[str]],
 ) -> Slice:
     """The slice of an artifact or an output, whose text is fetched only when it is searched."""
+
+    def named() -> Iterator[str]:
+        yield fields.get("filename", "").replace("\n", " ") + "\n"
+        yield from texts()
+
     time: datetime = fields[tables.TABLES[table].time]
-    item = Item(table, id, time.timestamp(), partial(as_row, table, fields), texts)
+    item = Item(table, id, time.timestamp(), partial(as_row, table, fields), named)
     return Slice(f"{table}/{id}", stamp, lambda: [item], has_blob=True)
-
-
-def text_in(chunks: Iterable[bytes]) -> Iterator[str]:
-    """The text in some UTF-8, in pieces that end at white space where there is any."""
-    rest = ""
-    for text in codecs.iterdecode(chunks, "utf-8", "replace"):
-        if len(rest := rest + text) >= _PIECE:
-            cut = rest.rfind("\n") + 1 or rest.rfind(" ") + 1 or len(rest)
-            yield rest[:cut]
-            rest = rest[cut:]
-    yield rest
 
 
 def _message_row(kind: str, id: str, message: ReadableMessage) -> dict[str, Any]:
@@ -135,7 +129,8 @@ def _part(part: Part, message_text: str) -> dict[str, Any]:
 
 
 def _message_texts(message: ReadableMessage) -> list[str]:
-    found = []
+    found: list[Any] = []
     for part in message.parts:
-        found += strings(part.name, part.text if part.kind in ("file", "artifact") else part.value)
-    return found
+        value = part.text if part.kind in ("file", "artifact") else part.value
+        found += part.name, None if value == part.name else value, part.call_id
+    return searchable.of_values(*found)

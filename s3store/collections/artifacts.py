@@ -11,7 +11,7 @@ from typing import Any, NotRequired, Protocol, cast, runtime_checkable
 
 from s3store import codec, filenames
 from s3store.buckets.client import SINGLE
-from s3store.collections import _slices, files, tables
+from s3store.collections import _slices, files, searchable, tables
 from s3store.collections._base import (
     Collection,
     check_count,
@@ -336,12 +336,10 @@ def artifact_slices(view: View) -> Iterator[tables.Slice]:
     """A slice for the present version of each of a conversation's artifacts."""
 
     def texts(info: ArtifactInfo, blob: Blob) -> Iterator[str]:
-        yield info.filename
         if not _NOT_TEXT.match(info.content_type):
             chunks = blob.chunks()
             start = [*islice(chunks, 2)]  # Asking for a second verifies a blob that has only one.
-            if not any(b"\0" in chunk[:8192] for chunk in start):  # That is how git tells text.
-                yield from _slices.text_in(chain(start, chunks))
+            yield from searchable.of_file(chain(start, chunks))
 
     for row in view[_CURRENT].rows():
         info = _info(view, row)

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 
 from s3store import codec, names, units
 from s3store.buckets.client import PutInDoubt
-from s3store.collections import _slices, files, scope_holds, tables
+from s3store.collections import _slices, files, scope_holds, searchable, tables
 from s3store.collections._base import Collection, check_count, check_size
 from s3store.collections._pages import BATCH, OnDamage, Page, every, page, position_of
 from s3store.collections._preview import preview
@@ -428,7 +428,7 @@ def output_slices(view: View, owner: str) -> Iterator[tables.Slice]:
     """A slice for each output that a record owns. `owner` is the column for the record's id."""
 
     def texts(row: Row) -> Iterator[str]:
-        return _slices.text_in(text_of(Blob(view, row)))
+        return searchable.of_text(text_of(Blob(view, row)))
 
     for row in view[_OUTPUTS].rows():
         fields, stamp = asdict(_owned_info(view, row)) | {owner: view.id}, tables.digest(row.value)

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from s3store.journal.head import Contents, first_position
+from s3store.journal.segments import Reader
 from s3store.journal.view import EMPTY, View
 
 SPAN = 128
 """How many positions of a long section, such as a conversation's messages, make one slice."""
+_CONTEXT = 16  # A message is read with a few of those before it, to pair results with calls.
 
 Type = Literal["text", "json", "integer", "number", "time"]
 """`json` is any value as JSON text, so that its column has one type whatever framework wrote it."""
@@ -165,7 +167,9 @@ class Item(NamedTuple):
     time: float
     row: Callable[[], dict[str, Any]]
     texts: Callable[[], Iterable[str]] = tuple
-    """Yields what is searched. A long text comes in pieces, which were apart by white space."""
+    """Yields what is searched, from `searchable`. A long text comes in consecutive pieces."""
+    position: int = 0
+    """Orders the items of a slice that have the same time."""
 
 
 class Slice(NamedTuple):
@@ -177,7 +181,9 @@ class Slice(NamedTuple):
     """Changes whenever the items may have. It should take no request to find."""
     items: Callable[[], Sequence[Item]]
     has_blob: bool = False
-    """Whether its texts have words that its rows do not."""
+    """Whether its texts have words that its rows do not. Their first line is then for a name."""
+    rows: tuple[str, int] | None = None
+    """The section and the start of the `SPAN` positions that it reads, if it reads such a range."""
 
 
 def digest(*values: object) -> str:
@@ -208,21 +214,10 @@ def ranges(view: View, section: str, *, chained: bool = False) -> Iterator[tuple
         yield number * SPAN, stamp
 
 
-def strings(*values: Any) -> list[str]:
-    """The keys, strings and numbers within some values, in order."""
-    found, stack = [], list(reversed(values))
-    while stack:
-        value = stack.pop()
-        if isinstance(value, str):
-            found.append(value)
-        elif isinstance(value, dict):
-            stack += reversed([item for pair in value.items() for item in pair])
-        elif isinstance(value, list | tuple):
-            stack += reversed(value)
-        elif isinstance(value, set | frozenset):
-            stack += sorted(value, key=repr)
-        elif isinstance(value, int):
-            found += [str(value)] if value.bit_length() < 2000 and type(value) is not bool else []
-        elif value is not None and not isinstance(value, bytes | bytearray):
-            found.append(str(value))
-    return found
+def preload(view: View, slices: Iterable[Slice]) -> None:
+    """Fetch the rows of a few slices in two trips, without the rest of their segments."""
+    wanted: dict[str, list[tuple[int, int]]] = {}
+    for section, start in filter(None, (slice.rows for slice in slices)):
+        wanted.setdefault(section, []).append((start - _CONTEXT, start + SPAN))
+    for section, spans in wanted.items():
+        Reader(view.segments).preload(view.head.sections[section].segments, spans)

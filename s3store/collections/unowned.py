@@ -26,7 +26,7 @@ from typing import cast
 from s3store import names
 from s3store.buckets.base import Listed, Missing
 from s3store.buckets.clock import TICK
-from s3store.collections import _slices, kinds, tables
+from s3store.collections import _slices, kinds, searchable, tables
 from s3store.collections._text import CONTENT_TYPE, Encoder, Text, text_rows
 from s3store.collections.kinds import (
     Kind,
@@ -193,7 +193,9 @@ class OutputKind(kinds.ObjectKind):
         fields = {"id": text.id, "size": text.size, "lines": text.lines, "saved_at": saved}
 
         def texts() -> Iterator[str]:
-            return _slices.text_in(text.utf8(partial(engine.client.download, save.key, save.size)))
+            return searchable.of_text(
+                text.utf8(partial(engine.client.download, save.key, save.size))
+            )
 
         return text.scope, text.id, [_slices.of_blob(tables.OUTPUTS, text.id, stamp, fields, texts)]
 

@@ -205,6 +205,20 @@ class Reader:
         self._fetch([(s, job) for s, choose in wanted for job in self._jobs(s, choose, values)])
         return [self._chosen(segment, choose, values) for segment, choose in wanted]
 
+    def preload(self, segments: Sequence[Segment], spans: Sequence[tuple[int, int]]) -> None:
+        """Cache the blocks that have these ranges of positions, in two trips.
+
+        A plain read takes one trip, but fetches the whole of a segment whose guide it lacks.
+        """
+
+        def choice(guide: Guide) -> list[int]:
+            return sorted({number for span in spans for number in guide.between(*span)})
+
+        reached = (s for s in segments if any(s.low < b and s.high >= a for a, b in spans))
+        wanted = [(segment, choice) for segment in reached]
+        self.blocks(wanted, values=False)
+        self.blocks(wanted, values=True)
+
     def _jobs(self, segment: Segment, choose: Choice, values: bool) -> list[Callable[[], Parts]]:
         """The requests for what is not in memory yet."""
         if not values and self._part(segment, _INDEX):

@@ -1,21 +1,19 @@
-"""What search takes from an item: its time, its text, and the tags that filters look up.
+"""What search takes from an item: its time, its kind, and the tags that filters look up.
 
 A pass and a search both use these functions, so that they agree.
 """
 
+import re
 from collections.abc import Iterable, Iterator
-from typing import Protocol
 
 from s3store.collections import kinds
+from s3store.collections.kinds import Kind
+from s3store.collections.tables import OUTPUTS, TABLES, Item
+from s3store.errors import InvalidValueError
 from s3store.names import Address, Scope
 
-
-class Item(Protocol):
-    @property
-    def table(self) -> str: ...
-    @property
-    def time(self) -> float: ...
-    def texts(self) -> Iterable[str]: ...
+Described = tuple[int, Iterable[str], Iterable[bytes]]
+"""An item's time, the pieces of its text, and its tags."""
 
 
 def micros(seconds: float) -> int:
@@ -23,9 +21,32 @@ def micros(seconds: float) -> int:
     return round(seconds * 1e6)
 
 
-def text_of(item: Item) -> str:
-    """All that is searched of the item."""
-    return "\n".join(item.texts())
+def kind_of(record: Kind, item: Item) -> str:
+    """What a hit calls the item, such as `message`. A record's own row goes by the record."""
+    return item.table.removesuffix("s") if item.id else record.name
+
+
+def may_have(record: Kind, wanted: frozenset[str]) -> bool:
+    """Whether a record could give a hit of these kinds. Any record may own outputs."""
+    only_records = {kind.name for kind in kinds.every()} - {OUTPUTS.removesuffix("s")}
+    return record.name in wanted or not wanted <= only_records
+
+
+def parse_kinds(typed: str | Iterable[str]) -> frozenset[str]:
+    """The kinds of record and of item that a user has named. `Tool calls` is `tool_call`."""
+    records = [kind for kind in kinds.every() if kind.has_slices]
+    known = {name: name.removesuffix("s") for name in TABLES}
+    known |= {name: kind.name for kind in records for name in (kind.folder, f"{kind.name}s")}
+    known |= {name: name for name in known.values()}
+
+    def parse(name: object) -> str:
+        if (plain := re.sub(r"[\s-]+", "_", str(name).strip().lower())) not in known:
+            choices = ", ".join(sorted({*known.values()}))
+            raise InvalidValueError(f"{name!r:.40} is not a kind. Use one of {choices}.")
+        return known[plain]
+
+    is_many = isinstance(typed, Iterable) and not isinstance(typed, str)
+    return frozenset(map(parse, typed if is_many else [typed]))
 
 
 def scope_tag(scope: Scope) -> bytes:
@@ -38,11 +59,12 @@ def kind_tag(name: str) -> bytes:
     return b"kind " + name.encode()
 
 
-def described(address: Address, items: Iterable[Item]) -> Iterator[tuple[int, str, list[bytes]]]:
-    """The time, the text and the tags of each of a record's items."""
-    shared, scope = [kind_tag(kinds.of(address).name)], address.scope
+def described(address: Address, items: Iterable[Item]) -> Iterator[Described]:
+    """What the index is told of each of a record's items."""
+    kind, scope = kinds.of(address), address.scope
+    shared = [kind_tag(kind.name)]
     while scope.parent:
         shared.append(scope_tag(scope))
         scope = scope.parent
     for item in items:
-        yield micros(item.time), text_of(item), [*shared, kind_tag(item.table.removesuffix("s"))]
+        yield micros(item.time), item.texts(), [*shared, kind_tag(kind_of(kind, item))]

@@ -6,9 +6,11 @@ is a query.
 """
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+from s3store.collections import searchable
 from s3store.search import words
 from s3store.search.words import EDGE, PLUS, POINT, SHARP, fold
 
@@ -55,14 +57,14 @@ class Query:
     """A parsed query. It is false if it has no words, and then matches nothing.
 
     >>> query = Query('muller "order 4711"')
-    >>> query.match("Dear Mr Müller,\\nyour order #4711 is late.")
+    >>> query.match(["Dear Mr Müller,\\nyour order #4711 is late."])
     Match(line=1, snippet='Dear Mr Müller, your order #4711 is late.')
-    >>> query.match("Müller: 4711 is no order.") is None
+    >>> query.match(["Müller: 4711 is no order."]) is None
     True
     """
 
     def __init__(self, text: str) -> None:
-        pieces = _QUOTE.split(text)
+        pieces = _QUOTE.split(searchable.unescaped(text))
         if len(pieces) % 2 == 0:  # A quote that is never closed counts as a space.
             pieces[-2:] = [" ".join(pieces[-2:])]
         typed = [*pieces[1::2], *" ".join(pieces[::2]).split()]
@@ -75,22 +77,30 @@ class Query:
     def __bool__(self) -> bool:
         return bool(self._phrases)
 
-    def match(self, text: str) -> Match | None:
-        """Where the longest phrase stands, if the text has all of the phrases."""
-        folded, starts = fold(text), []
-        for phrase in self._phrases:
-            if (start := phrase.start_in(folded)) is None:
-                return None
-            starts.append(start)
-        if not starts:
-            return None
-        return Match(
-            folded.count(b"\n", 0, starts[0]), _around(text, words.unfolded(text, starts[0]))
-        )
+    def match(self, pieces: Iterable[str]) -> Match | None:
+        """Where the longest phrase stands, if the text that comes in these pieces has them all."""
+        missing, match = self._phrases, None
+        lines, last_piece, last_folded = 0, "", b""
+        for piece in pieces if missing else ():
+            window = last_folded + (folded := fold(piece))  # A phrase may span two pieces.
+            if match is None and (at := missing[0].start_in(window)) is not None:
+                line, within = lines + window.count(b"\n", 0, at), at - len(last_folded)
+                place = (piece, within) if within >= 0 else (last_piece, at)
+                match, missing = (line, place), missing[1:]
+            missing = [
+                phrase
+                for phrase in missing
+                if phrase is self._phrases[0] or phrase.start_in(window) is None
+            ]
+            if match and not missing:
+                return Match(match[0], _around(*match[1]))
+            lines, last_piece, last_folded = lines + last_folded.count(b"\n"), piece, folded
+        return None
 
 
-def _around(text: str, at: int) -> str:
-    """One line of the text around a position, with an ellipsis where it was cut."""
+def _around(text: str, offset: int) -> str:
+    """The text around a byte of its folded form, on one line, with an ellipsis where it was cut."""
+    at = words.unfolded(text, offset)
     start, stop = max(at - _BEFORE, 0), at + _AFTER
     before, after = text[start:at], text[at:stop]
     if start:

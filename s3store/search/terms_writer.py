@@ -14,6 +14,7 @@ from zlib import crc32
 
 from s3store import codec, extras
 from s3store.search import terms, words
+from s3store.search.items import Described
 from s3store.search.terms import HASHES, Guide, Index, ItemBlock, TermBlock
 
 with extras.requires("search"):
@@ -40,14 +41,18 @@ class Entries(NamedTuple):
     hashes: "list[array[int]]"
 
     @classmethod
-    def of(cls, record: str, slice: str, items: Iterable[tuple[int, str, Iterable[bytes]]]) -> Self:
-        """Find the terms of some items, each given as its time, its text and its tags."""
+    def of(cls, record: str, slice: str, items: Iterable[Described]) -> Self:
+        """Find the terms of some items."""
         found = cls(record, slice, [], [])
-        for time, text, tags in items:
-            if some := words.terms(words.fold(text)):
-                some.update(tags)
+        for time, pieces, tags in items:
+            # A term is listed once for each piece that has it. The repeats are dropped later.
+            hashes = array("I")
+            for piece in pieces:
+                hashes.fromlist([*terms.hashed(words.terms(words.fold(piece)))])
+            if hashes:
+                hashes.extend(terms.hashed(tags))
                 found.times.append(time)
-                found.hashes.append(array("I", [*terms.hashed(some)]))
+                found.hashes.append(hashes)
         return found
 
     @property
@@ -205,15 +210,20 @@ _32 = pa.scalar(32, pa.uint64())
 
 def _term_blocks(keys: Any, edges: Sequence[int]) -> Iterator[TermBlock]:
     """The blocks between these hashes. A key is a posting's hash and then its item, in 64 bits."""
-    keys = keys.sort()
+    keys = _runs(keys.sort()).values
     each_hash = pc.shift_right(keys, _32)
     same_term = pc.is_in(pc.pairwise_diff(each_hash), pa.array([0], pa.uint64()))
     steps = _python(pc.if_else(same_term, pc.pairwise_diff(keys), keys))
-    runs = pc.call_function("run_end_encode", [each_hash])
+    runs = _runs(each_hash)
     hashes, starts = _python(runs.values), array("I", [0]) + _python(runs.run_ends)
     counts = array("I", map(sub, starts[1:], starts))
     for first, stop in pairwise(bisect_left(hashes, edge) for edge in edges):
         yield TermBlock(hashes[first:stop], counts[first:stop], steps[starts[first] : starts[stop]])
+
+
+def _runs(numbers: Any) -> Any:
+    """Each run of equal numbers, as its `values` and `run_ends`."""
+    return pc.call_function("run_end_encode", [numbers])
 
 
 def _within(low: int, high: int, hashes: Any, items: Any) -> tuple[Any, Any]:

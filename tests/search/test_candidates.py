@@ -32,7 +32,7 @@ def stored(write, reads=None):
 def writer_of(items):
     writer = terms_writer.TermsWriter()
     for entry, words in items:
-        item = entry.time, " ".join(words), []
+        item = entry.time, [" ".join(words), " all"], []
         writer.add(terms_writer.Entries.of(entry.record, entry.slice, [item]))
     return writer
 

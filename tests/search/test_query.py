@@ -93,13 +93,13 @@ MISSED = [
 
 @pytest.mark.parametrize(("typed", "text"), FOUND, ids=ascii)
 def test_text_is_found_as_people_type_it_and_the_index_agrees(typed, text):
-    assert Query(typed).match(text)
+    assert Query(typed).match([text])
     assert set(Query(typed).terms) <= terms(fold(text))
 
 
 @pytest.mark.parametrize(("typed", "text"), MISSED, ids=ascii)
 def test_what_only_looks_alike_is_not_found(typed, text):
-    assert Query(typed).match(text) is None
+    assert Query(typed).match([text]) is None
 
 
 TRICKY = st.text(
@@ -110,15 +110,15 @@ TRICKY = st.text(
 @settings(max_examples=300)
 @given(TRICKY, st.integers(0, 9), st.integers(0, 9))
 def test_any_text_finds_itself_and_the_index_has_the_terms_of_any_match(text, start, length):
-    assert bool(Query(text).match(text)) == bool(Query(text))
+    assert bool(Query(text).match([text])) == bool(Query(text))
     query = Query(text[start : start + length])
-    assert not query.match(text) or set(query.terms) <= terms(fold(text))
+    assert not query.match([text]) or set(query.terms) <= terms(fold(text))
 
 
 @pytest.mark.parametrize("filler", ["plain words ", "größere Wörter ", "没有空格的文字"])
 def test_a_match_gives_its_line_and_the_words_around_it(filler):
     line = filler * 400
-    match = Query("needle").match(f"{line}\n{line}\n{line} the Needle\nis here {line}")
+    match = Query("needle").match([f"{line}\n{line}\n{line} the Needle\nis here {line}"])
     assert match.line == 2
     assert "the Needle is here" in match.snippet
     assert match.snippet[0] == match.snippet[-1] == "…"
@@ -127,6 +127,13 @@ def test_a_match_gives_its_line_and_the_words_around_it(filler):
 
 def test_an_enormous_query_is_a_query():
     text = " ".join(f"word{n}" for n in range(20_000))
-    assert Query(text).match("word1 word2") is None
-    assert Query(f'"{text}"').match("word1 word2") is None
-    assert Query("x" * 20_000).match("x" * 20_000)
+    assert Query(text).match(["word1 word2"]) is None
+    assert Query(f'"{text}"').match(["word1 word2"]) is None
+    assert Query("x" * 20_000).match(["x" * 20_000])
+
+
+def test_the_words_of_a_query_may_be_in_different_pieces_and_a_phrase_may_span_two():
+    pieces = ["one\n", "two\nthe order\n", "4711 three\n", "four"]
+    assert Query('"order 4711" one four').match(pieces) == (2, "two the order")
+    assert Query("one three").match(pieces) == (3, "4711 three")
+    assert Query("one five").match(pieces) is Query("one fifteen").match(pieces) is None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from s3store.collections import _slices, tables
+from s3store.collections import _slices, searchable, tables
 from s3store.collections.kinds import Snapshot
 from s3store.collections.outputs import output_slices
 from s3store.collections.runs.calls import MODEL_CALLS, TOOL_CALLS, CallSection
@@ -31,7 +31,7 @@ def of_run(snapshot: Snapshot) -> Iterator[Slice]:
         for start, stamp in tables.ranges(view, section.name):
             stamp = tables.digest(stamp, view.facts["created"])
             items = partial(_calls, view, table, section, start)
-            yield Slice(_slices.range_name(table, start), stamp, items)
+            yield Slice(_slices.range_name(table, start), stamp, items, rows=(section.name, start))
     yield from output_slices(view, "run_id")
 
 
@@ -43,7 +43,8 @@ def _calls(view: View, table: str, section: CallSection[Any], start: int) -> lis
         time, step = aware(fields["started_at"] or created), fields.get("step")
         fields |= {"run_id": view.id, "position": row.position, "time": time}
         fields["step"] = None if step is None else str(step)
-        texts = partial(tables.strings, *map(fields.get, _SEARCHED))
-        return Item(table, row.key, time.timestamp(), partial(_slices.as_row, table, fields), texts)
+        texts = partial(searchable.of_values, *map(fields.get, _SEARCHED), row.key)
+        columns = partial(_slices.as_row, table, fields)
+        return Item(table, row.key, time.timestamp(), columns, texts, row.position)
 
     return [*map(item, view[section.name].rows(start, start + SPAN))]
