@@ -68,6 +68,8 @@ class Backlog:
 
     def add(self, run: "RecordedRun", event: Event, delay: float) -> None:
         """Let in as much of the event as there is room for, to be stored within `delay` seconds."""
+        if threading.current_thread().daemon and _is_exiting():
+            return  # Python is about to stop this thread, whose events would put that off for ever.
         with self.lock:
             is_call = "id" in event.fields
             fits = self._fits(run, EVENT_BYTES, _CALL_SHARE if is_call else _RUN_SHARE)

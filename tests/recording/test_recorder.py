@@ -272,7 +272,7 @@ atexit.register(lambda: print(recorder.stats().lost, recorder.stats().failures <
 
 def test_an_exit_loses_nothing_and_a_kill_leaves_what_was_done(tmp_path):
     program = f"""
-import atexit, sys, time
+import atexit, sys, threading, time
 from s3store.recording import Recorder
 recorder = Recorder({str(tmp_path)!r})
 run = recorder.start(id=sys.argv[1])
@@ -283,6 +283,9 @@ if run.id == "killed":
 for n in range(40):
     recorder.start(parent=run).finish()
 atexit.register(run.finish)
+busy = Recorder("memory://").start()  # A daemon that never stops must not hold up the exit.
+calls = iter(lambda: busy.tool_call("t", id="c") or time.sleep(0.0001), 1)
+threading.Thread(target=list, args=[calls], daemon=True).start()
 """
     runs = s3store.open(tmp_path).runs
     with subprocess.Popen([sys.executable, "-c", program, "killed"]) as process:

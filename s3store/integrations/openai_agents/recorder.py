@@ -70,7 +70,7 @@ class _Step:
     """The tool's exception, if the SDK has turned it into a message for the model."""
 
 
-class OpenAIRecorder(Recorder, TracingProcessor):
+class OpenAIRecorder(Recorder, TracingProcessor):  # type: ignore[misc]  # A flush gives a result.
     """Records each `Runner.run` as a run. Give it to the SDK's `add_trace_processor`.
 
     It takes the options of `s3store.recording.Recorder`. The SDK tells it nothing of a run whose
@@ -113,8 +113,10 @@ class OpenAIRecorder(Recorder, TracingProcessor):
         above = self._steps.get(span.parent_id)
         if above and above.within.runner == runner:
             within = above.within
+        elif runner in self._between_agents:
+            within = self._between_agents.pop(runner)
         else:
-            within = self._between_agents.pop(runner, None) or self._start(runner, span, above)
+            within = self._start(runner, span, above)
         within.agent, within.is_handing_off = span, False
         self._steps[span.span_id] = _Step(within, None)
 
@@ -198,7 +200,7 @@ class OpenAIRecorder(Recorder, TracingProcessor):
         )
         return _Invocation(runner, run, span, above.tool if above else None, sys.exception())
 
-    def _end_model_call(self, within: _Invocation, **tokens: int | None) -> None:
+    def _end_model_call(self, within: _Invocation, **tokens: Any) -> None:
         call, attempt, within.model, within.attempt = within.model, within.attempt, None, None
         if call:
             data = attempt.span_data if attempt else None
