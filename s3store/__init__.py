@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from s3store.archive import Archive, open
 from s3store.buckets.counters import Stats
+from s3store.catalog.results import SqlResult
 from s3store.collections._pages import Page
 from s3store.collections.artifacts import Artifact, ArtifactInfo, ArtifactStore
 from s3store.collections.checkpoints import Attempt, Checkpoint, LogTakenError, LogWrite, Thread
@@ -119,6 +120,7 @@ __all__ = [
     "RunState",
     "S3StoreError",
     "Settings",
+    "SqlResult",
     "StaleError",
     "Stats",
     "Store",

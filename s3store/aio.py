@@ -382,11 +382,13 @@ class AsyncArchive(_Twin[Archive]):
     readable = _awaited(Archive.readable)
     gc = _awaited(Archive.gc)
     erase = _awaited(Archive.erase)
+    index = _awaited(Archive.index)
     check = _awaited(Archive.check)
     doctor = _awaited(Archive.doctor)
     du = _awaited(Archive.du)
     copy = _awaited(Archive.copy)
     export = _awaited(Archive.export)
+    sql = _awaited(Archive.sql)
     close = _awaited(Archive.close)
 
     @property

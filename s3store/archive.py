@@ -2,19 +2,20 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, runtime_checkable
 
 from s3store import calls, names
 from s3store import settings as settings_module
 from s3store.buckets.counters import Stats
 from s3store.cache import Cache
 from s3store.catalog import kind as _catalog_kind  # noqa: F401  It registers itself.
+from s3store.catalog.results import SqlResult
 from s3store.collections import _following, _readable, kinds, scopes
-from s3store.collections._pages import OnDamage
+from s3store.collections._pages import OnDamage, Since
 from s3store.collections.artifacts import Artifacts
 from s3store.collections.checkpoints import Checkpoints
 from s3store.collections.conversations import Conversations
@@ -24,6 +25,7 @@ from s3store.collections.outputs import Outputs
 from s3store.collections.plans import Plans
 from s3store.collections.runs import Runs
 from s3store.collections.stores import Stores
+from s3store.errors import InvalidValueError
 from s3store.journal.engine import Engine
 from s3store.names import Id
 from s3store.readable import ReadableMessage
@@ -293,6 +295,31 @@ class Archive:
         with one_call(self):
             return index(self._engine, self._scope, shard, rebuild, progress)
 
+    def sql(
+        self,
+        query: str,
+        parameters: Sequence[Any] | Mapping[str, Any] | None = None,
+        *,
+        fresh: bool = True,
+        progress: Progress = None,
+        on_damage: OnDamage = None,
+    ) -> SqlResult:
+        """Run a query in DuckDB's SQL on the records here and in every scope inside.
+
+        `show tables` and `describe runs` tell what there is. `parameters` fill in `?` or `$name`.
+        With `fresh=False` it answers from the catalog alone, as of its last pass. A bad query
+        raises `InvalidValueError`. A damaged record raises `CorruptError`, or goes to `on_damage`
+        and is left out. It writes nothing, and needs the extra `search`.
+
+        >>> archive = open("memory://")
+        >>> _ = archive.scope("ann").conversations.append("c1", {"role": "user", "content": "Hi"})
+        >>> archive.sql("select scope, text from messages where role = ?", ["user"]).fetchall()
+        [(['ann'], 'Hi')]
+        """
+        from s3store.catalog.sql import sql
+
+        return sql(self._engine, self._scope, query, parameters, fresh, progress, on_damage)
+
     def check(self, read_data: bool = False, *, progress: Progress = None) -> Report:
         """Verify every head and reference; with `read_data`, every stored byte.
 
@@ -357,8 +384,22 @@ class Archive:
                 self._engine, self._scope, destination._engine, destination._scope, progress
             )
 
-    def export(self, folder: FilePath, *, progress: Progress = None) -> Report:
-        """Write JSON Lines into a new or empty folder, with a subfolder for each table.
+    def export(
+        self,
+        folder: FilePath,
+        *,
+        format: Literal["jsonl", "parquet"] = "jsonl",
+        since: Since = None,
+        history: bool = False,
+        progress: Progress = None,
+    ) -> Report:
+        """Write tables for query engines into a new or empty folder, with a subfolder for each.
+
+        JSON Lines have the records as they are stored. Of a thread they have only the latest state
+        and writes; `history` adds every checkpoint's, whose size can grow quadratically.
+
+        Parquet has the tables of `sql`, and needs the extra `search`. It can also go to an `s3://`
+        prefix, which is opened with this archive's settings. `since` leaves out earlier rows.
 
         >>> import tempfile
         >>> archive = open("memory://")
@@ -367,10 +408,20 @@ class Archive:
         ...     archive.export(folder).counts
         {'conversations': 1, 'messages': 1}
         """
-        from s3store.upkeep.export import export
-
+        if format not in ("jsonl", "parquet"):
+            raise InvalidValueError(f"{format!r:.40} is not a format. Use jsonl or parquet.")
+        if since is not None and format != "parquet":
+            raise InvalidValueError("Only an export in the format parquet takes since.")
+        if history and format != "jsonl":
+            raise InvalidValueError("Only an export in the format jsonl takes history.")
         with one_call(self):
-            return export(self._engine, self._scope, folder, progress)
+            if format == "parquet":
+                from s3store.catalog import exporting
+
+                return exporting.export(self._engine, self._scope, folder, since, progress)
+            from s3store.upkeep.export import export
+
+            return export(self._engine, self._scope, folder, history, progress)
 
     def exists(self) -> bool:
         """Whether anything was ever written at this URL, in any scope."""

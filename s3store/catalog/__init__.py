@@ -11,4 +11,6 @@ blob, and marks the slices that they replace as dead.
     indexing, merging   a pass, which brings a catalog up to date
     cleanup             what `gc` and `erase` do, so that no removed content stays behind
     reading             what search and SQL use
+    sql, results        queries, and their answers
+    exporting           the tables as Parquet files for other engines
 """

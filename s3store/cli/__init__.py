@@ -34,6 +34,9 @@ COMMANDS = {
     "stores": "Key-value stores.",
     "memories": "Long-term memories, by namespace.",
     "scopes": "List the scopes.",
+    "index": "Build the catalog for search and SQL.",
+    "sql": "Query the archive with SQL.",
+    "stats": "Sum up runs, tools and tokens.",
     "retention": "Set or show how long records are kept.",
     "hold": "Keep a record from being deleted.",
     "release": "Lift a hold.",
@@ -44,7 +47,7 @@ COMMANDS = {
     "doctor": "Verify the server.",
     "du": "Show sizes.",
     "copy": "Copy the archive to another place.",
-    "export": "Write JSON Lines for query engines.",
+    "export": "Write JSON Lines or Parquet for query engines.",
     "mcp": "Serve the artifact tools over MCP.",
     "ui": "Serve the dashboard.",
 }

@@ -1,6 +1,6 @@
 """`s3store export`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -16,12 +16,23 @@ app = new_app()
 @app.command()
 def export(
     ctx: typer.Context,
-    folder: Annotated[str, typer.Argument(help="A new or empty folder.")],
+    folder: Annotated[str, typer.Argument(help="A new or empty folder; for Parquet, or s3://...")],
+    format: Annotated[
+        Literal["jsonl", "parquet"], typer.Option(help="Parquet has the tables of `s3store sql`.")
+    ] = "jsonl",
+    since: Annotated[
+        str | None, typer.Option(help="Parquet: only rows since 7d, 2026-01-31...")
+    ] = None,
+    history: Annotated[
+        bool, typer.Option("--history", help="JSON Lines: every checkpoint's state and writes.")
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Write JSON Lines, a folder for each table, for DuckDB, Athena or Spark to query."""
+    """Write JSON Lines or Parquet, a folder for each table, for Athena, Trino or Spark."""
     with records_done("export") as progress:
-        done = open_archive(ctx).export(folder, progress=progress)
+        done = open_archive(ctx).export(
+            folder, format=format, since=since, history=history, progress=progress
+        )
     if done.counts and not json:
         table(["table", "rows"], ((name, f"{rows:,}") for name, rows in done.counts.items()))
     finish(done, json, f"Wrote {format_size(done.bytes)} to {folder}.")

@@ -213,8 +213,12 @@ class JournalKind(Kind):
         """Adapt a record that has come back from the trash to its id, which may be a new one."""
 
     def rows(self, snapshot: Snapshot) -> Rows:
-        """The record's rows in an export."""
+        """The record's rows in an export. They take about as much space as its content."""
         return iter(())
+
+    def rows_with_history(self, snapshot: Snapshot) -> Rows:
+        """The same, with the earlier versions that `rows` leaves out because they repeat much."""
+        return self.rows(snapshot)
 
     def slices(self, snapshot: Snapshot) -> Iterable[Slice]:
         """The record's items for search and SQL. What they have is read only when it is wanted."""

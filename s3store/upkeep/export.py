@@ -33,13 +33,21 @@ FILE_BYTES = 256 * 2**20
 _SPOOL_BYTES = 2**20
 
 
-def export(engine: Engine, scope: names.Scope, folder: FilePath, progress: Progress) -> Report:
-    """Do the work of `Archive.export`."""
+def empty_folder(folder: FilePath) -> Path:
+    """Check that an export may go into this folder, which need not exist."""
     if re.match(r"\s*$|\w+://", os.fspath(folder)):
-        raise InvalidValueError("An export goes into a local folder. Upload it from there.")
+        raise InvalidValueError("An export goes into a local folder, or as Parquet also to s3://.")
     root = Path(folder).expanduser()
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise InvalidValueError(f"{root} is not an empty folder. Two exports must not mix.")
+    return root
+
+
+def export(
+    engine: Engine, scope: names.Scope, folder: FilePath, history: bool, progress: Progress
+) -> Report:
+    """Do the work of `Archive.export` for JSON Lines."""
+    root = empty_folder(folder)
     inventory.require_archive(engine)
     work = Work(engine, scope, progress)
     found = work.take()
@@ -49,7 +57,9 @@ def export(engine: Engine, scope: names.Scope, folder: FilePath, progress: Progr
 
     def journal(record: ListedJournal) -> _Spool:
         def reader(view: View) -> _Spool:
-            own = record.kind.rows(Snapshot(engine, view))
+            own = (record.kind.rows_with_history if history else record.kind.rows)(
+                Snapshot(engine, view)
+            )
             rows = chain(own, _kept(view)) if view.facts else ()
             return _Spool(root, work.path(view.address.scope.slugs), rows)
 

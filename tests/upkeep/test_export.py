@@ -123,3 +123,18 @@ def test_a_conversations_own_store(world, tmp_path):
     world.archive.export(tmp_path)
     row = {"scope": [], "conversation_id": "c", "key": "key", "value": "[1]"}
     assert rows(tmp_path, "conversation_items") == [row]
+
+
+def test_a_growing_thread_is_written_once_unless_its_history_is_asked_for(world, tmp_path):
+    checkpoints, said = world.archive.checkpoints, []
+    for step in range(100):
+        said = [*said, f"{step} " * 200]
+        checkpoints.save("t", step, {"said": said}, metadata={"step": step})
+        checkpoints.save("t", step, {"said": said}, namespace=f"tool:{step}")
+    short = world.archive.export(tmp_path / "short")
+    whole = world.archive.export(tmp_path / "whole", history=True)
+    assert short.bytes < 3 * len("".join(said)) < whole.bytes / 20
+    some, every = rows(tmp_path / "short", "checkpoints"), rows(tmp_path / "whole", "checkpoints")
+    left_out = {"state": None, "writes": None, "attempts": None}
+    assert some == [row if n == 1 else row | left_out for n, row in enumerate(every)]
+    assert json.loads(some[1]["state"]) == {"said": said}

@@ -6,12 +6,11 @@ from datetime import timedelta
 from typing import NotRequired
 
 from s3store.collections import _slices, kinds
-from s3store.collections.checkpoints import salvage, waiting
+from s3store.collections.checkpoints import exporting, salvage, waiting
 from s3store.collections.checkpoints.collection import Checkpoints
 from s3store.collections.checkpoints.messages import ThreadMessages
-from s3store.collections.checkpoints.plain import PlainThread
 from s3store.collections.checkpoints.pruning import drop_replaced, prunable, prune
-from s3store.collections.kinds import Rows, Snapshot, Trimming, json_text
+from s3store.collections.kinds import Rows, Snapshot, Trimming
 from s3store.collections.policy import Policy
 from s3store.collections.tables import Slice
 from s3store.journal.draft import Draft
@@ -78,15 +77,7 @@ class ThreadKind(kinds.JournalKind):
         yield from _slices.of_messages(self.name, snapshot.view.id, messages)
 
     def rows(self, snapshot: Snapshot) -> Rows:
-        id, checkpoints = snapshot.view.id, Checkpoints._as_of(snapshot)
-        plain, logs = PlainThread(checkpoints, id), set[tuple[str, str]]()
-        for checkpoint in checkpoints.history(id, namespace=None):
-            logs.update((checkpoint.namespace, name) for name in checkpoint.logs)
-            fields = plain.fields(checkpoint) | {"state": plain.value(checkpoint.state)}
-            free_form = "metadata", "writes", "logs", "state"
-            yield "checkpoints", fields | {name: json_text(fields[name]) for name in free_form}
-        for namespace, name in sorted(logs):
-            which = {"thread_id": id, "namespace": namespace, "name": name}
-            for position, entry in enumerate(checkpoints.log(id, name, namespace=namespace)):
-                data = json_text(plain.value(entry))
-                yield "checkpoint_logs", which | {"position": position, "data": data}
+        return exporting.rows(snapshot, history=False)
+
+    def rows_with_history(self, snapshot: Snapshot) -> Rows:
+        return exporting.rows(snapshot, history=True)

@@ -1,0 +1,119 @@
+"""`s3store sql`."""
+
+import csv
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from decimal import Decimal
+from itertools import chain
+from typing import Annotated, Any
+
+import typer
+
+from s3store import CorruptError, SqlResult
+from s3store.cli._common import Json, new_app, open_archive
+from s3store.cli._output import cell, complain, note, print_text, shorten, table, to_json, write
+from s3store.cli._progress import records_done
+
+Fresh = Annotated[bool, typer.Option(help="Whether to read what was written since the last index.")]
+
+_WIDEST_CELL = 60
+
+app = new_app()
+
+
+@app.command()
+def sql(
+    ctx: typer.Context,
+    query: Annotated[str, typer.Argument(help="In DuckDB's SQL. With -, it is read from stdin.")],
+    fresh: Fresh = True,
+    json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+) -> None:
+    """Query this scope and those inside it.
+
+    \b
+    s3store sql "show tables"
+    s3store sql "describe tool_calls"
+    s3store sql "select state, count(*) from runs group by all"
+    """
+    if json and as_csv:
+        raise typer.BadParameter("Give --json or --csv, not both.")
+    with answer(ctx, sys.stdin.read() if query == "-" else query, None, fresh) as (result, about):
+        rows = ([*map(_plain, row)] for row in result)
+        if json:
+            _print_json(result.columns, rows, about)
+        elif as_csv:
+            _print_csv(result.columns, rows)
+        else:
+            _print_table(result.columns, rows)
+
+
+@contextmanager
+def answer(
+    ctx: typer.Context, query: str, parameters: dict[str, Any] | None, fresh: bool
+) -> Iterator[tuple[SqlResult, dict[str, Any]]]:
+    """A block that prints a query's result, and is also given what JSON should say about it.
+
+    Remarks follow the block. If damaged records were left out, they are named and the status is 1.
+    """
+    damaged: dict[str, CorruptError] = {}
+    with records_done("Reading") as progress:
+        result = open_archive(ctx).sql(
+            query,
+            parameters,
+            fresh=fresh,
+            progress=progress,
+            on_damage=lambda damage: damaged.update({damage.key: damage}),
+        )
+    faults = [{"key": error.key, "reason": error.reason} for error in damaged.values()]
+    yield result, {"as_of": result.as_of, "damaged": faults}
+    if result.scanned:
+        note("This read the records one by one. Run `s3store index` to make queries fast.")
+    elif not fresh:
+        note(f"As of {cell(result.as_of)}, when the last index began.")
+    for error in damaged.values():
+        complain(error)
+    if damaged:
+        raise typer.Exit(1)
+
+
+def _plain(value: Any) -> Any:
+    """A value as a number if JSON would otherwise make text of it."""
+    if isinstance(value, Decimal):
+        return int(value) if value == int(value) else float(value)
+    return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+def _print_table(columns: Sequence[str], rows: Iterator[list[Any]]) -> None:
+    if sys.stdout.isatty() and len(columns) > 1:
+        rows = ([shorten(cell(value), _WIDEST_CELL) for value in row] for row in rows)
+    table([shorten(cell(name), _WIDEST_CELL) for name in columns], rows)
+
+
+def _print_json(columns: Sequence[str], rows: Iterator[list[Any]], about: dict[str, Any]) -> None:
+    names: list[str] = []
+    for name in columns:  # A join may give two columns one name.
+        while name in names:
+            name += "_1"
+        names.append(name)
+    write(b'{"items": [')
+    for number, row in enumerate(rows):
+        write(f"{',' * bool(number)}\n  {to_json(dict(zip(names, row, strict=True)))}".encode())
+    write(f"\n], {to_json(about)[1:]}\n".encode())
+
+
+def _print_csv(columns: Sequence[str], rows: Iterator[list[Any]]) -> None:
+    for row in chain([columns], rows):
+        csv.writer(line := io.StringIO()).writerow(map(_csv_field, row))
+        print_text(line.getvalue().removesuffix("\r\n") + "\n")
+
+
+def _csv_field(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, list | dict | bool | bytes):
+        return to_json(value).strip('"')
+    return value
