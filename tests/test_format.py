@@ -1,5 +1,6 @@
 """A reader of formats 1 and 2 that follows docs/format.md, and imports nothing from s3store."""
 
+import copy
 import json
 import re
 import struct
@@ -524,3 +525,50 @@ def test_the_specification_names_every_stored_field(additions):
         for name, section in head.get("sections", {}).items():
             names.update(name.split("."), section, section["inline"], *section["segments"])
     assert names - words == set()
+
+
+def trashed(journal):
+    """Each entry of the journal's trash, and its content as a journal."""
+    for id, entry in journal["trash"].items():
+        content = copy.copy(journal)
+        content.head = journal.head | {"facts": entry["facts"], "hold": None}
+        content.sections = {
+            name: journal.sections.get(f"trash.{id}.{name}") for name in entry["ends"]
+        }
+        if entry["rows"]:
+            first, *rows = (journal.sections["trash.rows"][at] for at in range(*entry["rows"]))
+            for name, positions in value(first[1]).items():
+                own = [(key.removeprefix(f"{id}\t{name}\t"), *rest) for key, *rest in rows]
+                content.sections[name] = dict(zip(positions, own, strict=False))
+                rows = rows[len(positions) :]
+        yield entry, content
+
+
+def test_the_specification_is_enough_to_read_the_trash(tmp_path):
+    program = """if True:
+        import s3store, sys, time
+        with s3store.open(sys.argv[1]) as archive:
+            archive.conversations.append("c", "x" * 200_000, id="m")
+            archive.artifacts.put("c", "file", b"bytes", "text/plain")
+            archive.outputs.save("o", "text")
+            for n in range(3):
+                archive.checkpoints.save("t", n, {"n": n}, parent=n - 1 if n else None)
+            archive.retention.set(conversations="1ms", outputs="1ms", keep_checkpoints=1)
+            time.sleep(0.01)
+            archive.gc()"""
+    subprocess.run([sys.executable, "-c", program, tmp_path], cwd=REPOSITORY, check=True)
+    chat, steps = (
+        (tmp_path / "heads" / key).read_bytes() for key in ("conversations/c", "checkpoints/t")
+    )
+    assert (len(chat) % 256, len(steps) % 256) == (255, 253)
+    [(entry, content)] = trashed(Journal(tmp_path, chat))
+    assert conversation(content)["messages"] == {"m": ("x" * 200_000, {})}
+    assert conversation(content)["artifacts"] == {"file": [("text/plain", b"bytes")]}
+    [(entry, content)] = trashed(Journal(tmp_path, steps))
+    states = [content.document(saved["ref"][1]) for saved in content["checkpoints"].values()]
+    assert (entry["part"], states) == (2, [{"n": 0}, {"n": 1}])
+    [path] = tmp_path.glob("trash/outputs/o~*")
+    assert output(path.read_bytes())[1] == "text"
+    assert path.name.endswith(f"-{1000:017d}")
+    text = (REPOSITORY / "docs/format.md").read_text(encoding="utf-8")
+    assert [name for name in entry if f"`{name}`" not in text] == []

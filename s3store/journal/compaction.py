@@ -13,7 +13,7 @@ from typing import NamedTuple
 from s3store import names
 from s3store.errors import CorruptError
 from s3store.journal.blocks import Guide, spans
-from s3store.journal.head import Contents, Head, first_position
+from s3store.journal.head import TRASH, Contents, Head, first_position
 from s3store.journal.layer import Layer, Row
 from s3store.journal.segments import Reader, Segment, Segments
 from s3store.journal.view import MissingKeys
@@ -102,6 +102,10 @@ class Compaction:
         while sum(contents.inline.weight for contents in sections.values()) > room:
             name = max(sections, key=lambda name: sections[name].inline.weight)
             sections[name] = self._if_intact(self._merge, name, self._seal(name, sections[name]))
+        # Release 0.1.0 may write this head next, at a size that hides its trash from a listing.
+        # It keeps a segment, whose key tells as much.
+        if head.format == 1 and head.facts and head.has_trash and not sections[TRASH].segments:
+            sections[TRASH] = self._seal(TRASH, sections[TRASH])
         for name, contents in sections.items():
             alive = sum(segment.weight for segment in contents.segments) - contents.dead
             if (purge and is_dirty(contents)) or contents.dead > max(alive, DEAD_WEIGHT):

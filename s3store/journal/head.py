@@ -184,6 +184,11 @@ def is_trash(section: str) -> bool:
     return section.partition(".")[0] == TRASH
 
 
+def lists_trash(key: str) -> bool:
+    """Whether this is the key of a segment of the section that lists a record's trash."""
+    return names.stem(key).endswith(f"/{TRASH}")
+
+
 def encode(head: Head) -> bytes:
     """The head as it is stored. Raises `TooLargeError` past `MAX_BYTES`."""
     header: dict[str, Any] = {

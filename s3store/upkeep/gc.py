@@ -69,6 +69,8 @@ class _Plan:
     dead_bytes: int
     lapsed: bool
     """Nothing is left in the head but a lease that ran out, and with it the record's id."""
+    hides_trash: bool
+    """A listing does not show that it has trash, because release 0.1.0 wrote the head."""
 
     @property
     def removes(self) -> bool:
@@ -81,7 +83,9 @@ class _Plan:
 
     @property
     def tidies(self) -> bool:
-        return bool(self.trimmable or self.lapsed or self.sweep.garbage or self.sweep.dirty)
+        return any(
+            (self.trimmable, self.lapsed, self.hides_trash, self.sweep.garbage, self.sweep.dirty)
+        )
 
 
 def gc(
@@ -294,6 +298,7 @@ class _Pass:
                 sweep=swept,
                 dead_bytes=round(swept.dead_bytes * ratio),
                 lapsed=bool(head.lease) and free and not view.facts,
+                hides_trash=head.format == 1 and head.has_trash and not record.may_have_trash,
             )
 
         planned = self._work.read(address, plan)
@@ -321,6 +326,8 @@ class _Pass:
         self._remover.garbage(record, plan.id, plan.sweep, plan.dead_bytes)
         trimmed = plan.trimmable
         if not self._dry_run and (plan.tidies or plan.overdue):
+            if plan.hides_trash:
+                journal.maintain(_write_again)
             trimmed, trim = 0, partial(self._trim, size=plan.trimmable_bytes)
             with suppress(LeasedError):  # Any commit removes a lease that has run out.
                 trimmed = journal.commit(trim) if plan.trimmable or plan.lapsed else 0
@@ -379,6 +386,10 @@ class _Pass:
             with suppress(CorruptError):  # The next pass reads it, and reports the damage.
                 journal = Journal(self._engine, address)
                 self._notes.put(address, journal.read(note, listed_etag=stored.etag))
+
+
+def _write_again(draft: Draft) -> None:
+    draft.wants_purge = True
 
 
 def _weight(head: Head) -> int:

@@ -15,6 +15,7 @@ from s3store.collections.kinds import JournalKind, Kind, ListedJournal, ListedOb
 from s3store.errors import ConfigError
 from s3store.journal import sweep
 from s3store.journal.engine import Engine
+from s3store.journal.head import lists_trash
 from s3store.names import Address, Scope
 
 Wanted = Callable[[str, Address | None], bool]
@@ -82,8 +83,10 @@ def take(
 
 
 def without_content(key: str, address: Address | None) -> bool:
-    """A `Wanted` that leaves out the segments, blobs and markers of journals."""
-    return address is not None and (address.kind not in names.JOURNALS or key == address.head)
+    """A `Wanted` that takes only what tells whether a record exists, and whether it has trash."""
+    if address is None:
+        return False
+    return address.kind not in names.JOURNALS or key == address.head or lists_trash(key)
 
 
 def heads(engine: Engine, scope: Scope, kind: JournalKind) -> Iterator[ListedJournal]:

@@ -109,7 +109,8 @@ def _check_vacant(draft: Draft, entry: Entry, own: Sequence[Entry]) -> None:
 
     Versions only grow (invariant 3), so it cannot if a later record has had versions of its own.
     """
-    if entry.part is not None and any(e.part is None and e.kept > entry.kept for e in own):
+    later = own[own.index(entry) + 1 :] if own else ()
+    if entry.part is not None and any(other.part is None for other in later):
         raise ConflictError(f"The {draft.address} is in the trash. Restore it before its parts.")
     if draft.exists or (own and draft.highest_version > entry.top):
         raise ConflictError(

@@ -105,6 +105,10 @@ class Conditions:
         self.passes = draw("passes", 1, 2)
         self.expiry = draw("expiry", None, None, 0.1, 0.5, 2)
         self.keep_checkpoints = draw("keep_checkpoints", None, 2)
+        self.trash = draw("trash", None, 0.3, 2, 60) if self.expiry else None
+        """For how many seconds what expires stays in the trash."""
+        if self.trash and not self.job:
+            self.job = draw("trash_job", None, None, "empty")
         self.min_age = unless_calm(draw("min_age", 0, 0, 0.5), 5)
 
         self.settings = Settings.model_construct(

@@ -35,6 +35,8 @@ def _crowd(kind, favourites, *faults, **others):
 _SLOW = ("slow request", "slow reply", "pause")
 _BUSY_JOBS = {"passes": [5], "job_pauses": [(0.2, 0.5)], "min_age": [0]}
 _AGEING = {"expiry": [0.1], "pauses": [(0.05, 0.5, 1)], "passes": [6], "job_pauses": [(1,)]}
+_TRASHING = _AGEING | {"trash": [60], "passes": [12], "job_pauses": [(0.4,)], "pauses": [(1,)]}
+_EXPIRING = [[Messages], [Artifacts], [Runs], [Plans], [Threads]]
 _CANCELLING = {"awaiting": [1], "cancel_rate": [0.5]}
 _WARM = {"cache_bytes": [2**20]}
 _IN_SCOPES = {"places": [ONE_IN_A_SCOPE, *IN_SCOPES]}
@@ -94,6 +96,24 @@ FOCUSES = {
         threads=[[1]],
     ),
     "expiry of leased records": _crowd(Messages, {"lease": 20}, **_AGEING),
+    "trash": _crowd(
+        Messages, {"restore": 8, "delete": 2}, *_SLOW, "lands late", mix=_EXPIRING, **_TRASHING
+    ),
+    "trash of plans": _crowd(Plans, {"restore": 8, "list": 8}, **_TRASHING),
+    "trash of artifacts": _crowd(Artifacts, {"restore": 8, "put": 10}, **_TRASHING),
+    "trash, emptied": _crowd(
+        Messages,
+        {"append": 10, "hold": 30},
+        "slow request",
+        **_TRASHING | {"trash": [0.3], "trash_job": ["empty"], "holding": [("hold", "release")]},
+    ),
+    "trash of checkpoints": _crowd(
+        Threads,
+        {"save": 20, "restore": 4},
+        "lost reply",
+        **_TRASHING | {"expiry": [0.5, 60], "pauses": [(0.3,)]},
+        keep_checkpoints=[1, 2],
+    ),
     "ages": _crowd(Messages, {"hold": 10, "updated": 10}, pauses=[(0.5,)]),
     "pruning": _crowd(Threads, {"save": 20}, expiry=[60], keep_checkpoints=[2], threads=[[1]]),
     "holds": _crowd(

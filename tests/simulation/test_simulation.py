@@ -22,7 +22,8 @@ def test_quick_set_passes_and_reaches_every_fault_and_path():
     wanted = {*conditions.FAULTS, *conditions.QUIRKS, *paths.PATHS}
     wanted |= {"commit forgotten", "fence", "gc: expire", "lease taken over", "server refused"}
     wanted |= {"gc: trim", "erase: delete", "erase: complete", "erase: held", "copy: complete"}
-    wanted |= {"call cancelled"}
+    wanted |= {"call cancelled", "gc: discard", "empty: discard"}
+    wanted |= {"restored: whole", "restored: a part"}
     # The library never starts a listing in a folder below its prefix, so that quirk cannot bite.
     assert wanted - seen == {"StartAfter skips across folders"}
 

@@ -7,6 +7,7 @@ from s3store.buckets.base import Missing
 from s3store.collections.unowned import UNOWNED
 from s3store.errors import CorruptError
 from s3store.journal import head as heads
+from s3store.journal import trash
 from s3store.journal.compaction import is_dirty
 from s3store.journal.segments import Segments
 from s3store.journal.view import EMPTY, View
@@ -18,7 +19,7 @@ class Watch:
         self._world, self._objects = world, world.server.objects
         self._heads, self._references = {}, {}
         self._holders, self._folders = {}, set()
-        self._touched, self._held = {}, {}
+        self._touched, self._held, self._trash = {}, {}, {}
         self.landings = []
 
     def stored(self, key, old, new, landing):
@@ -52,7 +53,7 @@ class Watch:
 
     def holds_anything(self, scope_name):
         """After the last sweep, when no text is left of an output that was deleted."""
-        records = [key for key, head in self._heads.items() if head.facts]
+        records = [key for key, head in self._heads.items() if head.facts or head.has_trash]
         texts = [k for k, found in self._objects.items() if found.data and UNOWNED.address_of(k)]
         return any(key.startswith(names.ROOT.child(scope_name).prefix) for key in records + texts)
 
@@ -86,8 +87,9 @@ class Watch:
         world, old = self._world, self._heads.get(address.head) or heads.Head()
         self._heads[address.head] = head
         engine = world.observer._engine
+        view = View(head, Segments(engine.client, engine.cache, address))
         try:
-            references = View(head, Segments(engine.client, engine.cache, address)).references()
+            references = view.references()
         except Missing as missing:
             references = {missing.key}
         if dangling := references - self._objects.keys():
@@ -107,18 +109,39 @@ class Watch:
             if world.conditions.calm:
                 raise Violation(f"A lease ran out though nothing went wrong: {address}")
             world.tally["path", "lease taken over"] += 1
+        was, now = self._trash.get(address.head, {}), {e.id: e for e in trash.entries(view)}
+        self._trash[address.head] = now
+        # The last sweeper also restores, which counts as a user's write.
+        if sender.name.startswith(("sweeper", "empty")) and not head.by_user:
+            for id in sorted(was.keys() - now.keys()):
+                self._discarded(address, was[id], old, sender)
         if sender.name.startswith("sweeper") and old.facts:
+            new = next(iter(now.keys() - was.keys()), None)
+            if (not head.facts or _checkpoints(head) < _checkpoints(old)) and bool(new) != bool(
+                world.conditions.trash
+            ):
+                raise Violation(
+                    f"What gc removed went {'to' if new else 'past'} the trash: {address}"
+                )
             if old.lease and not head.facts and old.lease.expires > sender.clock():
                 raise Violation(f"A leased record expired: {address}")
             if not head.facts:
-                world.expired(address)
+                world.expired(address, new)
             elif _checkpoints(head) < _checkpoints(old):
-                world.pruned(address)
-        if sender.name == "erase" and old.facts and not head.facts:
+                world.pruned(address, new)
+        if sender.name == "erase" and (old.facts or was) and not (head.facts or now):
             world.erased(address)
         world.tally["total", "commits"] += 1
         world.tally["path", "tombstone"] += head.is_tombstone
         world.tally["path", "fence"] += head.epoch > old.epoch
+
+    def _discarded(self, address, entry, old, sender):
+        job = "empty" if sender.name == "empty" else "gc"
+        if job == "gc" and sender.clock() - entry.kept < self._world.conditions.trash:
+            raise Violation(f"The trash of the {address} was emptied early.")
+        if old.lease and old.lease.expires > sender.clock():
+            raise Violation(f"The trash of a leased record was emptied: {address}")
+        self._world.discarded(job, address, entry.id)
 
 
 def _checkpoints(head):

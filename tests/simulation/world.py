@@ -143,16 +143,19 @@ class World:
         if not isinstance(error, causes):
             raise Violation(f"{type(error).__name__} without a cause: {error}") from error
 
-    def expired(self, address):
-        """A sweeper deleted the record just now, so its last write must be old enough."""
+    def expired(self, address, entry):
+        """A sweeper removed the record just now, so its last write must be old enough."""
         conditions = self.conditions
         if not conditions.expiry:
             raise Violation(f"The {address} expired without a policy.")
         slack = 2 * conditions.skew + ("times rounded down" in conditions.quirks) + 1e-3
-        self._by_job("gc", address, "expire", self.scheduler.now - conditions.expiry + slack)
+        self._by_job("gc", address, "expire", self.scheduler.now - conditions.expiry + slack, entry)
 
-    def pruned(self, address):
-        self._by_job("gc", address, "trim", self.conditions.keep_checkpoints)
+    def pruned(self, address, entry):
+        self._by_job("gc", address, "trim", self.conditions.keep_checkpoints, entry)
+
+    def discarded(self, job, address, entry):
+        self._by_job(job, address, "discard", entry)
 
     def erased(self, address):
         if not self.conditions.in_job_scope(address):
@@ -205,7 +208,7 @@ class World:
             plans=age,
             checkpoints=age,
             keep_checkpoints=self.conditions.keep_checkpoints,
-            trash="off",
+            trash=self.conditions.trash and timedelta(seconds=self.conditions.trash),
         )
 
     def _work(self, archive):
@@ -232,6 +235,10 @@ class World:
             for place in self.conditions.places:
                 records = kind(self, archive, place)
                 records.read("everything", do=records.everything)
+                if self.conditions.trash and records.trash_weights:
+                    records.trashed()
+                    records.restore()
+                    records.read("everything", do=records.everything)
             records.list()
         for scope, id in self.refused_forks:
             with suppress(NotFoundError):

@@ -2,7 +2,9 @@
 
 import json
 import random
+import shutil
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
@@ -374,3 +376,34 @@ async def test_with_await_and_into_a_file(world, tmp_path):
         await retention.kept_bytes("conversation", "c", "nothing")
     with pytest.raises(s3store.NotFoundError):
         await retention.kept("conversation", "nobody")
+
+
+@pytest.mark.parametrize("still_there", [False, True])
+def test_deleting_a_message_by_id_reaches_what_a_rewind_took_out(world, noise, still_there):
+    chats = world.archive.conversations
+    for text in ("card 4111", "card 4111 again"):
+        chats.extend("c", [s3store.NewMessage(text, id="m1"), noise(200_000)])
+        chats.rewind("c", [s3store.NewMessage("card 4111, live", id="m1")] * still_there)
+    assert chats.pop("c", "m1").data == "card 4111" + (", live" if still_there else " again")
+    assert (world.holding("card 4111"), len(chats.dropped("c"))) == ([], 2)
+    with pytest.raises(s3store.NotFoundError):
+        chats.pop("c", "m1")
+
+
+def test_a_hold_keeps_a_dropped_message_that_is_deleted_until_its_release(world):
+    chats = world.archive.conversations
+    chats.append("c", "card 4111", id="m1"), chats.rewind("c", [])
+    world.archive.retention.hold("conversation", "c")
+    chats.pop("c", "m1")
+    [item] = world.archive.retention.kept("conversation", "c")
+    assert (item.reason, item.value["data"], chats.dropped("c")) == ("hold", "card 4111", [])
+    world.archive.retention.release("conversation", "c")
+    assert world.holding("4111") == []
+
+
+def test_it_reaches_a_message_that_format_1_dropped(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", tmp_path, dirs_exist_ok=True)
+    chats = s3store.open(tmp_path).conversations
+    first, *rest = chats.dropped("rewound")
+    chats.pop("rewound", first.id)
+    assert chats.dropped("rewound") == [message for message in rest if message.id != first.id]

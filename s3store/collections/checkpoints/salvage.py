@@ -35,6 +35,11 @@ def put_back(draft: Draft, part: View) -> Part | None:
             "Restore them under a new id."
         )
     outlines, present = ancestry.outlines(part), {o.key for o in ancestry.outlines(draft)}
+    if present.issuperset(outline.key for outline in outlines):
+        raise ConflictError(
+            f"The pruned checkpoints of the {draft.address} have been saved again. "
+            "Restore the old ones under a new id."
+        )
     absent = _only(part, outlines, {outline.key for outline in outlines} - present)
     merged = {name: _merged(draft, absent, name) for name in _MERGED}
     latest = ancestry.latest(draft, "")

@@ -117,10 +117,12 @@ class AdkSessionService(BaseSessionService):
     async def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> None:
         """Delete the session with its artifacts. `user:` artifacts and shared state stay."""
         with suppress(NotFoundError, InvalidNameError):
-            chats = self._chats(app_name, user_id)
-            if (conversation := await aio.call(chats.get, session_id.strip())).version:
+            chats, id = self._chats(app_name, user_id), session_id.strip()
+            with suppress(NotFoundError):  # The session may be in the trash.
+                if not (conversation := await aio.call(chats.get, id)).version:
+                    return
                 await self._shared(app_name, user_id).apply(conversation.metadata)
-                await aio.call(chats.delete, conversation.id)
+            await aio.call(chats.delete, id)
 
     async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
         """The state that the user's sessions share, without the prefix `user:`."""

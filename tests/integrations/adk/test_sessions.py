@@ -379,3 +379,13 @@ def test_two_processes_land_or_are_told_they_are_stale(shared_options):
     session = asyncio.run(service().get_session(**HERE))
     assert session.state == {"n": 24}
     assert sorted(texts(session)) == sorted(f"{n}.{k}" for n in range(2) for k in range(12))
+
+
+async def test_deleting_a_session_reaches_the_trash(memory):
+    sessions = AdkSessionService(memory)
+    await sessions.append_event(await sessions.create_session(**HERE), event("card 4111"))
+    memory.retention.set(conversations="1ms")
+    await asyncio.sleep(0.01)
+    assert memory.gc().counts == {"conversation": 1}
+    await sessions.delete_session(**HERE)
+    assert memory.trash.list() == []

@@ -1,5 +1,7 @@
-"""What every kind of record shares: versions, leases, holds, writers and an age."""
+"""What every kind of record shares: versions, leases, holds, writers, an age and a trash."""
 
+from contextlib import suppress
+from copy import copy
 from typing import NamedTuple
 
 from s3store import LogTakenError
@@ -27,6 +29,16 @@ class Guard(NamedTuple):
     """It read that its line did not exist, and has no acknowledged write yet."""
 
 
+class Trashed(NamedTuple):
+    """An entry of the trash."""
+
+    id: str
+    whole: bool
+    highest: int
+    """The highest version that had been given out by then."""
+    content: dict
+
+
 class Period:
     """A time that is known only within bounds. Two are equal if they overlap."""
 
@@ -52,7 +64,11 @@ class Record:
         """A user's last write took place between these two times."""
         self.writers = {}
         """The line of each writer that nobody has overtaken."""
+        self.trash = ()
+        shared = {*vars(self)}
         self.empty()
+        self.fields = tuple(sorted(vars(self).keys() - shared))
+        """The attributes that are the record's content."""
 
     def after(self, call):
         """The record after the call, and the call's result or the class of its error."""
@@ -73,7 +89,7 @@ class Record:
             new.kept = tuple(sorted({*self.kept, *self.evidence() - new.evidence()}))
         for name, line in self.writers.items():
             if new.revision(line) != self.revision(line):
-                del new.writers[name]
+                new.writers.pop(name, None)
         if call.guard:
             new.writers[call.guard.name] = call.guard.line
         return new, result
@@ -98,6 +114,10 @@ class Record:
         if not (self.exists and found):
             raise NotFoundError
 
+    def require_or_trash(self):
+        if not self.present():
+            raise NotFoundError
+
     def require_free(self):
         if self.held:
             raise HeldError
@@ -111,7 +131,11 @@ class Record:
         return version
 
     def delete(self):
-        self.require()
+        self.require_or_trash()
+        self.remove_all()
+        self.trash = ()
+
+    def remove_all(self):
         self.require_free()
         self.highest_deleted = self.highest
         self.empty()
@@ -127,17 +151,53 @@ class Record:
         return bool(self.revision(line))
 
     def hold(self):
-        self.require()
+        self.require_or_trash()
         self.held = True
 
     def release(self):
-        self.require()
+        self.require_or_trash()
         self.held, self.kept = False, ()
 
-    def expire(self, cutoff):
-        if self.exists and self.written > cutoff:
+    def expire(self, cutoff, id):
+        """With an id, the record becomes that entry of the trash."""
+        self.require()
+        if self.written > cutoff:
             raise StaleError
-        self.delete()
+        if id:
+            content = {name: getattr(self, name) for name in self.fields}
+            # To a writer, a record that comes back is as it read it.
+            self.trash += (
+                Trashed(id, True, self.highest, content | {"writers": self.writers.copy()}),
+            )
+        self.remove_all()
+
+    def discard(self, id):
+        self.require_free()
+        self.trash = tuple(entry for entry in self.trash if entry.id != id)
+
+    def trashed(self):
+        return sorted(entry.id for entry in self.trash)
+
+    def restore(self):
+        """The last entry comes back, and each earlier one that fits with it."""
+        if not (entries := self.trash):
+            raise NotFoundError
+        restored = []
+        for number, entry in reversed([*enumerate(entries)]):
+            with suppress(*[StaleError] * bool(restored)):
+                if entry.whole or not self.exists:
+                    hidden = not entry.whole and any(later.whole for later in entries[number:])
+                    if self.exists or hidden or self.highest > entry.highest:
+                        raise StaleError
+                left = self.put_back(entry) if entry.whole else self.merge(entry)
+                self.trash = tuple(filter(None, (left if e is entry else e for e in self.trash)))
+                restored.append(entry.id)
+        return sorted(restored)
+
+    def put_back(self, entry):
+        writers = self.writers | entry.content["writers"]
+        vars(self).update({name: copy(value) for name, value in entry.content.items()})
+        self.writers = writers
 
     def listed(self):
         return self.version if self.exists else None
@@ -154,7 +214,7 @@ class Record:
         return self.whole(), self.kept
 
     def present(self):
-        return self.exists
+        return self.exists or bool(self.trash)
 
     def on_hold(self):
         return self.held

@@ -44,10 +44,10 @@ class Run(Record):
     def listed(self, state):
         return self.version if self.exists and state in (None, self.get()[1]) else None
 
-    def expire(self, cutoff):
+    def expire(self, cutoff, id):
         if self.get()[1] != FINISHED:
             raise StaleError
-        super().expire(cutoff)
+        super().expire(cutoff, id)
 
 
 class Plan(Record):
@@ -60,7 +60,7 @@ class Plan(Record):
         return self.version
 
     def evidence(self):
-        return {("plan", self.text)}
+        return {("plan", self.text)} if self.exists else set()
 
     def whole(self):
         self.require()

@@ -1,4 +1,4 @@
-"""The jobs that run beside users: `gc`, `erase` and `copy`.
+"""The jobs that run beside users: `gc`, `erase`, `copy` and emptying the trash.
 
 Each has a process of its own, so that `watch` can tell the model what the job's commits removed.
 """
@@ -18,6 +18,10 @@ BACKUP = "backup"
 def gc(world, archive, min_age=None):
     seconds = world.conditions.min_age if min_age is None else min_age
     _succeeded(world, lambda: archive.gc(min_age=timedelta(seconds=seconds)))
+
+
+def empty(world, archive):
+    _succeeded(world, archive.trash.empty)
 
 
 def erase(world, archive):

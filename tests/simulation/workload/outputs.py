@@ -32,6 +32,7 @@ def deleting(world, process, places):
 
 class Outputs(Records):
     kind, model = "outputs", Output
+    trash_weights: ClassVar = {}
     weights: ClassVar = {
         "save": 4,
         "read_all": 3,

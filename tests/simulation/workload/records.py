@@ -7,11 +7,18 @@ from functools import partial
 from typing import ClassVar, NamedTuple
 
 from s3store import Writer, names
-from s3store.errors import NotFoundError, OutcomeUnknownError, S3StoreError
+from s3store.errors import (
+    ConflictError,
+    NotFoundError,
+    OutcomeUnknownError,
+    S3StoreError,
+    StaleError,
+)
 from tests.simulation.model.record import ANSWERS, BLOBS, Guard, Period
 from tests.simulation.scheduler import START, Crash, Violation
 
 GAVE_UP = re.compile("Gave up waiting|writers kept")
+TAKEN = re.compile("under a new id|before its parts")
 BULK = "so that a patch is smaller than a copy " * 5
 
 
@@ -38,6 +45,8 @@ class Records:
     guarded: ClassVar[tuple[str, ...]]
     """The methods that can write through a `Writer`."""
     lines: ClassVar = ("",)
+    trash_weights: ClassVar = {"restore": 4, "trashed": 1}
+    """The further methods for an archive with a trash. Empty for a kind that never expires."""
 
     def __init__(self, world, archive, place, task=None):
         """With a task, the calls go through the archive's async twin."""
@@ -53,8 +62,9 @@ class Records:
 
     def step(self):
         favourites = self.world.conditions.favourites
-        weights = [n + favourites.get(name, 0) for name, n in self.weights.items()]
-        [name] = self.rng.choices([*self.weights], weights)
+        usual = self.weights | (self.trash_weights if self.world.conditions.trash else {})
+        weights = [n + favourites.get(name, 0) for name, n in usual.items()]
+        [name] = self.rng.choices([*usual], weights)
         getattr(self, name)()
 
     def call(self, role, name, args, do):
@@ -152,6 +162,25 @@ class Records:
 
     def delete(self):
         self.write("delete", do=partial(self.collection.delete, self.id))
+
+    def restore(self):
+        def do():
+            try:
+                report = self.archive.trash.restore(self.noun, self.id)
+            except ConflictError as error:  # The model has an answer only for this conflict.
+                raise StaleError(str(error)) if TAKEN.search(str(error)) else error from None
+            for item in report.items:
+                self.world.tally["path", f"restored: {'a part' if item.pruned else 'whole'}"] += 1
+            return sorted(item.item for item in report.items)
+
+        self.write("restore", do=do)
+
+    def trashed(self):
+        def do():
+            here = (i for i in self.archive.trash.list(self.noun) if i.scope == self.place.scope)
+            return sorted(item.item for item in here if item.id == self.id)
+
+        self.read("trashed", do=do)
 
     def hold(self):
         def do():

@@ -11,6 +11,7 @@ from tests.simulation.workload.records import Records
 
 class Stores(Records):
     kind, noun, model = "stores", "store", Store
+    trash_weights: ClassVar = {}
     weights: ClassVar = {
         "transfer": 10,
         "set": 5,
