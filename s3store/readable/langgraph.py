@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import ormsgpack
@@ -27,7 +27,15 @@ _DEPTH = 16
 _ARRAY, _DELTA_SNAPSHOT = 6, 7  # Two of the serializer's codes for extensions of msgpack.
 _ITEM_FORMATS = {"|b1": "?", "|i1": "b", "|u1": "B", "<i2": "h", "<u2": "H", "<i4": "i"}
 _ITEM_FORMATS |= {"<u4": "I", "<i8": "q", "<u8": "Q", "<f4": "f", "<f8": "d"}
+_BY_EDGE = "~__pregel_pull, "  # Starts the path of a task that no `Send` made.
 _REMOVE_ALL = "__remove_all__"
+
+
+class Write(NamedTuple):
+    """A pending write: its value as stored, and the node that made it if that is known."""
+
+    node: str | None
+    value: Any
 
 
 class Values:
@@ -94,16 +102,17 @@ def node_of(namespace: str) -> str:
     return names[-1] if names else namespace
 
 
-def writes_by_channel(writes: Mapping[Any, Any]) -> dict[str, list[Any]]:
-    """The stored values of a checkpoint's pending writes, in the order that a run applies them."""
+def writes_by_channel(writes: Mapping[Any, Any]) -> dict[str, list[Write]]:
+    """A checkpoint's pending writes, in the order that a run applies them."""
     rows = []
     for key, write in writes.items():
         match key, write:
             case (str(task), int(index)), {"path": str(path), "channel": str(name), "value": value}:
                 rows.append(((path, task, index), name, value))
-    found: dict[str, list[Any]] = {}
-    for _, name, value in sorted(rows, key=lambda row: row[0]):
-        found.setdefault(name, []).append(value)
+    found: dict[str, list[Write]] = {}
+    for (path, _, _), name, value in sorted(rows, key=lambda row: row[0]):
+        node = path.removeprefix(_BY_EDGE) if path.startswith(_BY_EDGE) else None
+        found.setdefault(name, []).append(Write(node, value))
     return found
 
 

@@ -81,7 +81,7 @@ class MessageList(Messages):
 
     def __init__(self, messages: Sequence[ReadableMessage] = ()) -> None:
         self.all = [*messages]
-        """Every message. Until one has been selected, its `created_at` may be too late."""
+        """Every message. Until one is selected, its time may be too late and its agent missing."""
         for position, message in enumerate(self.all):
             message.position = position
         _Pairing(self.all)
@@ -89,25 +89,33 @@ class MessageList(Messages):
     def __len__(self) -> int:
         return len(self.all)
 
-    def _date(self, start: int) -> None:
-        """Correct the times from this position on. A subclass does so if that takes requests."""
+    def _trace(self, start: int) -> bool:
+        """Fill in times and agents from this position on, and return whether that changed any.
+
+        A subclass does so here if it takes requests.
+        """
+        return False
 
     def _first(self, count: int, start: int, stop: int | None) -> list[ReadableMessage]:
-        return self._dated(self.all[start : start + count if stop is None else stop][:count])
+        return self._traced(self.all[start : start + count if stop is None else stop][:count])
 
     def _last(self, count: int, stop: int | None) -> list[ReadableMessage]:
         earlier = self.all[:stop]
-        return self._dated(earlier[max(len(earlier) - count, 0) :])
+        return self._traced(earlier[max(len(earlier) - count, 0) :])
 
     def _with_ids(self, ids: set[str]) -> list[ReadableMessage]:
-        return self._dated([message for message in self.all if message.id in ids])
+        return self._traced([message for message in self.all if message.id in ids])
 
     def _pair(self, selected: list[ReadableMessage]) -> "_Pairing":
         return _Pairing(())
 
-    def _dated(self, selected: list[ReadableMessage]) -> list[ReadableMessage]:
+    def _traced(self, selected: list[ReadableMessage]) -> list[ReadableMessage]:
         if selected:
-            self._date(selected[0].position)
+            start = selected[0].position
+            while start and self.all[start].role == "tool":  # A result has the agent of its call.
+                start -= 1
+            if self._trace(start):
+                _Pairing(self.all)
         return selected
 
 

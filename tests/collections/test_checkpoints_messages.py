@@ -9,7 +9,13 @@ pytest.importorskip("langgraph")
 
 from langchain_core.language_models.fake_chat_models import FakeMessagesListChatModel
 from langchain_core.load import dumpd
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, message_to_dict
+from langchain_core.messages import (
+    AIMessage,
+    HumanMessage,
+    RemoveMessage,
+    ToolMessage,
+    message_to_dict,
+)
 from langchain_core.tools import ToolException, tool
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
@@ -107,6 +113,27 @@ def test_each_message_has_the_time_of_its_turn(archive, state, durability):
         n // 2 for n in range(12)
     ]
     assert all(archive.readable("t", last=n) == messages[-n:] for n in (1, 2, 5))
+
+
+@STATES
+def test_a_message_without_a_name_is_its_nodes_also_after_an_edit(archive, state):
+    def saying(*messages):
+        return lambda _: {"messages": [*messages]}
+
+    result = ToolMessage("shipped", tool_call_id="look_up-0", id="result")
+    graph = chain(
+        state,
+        ("finder", saying(AIMessage("a", id="a"), calling(("look_up", {})))),
+        ("tools", saying(result)),
+        ("model", saying(AIMessage("b"))),
+        ("writer", saying(AIMessage("c", name="ann"), AIMessage("d"))),
+        ("editor", saying(AIMessage("A", id="a"))),
+        checkpointer=LangGraphSaver(archive),
+    )
+    graph.invoke({"messages": [("user", "Go.")]}, CONFIG)
+    messages = archive.readable("t")
+    assert [m.agent for m in messages] == [None, *["finder"] * 3, None, "ann", "writer"]
+    assert all(archive.readable("t", last=n) == messages[-n:] for n in range(1, 8))
 
 
 @tool

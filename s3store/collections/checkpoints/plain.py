@@ -1,5 +1,6 @@
 """A thread's checkpoints for people and other programs to read, with LangGraph's values decoded."""
 
+from datetime import datetime
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -59,6 +60,11 @@ class PlainThread:
             found |= states.lists_of_messages(replayed)
         return found
 
+    def time(self, checkpoint: Checkpoint) -> datetime:
+        """When the step ended. LangGraph notes that itself, as it may save the step later."""
+        noted = langgraph.time_of(checkpoint._document.tree) if self.is_langgraph else None
+        return noted or checkpoint.created_at
+
     def transcript(self, checkpoint: Checkpoint, value: Any) -> list[Any] | None:
         """The stored entries that a channel's plain value points to; None if it is no pointer."""
         match value:
@@ -81,7 +87,7 @@ class PlainThread:
             writes = langgraph.writes_by_channel(step.writes)
             stored = langgraph.channels(step._document.tree)
             for name in [*unseeded]:
-                backwards[name] += reversed(writes.get(name, ()))
+                backwards[name] += (write.value for write in reversed(writes.get(name, ())))
                 if name in stored:
                     backwards[name].append(forms.VALUE.unpack(step._key, stored[name]))
                     unseeded.remove(name)

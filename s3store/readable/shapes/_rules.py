@@ -17,11 +17,12 @@ MessageRule = Callable[[Fields, str], Readable | None]
 """Reads a message's data. It also gets the id under which the message is stored."""
 BlockRule = Callable[[Fields], list[Part] | None]
 """Reads one block of a message's content."""
-Rule = TypeVar("Rule", bound=Callable[..., Any])
+Rule = TypeVar("Rule", bound=BlockRule)
 
 MESSAGES: list[tuple[str, MessageRule]] = []
 _BY_TYPE: dict[str, list[BlockRule]] = {}
 _BY_KEY: dict[str, list[BlockRule]] = {}
+_TEXT_FIELDS = {"type", "text", "id", "annotations", "cache_control", "extras"}
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
 
 
@@ -35,12 +36,12 @@ def message_with(key: str) -> Callable[[MessageRule], MessageRule]:
     return register
 
 
-def block_of_type(*types: str) -> Callable[[BlockRule], BlockRule]:
+def block_of_type(*types: str) -> Callable[[Rule], Rule]:
     """Try the decorated rule on each block whose `type` is one of these."""
     return _registering(_BY_TYPE, types)
 
 
-def block_with(*keys: str) -> Callable[[BlockRule], BlockRule]:
+def block_with(*keys: str) -> Callable[[Rule], Rule]:
     """Try the decorated rule on each block that has one of these keys, if its type says nothing."""
     return _registering(_BY_KEY, keys)
 
@@ -150,7 +151,7 @@ def _is_result_block(item: Any) -> bool:
     """Whether an item is a wrapper of content, as opposed to a row of the tool's own data."""
     match item:
         case {"type": "text" | "input_text" | "output_text", "text": str()}:
-            return item.keys() <= {"type", "text", "id", "annotations", "cache_control", "extras"}
+            return _TEXT_FIELDS.issuperset(item)
         case {"type": "image" | "input_image" | "image_url" | "document" | "file" | "input_file"}:
             return True
         case {"text": str()} | {"json": _} | {"image": {}} | {"document": {}}:
@@ -158,7 +159,9 @@ def _is_result_block(item: Any) -> bool:
     return False
 
 
-def _registering(table: dict[str, list[Rule]], names: tuple[str, ...]) -> Callable[[Rule], Rule]:
+def _registering(
+    table: dict[str, list[BlockRule]], names: tuple[str, ...]
+) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         for name in names:
             table.setdefault(name, []).append(rule)
