@@ -224,6 +224,7 @@ def test_a_subgraph_shows_while_it_waits_and_once_when_it_is_done(archive, state
     graph.invoke(Command(resume="Yes."), CONFIG)
     for subgraphs in False, True:
         done = archive.readable("t", subgraphs=subgraphs)
+        assert done[1].agent == "refunds"
         assert [m.text for m in done] == ["Refund.", "May I?", "Yes."] and done[1].id == waiting[
             1
         ].id
