@@ -51,9 +51,13 @@ def one_pass(options, dry_run):
         seconds, cpu = time.monotonic() - began, time.process_time() - cpu
         assert not report.failures, report.failures[0]
         requests = archive.stats().requests - before.requests
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    megabytes = peak_megabytes()
     return f"{len(report.items):,} | {seconds:.1f} | {cpu:.1f} | {requests:,} | {megabytes:.0f}"
+
+
+def peak_megabytes():
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def in_new_process(job, *arguments):

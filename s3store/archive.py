@@ -73,9 +73,7 @@ def uncached(archive: "Archive") -> "Archive":
 
     The records that are in use then stay cached, and Python's collector has less to go through.
     """
-    engine = object.__new__(Engine)  # `copy.copy` would open a new connection.
-    vars(engine).update(vars(archive._engine), cache=Cache(0))
-    return Archive(engine, archive._scope)
+    return Archive(archive._engine.variant(cache=Cache(0)), archive._scope)
 
 
 class Archive:

@@ -47,6 +47,7 @@ COMMANDS = {
     "doctor": "Verify the server.",
     "du": "Show sizes.",
     "copy": "Copy the archive to another place.",
+    "import": "Move history in from a framework's own store.",
     "export": "Write JSON Lines or Parquet for query engines.",
     "mcp": "Serve the artifact tools over MCP.",
     "ui": "Serve the dashboard.",

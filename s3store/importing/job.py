@@ -22,7 +22,7 @@ from s3store.collections.files import Progress
 from s3store.collections.kinds import JournalKind
 from s3store.errors import ConfigError, InvalidValueError, S3StoreError, UnavailableError
 from s3store.extras import MissingExtraError
-from s3store.importing.landing import Forecast, Landing, Terms
+from s3store.importing.landing import Forecast, Landing, Terms, once_for_each_scope
 from s3store.importing.report import ImportReport
 from s3store.importing.sources import Database, Location, without_secrets
 from s3store.importing.target import Record
@@ -136,7 +136,7 @@ class Job(ExitStack):
             engine.prepare_to_write()
         progress = self._options.get("progress") or (lambda done, total: None)
         include_deleted, forecast = bool(self._options.get("include_deleted")), Forecast(engine)
-        erased = functools.cache(functools.partial(erasures.last_erased, engine))
+        erased = once_for_each_scope(erasures.last_erased, engine)
         terms = Terms(self.archive, self.dry_run, include_deleted, erased)
         landings = (Landing(record, terms) for record in records)
         outcomes, counts, size, failures = Counter[object](), Counter[str](), 0, []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeVar
 
 from s3store import names
 from s3store.archive import Archive
@@ -16,6 +16,7 @@ from s3store.collections.kinds import JournalKind, Kind, ObjectKind
 from s3store.collections.policy import Policy
 from s3store.errors import ConflictError, CorruptError
 from s3store.importing.target import ErasedError, Record, Target
+from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
 from s3store.journal.head import Head
 from s3store.journal.stage import Stage, StagedClient
@@ -25,23 +26,37 @@ from s3store.upkeep.holds import HeldScopes
 from s3store.upkeep.notes import ExpiryState, tag
 from s3store.upkeep.work import Work
 
+T = TypeVar("T")
+
 _REFUSALS_SHOWN = 3
+
+
+def once_for_each_scope(
+    read: Callable[[Engine, names.Scope], T], engine: Engine
+) -> Callable[[names.Scope], T]:
+    """The function with its results remembered. Threads that ask for one scope share one read."""
+    remembered, locks = cache(partial(read, engine)), dict[names.Scope, threading.Lock]()
+
+    def shared(scope: names.Scope) -> T:
+        with locks.setdefault(scope, threading.Lock()):
+            return remembered(scope)
+
+    return shared
 
 
 class Forecast:
     """Counts what a `gc` would expire or prune now, of the records that it is shown."""
 
     def __init__(self, engine: Engine) -> None:
-        self._now, self._lock = engine.client.now(), threading.Lock()
-        self._nearest = cache(partial(retention.nearest_policy, engine))
-        self._held = cache(partial(_is_held, engine))
+        self._now = engine.client.now()
+        self._nearest = once_for_each_scope(retention.nearest_policy, engine)
+        self._held = once_for_each_scope(_is_held, engine)
         self._due: dict[str, str] = {}
         self._cited: set[str] = set()
 
     def add(self, address: names.Address, state: ExpiryState, view: View | None = None) -> None:
         """Take in one record. A journal comes with its view."""
-        with self._lock:  # So that each scope's policy is read once.
-            policy = self._nearest(address.scope) or Policy()
+        policy = self._nearest(address.scope) or Policy()
         kind, is_free = kinds.of(address), state.protected_until <= self._now
         age = kind.age_limit(policy, bool(state.unfinished))
         if is_free and age and self._now - state.written > age.total_seconds():
@@ -51,8 +66,10 @@ class Forecast:
             return
         self._cited.update(state.links)
         trimming = is_free and view and kinds.of_journal(address).trimming(policy)
-        if view and trimming and trimming.due(view) <= self._now and not self._held(address.scope):
-            self._due[f"pruned {tag(address)}"] = kind.folder
+        if view and trimming and trimming.due(view) <= self._now:
+            trial = Draft(view.head, view.segments, view.head.epoch, {})
+            if trimming.apply(trial) and not self._held(address.scope):
+                self._due[f"pruned {tag(address)}"] = kind.folder
 
     def counts(self) -> dict[str, int]:
         """As in the report of `gc`. What a record that stays cites is spared."""
@@ -142,6 +159,7 @@ class Landing:
         elif stage and stage.head.facts and not target._refusals:
             self.outcome = "deleted" if target._skipped_deleted else "unchanged"
         if isinstance(kind, JournalKind) and stage and stage.head.facts:
+            self._client.time = self._engine.client.now()
             forecast.add(self.address, ExpiryState.of(stage.view()), stage.view())
         elif self._is_due:
             forecast.add(self.address, ExpiryState(self._client.time, 0.0, False, (), None))

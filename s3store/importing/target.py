@@ -123,7 +123,7 @@ class Target:
 
         If the source has taken out some that were imported, they stay readable through `dropped`.
         """
-        if not (messages or self._ledger.entries):
+        if not (messages or _STATE + digest("messages") in self._ledger.entries):
             return
         contents = [digest([message.data, message.parts]) for message, _ in messages]
         keys = [[m.id or c, str(t)] for (m, t), c in zip(messages, contents, strict=True)]

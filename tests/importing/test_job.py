@@ -83,6 +83,15 @@ def test_the_forecast_is_what_gc_then_takes(memory):
     assert import_from(source, memory.scope("acme")).expiring == {}
 
 
+def test_importing_what_has_expired_leaves_the_trash_as_it_is(memory):
+    import_from({"c": long(1)}, memory)
+    memory.retention.set(conversations="30d")
+    memory.gc()
+    assert import_from({"c": long(2)}, memory, include_deleted=True).ok
+    memory.trash.restore("conversation", "c", new_id="d")
+    assert (len(said(memory)), len(said(memory, "d"))) == (2, 1)
+
+
 def test_a_dry_run_needs_no_right_to_write_and_finds_the_same_failures():
     source = {"long": long(2500), "large": [(1e9, "x" * 20_000)], "": []}
     open = partial(s3store.open, "memory://dry-import", record_max_bytes=10_000)

@@ -1,20 +1,52 @@
-"""What an import needs of LangGraph's own checkpointers beyond their interface.
+"""Reading any checkpointer or store, and what LangGraph's own tell beyond their interface.
 
 `list` is the only way that the interface gives to find threads. It decodes every state, stops at
-the first damaged one, and on PostgreSQL fetches the whole table at once. So ids come from SQL.
+the first damaged one, and on PostgreSQL fetches the whole table at once. So ids come from SQL,
+as do the paths of tasks and the deadlines of items, which the interface leaves out.
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import ormsgpack
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.jsonplus import EXT_TRANSCRIPT_REF, JsonPlusSerializer
 
+from s3store.importing import Job
 from s3store.integrations.langgraph._private import TranscriptRef
 
 _SQLITE = {"id": "?", "writes": "writes"}
 _POSTGRES = {"id": "%s", "writes": "checkpoint_writes"}
+
+
+def call(job: Job, source: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+    """Call the sync method, or the async one if the source has only that or belongs to a loop.
+
+    Of a listing of checkpoints, only their places are kept.
+    """
+
+    def invoke(name: str) -> Any:
+        result = getattr(source, name)(*args, **kwargs)
+        if isinstance(result, AsyncIterator):
+            return job.wait(_places_in(result))
+        if isinstance(result, Iterator):
+            return [saved.config["configurable"] for saved in result]
+        return job.wait(result)
+
+    if hasattr(source, "loop") or hasattr(source, "_loop"):
+        return invoke(f"a{method}")
+    try:
+        return invoke(method)
+    except NotImplementedError:  # A serializer raises it too, for a type that it does not know.
+        with suppress(NotImplementedError):
+            return invoke(f"a{method}")
+        raise
+
+
+async def _places_in(listing: AsyncIterator[CheckpointTuple]) -> list[dict[str, Any]]:
+    return [saved.config["configurable"] async for saved in listing]
 
 
 def without_revival(serde: JsonPlusSerializer) -> JsonPlusSerializer:
@@ -30,37 +62,39 @@ def without_revival(serde: JsonPlusSerializer) -> JsonPlusSerializer:
     return serde
 
 
-def selector(saver: Any) -> Callable[..., Any] | None:
-    """A sync or async function from a query to its rows, if the saver is one of LangGraph's in SQL.
+def selector(backend: Any) -> Callable[..., Any] | None:
+    """A sync or async function from a query to its rows, for one of LangGraph's SQL backends.
 
     In the query, `{id}` stands for a parameter and `{writes}` for the table of pending writes.
     """
 
     def sqlite(query: str, *parameters: str) -> list[Any]:
-        with saver.cursor(transaction=False) as cursor:
+        opened = backend._cursor if hasattr(backend, "batch") else backend.cursor
+        with opened(transaction=False) as cursor:
             return list(cursor.execute(query.format(**_SQLITE), parameters))
 
     async def async_sqlite(query: str, *parameters: str) -> list[Any]:
-        await saver.setup()  # As each of its reads does.
-        async with saver.lock:
-            return list(await saver.conn.execute_fetchall(query.format(**_SQLITE), parameters))
+        await backend.setup()  # As each of its reads does.
+        async with backend.lock:
+            return list(await backend.conn.execute_fetchall(query.format(**_SQLITE), parameters))
 
     def postgres(query: str, *parameters: str) -> list[Any]:
-        with saver._cursor() as cursor:
+        with backend._cursor() as cursor:
             cursor.execute(query.format(**_POSTGRES), parameters)
             return [(*row.values(),) for row in cursor.fetchall()]
 
     async def async_postgres(query: str, *parameters: str) -> list[Any]:
-        async with saver._cursor() as cursor:
+        async with backend._cursor() as cursor:
             await cursor.execute(query.format(**_POSTGRES), parameters)
             return [(*row.values(),) for row in await cursor.fetchall()]
 
     known: dict[str, Callable[..., Any]] = {
-        "SqliteSaver": sqlite,
-        "AsyncSqliteSaver": async_sqlite,
-        "PostgresSaver": postgres,
-        "AsyncPostgresSaver": async_postgres,
+        "Sqlite": sqlite,
+        "AsyncSqlite": async_sqlite,
+        "Postgres": postgres,
+        "AsyncPostgres": async_postgres,
     }
     # By name, since each is in a package of its own that may not be installed.
-    theirs = (kind for kind in type(saver).__mro__ if kind.__module__.startswith("langgraph."))
-    return next((known[kind.__name__] for kind in theirs if kind.__name__ in known), None)
+    theirs = (kind for kind in type(backend).__mro__ if kind.__module__.startswith("langgraph."))
+    names = (kind.__name__.removesuffix("Saver").removesuffix("Store") for kind in theirs)
+    return next((known[name] for name in names if name in known), None)

@@ -3,28 +3,26 @@
 import copy
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import count
 from typing import Any, Unpack
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.store.base import BaseStore, IndexConfig, ListNamespacesOp, SearchOp
+from langgraph.store.base import BaseStore, IndexConfig
 
-from s3store import NotFoundError
+from s3store import ConflictError, NotFoundError
 from s3store.archive import ArchiveLike
-from s3store.collections.memories.paths import record_id
 from s3store.importing import Database, ImportReport, Job, Options, Record, Target, awaited
 from s3store.integrations.langgraph import _backends
+from s3store.integrations.langgraph._import_store import Store
 from s3store.integrations.langgraph._private import TranscriptRef, TranscriptWrite
+from s3store.integrations.langgraph._values import DELTA_COUNTERS
 from s3store.integrations.langgraph.saver import LangGraphSaver
-from s3store.integrations.langgraph.store import LangGraphStore
 
-_PAGE, _ALL = 1000, 2**31 - 1
 _plain = JsonPlusSerializer(pickle_fallback=True).dumps_typed
 """Gives equal values equal bytes, which a serializer that encrypts does not."""
 
@@ -56,7 +54,10 @@ def import_from(
     with Job(source, archive, **options) as job:
         records: list[Record] = []
         location = job.location()
-        for each in _opened(job.database(location), serde) if location else [source]:
+        sources, has_vectors = (
+            _opened(job.database(location), serde) if location else ([source], False)
+        )
+        for each in sources:
             if isinstance(each, BaseCheckpointSaver):
                 saver = _Saver(job, each, serde)
                 ids = [threads] if isinstance(threads, str) else threads
@@ -65,15 +66,15 @@ def import_from(
             elif not isinstance(each, BaseStore):
                 raise job.wrong_source("a checkpointer, a store, a path or a URL")
             elif threads is None:
-                records += _memories(job, each, name, index)
+                records += Store(job, each, name, index, has_vectors).records()
         return job.run(records)
 
 
 aimport_from = awaited(import_from)
 
 
-def _opened(database: Database, serde: SerializerProtocol | None) -> Iterator[Any]:
-    """The database's checkpointer and store. Neither is asked to set its tables up."""
+def _opened(database: Database, serde: SerializerProtocol | None) -> tuple[list[Any], bool]:
+    """The database's checkpointer and store, and whether that has vectors. Neither is set up."""
     tables = database.tables("LangGraph data", "checkpoints", "store")
     if database.path:
         from langgraph.checkpoint.sqlite import SqliteSaver
@@ -86,38 +87,9 @@ def _opened(database: Database, serde: SerializerProtocol | None) -> Iterator[An
         from langgraph.store.postgres import PostgresStore
 
         saver, store = PostgresSaver, PostgresStore
-    if "checkpoints" in tables:
-        yield saver(database.connection, serde=serde)
-    if "store" in tables:
-        yield store(database.connection)
-
-
-def _call(job: Job, source: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-    """Call the sync method, or the async one if the source has only that or belongs to a loop.
-
-    Of a listing of checkpoints, only their places are kept.
-    """
-
-    def call(name: str) -> Any:
-        result = getattr(source, name)(*args, **kwargs)
-        if isinstance(result, AsyncIterator):
-            return job.wait(_places_in(result))
-        if isinstance(result, Iterator):
-            return [saved.config["configurable"] for saved in result]
-        return job.wait(result)
-
-    if hasattr(source, "loop") or hasattr(source, "_loop"):
-        return call(f"a{method}")
-    try:
-        return call(method)
-    except NotImplementedError:  # A serializer raises it too, for a type that it does not know.
-        with suppress(NotImplementedError):
-            return call(f"a{method}")
-        raise
-
-
-async def _places_in(listing: AsyncIterator[CheckpointTuple]) -> list[dict[str, Any]]:
-    return [saved.config["configurable"] async for saved in listing]
+    sources = [saver(database.connection, serde=serde)] if "checkpoints" in tables else []
+    sources += [store(database.connection)] if "store" in tables else []
+    return sources, "store_vectors" in tables
 
 
 class _Saver:
@@ -145,6 +117,7 @@ class _Saver:
         saver, paths = LangGraphSaver(target.archive, serde=self._serde), self._task_paths(thread)
         if not (places := self._places(thread)):
             raise NotFoundError("The source has no such thread.")
+        skipped: set[tuple[Any, str]] = set()
         for id, namespace in sorted(places):
             place = {"thread_id": thread, "checkpoint_ns": namespace}
             config: RunnableConfig = {"configurable": place | {"checkpoint_id": id}}
@@ -158,10 +131,14 @@ class _Saver:
             time = saved.checkpoint.get("ts")
             if target.step([namespace, id], [time, writes], time):
                 parent = (saved.parent_config or {}).get("configurable", {}).get("checkpoint_id")
+                if (parent, namespace) in skipped and saved.metadata.get(DELTA_COUNTERS):
+                    _require_parent(target, str(thread), namespace, parent)
                 checkpoint = saved.checkpoint | {"channel_values": self._values(saved, target)}
                 after: RunnableConfig = {"configurable": place | {"checkpoint_id": parent}}
                 saver.put(after, checkpoint, saved.metadata, {})
                 _put_writes(saver, config, saved, paths)
+            else:
+                skipped.add((id, namespace))
 
     def _places(self, thread: Any) -> list[tuple[str, str]]:
         """The id and the namespace of each of the thread's checkpoints."""
@@ -179,7 +156,7 @@ class _Saver:
         return dict(self._job.wait(self._select(query, str(thread))))
 
     def _read(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _call(self._job, self._source, method, *args, **kwargs)
+        return _backends.call(self._job, self._source, method, *args, **kwargs)
 
     def _values(self, saved: CheckpointTuple, target: Target) -> dict[str, Any]:
         """The channels' values, with the entries that each transcript has gained."""
@@ -197,6 +174,17 @@ class _Saver:
         return values
 
 
+def _require_parent(target: Target, thread: str, namespace: str, parent: Any) -> None:
+    """A `DeltaChannel` is rebuilt from a checkpoint's ancestors, which `gc` may have pruned."""
+    try:
+        target.archive.checkpoints.get(thread, parent, namespace=namespace)
+    except NotFoundError:
+        raise ConflictError(
+            f"The source has branched from the checkpoint {parent}, which was pruned here. "
+            "Delete the thread here, and import it with what was deleted included."
+        ) from None
+
+
 def _put_writes(
     saver: LangGraphSaver, config: RunnableConfig, saved: CheckpointTuple, paths: dict[str, str]
 ) -> None:
@@ -207,44 +195,3 @@ def _put_writes(
         # Outputs go first, so that their indexes do not depend on whether the task was interrupted.
         writes.sort(key=lambda write: write[0] in WRITES_IDX_MAP)
         saver.put_writes(config, writes, task, paths.get(task, f"{rank:06}"))
-
-
-def _memories(job: Job, source: BaseStore, name: str, index: IndexConfig | None) -> list[Record]:
-    """A record for each of the store's namespaces."""
-    index = None if job.dry_run else index or getattr(source, "index_config", None)
-    ttl = {"default_ttl": (getattr(source, "ttl_config", None) or {}).get("default_ttl")}
-    if not job.dry_run:  # Or the first write to a namespace would have to move 0.1.0's items.
-        job.archive.memories.open(name).upgrade()
-
-    def play(namespace: tuple[str, ...], target: Target) -> None:
-        store = LangGraphStore(target.archive, name=name, index=index, ttl=ttl)  # type: ignore[arg-type]
-
-        def here(key: str) -> Any:
-            found = store.get(namespace, key, refresh_ttl=False)
-            return found.value if found else None
-
-        # Pages could skip items, since a store orders them by a time that many may share.
-        [found] = _call(job, source, "batch", [SearchOp(namespace, limit=_ALL, refresh_ttl=False)])
-        due = [
-            item
-            for item in found
-            if item.namespace == namespace
-            and target.item(item.key, item.value, item.updated_at, partial(here, item.key))
-        ]
-        # An item keeps the time of its first write, so one that has changed is written twice.
-        created = [(i.created_at, False, i) for i in due if i.created_at < i.updated_at]
-        writes = [*created, *((item.updated_at, True, item) for item in due)]
-        for time, is_last, item in sorted(writes, key=lambda write: write[:2]):
-            target.at(time)
-            if is_last:  # Some embedding models have only async methods.
-                job.wait((store.aput if index else store.put)(namespace, item.key, item.value))
-            elif here(item.key) is None:
-                store.put(namespace, item.key, {}, index=False)
-
-    namespaces: list[tuple[str, ...]] = []
-    for offset in count(0, _PAGE):
-        [page] = _call(job, source, "batch", [ListNamespacesOp(limit=_PAGE, offset=offset)])
-        namespaces += map(tuple, page)
-        if len(page) < _PAGE:
-            break
-    return [Record("memory", record_id(name, n), partial(play, n)) for n in namespaces]

@@ -2,8 +2,9 @@
 
 import asyncio
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
@@ -32,6 +33,8 @@ from s3store.integrations.langgraph import _filters
 from s3store.integrations.langgraph._loops import running_loop
 
 Vector = list[float]
+
+_EMBEDDED_AT_ONCE = 100
 
 
 class _Work(NamedTuple):
@@ -93,6 +96,17 @@ class LangGraphStore(BaseStore):
         """`batch`, with the embedding model's async methods."""
         work = self._plan(ops)
         return await aio.call(self._run, work, await self._aembed(work))
+
+    def _one_by_one(
+        self, ops: Sequence[PutOp], wait: Callable[[Awaitable[_Embedded]], _Embedded]
+    ) -> Iterator[Callable[[], object]]:
+        """For each put in turn, a function that makes it. Many share each call of the model."""
+        for start in range(0, len(ops), _EMBEDDED_AT_ONCE):
+            works = [self._plan([op]) for op in ops[start : start + _EMBEDDED_AT_ONCE]]
+            texts = [text for work in works for text in work.documents]
+            vectors = iter(wait(self._aembed(_Work([], [], texts, []))).documents)
+            for work in works:
+                yield partial(self._run, work, _Embedded([*islice(vectors, len(work.documents))]))
 
     def _embed(self, work: _Work) -> _Embedded:
         if not (model := self.embeddings) or not (work.documents or work.queries):

@@ -63,9 +63,8 @@ def import_from(
         def play(id: str, target: Target) -> None:
             if id not in ids and id not in keys:
                 raise NotFoundError("The source has no such session.")
-            if id in ids:
-                _play_session(manager, id, target)
-            _play_keys(job, storage, keys.get(id, []), target)
+            time = _play_session(manager, id, target) if id in ids else None
+            _play_keys(job, storage, keys.get(id, []), time, target)
 
         wanted = [sessions] if isinstance(sessions, str) else sessions
         found = sorted({*ids, *keys} if wanted is None else set(wanted))
@@ -109,7 +108,8 @@ def _names(manager: Any, folder: str, start: str) -> list[str]:
     return sorted(name.removeprefix(start) for name in found)
 
 
-def _play_session(manager: Any, id: str, target: Target) -> None:
+def _play_session(manager: Any, id: str, target: Target) -> Time:
+    """Write the session's agents and orchestrators. Returns when it was last written."""
     if (session := manager.read_session(id)) is None:
         raise NotFoundError("The source has its folder, but no session.json in it.")
     chats, folder = target.archive.conversations, f"session_{id}"
@@ -122,13 +122,14 @@ def _play_session(manager: Any, id: str, target: Target) -> None:
     ]
     for _, save in heapq.merge(*(agent.saves(target) for agent in agents), key=lambda s: s[0]):
         save()
+    time: str = max([session.updated_at, *(agent.updated_at for agent in agents)])
     for name in _names(manager, f"{folder}/multi_agents", "multi_agent_"):
         state = manager.read_multi_agent(id, name)
-        time = max([session.updated_at, *(agent.updated_at for agent in agents)])
         if state and target.state(["orchestrator", name], state, time):
             (member := Member(chats, id, "orchestrator", name)).load()
             member.note([], state)
             member.flush()
+    return time
 
 
 class _Agent:
@@ -173,9 +174,9 @@ class _Agent:
             self._member.flush()
 
 
-def _play_keys(job: Job, source: Any, keys: list[str], target: Target) -> None:
-    """Write a session's snapshots and offloaded context, which has no time but theirs."""
-    ours, time = StrandsStorage(target.archive), None
+def _play_keys(job: Job, source: Any, keys: list[str], time: Time, target: Target) -> None:
+    """Write a session's snapshots and offloaded context. The latter takes the session's time."""
+    ours = StrandsStorage(target.archive)
 
     def here(key: str) -> bytes | None:
         return job.wait(ours.read(key))

@@ -107,6 +107,15 @@ async def test_shared_state_merges_key_by_key(memory):
     assert state == {"user:both": "here", "user:grows": 2, "app:a": 1}
 
 
+async def test_a_session_without_events_goes_on_here(memory):
+    old, ours = InMemorySessionService(), AdkSessionService(memory)
+    await old.create_session(**HERE, state={"own": 1})
+    await aimport_from(old, memory)
+    await ours.append_event(await ours.get_session(**HERE), event())
+    again = await aimport_from(old, memory)
+    assert (again.failures, again.unchanged) == ([], 1)
+
+
 async def test_an_erased_user_stays_erased(memory):
     old = InMemorySessionService()
     await old.create_session(**HERE, state={"user:name": "Ann"})

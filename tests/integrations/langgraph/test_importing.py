@@ -198,6 +198,17 @@ def test_what_gc_pruned_does_not_come_back(sqlite, memory):
     assert memory.checkpoints.thread("t").checkpoint_count == 1 + 3
 
 
+def test_a_delta_branch_from_what_was_pruned_here_is_refused(sqlite, memory):
+    for text in "abcd":
+        turn(sqlite, "t", text, STATES["delta"])
+    import_from(sqlite, memory)
+    memory.retention.set(keep_checkpoints=1)
+    memory.gc()
+    graph = line(STATES["delta"], sqlite, echo=echo)
+    graph.invoke(say("fork"), [*graph.get_state_history(CONFIG)][-3].config)
+    assert "pruned here" in import_from(sqlite, memory).failures[0].reason
+
+
 def test_a_closed_sqlite_file_is_left_as_it_is(tmp_path, memory):
     with SqliteSaver.from_conn_string(str(tmp_path / "old.db")) as saver:
         turn(saver, "t", "a")
@@ -247,11 +258,53 @@ def test_a_store_merges_item_by_item_and_keeps_both_times(tmp_path, memory):
     assert found == {"grows": 2, "both": "here", "own": "here", "new": 2}
 
 
+def check_deadlines(source, memory):
+    """The item `read` has outlived its time to live only because reads have renewed it."""
+    assert import_from(source, memory).expiring == {"memories": 1}
+    memory.gc()
+    found = memory.memories.open("langgraph").search()
+    assert {item.key: item.ttl for item in found} == {"read": timedelta(hours=1), "kept": None}
+
+
+def with_deadlines(store, sql):
+    for key, ttl in {"read": 60, "over": 60, "kept": None}.items():
+        store.put(("a",), key, {"n": 1}, ttl=ttl)
+    sql("UPDATE store SET created_at = '2020-01-01', updated_at = '2020-01-01'")
+    sql("UPDATE store SET expires_at = '2020-01-02' WHERE key = 'over'")
+
+
+def test_items_keep_their_deadlines_from_sqlite(tmp_path, memory):
+    with SqliteStore.from_conn_string(str(tmp_path / "old.db")) as old:
+        with_deadlines(old, old.conn.execute)
+    check_deadlines(tmp_path / "old.db", memory)
+
+
+async def test_items_keep_their_deadlines_from_async_postgres(database, memory):
+    from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
+
+    with PostgresStore.from_conn_string(database.url) as old:
+        old.setup()
+        with_deadlines(old, old.conn.execute)
+    async with AsyncPostgresStore.from_conn_string(database.reader) as source:
+        assert (await aimport_from(source, memory)).counts == {"memory": 1}
+    check_deadlines(database.reader, memory)
+
+
+def test_a_store_with_vectors_is_not_imported_without_its_model(tmp_path, memory):
+    index = {"dims": 1, "embed": lambda texts: [[1.0] for _ in texts]}
+    with SqliteStore.from_conn_string(str(tmp_path / "old.db")) as old:
+        old.put(("a",), "k", {"text": "pear"})
+        old.conn.execute("CREATE TABLE store_vectors (prefix, key, embedding)")
+    assert "index=" in import_from(tmp_path / "old.db", memory).failures[0].reason
+    assert import_from(tmp_path / "old.db", memory, index=index).ok
+    assert LangGraphStore(memory, index=index).search(("a",), query="pear")[0].score == 1
+
+
 def test_a_store_is_indexed_as_its_source_was_but_not_in_a_dry_run(memory):
     seen = []
 
     def embed(texts):
-        seen.extend(texts)
+        seen.append(texts)
         return [[float("pear" in text), 1.0] for text in texts]
 
     index = {"dims": 2, "embed": embed, "fields": ["text"]}
@@ -260,7 +313,7 @@ def test_a_store_is_indexed_as_its_source_was_but_not_in_a_dry_run(memory):
         old.put(("trees",), text, {"text": text})
     seen.clear()
     assert import_from(old, memory, dry_run=True).ok and not seen
-    assert import_from(old, memory).ok
+    assert import_from(old, memory).ok and seen == [["pear", "oak"]]
     assert LangGraphStore(memory, index=index).search(("trees",), query="pear")[0].key == "pear"
     [found] = memory.memories.open("langgraph").get([(("trees",), "oak")])
     assert found.ttl == timedelta(hours=1) and found.updated_at < datetime.now(UTC)
