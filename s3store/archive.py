@@ -258,7 +258,8 @@ class Archive:
     def erase(self, *, dry_run: bool = False, progress: Progress = None) -> EraseReport:
         """Delete everything here and in every scope inside, the trash too, but for what is on hold.
 
-        The report's `held` and `failures` name whatever stayed.
+        The report's `held` and `failures` name whatever stayed. It leaves a mark, by which no
+        `copy` brings the records back and the next one removes them from a backup.
 
         >>> ann = open("memory://").scope("ann")
         >>> _ = ann.conversations.append("c1", "Hello")
@@ -357,17 +358,29 @@ class Archive:
         /,
         destination: "Archive | HasArchive | FilePath",
         *,
+        only: Iterable[tuple[str, Id]] | None = None,
+        overwrite: bool = False,
+        read_data: bool = False,
         progress: Progress = None,
         **settings: Any,
     ) -> CopyReport:
-        """Copy everything here into another archive. Run again, it copies what has changed.
+        """Copy everything here into another archive: to back it up, restore it or move it.
 
+        Run again, it copies what has changed and repairs what the destination has lost; with
+        `read_data`, also what has wrong bytes there. It never brings back what was erased, and
+        removes that from the destination. `only` names records of this scope, by kind and id.
+
+        A record with work of its own at the destination is a failure in the report. `overwrite`
+        replaces it, and puts that work in the destination's trash.
         A URL is opened with this archive's settings, but for `read_only` and those given.
 
         >>> archive, backup = open("memory://"), open("memory://")
         >>> _ = archive.conversations.append("c1", "Hello")
         >>> archive.copy(backup).counts, archive.copy(backup).unchanged
         ({'conversation': 1}, 1)
+        >>> _ = archive.conversations.replace("c1", ["Garbled"])
+        >>> backup.copy(archive, only=[("conversation", "c1")], overwrite=True).counts
+        {'conversation': 1}
         """
         from s3store.upkeep.copy import copy
 
@@ -376,10 +389,13 @@ class Archive:
         if not isinstance(destination, Archive):
             mine = self.settings.model_dump(exclude={"url"}) | {"read_only": False}
             with open(os.fspath(destination), **mine | settings) as opened:
-                return self.copy(opened, progress=progress)
+                return self.copy(
+                    opened, only=only, overwrite=overwrite, read_data=read_data, progress=progress
+                )
         with one_call(self):
+            ends = self._engine, self._scope, destination._engine, destination._scope
             return copy(
-                self._engine, self._scope, destination._engine, destination._scope, progress
+                *ends, only=only, overwrite=overwrite, read_data=read_data, progress=progress
             )
 
     def export(

@@ -1,12 +1,12 @@
 """What the upkeep commands share: their options, and the end of a report."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated
 
 import typer
 
-from s3store import GcReport, Removal, Report
+from s3store import GcReport, Hold, Removal, Report
 from s3store.cli._output import complain, members, print_json, say, table
 from s3store.collections import kinds
 from s3store.units import format_size
@@ -52,12 +52,23 @@ def finish(report: Report, json: bool, summary: str) -> None:
 
 def finish_removal(report: GcReport, json: bool) -> None:
     """Print what a job removed, or would remove, and the report's end."""
-    if report.items and not json:
-        table(
-            ["scope", "kind", "id", "size", "reason"],
-            ((path(i.scope), i.kind, i.id, format_size(i.bytes), i.reason) for i in report.items),
-        )
+    if not json:
+        show_removals(report.items)
     finish(report, json, summary(report))
+
+
+def show_removals(items: list[Removal]) -> None:
+    """Print a table of what was removed, if anything was."""
+    if items:
+        rows = ((path(i.scope), i.kind, i.id, format_size(i.bytes), i.reason) for i in items)
+        table(["scope", "kind", "id", "size", "reason"], rows)
+
+
+def show_holds(holds: list[Hold], tell: Callable[[str], None]) -> None:
+    """Say which holds kept an erasure from removing something."""
+    for hold in holds:
+        where = f" in {path(hold.scope)}" if hold.scope else ""
+        tell(f"A hold keeps the {hold.kind} {hold.id}{where}. {hold.reason}".rstrip())
 
 
 def summary(report: GcReport) -> str:

@@ -1,12 +1,14 @@
 """`s3store copy`."""
 
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
 
 from s3store.cli._common import Json, new_app, open_archive
+from s3store.cli._output import note
 from s3store.cli._progress import records_done
-from s3store.cli._upkeep import finish, tally
+from s3store.cli._upkeep import finish, show_holds, show_removals, tally
 from s3store.units import format_size
 
 app = new_app()
@@ -16,6 +18,17 @@ app = new_app()
 def copy(
     ctx: typer.Context,
     destination: Annotated[str, typer.Argument(help="s3://bucket/prefix or a folder.")],
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND:ID", help="Just this record, as in run:r1. Repeat it for more."),
+    ] = None,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Replace work done there. It goes to the trash."),
+    ] = False,
+    read_data: Annotated[
+        bool, typer.Option("--read-data", help="Verify every byte there, and repair what is wrong.")
+    ] = False,
     to_endpoint_url: Annotated[
         str | None, typer.Option(metavar="URL", help="The destination's server, if another.")
     ] = None,
@@ -27,13 +40,29 @@ def copy(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Copy the archive, with its ages and holds. Run it again to copy what has changed."""
+    """Back up, restore or move the archive. Run it again to copy changes and erasures."""
     archive = open_archive(ctx)
     if destination.strip().lower().startswith("memory:"):
         ctx.fail("memory:// is gone when its process ends. Use a folder or s3://.")
     settings = {"endpoint_url": to_endpoint_url, "profile": to_profile, "region": to_region}
     given: Any = {name: value for name, value in settings.items() if value is not None}
+    given |= {"overwrite": overwrite, "read_data": read_data}
+    if wrong := [record for record in only or () if ":" not in record]:
+        ctx.fail(f"--only takes a kind and an id, as in conversation:c1, not {wrong[0]!r}.")
+    if only:
+        given["only"] = [record.split(":", 1) for record in only]
     with records_done("copy") as progress:
         done = archive.copy(destination, progress=progress, **given)
-    unchanged = f" Already there: {done.unchanged:,}." if done.unchanged else ""
-    finish(done, json, f"Copied {tally(done.counts)} ({format_size(done.bytes)}).{unchanged}")
+    figures = {
+        "Repaired": done.repaired,
+        "Already there": done.unchanged,
+        "Left out as erased": done.left_out,
+    }
+    summary = f"Copied {tally(done.counts)} ({format_size(done.bytes)})."
+    summary += "".join(f" {label}: {count:,}." for label, count in figures.items() if count)
+    if done.erased:
+        summary += f" Erased there: {tally(Counter(item.kind for item in done.erased))}."
+    if not json:
+        show_removals(done.erased)
+    show_holds(done.held, note)
+    finish(done, json, summary)

@@ -9,7 +9,7 @@ from s3store import NotFoundError
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._output import complain, safe
 from s3store.cli._progress import records_done
-from s3store.cli._upkeep import DryRun, finish_removal, path
+from s3store.cli._upkeep import DryRun, finish_removal, path, show_holds
 
 app = new_app()
 
@@ -34,14 +34,13 @@ def erase(
             ctx.fail("Erasing cannot be undone. Give --yes, or --dry-run to see what would go.")
         what = f"the scope {path(archive.scope_names)} of " if archive.scope_names else ""
         typer.confirm(safe(f"Erase all of {what}{archive.url}?"), abort=True, err=True)
-    with records_done("erase") as progress:
-        done = archive.erase(dry_run=dry_run, progress=progress)
-    if archive.scope_names and not (done.existed or missing_ok):
+    # This comes first, or a mistyped name would get the mark of an erasure.
+    if archive.scope_names and not (missing_ok or archive.du()):
         raise NotFoundError(
             f"Nothing was ever stored in the scope {path(archive.scope_names)}. "
             "Check its name, or give --missing-ok."
         )
-    for hold in done.held:
-        where = f" in {path(hold.scope)}" if hold.scope else ""
-        complain(f"A hold keeps the {hold.kind} {hold.id}{where}. {hold.reason}".rstrip())
+    with records_done("erase") as progress:
+        done = archive.erase(dry_run=dry_run, progress=progress)
+    show_holds(done.held, complain)
     finish_removal(done, json)

@@ -317,10 +317,14 @@ class ObjectKind(Kind):
         """The names of the record's scopes, and its rows in an export."""
 
     @abstractmethod
+    def version(self, entry: Listed) -> tuple[float, str]:
+        """When the write in this object began, and its token. They are the same in every copy."""
+
+    @abstractmethod
     def copy(
         self, engine: Engine, record: "ListedObjects", target: Engine, there: "ListedObjects"
-    ) -> bool:
-        """Bring the record `there` up to date, and return whether that took anything."""
+    ) -> None:
+        """Store the record's head `there`, and delete whatever would count in its place."""
 
     @abstractmethod
     def has_garbage(self, record: "ListedObjects", now: float) -> bool:

@@ -204,20 +204,21 @@ class OutputKind(kinds.ObjectKind):
         download = partial(engine.client.download, save.key, save.size)
         return text.scope, text_rows(text, download, time_in(save), None)
 
+    def version(self, entry: Listed) -> tuple[float, str]:
+        name = _trashed(entry).id if _TRASHED_KEY.fullmatch(entry.key) else _name(entry)
+        return _time(name), name.partition("-")[2]
+
     def copy(
         self, engine: Engine, record: ListedObjects, target: Engine, there: ListedObjects
-    ) -> bool:
+    ) -> None:
         # The copy keeps the key, which tells the output's age and which save is the newest.
         save = newest(record)
         key = self.key(there.address) + save.key.removeprefix(self.key(record.address))
-        if there.live and there.key >= key:
-            return False
         target.client.upload(key, _verified(engine, save), CONTENT_TYPE)
         # An output that was deleted at the destination is restored, as a journal would be.
         for above in (entry.key for entry in there.entries if entry.key > key):
             if stayed := target.client.delete([above]):
                 raise UnavailableError(f"Could not delete {above}: {stayed[above]}.")
-        return True
 
     def has_garbage(self, record: ListedObjects, now: float) -> bool:
         return bool(record.objects or self._void(record)) or _lapsed(record, now)

@@ -6,6 +6,7 @@
     head, layer, segments, blocks      what a journal is made of, in memory and in the bucket
     frames, forms, stored              compressing stored objects, and checking their JSON
     compaction, sweep                  keeping heads small and buckets clean
+    damaged                            giving up a head that cannot be read
     pace, sign                         fair turns for processes that write to one journal
     lease, own_lease                   holding a lease, and refusing the writes of others
     turn, waiting_room                 waiting for a lease

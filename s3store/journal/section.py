@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+from s3store.buckets.base import Missing
 from s3store.errors import CorruptError
 from s3store.journal.blocks import Block, Guide, spans
 from s3store.journal.head import Contents, Gap, first_position
@@ -245,7 +246,9 @@ class SectionDraft(Section):
         if self._count or self._segments:
             self.cleared |= keep
             dropped = [segment.name for segment in self._segments]
-            with suppress(CorruptError):  # Damage must not stop a delete; the sweep finds the rest.
+            # Damage must not stop a delete; the sweep finds the rest. If a segment is missing only
+            # because the head is old, the commit will be refused.
+            with suppress(CorruptError, Missing):
                 dropped = self.objects()
             self._references.subtract(dropped)
             self._count, self._segments, self._inline, self.changed = 0, [], Layer(), True

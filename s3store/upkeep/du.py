@@ -48,6 +48,6 @@ def du(engine: Engine, scope: names.Scope) -> list[Usage]:
             add(address.scope, TRASH, 1, record.trash)
     for place, entry in found.order_hints.items():
         add(*place, 0, [entry])
-    for entry in found.notes:
+    for entry in found.notes + found.copy_notes:
         add(names.Scope(entry.key.rpartition("notes/")[0]), PolicyKind.folder, 0, [entry])
     return sorted(Usage(work.path(s.slugs), name, *row) for (s, name), row in rows.items())

@@ -65,7 +65,7 @@ class Erasures:
         """`listed` has the marks in and inside the scope. Without it, none inside are known."""
         self.scope = scope
         self._by_path: dict[Path, dict[str, Erasure]] = defaultdict(dict)
-        folders = [outer.erasures for outer in _around(scope)] + [scope.erasures] * (listed is None)
+        folders = [outer.erasures for outer in scope.upwards() if listed is None or outer != scope]
         found = engine.runtime.map(lambda folder: [*engine.client.objects(folder)], folders)
         for entries in (*found, listed or ()):
             for entry in entries:
@@ -108,11 +108,6 @@ def _merge(found: dict[str, Erasure], new: Erasure) -> None:
     state = min(old.state, new.state, key=[State.DONE, State.BEGUN, State.COPIED].index)
     until, learnt = max(old.until, new.until), min(old.learnt, new.learnt)
     found[new.id] = old._replace(state=state, until=until, learnt=learnt)
-
-
-def _around(scope: Scope) -> Iterator[Scope]:
-    while outer := scope.parent:
-        yield (scope := outer)
 
 
 def _path(scope: Scope) -> Path:

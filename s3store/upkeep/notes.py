@@ -80,17 +80,17 @@ class Note(NamedTuple):
         """The note for this head, which a listing shows with this version."""
         has_content = view.facts or view.head.has_trash
         tidy = has_content and not any(map(is_dirty, view.head.sections.values()))
-        objects = _digest(view.references()) if tidy else ""
+        objects = digest(view.references()) if tidy else ""
         trim = trimming and (trimming.setting, min(trimming.due(view), FOR_EVER))
         policy = stored_policy(view) if view.address.kind == PolicyKind.folder else None
         facts = to_facts(policy) if policy else None
         return cls(
-            _digest([version]), objects, trim, state or ExpiryState.of(view, old=False), facts
+            digest([version]), objects, trim, state or ExpiryState.of(view, old=False), facts
         )
 
     def accounts_for(self, record: ListedJournal) -> bool:
         """Whether a sweep would find nothing."""
-        return self.objects == _digest(entry.key for entry in record.objects)
+        return self.objects == digest(entry.key for entry in record.objects)
 
     def needs(self, trimming: Trimming, now: float) -> bool:
         """Whether the trimming may have something to remove."""
@@ -152,7 +152,7 @@ class Notes:
         """The note of the very head that was listed, if there is one."""
         name = tag(record.address)
         note = self._new.get(name) or self._old.get(name)
-        if note is None or note.version != _digest([version_of(record.head)]):
+        if note is None or note.version != digest([version_of(record.head)]):
             return None
         self._new[name] = note
         return note
@@ -176,8 +176,9 @@ class Notes:
 
 def tag(address: names.Address) -> str:
     """A short name for a journal that does not show its id."""
-    return _digest([address.head])
+    return digest([address.head])
 
 
-def _digest(texts: Iterable[str]) -> str:
+def digest(texts: Iterable[str]) -> str:
+    """A short value that stands for these texts, in whatever order."""
     return hashlib.blake2b("\n".join(sorted(texts)).encode(), digest_size=8).hexdigest()

@@ -4,11 +4,13 @@ A user's later writes leave that fact in place. So a copy can tell a replica fro
 worked on since, and can tell which state of the record that work began from.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple, NotRequired, Self
 
 from typing_extensions import TypedDict
 
 from s3store import names
+from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
 from s3store.journal.forms import Count, Form, Many, Time
 from s3store.journal.view import View
@@ -56,6 +58,13 @@ class Origin(NamedTuple):
         return fact | ({"after": [*self.after]} if self.after else {})
 
 
+def note_after(draft: Draft, erasures: Iterable[str]) -> None:
+    """Note that these erasures do not apply to the record, if it has an origin."""
+    if (came := Origin.of(draft)) and (new := set(erasures).difference(came.after)):
+        draft.by_user = False
+        draft.facts[FACT] = draft.facts[FACT] | {"after": sorted({*came.after, *new})}
+
+
 def is_replica(view: View) -> bool:
     """Whether a copy brought the record, and no user has written to it since."""
     origin = Origin.of(view)
@@ -71,7 +80,7 @@ def has_own_hold(view: View) -> bool:
 def created(view: View) -> float:
     """When the record was first written. A kind that does not say gives its last write."""
     time = view.head.facts.get("created")
-    return time if isinstance(time, float) else view.head.written
+    return time if isinstance(time, float) and 0 <= time <= 1e11 else view.head.written
 
 
 def same_record(one: View, other: View) -> bool:

@@ -110,10 +110,18 @@ class EraseReport(GcReport):
 
 @dataclass(frozen=True, kw_only=True)
 class CopyReport(Report):
-    """What `copy` brought over."""
+    """What `copy` brought over, and what it removed because it was erased."""
 
     unchanged: int
     """Records that the destination had already."""
+    repaired: int
+    """How many of the `counts` were copied again because the destination's copy was damaged."""
+    left_out: int
+    """Records of the source that were not copied, because they were erased."""
+    erased: list[Removal]
+    """What an erasure removed from the destination."""
+    held: list[Hold]
+    """The holds that kept erased records at the destination."""
 
 
 @dataclass(frozen=True, slots=True, order=True)

@@ -136,7 +136,7 @@ def test_the_keys_of_an_unknown_kind_are_left_alone(archive, monkeypatch):
     monkeypatch.delitem(names.JOURNALS, "toys")
     monkeypatch.delitem(kinds._kinds, "toys")
     assert (archive.gc(min_age="0s").items, archive.erase().items) == ([], [])
-    assert keys(archive) == before
+    assert [key for key in keys(archive) if "/erased/" not in key] == before
 
 
 def test_a_folder_has_one_kind(archive):

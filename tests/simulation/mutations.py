@@ -21,8 +21,9 @@ from s3store.journal.own_lease import admit
 from s3store.journal.publish import publish
 from s3store.journal.turn import Turn
 from s3store.journal.view import MissingKeys, View
-from s3store.upkeep import copy, holds, inventory
-from s3store.upkeep.erase import erase
+from s3store.upkeep import holds, inventory
+from s3store.upkeep.copy import transfer
+from s3store.upkeep.erase import clear
 from s3store.upkeep.notes import ExpiryState
 from s3store.upkeep.removal import Remover
 
@@ -305,16 +306,16 @@ MUTATIONS = {
         "erasure",
         (inventory.take, "scope.prefix", "scope.prefix.removesuffix('/')"),
     ],
-    "erase: it leaves what its records referenced": ["erasure", (erase, "remover.flush()", "")],
+    "erase: it leaves what its records referenced": ["erasure", (clear, "remover.flush()", "")],
     "erase: it spares an orphan whose time was rounded up": [
         "erasure",
         (sweep._cutoff, " if min_age else math.inf", ""),
     ],
     "copy: a record of the same length has not changed": [
         "copies",
-        (copy._fingerprint, "head.written, ", ""),
+        (transfer._fingerprint, "view.head.written, ", ""),
     ],
-    "copy: it leaves blobs behind": ["copies", (copy._fill, "_has_blobs(contents)", "False")],
+    "copy: it leaves blobs behind": ["copies", (transfer._fill, "_has_blobs(contents)", "False")],
     "hold: what a write replaces is not kept": [
         "holds",
         (kept.keep_outgoing, "keeps_for) is None", "keeps_for) is None or True"),

@@ -1,0 +1,192 @@
+"""Bringing one journal over: in one commit, as one head of the source had it.
+
+Whether the destination's record may be replaced is decided inside that commit (invariant 5), from
+the origins of the two records. What the destination loses by it goes to the destination's trash.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import Enum
+from zlib import crc32
+
+from s3store import names
+from s3store.buckets.base import Missing
+from s3store.collections import kinds
+from s3store.errors import ConflictError, CorruptError
+from s3store.journal import blobs, trash
+from s3store.journal.draft import Draft, Upload
+from s3store.journal.head import Contents
+from s3store.journal.segments import Segment
+from s3store.journal.view import View
+from s3store.upkeep import origin
+from s3store.upkeep.origin import Origin
+from s3store.upkeep.removal import sealed_bytes
+
+RULE = "copy"
+"""The rule that the trash gives for what a copy replaced."""
+
+
+class Outcome(Enum):
+    """What became of the destination's record."""
+
+    UNCHANGED = "unchanged"
+    COPIED = "copied"
+    REPAIRED = "repaired"
+    LEFT_OUT = "left out"
+    """The source's record was erased, so it was not copied."""
+    ABSENT = "absent"
+    """The source has no such record: it is in the trash there, for example."""
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """The change that makes a draft equal to one record of the source."""
+
+    source: View
+    stamp: Origin
+    """The origin that the copy gets."""
+    scope_names: tuple[str, ...]
+    """The names of the scopes around the copy."""
+    overwrite: bool
+    source_is_restored: bool
+    """Whether the source archive was filled from the destination, and so takes over its backup."""
+    check: Callable[[bool], object]
+    """Raises if something outside the record forbids the write. It is told if that overwrites."""
+    has_trash: Callable[[], bool]
+    """Whether the destination's policy keeps a trash."""
+
+    def update(self, draft: Draft) -> Outcome:
+        """Bring the draft up to date. Raises `ConflictError` if that would destroy work."""
+        source = self.source
+        if are_equal(draft, source):
+            return self._update_hold(draft)
+        follows = not draft.exists or self._follows(draft)
+        if not follows and not self.overwrite:
+            if source.head.written == draft.head.written:
+                return Outcome.UNCHANGED  # The source has only been pruned further.
+            raise refusal(str(draft.address))
+        same_hold = source.head.hold and draft.hold and source.head.hold.since == draft.hold.since
+        if not follows or (origin.has_own_hold(draft) and not same_hold):
+            draft.check_not_held()
+        self.check(not follows)
+        self._set_aside(draft, whole=not follows)
+        self._replace(draft, self.stamp)
+        return Outcome.COPIED
+
+    def repair(self, draft: Draft) -> Outcome:
+        """Like `update`, but store an equal record anew, since some of its objects are damaged."""
+        if not are_equal(draft, self.source):
+            return self.update(draft)
+        own_hold = draft.hold if origin.has_own_hold(draft) else None
+        draft.mark({})
+        self._replace(draft, self.stamp._replace(held=None) if own_hold else self.stamp)
+        draft.hold = own_hold or draft.hold
+        return Outcome.REPAIRED
+
+    def _follows(self, present: View) -> bool:
+        """Whether the source's record is a later state of the present one, or has taken its place.
+
+        No two clocks are compared here, because the records may come from different servers.
+        """
+        source, mine, theirs = self.source, Origin.of(present), Origin.of(self.source)
+        grew_from_it = theirs is not None and theirs.written == present.head.written
+        if mine is None or not origin.is_replica(present):
+            worked_on = source.head.written != present.head.written
+            return grew_from_it and (worked_on or _rows(source) > _rows(present))
+        if mine.place == self.stamp.place:
+            # Another copy may have brought a later head since this one was read.
+            if mine.seq:
+                is_older = source.head.seq < mine.seq and source.head.written <= mine.written
+            else:
+                is_older = source.head.written < mine.written
+            return grew_from_it or not is_older
+        return grew_from_it or (self.source_is_restored and theirs is None)
+
+    def _update_hold(self, draft: Draft) -> Outcome:
+        """Carry a hold or its release to an equal record, and note the erasures that spare it."""
+        hold = self.source.head.hold
+        if draft.hold != hold and not origin.has_own_hold(draft):
+            draft.restore(replace(draft.head, hold=hold))
+            draft.facts[origin.FACT] = self.stamp.stored()
+            return Outcome.COPIED
+        origin.note_after(draft, self.stamp.after)
+        return Outcome.UNCHANGED
+
+    def _set_aside(self, draft: Draft, *, whole: bool) -> None:
+        """Put in the trash what the draft has and the source lacks."""
+        if not draft.exists:
+            return
+        draft.hold = None  # Only a hold that follows the source's gets this far.
+        went_back = self.source.head.written < draft.head.written and origin.is_replica(self.source)
+        if whole or went_back or not origin.same_record(draft, self.source):
+            if self.has_trash():
+                trash.put(draft, RULE, "replaced by a copy", sealed_bytes(draft))
+            return
+        # Damage at the destination must not keep it from being replaced.
+        with suppress(CorruptError, Missing):
+            part = kinds.of_journal(draft.address).removed(draft, self.source)
+            if part and self.has_trash():
+                trash.put_part(draft, RULE, part, "gone from the source of a copy")
+
+    def _replace(self, draft: Draft, stamp: Origin) -> None:
+        draft.restore(replace(self.source.head, scope=self.scope_names))
+        draft.facts[origin.FACT] = stamp.stored()
+        for name in draft.live_sections():
+            draft[name].clear()
+        _fill(draft, self.source)
+        draft.wants_purge = True  # What was deleted from a segment stays behind.
+
+
+def refusal(record: str) -> ConflictError:
+    """The error for a record that has work of its own at the destination."""
+    return ConflictError(
+        f"The destination has its own {record}, which was left as it is. "
+        "Copy it with overwrite to replace it."
+    )
+
+
+def are_equal(present: View, source: View) -> bool:
+    """Whether the destination has the record as the source has it, but perhaps for a hold."""
+    return present.exists and _fingerprint(present) == _fingerprint(source)
+
+
+def _fill(draft: Draft, source: View) -> None:
+    """Copy the sections. Segments go as they are unless they name blobs, which get new names."""
+
+    def upload(segment: Segment) -> Upload:
+        old = source.address.absolute(segment.name)
+
+        def write(key: str) -> None:
+            body = source.segments.client.read(old, 0, segment.size)
+            frames = body[: segment.index_size], body[segment.index_size :]
+            if [*map(crc32, frames)] != [segment.index_crc, segment.values_crc]:
+                raise CorruptError(old, "it fails its checksum")
+            draft.segments.client.put(key, body)
+
+        label = names.stem(segment.name).rpartition("/")[2]
+        return Upload(draft.address.object_stem(label), write, origin=old)
+
+    for name in source.live_sections():
+        contents = source.head.sections[name]
+        if _has_blobs(contents):
+            draft[name].restore(blobs.adopt(draft, source, source[name].rows()), contents.end)
+        else:
+            copies = draft.attach([*map(upload, contents.segments)])
+            renamed = zip(contents.segments, copies, strict=True)
+            segments = tuple(replace(segment, name=new) for segment, new in renamed)
+            draft[name].install(replace(contents, segments=segments))
+
+
+def _has_blobs(contents: Contents) -> bool:
+    return bool(contents.inline.objects()) or any(s.objects for s in contents.segments)
+
+
+def _fingerprint(view: View) -> object:
+    """A value that changes with every user's write to the record, and when gc prunes it."""
+    counts = {name: len(view[name]) for name in view.live_sections()}
+    return view.head.written, {name: count for name, count in counts.items() if count}
+
+
+def _rows(view: View) -> int:
+    return sum(len(view[name]) for name in view.live_sections())
