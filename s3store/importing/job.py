@@ -17,7 +17,7 @@ from types import TracebackType
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from s3store import awaiting, names
-from s3store.archive import ArchiveLike, as_archive
+from s3store.archive import ArchiveLike, as_archive, uncached
 from s3store.collections.files import Progress
 from s3store.collections.kinds import JournalKind
 from s3store.errors import ConfigError, InvalidValueError, S3StoreError, UnavailableError
@@ -164,7 +164,7 @@ class Job(ExitStack):
         for place, count in () if self.dry_run else listed.items():
             if count > recency.FEW:
                 with suppress(S3StoreError):
-                    recency.write_hints(engine, *place, all_heads=False)
+                    recency.write_hints(uncached(self.archive)._engine, *place, all_heads=False)
         log.info("import: %s; %d failures", dict(counts), len(failures))
         return ImportReport(
             counts=dict(sorted(counts.items())),

@@ -14,6 +14,7 @@
     documents, delta, borrowing        values that are saved again and again, as patches
     kept                               what a hold or a rewind saves from being dropped
     trash                              expired records and pruned parts, until they are deleted
+    stage                              many commits made in memory and landed as one, for imports
     listing, recency, hints            finding journals by their markers, or by their last write
 
 The invariants that comments cite by number are listed in docs/architecture.md.

@@ -92,6 +92,17 @@ def test_importing_what_has_expired_leaves_the_trash_as_it_is(memory):
     assert (len(said(memory)), len(said(memory, "d"))) == (2, 1)
 
 
+def test_an_erasure_keeps_out_what_began_before_it_even_if_never_imported(memory):
+    run = partial(import_from, archive=memory, scope=("acme", "ann"))
+    run({"known": long(1)})
+    memory.scope("acme").erase()
+    time.sleep(0.01)
+    source = {"known": long(2), "unknown": long(1), "later": [(time.time(), "a")]}
+    assert run(source).deleted == 2
+    assert [c.id for c in memory.scope("acme", "ann").conversations.iter()] == ["later"]
+    assert run(source, include_deleted=True).counts == {"conversation": 2}
+
+
 def test_a_dry_run_needs_no_right_to_write_and_finds_the_same_failures():
     source = {"long": long(2500), "large": [(1e9, "x" * 20_000)], "": []}
     open = partial(s3store.open, "memory://dry-import", record_max_bytes=10_000)
