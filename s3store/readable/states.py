@@ -13,7 +13,7 @@ _SHORT_ROLES = ("user", "human", "assistant", "ai", "system", "developer")
 
 def channels(state: Any) -> dict[Any, Any]:
     """The items of a state. One that is not a dict is taken for the item `messages`."""
-    return state if type(state) is dict else {_MAIN: state} if _holds_messages(state) else {}
+    return state if type(state) is dict else {_MAIN: state} if holds_messages(state) else {}
 
 
 def lists_of_messages(state: Any) -> dict[str, list[Any]]:
@@ -23,7 +23,7 @@ def lists_of_messages(state: Any) -> dict[str, list[Any]]:
     return main | {
         name: value
         for name, value in found.items()
-        if type(name) is str and name not in (_MAIN, _INPUT) and _holds_messages(value)
+        if type(name) is str and name not in (_MAIN, _INPUT) and holds_messages(value)
     }
 
 
@@ -43,7 +43,7 @@ def spelled_out(item: Any) -> Any:
     return {"role": item[0], "content": item[1]} if is_pair(item) else item
 
 
-def _holds_messages(value: Any) -> bool:
+def holds_messages(value: Any) -> bool:
     """Whether a list starts or ends with something that was clearly said by someone."""
     if type(value) is not list:
         return False

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
@@ -111,6 +112,32 @@ def test_a_compaction_gives_only_what_it_adds(archive, chats, method):
         adding(chats, "d"),
         lambda: (chats.replace("c", []), adding(chats, "d")()),
     ) == ["abc", "S", "de", "Td", "", "", "d", "d"]
+
+
+def test_a_compaction_by_the_openai_agents_sdk(archive):
+    pytest.importorskip("agents")
+    from agents.memory import OpenAIResponsesCompactionSession
+
+    from s3store.integrations.openai_agents import OpenAISession
+
+    async def compact(**request):
+        kept = [item for item in request["input"] if item["role"] == "user"]
+        return SimpleNamespace(output=[*kept, said("S")], usage=None)
+
+    session = OpenAIResponsesCompactionSession(
+        "c",
+        OpenAISession(archive, "c"),
+        client=SimpleNamespace(responses=SimpleNamespace(compact=compact)),
+        compaction_mode="input",
+    )
+
+    def add(*items):
+        return lambda: asyncio.run(session.add_items([*items]))
+
+    add(said("a"), {"role": "assistant", "content": "b"}, said("c"))()
+    steps = lambda: asyncio.run(session.run_compaction({"force": True})), add(said("a"))
+    assert followed(archive, *steps) == ["abc", "S", "a"]
+    assert [message.text for message in archive.readable("c")] == [*"acSa"]
 
 
 def test_a_record_that_is_deleted_and_begun_again(archive, chats):

@@ -1,5 +1,6 @@
 """`archive.readable`: which record and which messages it gives, and at what cost."""
 
+import random
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 import s3store
 from s3store import InvalidValueError, NewMessage, NotFoundError
+from tests.readable.shapes.test_init import SAMPLES, garbled
 from tests.readable.support import is_paired
 
 
@@ -122,6 +124,32 @@ def test_a_few_messages_of_a_long_conversation_cost_a_few_requests():
         # One more asks whether a thread has the id, and the calls may be in an earlier block.
         assert cold.stats().requests <= raw.stats().requests + 2
         assert cold.stats().bytes_received < 2 * raw.stats().bytes_received
+
+
+@pytest.mark.parametrize("framework", ["langgraph", "other"])
+def test_garbled_threads_never_raise(archive, framework):
+    rng = random.Random(0)
+    for thread in range(40):
+        for step in range(4):
+            said = [rng.choice(SAMPLES) | {"id": rng.choice("abc")} for _ in range(2)]
+            values = {"messages": said, "more": [("user", "hi"), ("msgpack", "\xc1")]}
+            state = {"ts": "2026", "channel_values": values, "channel_versions": {"log": 1}}
+            write = {"path": "", "channel": rng.choice(["messages", "log"]), "value": said}
+            where = {"namespace": rng.choice(["", "", "inner:1"])}
+            archive.checkpoints.save(
+                thread,
+                step,
+                garbled(state if framework == "langgraph" else values, rng),
+                parent=step - 1,
+                check_parent=False,
+                metadata={"counters_since_delta_snapshot": garbled({"log": 1}, rng)},
+                framework=framework,
+                **where,
+            )
+            archive.checkpoints.add_writes(thread, step, {("t", 0): garbled(write, rng)}, **where)
+        for subgraphs in False, True:
+            ids = [message.id for message in archive.readable(thread, subgraphs=subgraphs)]
+            assert len({*ids}) == len(ids)
 
 
 def test_what_release_0_1_stored(tmp_path):

@@ -25,6 +25,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES, _messages_delta_reducer
 from langgraph.types import Command, Overwrite, interrupt
 
 import s3store
+from s3store.collections.checkpoints import Checkpoints
 from s3store.integrations.langgraph import LangGraphSaver
 from tests.readable.support import is_paired, outline
 
@@ -224,10 +225,24 @@ def test_a_subgraph_shows_while_it_waits_and_once_when_it_is_done(archive, state
     graph.invoke(Command(resume="Yes."), CONFIG)
     for subgraphs in False, True:
         done = archive.readable("t", subgraphs=subgraphs)
-        assert done[1].agent == "refunds"
-        assert [m.text for m in done] == ["Refund.", "May I?", "Yes."] and done[1].id == waiting[
-            1
-        ].id
+        assert [m.text for m in done] == ["Refund.", "May I?", "Yes."]
+        assert (done[1].id, done[1].agent) == (waiting[1].id, "refunds")
+
+
+def test_only_the_calls_that_kept_something_to_themselves_are_loaded(archive, monkeypatch):
+    def think(state):
+        aside = [AIMessage("Aside.")] if len(state["messages"]) == 9 else []
+        return {"messages": [*aside, AIMessage("Long. " * 300)]}
+
+    inner = chain(MessagesState, ("think", think))
+    last_only = ("helper", lambda state: {"messages": inner.invoke(state)["messages"][-1:]})
+    graph = chain(MessagesState, last_only, checkpointer=LangGraphSaver(archive, linger=0))
+    for turn in range(8):
+        graph.invoke({"messages": [("user", f"{turn}")]}, CONFIG)
+    loaded, get = [], Checkpoints.get
+    monkeypatch.setattr(Checkpoints, "get", lambda *a, **k: loaded.append(k) or get(*a, **k))
+    texts = [message.text for message in archive.readable("t", subgraphs=True)]
+    assert (len(texts), texts[8:10], len(loaded)) == (17, ["4", "Aside."], 2)
 
 
 def test_a_graph_whose_messages_are_all_in_a_subgraph(archive):

@@ -6,16 +6,17 @@ frameworks read the same way, as one graph whose values need no decoding.
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
-from s3store.collections.checkpoints import ancestry
+from s3store.collections.checkpoints import ancestry, pending, sharing
 from s3store.collections.checkpoints.collection import Checkpoints
 from s3store.collections.checkpoints.origins import Origins
 from s3store.collections.checkpoints.plain import PlainThread
 from s3store.collections.kinds import Snapshot
+from s3store.journal.view import View
 from s3store.readable import MessageList, ReadableMessage, langgraph, states, translate
 from s3store.readable.form import PLACE
 
@@ -40,7 +41,7 @@ class ThreadMessages(MessageList):
         # A caller's namespace is the start of its subgraph's, so it comes first.
         inner = sorted(name for name in latest if name)
         if subgraphs or not found:
-            found = self._with_calls(found, map(graph, inner))
+            found = self._with_calls(found, map(graph, _worth_loading(view, plain, inner, seen)))
         elif plain.is_langgraph:  # Its checkpoints' ids rise with time.
             running = (graph(name) for name in inner if latest[name] > latest[""])
             self._graphs += [call for call in running if call.carries_on]
@@ -127,6 +128,36 @@ class _Graph:
                 _name(message, langgraph.node_of(self._name))
         seen |= mine
         return channel
+
+
+def _worth_loading(
+    view: View, plain: PlainThread, names: list[str], seen: Container[str | None]
+) -> Iterator[str]:
+    """The namespaces, but for those whose writes show that all that was said in them is `seen`.
+
+    A subgraph that is called at each turn of a chat holds the whole chat each time, so to load
+    every call would take quadratic time. Its writes are small, but for a borrowed input.
+    """
+    steps: dict[str, list[ancestry.Outline]] = {name: [] for name in names}
+    for outline in ancestry.outlines(view) if names else ():
+        steps.get(outline.namespace, []).append(outline)
+    stored = pending.read(view, [step.key for some in steps.values() for step in some])
+
+    def ids_written(step: ancestry.Outline) -> Iterator[str | None]:
+        lines = stored[step.key]
+        if step.metadata.get("source") == "input":
+            lines = {key: line for key, line in lines.items() if not sharing.lender(view, line)}
+        for writes in langgraph.writes_by_channel(pending.values(view, lines)).values():
+            values = [plain.value(write.value) for write in writes]
+            if states.holds_messages(
+                said := langgraph.written(v for v in values if type(v) is not str)
+            ):
+                yield from map(langgraph.id_of, said)
+
+    for name in names:
+        ids = [id for step in steps[name] for id in ids_written(step)]
+        if not ids or not all(id in seen for id in ids):
+            yield name
 
 
 def _name(message: ReadableMessage, node: str | None) -> None:

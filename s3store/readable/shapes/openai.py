@@ -24,8 +24,8 @@ def _item(data: Fields, id: str) -> ReadableMessage | None:
         return None
     if kind == "reasoning":
         return ReadableMessage("assistant", rules.block(data), SHAPE)
-    if kind == "compaction":
-        return ReadableMessage("system", [Part("data", {}, kind)], SHAPE, rules.rest(data))
+    if kind == "compaction":  # Its summary is encrypted.
+        return ReadableMessage("system", [Part("data", "", kind)], SHAPE, rules.rest(data))
     if kind.endswith("_call"):
         return ReadableMessage("assistant", _call(data), SHAPE)
     if kind.endswith("_call_output"):
