@@ -204,6 +204,16 @@ def test_a_hold_at_the_source_spares_the_record_in_both(pair, new_world, restore
         assert read(destination.scope(ANN)) == {"secret"}
 
 
+def test_a_restored_record_that_a_hold_spared_is_backed_up_after_its_release(pair, new_world):
+    backup, live = pair[1], new_world().archive
+    backup.copy(live)
+    live.scope(ANN).retention.hold("conversation", "c")
+    live.scope(ANN).erase()
+    live.scope(ANN).retention.release("conversation", "c")
+    assert live.copy(backup).unchanged == 1
+    assert read(backup.scope(ANN)) == {"secret"}
+
+
 @pytest.mark.parametrize("held", ["conversation", "scope"])
 def test_a_hold_in_the_backup_spares_the_record_there_until_its_release(other_world, pair, held):
     live, backup = pair

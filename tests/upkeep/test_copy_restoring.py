@@ -184,6 +184,19 @@ def test_overwrite_restores_every_kind_and_keeps_what_it_replaces(world, other_w
     assert texts(backup)[-1] == "right"
 
 
+def test_an_earlier_output_of_the_destinations_own_goes_to_its_trash(world, other_world):
+    live, backup = world.archive, other_world.archive
+    backup.outputs.save("o", "its own")
+    for word in ("first night", "second night"):
+        live.outputs.save("o", word)
+        for each in (world, other_world):
+            each.wait(days=1)
+        assert live.copy(backup).ok and backup.gc().ok
+    assert len(backup.trash.list()) == 1
+    backup.trash.restore("output", "o", new_id="old")
+    assert (backup.outputs.get("o"), backup.outputs.get("old")) == ("second night", "its own")
+
+
 def test_overwrite_stops_at_a_hold_and_at_a_lease(world, other_world):
     live, backup = world.archive, other_world.archive
     for id in ("held", "leased"):
@@ -245,7 +258,7 @@ def test_a_restored_archive_goes_on_backing_up(
         assert dict(backup.stores.open("s")) == {"other": word}
     assert (backup.retention.get(), backup.retention.holds()) == (new.retention.get(), [])
     assert texts(backup, "deleted") == ["stays in the backup"]
-    assert [item.id for item in backup.trash.list()] == ["s"]
+    assert [item.id for item in backup.trash.list() if item.kind != "output"] == ["s"]
 
 
 def test_archives_that_both_went_on_do_not_overwrite_each_other(world, other_world, third_world):
@@ -333,6 +346,18 @@ def test_after_that_period_or_with_no_trash_it_is_gone(other_world, pruned):
     live.gc()
     live.copy(backup)
     assert (steps(backup), [*backup.trash.list()]) == (["k10"], [])
+
+
+def test_a_wrong_policy_that_was_cleared_leaves_the_backup_and_does_not_come_back(pruned):
+    live, backup = pruned
+    live.retention.set(keep_checkpoints=1)
+    live.copy(backup)
+    live.retention.clear()
+    assert backup.copy(live).ok and live.retention.get().keep_checkpoints is None
+    assert live.copy(backup).counts == {"policy": 1}
+    assert backup.retention.get().keep_checkpoints is None
+    own = backup.retention.set(runs="9d")
+    assert live.copy(backup).ok and backup.retention.get() == own
 
 
 def test_a_pruned_backup_does_not_prune_the_archive(world, other_world):

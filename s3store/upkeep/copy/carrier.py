@@ -9,7 +9,7 @@ from s3store.buckets.base import Missing
 from s3store.collections import scope_holds
 from s3store.collections.kinds import Kind, ListedJournal, ListedObjects, ListedRecord, ObjectKind
 from s3store.collections.policy import Policy, PolicyKind
-from s3store.errors import ConflictError, CorruptError
+from s3store.errors import ConflictError, CorruptError, HeldError
 from s3store.journal import damaged
 from s3store.journal.draft import Draft
 from s3store.journal.head import written_by_user
@@ -26,7 +26,6 @@ from s3store.upkeep.notes import digest
 from s3store.upkeep.origin import Origin
 
 _LONGEST_SAVE = 60
-"""An object that was stored within so many seconds of the time in its key was not copied there."""
 
 
 class Done(NamedTuple):
@@ -61,7 +60,9 @@ class Carrier:
 
     def noted(self, record: ListedJournal) -> Done | None:
         """What would become of the journal, if the notes can tell."""
-        outcome = None if self._read_data else self._notes.get(self._moved(record.address))
+        if self._read_data or self._overwrite:
+            return None
+        outcome = self._notes.get(self._moved(record.address))
         return outcome and Done(outcome, record.kind.name, 0)
 
     def journal(self, record: ListedJournal) -> Done:
@@ -92,16 +93,38 @@ class Carrier:
             # One that an erasure spared is stored again, which is how the destination knows that.
             elif not self._at_target.reaches_object(there):
                 return Done(Outcome.UNCHANGED, kind.name, 0)
-        elif there.live and kind.version(there.entries[-1]) > kind.version(head):
-            if not self._overwrite:
-                raise refusal(what)
-            scope_holds.check_not_held(target, there.address.scope)
-            if self._has_trash(there.address.scope):
+        elif there.live:
+            if is_later := kind.version(there.entries[-1]) > kind.version(head):
+                if not self._overwrite:
+                    raise refusal(what)
+                scope_holds.check_not_held(target, there.address.scope)
+            if (is_later or _may_be_saved_there(there)) and self._has_trash(there.address.scope):
                 with suppress(Missing, CorruptError):
                     kind.put_in_trash(target, there, None)
         self.written[there.address] = None
         kind.copy(self._source.engine, record, target, there)
         return Done(outcome, kind.name, head.size)
+
+    def cleared_policy(self, record: ListedJournal) -> Done | None:
+        """Clear the copy of a policy that the source has cleared.
+
+        No other delete travels, but a wrong policy that stayed would go on destroying the backup.
+        """
+
+        def exists(view: View) -> bool:
+            return view.exists
+
+        def change(draft: Draft) -> bool:
+            if not origin.is_replica(draft) or self._source.work.read(record.address, exists):
+                return False
+            draft.delete()
+            return True
+
+        there = self._target.record(self._moved(record.address))
+        with suppress(HeldError):
+            if there.live and Journal(self._target.engine, there.address).commit(change):
+                return Done(Outcome.COPIED, record.kind.name, 0)
+        return None
 
     def absent(self, record: ListedRecord[Kind]) -> None:
         """Fail for a record that a user asked for, and that the source does not have."""
@@ -131,6 +154,8 @@ class Carrier:
             before = View(draft.head, draft.segments)
             if erased and not self._at_target.spares(draft, source):
                 return Outcome.LEFT_OUT, before
+            if self._was_cleared(source, draft):
+                return Outcome.ABSENT, before
             if (outcome := transfer.update(draft)) is Outcome.COPIED:
                 self.written[address] = None
             return outcome, before
@@ -153,11 +178,21 @@ class Carrier:
             went_on = source.head.written > max(erasure.at for erasure in erased)
             is_free_work = not (origin.is_replica(source) or source.head.hold)
             return self._left_out(str(address), is_free_work and (unfinished or went_on))
+        if outcome is Outcome.ABSENT:
+            return outcome
         if outcome is Outcome.UNCHANGED or are_equal(before, source):
             outcome = self._mend(journal, before, transfer) or outcome
         if outcome is not Outcome.UNCHANGED:
             self.written[address] = self._committed(journal, source)
         return outcome
+
+    def _was_cleared(self, source: View, present: View) -> bool:
+        """Whether it is a policy that the destination once had, and has cleared since."""
+        asked_for = self._overwrite or not self._source.is_whole
+        if source.address.kind != PolicyKind.folder or present.exists or asked_for:
+            return False
+        came, here = Origin.of(source), origin.place(self._target.engine, present.address.scope)
+        return present.head.seq > 0 and came is not None and came.place == here
 
     def _transfer(self, source: View, address: Address) -> Transfer:
         head, work = source.head, self._source.work
@@ -246,7 +281,12 @@ class Carrier:
     def _is_own(self, record: ListedRecord[Kind], original: ListedRecord[Kind]) -> bool:
         """Whether a record that the source lacks was written at the destination."""
         if isinstance(record.kind, ObjectKind):
-            delay = record.entries[-1].modified - record.kind.version(record.entries[-1])[0]
-            return original.head is None and abs(delay) < _LONGEST_SAVE
+            return original.head is None and _may_be_saved_there(self._target.other(record.address))
         view = self._target.work.read(record.address, lambda view: view)
         return view.exists and not origin.is_replica(view)
+
+
+def _may_be_saved_there(record: ListedObjects) -> bool:
+    """Whether a record that is no journal was stored so soon after its write as to be no copy."""
+    head = record.entries[-1]
+    return abs(head.modified - record.kind.version(head)[0]) < _LONGEST_SAVE

@@ -85,6 +85,8 @@ class _Copy:
             else:
                 unsettled.append(record)
         work.advance(len(done))
+        cleared = [r for r in found.journals if _stage(r) == 0 and r.head and not r.live]
+        done += filter(None, work.each(carrier.cleared_policy, cleared))
         for stage in range(3):
             done += work.through(carrier.journal, [r for r in unsettled if _stage(r) == stage])
         done += work.through_current(carrier.other, others)
