@@ -45,7 +45,7 @@ def one_pass(options, dry_run):
     with s3store.open(**options) as archive:
         halfway = datetime.fromtimestamp(archive.stores.open("benchmark")["halfway"], UTC)
         kinds = ("runs", "plans", "conversations", "checkpoints", "outputs")
-        archive.retention.set(**dict.fromkeys(kinds, datetime.now(UTC) - halfway))
+        archive.retention.set(**dict.fromkeys(kinds, datetime.now(UTC) - halfway), trash="off")
         before, cpu, began = archive.stats(), time.process_time(), time.monotonic()
         report = archive.gc(dry_run=dry_run)
         seconds, cpu = time.monotonic() - began, time.process_time() - cpu

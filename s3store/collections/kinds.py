@@ -22,7 +22,7 @@ from s3store.collections.tables import Slice
 from s3store.journal import forms
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
-from s3store.journal.head import TOMBSTONE_SIZE, may_be_trashed, may_have_trash
+from s3store.journal.head import TOMBSTONE_SIZE, lists_trash, may_be_trashed, may_have_trash
 from s3store.journal.journal import Journal
 from s3store.journal.trash import Part
 from s3store.journal.view import MissingKeys, Stale, View
@@ -61,7 +61,8 @@ class ListedRecord(Generic[K]):
     @property
     def may_have_trash(self) -> bool:
         """Whether it may have anything in the trash. For a journal, only a read proves it."""
-        return bool(self.trash) or may_have_trash(self._head_size)
+        sealed = (lists_trash(entry.key) for entry in self.objects if self._head_size)
+        return bool(self.trash) or may_have_trash(self._head_size) or any(sealed)
 
     @property
     def may_be_trashed(self) -> bool:
@@ -179,6 +180,8 @@ class JournalKind(Kind):
     """The stored form of a record's facts, as a subclass of `forms.Fields`."""
     holdable: ClassVar[bool] = False
     """Whether users can put a record on hold."""
+    restorable: ClassVar[bool] = False
+    """Whether users can name a record to `trash.restore` even though it cannot be held."""
     by_recency: ClassVar[bool] = False
     """Whether records are listed by their last write, which `gc` and `copy` then keep cheap."""
     has_messages: ClassVar[bool] = False
@@ -421,7 +424,7 @@ def holdable() -> dict[str, JournalKind]:
 
 def restorable() -> list[Kind]:
     """The kinds that the trash can have: those with content of a user's."""
-    return [kind for kind in every() if not isinstance(kind, JournalKind) or kind.holdable]
+    return [k for k in every() if not isinstance(k, JournalKind) or k.holdable or k.restorable]
 
 
 def named(typed: object, choices: Iterable[Described]) -> Described | None:

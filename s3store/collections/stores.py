@@ -428,3 +428,4 @@ class ReservedKind(StoreKind):
     folder = name = "reserved"
     noun, plural = "reserved store", "reserved stores"
     holdable = by_recency = False
+    restorable = True

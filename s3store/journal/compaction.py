@@ -13,7 +13,7 @@ from typing import NamedTuple
 from s3store import names
 from s3store.errors import CorruptError
 from s3store.journal.blocks import Guide, spans
-from s3store.journal.head import TRASH, Contents, Head, first_position
+from s3store.journal.head import TRASH, Contents, Head, first_position, is_trash
 from s3store.journal.layer import Layer, Row
 from s3store.journal.segments import Reader, Segment, Segments
 from s3store.journal.view import MissingKeys
@@ -102,15 +102,27 @@ class Compaction:
         while sum(contents.inline.weight for contents in sections.values()) > room:
             name = max(sections, key=lambda name: sections[name].inline.weight)
             sections[name] = self._if_intact(self._merge, name, self._seal(name, sections[name]))
-        # Release 0.1.0 may write this head next, at a size that hides its trash from a listing.
-        # It keeps a segment, whose key tells as much.
-        if head.format == 1 and head.facts and head.has_trash and not sections[TRASH].segments:
-            sections[TRASH] = self._seal(TRASH, sections[TRASH])
+        if head.facts and head.has_trash:
+            sections |= self._sealed_trash(sections, purge=purge)
         for name, contents in sections.items():
             alive = sum(segment.weight for segment in contents.segments) - contents.dead
             if (purge and is_dirty(contents)) or contents.dead > max(alive, DEAD_WEIGHT):
                 sections[name] = self._if_intact(self._purge, name, contents)
         return replace(head, sections=sections)
+
+    def _sealed_trash(self, sections: dict[str, Contents], *, purge: bool) -> dict[str, Contents]:
+        """Those sections of a record's trash that should not stay in its head, sealed."""
+
+        def is_due(name: str, contents: Contents) -> bool:
+            # Release 0.1.0 may write this head next, at a size that hides its trash from a listing.
+            # It keeps a segment, whose key tells as much.
+            if self._format == 1 and name == TRASH and not contents.segments:
+                return True
+            # What gc has pruned would otherwise be uploaded again with each of an agent's writes.
+            return purge and is_trash(name) and contents.inline.weight > INLINE_WEIGHT // 8
+
+        due = (name for name, contents in sections.items() if is_due(name, contents))
+        return {n: self._if_intact(self._merge, n, self._seal(n, sections[n])) for n in due}
 
     def _trimmed(self, contents: Contents) -> Contents:
         """Drop the segments that lie wholly before the section's first row."""

@@ -180,7 +180,8 @@ def _ends(content: View) -> dict[str, int]:
 
 def _store(draft: Draft, entry: Entry) -> None:
     fields = entry._asdict() | {"rows": entry.rows and [*entry.rows]}
-    draft[TRASH].put(fields.pop("id"), codec.dumps(fields))
+    del fields["id"]
+    draft[TRASH].put(entry.id, codec.dumps(fields))
 
 
 def _pack(draft: Draft, entry: Entry, content: View) -> Entry:

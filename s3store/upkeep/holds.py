@@ -7,6 +7,7 @@ Writers never read a scope's hold, so a later record is spared only by the jobs 
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from s3store.collections import kinds, scope_holds
 from s3store.collections.kinds import ListedJournal
@@ -138,15 +139,17 @@ def release_scope(engine: Engine, scope: Scope) -> bool:
 def listed(engine: Engine, scope: Scope) -> list[Hold]:
     """The holds on the scope's records, on the scopes directly inside it, and on or around it."""
 
-    def reader(view: View) -> Hold | None:
-        return view.head.hold and describe(view, view.head.hold, scope.names)
+    def reader(path: tuple[str, ...], view: View) -> Hold | None:
+        return describe(view, view.head.hold, path) if view.head.hold else None
 
     def of_record(record: ListedJournal) -> Hold | None:
-        return Journal(engine, record.address).read(reader, listed_etag=record.etag)
+        journal = Journal(engine, record.address)
+        return journal.read(partial(reader, scope.names), listed_etag=record.etag)
 
     def of_child(folder: str) -> Hold | None:
-        return Journal(engine, hold_address(Scope(folder))).read(
-            lambda view: view.head.hold and describe(view, view.head.hold, (*scope.names, ""))
+        child = Scope(folder)
+        return Journal(engine, hold_address(child)).read(
+            partial(reader, (*scope.names, child.slugs[-1]))
         )
 
     holdable = kinds.holdable().values()
@@ -162,8 +165,8 @@ def listed(engine: Engine, scope: Scope) -> list[Hold]:
 def describe(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:
     """The hold on this record, which is in the scope with these names, as users see it."""
     if view.address.kind == ScopeHoldKind.folder:
-        name = view.head.scope[-1:] or view.address.scope.slugs[-1:]
-        return _describe_scope((*scope[:-1], *name), hold)
+        # The caller may know the scope only by its slug, and the head has its name.
+        return _describe_scope((*scope[:-1], *(view.head.scope or scope)[-1:]), hold)
     return Hold(scope, kinds.of(view.address).name, view.id, moment(hold.since), hold.reason)
 
 

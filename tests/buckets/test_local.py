@@ -2,6 +2,8 @@ import errno
 import os
 import stat
 import threading
+from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 
@@ -138,6 +140,12 @@ def test_a_listing_reads_a_folder_once_and_stats_only_its_page(bucket, root, mon
     assert (len(scans), len(stats)) == (1, 399)
 
 
+def expire_all(archive):
+    policy = s3store.Policy(conversations=timedelta(microseconds=1))
+    with patch("s3store.upkeep.retention.nearest_policy", return_value=policy):
+        assert archive.gc().counts["conversation"] > 10
+
+
 @pytest.mark.parametrize(
     "free",
     [
@@ -146,6 +154,7 @@ def test_a_listing_reads_a_folder_once_and_stats_only_its_page(bucket, root, mon
         lambda archive: archive.outputs.delete("o"),
         lambda archive: archive.gc(min_age="0s"),
         lambda archive: archive.erase(),
+        lambda archive: (expire_all(archive), archive.trash.empty()),
     ],
 )
 def test_a_full_disk_can_be_emptied(root, monkeypatch, free):

@@ -5,13 +5,13 @@ from s3store.buckets.conditions import Conditions
 from s3store.calls import Call, InFlight
 from s3store.collections._transaction import Transaction
 from s3store.collections.artifacts import Artifacts
-from s3store.collections.checkpoints import Checkpoints, logs
+from s3store.collections.checkpoints import Checkpoints, logs, salvage
 from s3store.collections.conversations import Conversations
 from s3store.collections.kinds import JournalKind
 from s3store.collections.plans import Plans
 from s3store.collections.unowned import OutputKind
 from s3store.collections.writer import Writer
-from s3store.journal import blobs, head, kept, listing, sweep
+from s3store.journal import blobs, head, kept, listing, sweep, trash
 from s3store.journal.commit import Committer
 from s3store.journal.compaction import Compaction
 from s3store.journal.draft import Draft
@@ -21,11 +21,12 @@ from s3store.journal.own_lease import admit
 from s3store.journal.publish import publish
 from s3store.journal.turn import Turn
 from s3store.journal.view import MissingKeys, View
-from s3store.upkeep import holds, inventory
+from s3store.upkeep import holds, inventory, restoring
 from s3store.upkeep.copy import transfer
 from s3store.upkeep.erase import clear
 from s3store.upkeep.notes import ExpiryState
 from s3store.upkeep.removal import Remover
+from s3store.upkeep.rules import Rules
 
 TOKEN, SAME_TOKEN = "self._runtime.token()", "'0' * 16"
 LOOK_UP = "if in_doubt and (current := reload())"
@@ -327,6 +328,44 @@ MUTATIONS = {
     "hold: a release deletes nothing": [
         "holds",
         (holds._lift, "kept.drop(draft, HOLD)", "False"),
+    ],
+    "trash: gc deletes what it expires": [
+        "trash",
+        (Rules.has_trash, "is not None", "is None"),
+    ],
+    "trash: it is emptied early": ["trash", (Rules.overdue, "if is_over else None", "")],
+    "trash: emptying trusts its plan over a hold": [
+        "trash, emptied",
+        (Rules.protected, "return is_own or", "return is_own and state.exists or"),
+    ],
+    "trash: a delete leaves it": ["trash", (Draft.delete, "self.section_names()", "()")],
+    "trash: it loses its artifacts to the sweep": [
+        "trash of artifacts",
+        (View.references, "self.section_names()", "self.live_sections()"),
+    ],
+    "trash: a restore replaces a later record": [
+        "trash",
+        (restoring._check_vacant, "draft.exists or (own and", "(own and not draft.exists and"),
+    ],
+    "trash: a restored record keeps its age": [
+        "trash",
+        (Draft.finish, AGE, "head.written if self._renewed or not by_user else self.written"),
+    ],
+    "trash: a restored record is in no listing": [
+        "trash of plans",
+        (trash.put_back, "draft.mark(entry.marks)", "pass"),
+    ],
+    "trash: a restored record stays in it": [
+        "trash of plans",
+        (restoring._in_place, "_take_out(draft, restored)", "pass"),
+    ],
+    "trash: a listing takes a head with trash for one without": [
+        "trash",
+        (head._stored_size, "if head.has_trash", "if False"),
+    ],
+    "trash: checkpoints go back into a later thread": [
+        "trash of checkpoints",
+        (salvage.put_back, "if draft.exists and", "if False and"),
     ],
     "cancel: the call goes on": ["cancellation", (Call.cancel, "True", "False")],
     "cancel: a commit that was being prepared is sent": [

@@ -454,7 +454,7 @@ class TestPruned:
             world.archive.checkpoints.save("t", n, noise(20_000))
             world.archive.gc()
         assert len(world.archive.trash.list()) == 39
-        assert len(world.objects()["heads/checkpoints/t"]) < 100_000
+        assert len(world.objects()["heads/checkpoints/t"]) < 20_000
 
     def test_memories_past_their_time(self, world):
         store = world.archive.memories.open("notes")
@@ -607,6 +607,7 @@ def test_a_write_of_format_1_does_not_hide_the_trash(world):
             archive.checkpoints.save("t", 3, 3)
             with archive.conversations.lease("c"):
                 pass
+    assert [item.id for item in archive.trash.list()] == ["t"]
     assert world.open().gc().items == []
     assert sorted(item.id for item in archive.trash.list()) == ["c", "t"]
 
