@@ -8,12 +8,13 @@ import re
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
-from s3store import extras
+from s3store import calls, extras
 from s3store.catalog import reading
 from s3store.catalog.building import schema
 from s3store.catalog.results import SqlResult
@@ -45,6 +46,7 @@ _LOCK_DOWN = """
     SET lock_configuration = true;
 """
 _LONGEST_MESSAGE = 400
+_POLL = 0.05
 
 
 def sql(
@@ -80,31 +82,48 @@ def _run(feed: "_Feed", query: str, parameters: Parameters) -> pa.Table:
     with (
         tempfile.TemporaryDirectory(prefix="s3store-sql-") as spill,
         duckdb.connect(config=_SETTINGS | {"temp_directory": spill}) as database,
+        ThreadPoolExecutor(1, "s3store-sql") as thread,
     ):
         for table in TABLES.values():
             database.register(table.name, _Dataset(feed, table))
         database.execute(_LOCK_DOWN)
-        if (answer := database.sql(query, params=parameters)) is None:
-            raise InvalidValueError("Give a query that has a result, such as a SELECT.")
-        rows: pa.Table = answer.to_arrow_table()
-        return rows
+        # DuckDB may not notice Ctrl-C for as long as the query runs, so this thread only waits.
+        running = thread.submit(_execute, database, query, parameters)
+        try:
+            while not wait([running], _POLL).done:
+                feed.call.check()
+        except BaseException:
+            feed.call.cancel()
+            while not wait([running], _POLL).done:
+                database.interrupt()
+            raise
+        return running.result()
+
+
+def _execute(database: duckdb.DuckDBPyConnection, query: str, parameters: Parameters) -> pa.Table:
+    if (answer := database.sql(query, params=parameters)) is None:
+        raise InvalidValueError("Give a query that has a result, such as a SELECT.")
+    rows: pa.Table = answer.to_arrow_table()
+    return rows
 
 
 class _Feed:
     """Lets DuckDB's threads read the catalog: one at a time, and as part of the caller's call."""
 
     def __init__(self, catalog: reading.Catalog) -> None:
-        self._catalog, self._context, self._lock = catalog, copy_context(), threading.Lock()
+        self._catalog, self._lock = catalog, threading.Lock()
+        self.call = calls.current().part()
+        self._context = self.call.run(copy_context)
         self.is_used = False
         self.failure: BaseException | None = None
 
     def pieces(self, name: str, columns: Sequence[str]) -> Iterator[pa.Table]:
         """The pieces of a table. Any changed records are read before this returns."""
         self.is_used = True
-        pieces = self._call(lambda: self._catalog.table(name, columns))
-        return iter(lambda: self._call(lambda: next(pieces, None)), None)
+        pieces = self._in_turn(lambda: self._catalog.table(name, columns))
+        return iter(lambda: self._in_turn(lambda: next(pieces, None)), None)
 
-    def _call(self, step: Callable[[], T]) -> T:
+    def _in_turn(self, step: Callable[[], T]) -> T:
         with self._lock:
             if self.failure:
                 raise self.failure

@@ -1,4 +1,6 @@
+import asyncio
 import os
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -145,6 +147,19 @@ def test_damage_and_refusals_are_not_taken_for_a_bad_query(world):
 
     with pytest.raises(s3store.AccessDeniedError):
         world.open(refuse).sql(FAILURES)
+
+
+async def test_a_cancellation_stops_an_endless_query(world):
+    async def until(is_running):
+        async with asyncio.timeout(30):
+            while any("s3store-sql" in t.name for t in threading.enumerate()) is not is_running:
+                await asyncio.sleep(0.01)
+
+    task = asyncio.create_task(world.archive.aio.sql("select sum(range) from range(1e11::bigint)"))
+    await until(is_running=True)
+    task.cancel()
+    await until(is_running=False)
+    assert task.cancelled()
 
 
 async def test_the_async_twin_reads_langgraphs_messages_once_each():

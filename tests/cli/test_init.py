@@ -123,5 +123,6 @@ def test_the_manual_has_each_command_with_its_options():
             name = f"{group} {verb}".strip()
             text = " ".join("".join(row) for row in rows if re.search(f"`{name}[ `]", row[0]))
             written = re.findall(r"--[a-z-]+", text.replace("paging", "--limit --cursor --all"))
-            real = {word for option in command.params for word in option.opts if word[:2] == "--"}
+            spelt = (option.secondary_opts or option.opts for option in command.params)
+            real = {word for words in spelt for word in words if word[:2] == "--"}
             assert text and set(written) == real - {"--json"}, name
