@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from s3store import names
 from s3store.archive import Archive
+from s3store.buckets.clock import TICK
 from s3store.collections.conversations import Message, NewMessage
 from s3store.errors import ConflictError, NotFoundError
 from s3store.importing.ledger import DIGEST_LENGTH, Ledger, digest
@@ -63,7 +64,8 @@ class Target:
         # A delete takes the ledger with it, and leaves the versions that it retired.
         self._was_deleted = bool(stage and stage.base.retired_version and not found)
         self._erased = None if found else erased
-        self._written = stage.base.written if stage and stage.base.facts else 0.0
+        # The time of the last write always moves on, since `copy` tells a change by it.
+        self._written = stage.base.written + TICK if stage and stage.base.facts else 0.0
         self._due: dict[str, str] = {}
         self._items: dict[str, Callable[[], object]] = {}
         self._shares_a_step = False

@@ -103,6 +103,29 @@ def test_an_erasure_keeps_out_what_began_before_it_even_if_never_imported(memory
     assert run(source, include_deleted=True).counts == {"conversation": 2}
 
 
+def test_a_backup_follows_an_import_that_changes_no_time_and_no_count(memory):
+    def play(value, target):
+        if target.state("k", value, 1e9):
+            target.archive.stores.open("s")["k"] = value
+
+    backup = s3store.open("memory://")
+    for value in "ab":
+        with Job(None, memory) as job:
+            job.run([Record("store", "s", partial(play, value))])
+        assert memory.copy(backup).ok and backup.stores.open("s")["k"] == value
+
+
+def test_a_backup_takes_what_was_imported_again_on_purpose_after_an_erasure(memory):
+    ann, backup = memory.scope("ann"), s3store.open("memory://")
+    import_from({"c": long(1)}, ann)
+    memory.copy(backup)
+    ann.erase()
+    import_from({"c": long(2)}, ann, include_deleted=True)
+    for _ in range(2):
+        assert memory.copy(backup).ok and said(backup.scope("ann")) == said(ann)
+    assert backup.copy(memory).ok and len(said(ann)) == 2
+
+
 def test_a_dry_run_needs_no_right_to_write_and_finds_the_same_failures():
     source = {"long": long(2500), "large": [(1e9, "x" * 20_000)], "": []}
     open = partial(s3store.open, "memory://dry-import", record_max_bytes=10_000)
@@ -133,7 +156,8 @@ def test_an_artifact_or_a_hold_here_neither_stops_an_import_nor_is_lost(memory):
     written = memory.conversations.get("c").updated_at
     assert import_from({"c": long(2)}, memory).counts == {"conversation": 1}
     assert (len(said(memory)), memory.artifacts.get("c", "notes.md").data) == (2, b"mine")
-    assert memory.conversations.get("c").updated_at == written and memory.retention.holds()
+    assert 0 < (memory.conversations.get("c").updated_at - written).total_seconds() < 1e-3
+    assert memory.retention.holds()
 
 
 def test_a_write_during_the_import_wins_and_nothing_is_left_behind(memory):
