@@ -84,7 +84,8 @@ def _drop_removed(work: Work, storage: Storage, survey: Survey) -> None:
     def is_intact(key: str) -> bool | None:
         return work.attempt(storage.address.absolute(key), partial(_is_intact, work, survey, key))
 
-    answers = work.engine.runtime.stream(is_intact, known, ahead=8)
+    sizes = (survey.records[key].bytes if key in survey.records else 0 for key in known)
+    answers = records.stream(work.engine, is_intact, known, sizes)
     keys = [key for key, intact in zip(known, answers, strict=True) if not intact]
 
     def change(edit: Edit) -> int:

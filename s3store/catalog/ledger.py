@@ -11,17 +11,18 @@ has since lost, the part is *dirty*, and `gc` and `erase` do not end before it i
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from s3store import codec, names
 from s3store.buckets.base import BINARY
 from s3store.catalog.kind import StoredPart
 from s3store.collections import tables
 from s3store.errors import ConflictError, CorruptError
+from s3store.journal.compaction import SEGMENT_WEIGHT
 from s3store.journal.draft import Draft
 from s3store.journal.forms import Array, Count, Form, Many
 from s3store.journal.layer import Row
-from s3store.journal.view import View
+from s3store.journal.view import EMPTY, View
 from s3store.names import Address, Scope
 from s3store.search import terms
 from s3store.upkeep.shards import Shard
@@ -128,10 +129,9 @@ class Entry(NamedTuple):
 ABSENT = Entry("", {}, [])
 
 
-_ENTRY: Form[Any] = Form(
-    "a record's entry",
-    Array[tuple[str, dict[str, Array[tuple[str, Count, str, Count, str, Count]]], Many[str]]],
-)
+_StoredSlice: TypeAlias = Array[tuple[str, Count, str, Count, str, Count]]
+_StoredEntry: TypeAlias = Array[tuple[str, dict[str, _StoredSlice], Many[str]]]
+_ENTRY: Form[_StoredEntry] = Form("a record's entry", _StoredEntry)
 
 
 def layout(address: Address) -> str:
@@ -263,6 +263,16 @@ class Edit:
         self.draft.facts["passes"] = [[*shard, time] for shard, time in times.items()]
         whole = as_of(self.draft) or 0.0
         self.draft.facts["passes"] = [p for p in self.draft.facts["passes"] if p[2] >= whole]
+
+    def compact(self) -> None:
+        """Store the entries afresh if they are scattered, as every pass reads all of them."""
+        segments = self.draft.head.sections.get(_RECORDS, EMPTY).segments
+        if len(segments) > 3 + 2 * (sum(segment.weight for segment in segments) // SEGMENT_WEIGHT):
+            section = self.draft[_RECORDS]
+            rows = section.rows()
+            section.clear()
+            for row in rows:
+                section.append(row.key, row.value)
 
     def _save_parts(self) -> None:
         kept = {id: part for id, part in self.parts.items() if part.dead.bit_count() < part.slices}

@@ -1,6 +1,7 @@
 """The records that a catalog is derived from: listing them, and opening one as its slices."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar, cast
 
@@ -15,12 +16,15 @@ from s3store.journal.journal import Journal
 from s3store.journal.recency import version_of
 from s3store.journal.view import View
 from s3store.names import Address, Scope
+from s3store.runtime import WORKERS
 from s3store.upkeep import inventory
 from s3store.upkeep.shards import WHOLE, Shard
 
+K = TypeVar("K")
 T = TypeVar("T")
 Record = ListedRecord[Kind]
 
+_BYTES_AHEAD = 16 * 2**20
 _TICK, _COARSE_TICK = 0.02, 2.0
 
 
@@ -76,6 +80,21 @@ def changed(
     """The keys of the listed records that these parts lack, in whole or in part."""
     versions = ((key, version(record.head)) for key, record in found.items())
     return [key for key, now in versions if not entries.get(key, ABSENT).is_current(now, parts)]
+
+
+def stream(
+    engine: Engine, job: Callable[[K], T], keys: Iterable[K], sizes: Iterable[int]
+) -> Iterator[T]:
+    """Like `Runtime.stream`, for records of these stored sizes. Fewer large ones are under way."""
+    started: deque[tuple[Callable[[], T], int]] = deque()
+    for key, size in zip(keys, sizes, strict=True):
+        started.append((engine.runtime.start(partial(job, key)), size))
+        while len(started) >= WORKERS or (
+            len(started) > 1 and sum(size for _, size in started) > _BYTES_AHEAD
+        ):
+            yield started.popleft()[0]()
+    while started:
+        yield started.popleft()[0]()
 
 
 def wait_out_ticks(engine: Engine, some: Iterable[Record]) -> None:

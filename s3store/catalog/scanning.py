@@ -5,8 +5,6 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
-from math import inf
 from typing import TYPE_CHECKING
 
 from s3store import extras
@@ -19,7 +17,6 @@ from s3store.catalog.updates import Update
 from s3store.collections.tables import TABLES
 from s3store.errors import CorruptError
 from s3store.runtime import WORKERS
-from s3store.upkeep.work import LARGE
 
 with extras.requires("search"):
     import pyarrow as pa
@@ -28,7 +25,7 @@ with extras.requires("search"):
 if TYPE_CHECKING:
     from s3store.catalog.reading import Catalog
 
-_BYTES_AHEAD = 128 * 2**20
+_BYTES_AHEAD, _HELD_AS_OBJECTS = 128 * 2**20, 16 * 2**20
 
 
 class Scan:
@@ -72,59 +69,77 @@ class Scan:
     @cached_property
     def _changes(self) -> tuple[dict[str, set[int]], list[PartReader]]:
         """The slices of each part that are out of date, and temporary parts with the new ones."""
-        catalog, builder = self._catalog, Builder()
+        catalog, spool, changed = self._catalog, _Spool(), self._catalog.changed
         stale = [indexed for entry in catalog.gone for indexed in entry.slices.values()]
-        spooled = []
-        for record, update in self._updates():
-            key, kept = records.key_of(record.address, catalog.address), set(update.kept)
-            stale += [s for name, s in catalog.entry(record).slices.items() if name not in kept]
-            for name, loaded in update.loaded.items():
-                builder.add((key, name), update.scope_names, loaded.rows, loaded.indexed.weight)
-                if builder.weight >= merging.PART_WEIGHT / 2:
-                    spooled.append(_spool(builder))
-                    builder = Builder()
-        superseded: dict[str, set[int]] = defaultdict(set)
-        for indexed in stale:
-            superseded[indexed.part].add(indexed.number)
-        return superseded, [*spooled, _spool(builder)] if builder.weight else spooled
-
-    def _updates(self) -> Iterator[tuple[Record, Update]]:
-        catalog = self._catalog
-
-        def read(record: Record) -> tuple[Record, Update]:
-            def compare(opened: Opened) -> Update:
-                return updates.compare(opened, catalog.entry(record), catalog.readers, inf)
-
-            try:
-                update = records.read(catalog.engine, record, compare, catalog.scope.names)
-            except CorruptError as damage:
-                update = Update(damage=[damage])
-            catalog.engine.cache.discard(record.address.head)
-            return record, update or Update()
-
-        changed = catalog.changed
-        found = chain(
-            self._runtime.stream(read, (record for record in changed if record.bytes < LARGE)),
-            self._runtime.stream(read, (record for record in changed if record.bytes >= LARGE), 2),
-        )
-        for done, (record, update) in enumerate(found, 1):
+        found = records.stream(catalog.engine, self._read, changed, [r.bytes for r in changed])
+        for done, (record, (update, own)) in enumerate(zip(changed, found, strict=True), 1):
             for damage in update.damage:
                 if catalog.on_damage is None:
                     raise damage
                 catalog.on_damage(damage)
+            kept = set(update.kept)
+            stale += [s for name, s in catalog.entry(record).slices.items() if name not in kept]
+            spool.parts += own
+            spool.add(self._key(record), update)
             if catalog.progress:
                 catalog.progress(done, len(changed))
-            yield record, update
+        superseded: dict[str, set[int]] = defaultdict(set)
+        for indexed in stale:
+            superseded[indexed.part].add(indexed.number)
+        return superseded, spool.finish()
+
+    def _read(self, record: Record) -> tuple[Update, list[PartReader]]:
+        """What has changed in a record. A large change comes in temporary parts of its own."""
+        catalog = self._catalog
+
+        def compare(opened: Opened) -> tuple[Update, list[PartReader]]:
+            entry, spool = catalog.entry(record), _Spool()
+            whole, unseen = Update(opened.scope_names), catalog.unseen(record, opened)
+            whole.kept = [s.name for s in opened.slices if entry.has(s, catalog.readers)]
+            weight = 0
+            for slice in unseen:
+                whole.loaded[slice.name] = loaded = updates.load(slice)
+                if (weight := weight + loaded.indexed.weight) > _HELD_AS_OBJECTS:
+                    spool.add(self._key(record), whole)
+                    weight = 0
+            return whole, spool.finish()
+
+        try:
+            found = records.read(catalog.engine, record, compare, catalog.scope.names)
+        except CorruptError as damage:
+            found = Update(damage=[damage]), []
+        catalog.engine.cache.discard(record.address.head)
+        return found or (Update(), [])
+
+    def _key(self, record: Record) -> str:
+        return records.key_of(record.address, self._catalog.address)
 
 
-def _spool(builder: Builder) -> PartReader:
-    """The builder's part in a temporary file, which goes when the reader does."""
-    part, data = builder.finish()
-    with tempfile.TemporaryFile() as file:
-        file.write(data)
-        file.flush()
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return PartReader("a temporary file", part, lambda start, stop: mapped[start:stop])
+class _Spool:
+    """Makes parts in temporary files, each of which goes when its reader does."""
+
+    def __init__(self) -> None:
+        self._builder = Builder()
+        self.parts: list[PartReader] = []
+
+    def add(self, key: str, update: Update) -> None:
+        """Take the loaded slices out of a record's update."""
+        for name, loaded in update.loaded.items():
+            self._builder.add((key, name), update.scope_names, loaded.rows, loaded.indexed.weight)
+        update.loaded.clear()
+        if self._builder.weight >= merging.PART_WEIGHT / 2:
+            self.finish()
+
+    def finish(self) -> list[PartReader]:
+        """End the present part, and return all."""
+        if self._builder.weight:
+            (part, data), self._builder = self._builder.finish(), Builder()
+            with tempfile.TemporaryFile() as file:
+                file.write(data)
+                file.flush()
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self.parts.append(PartReader("", part, lambda start, stop: mapped[start:stop]))
+        return self.parts
 
 
 def _without(table: pa.Table, slices: frozenset[int]) -> pa.Table:

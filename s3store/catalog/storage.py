@@ -17,6 +17,7 @@ from s3store.journal.draft import Draft, Upload
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
+from s3store.upkeep import inventory
 from s3store.upkeep.shards import Shard
 from s3store.upkeep.work import log
 
@@ -178,14 +179,19 @@ class Storage:
         return sweep.sweep(self._journal, self.objects(), min_age=0)
 
     def _open(self, create: bool) -> bool:
-        def change(draft: Draft) -> str:
+        """Learn the catalog's series. Returns whether there is a catalog."""
+
+        def change(draft: Draft) -> View:
             if (create or draft.exists) and not ledger.is_usable(draft):
                 ledger.begin(draft, series)
-            return str(draft.facts.get("series", ""))
+            return draft
 
-        series = self.engine.runtime.token()
-        self._series = self._journal.commit(change)
-        return bool(self._series)
+        view, series = self._journal.read(lambda view: view), self.engine.runtime.token()
+        if (create or view.exists) and not ledger.is_usable(view):
+            inventory.require_archive(self.engine)
+            view = self._journal.commit(change)
+        self._series = view.facts.get("series", "")
+        return view.exists
 
     def _whatever_it_is(self, change: Callable[[Draft], object]) -> None:
         try:

@@ -42,6 +42,11 @@ class Update:
     damage: list[CorruptError] = field(default_factory=list)
     """What was wrong with the slices that could not be read, and so are left out."""
 
+    @property
+    def weight(self) -> int:
+        """The weight of the loaded slices."""
+        return sum(loaded.indexed.weight for loaded in self.loaded.values())
+
 
 def compare(
     opened: Opened, entry: Entry, parts: Container[str], budget: float, terms: Terms | None = None
