@@ -46,7 +46,7 @@ def listed(engine: Engine, scope: Scope, shard: Shard = WHOLE) -> inventory.Inve
         if address is None:
             return False
         kind = kinds.of(address)
-        return kind.has_slices and shard.owns(kind.key(address))
+        return bool(kind.table_names) and shard.owns(kind.key(address))
 
     return inventory.take(engine, scope, wanted)
 

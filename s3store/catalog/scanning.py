@@ -4,7 +4,6 @@ import mmap
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from s3store import extras
@@ -14,6 +13,7 @@ from s3store.catalog.parquet import TableFile
 from s3store.catalog.reading import PartReader
 from s3store.catalog.records import Opened, Record
 from s3store.catalog.updates import Update
+from s3store.collections import kinds
 from s3store.collections.tables import TABLES
 from s3store.errors import CorruptError
 from s3store.runtime import WORKERS
@@ -29,18 +29,25 @@ _BYTES_AHEAD, _HELD_AS_OBJECTS = 128 * 2**20, 16 * 2**20
 
 
 class Scan:
-    """Reads one catalog's tables. The changed records are read once, whatever tables are used."""
+    """Reads one catalog's tables. A changed record is read once, when one of its tables is."""
 
     def __init__(self, catalog: "Catalog") -> None:
         self._catalog, self._runtime = catalog, catalog.engine.runtime
+        self._unread = list(kinds.every())
+        self._superseded: dict[str, set[int]] = defaultdict(set)
+        """The slices of each part that are out of date."""
+        self._spooled: list[PartReader] = []
+        """Temporary parts with the slices that are new."""
 
     def table(self, name: str, columns: Sequence[str] | None) -> Iterator[pa.Table]:
         """Do the work of `Catalog.table`."""
         columns = ["scope", *TABLES[name].columns] if columns is None else list(columns)
         stored = self._catalog.readers.items()
-        superseded, spooled = self._changes
-        parts = [(part, part.part.dead_numbers | superseded[id]) for id, part in stored]
-        parts += [(part, frozenset()) for part in spooled]
+        if wanted := [kind for kind in self._unread if name in kind.table_names]:
+            self._take_in([record for record in self._catalog.changed if record.kind in wanted])
+            self._unread = [kind for kind in self._unread if kind not in wanted]
+        parts = [(part, part.part.dead_numbers | self._superseded[id]) for id, part in stored]
+        parts += [(part, frozenset()) for part in self._spooled]
         parts = [(part, unwanted) for part, unwanted in parts if name in part.part.tables]
         files = self._runtime.map(lambda pair: self._file(pair[0], name), parts)
 
@@ -66,10 +73,9 @@ class Scan:
         keys = self._file(part, SLICES).fetch(["record"])()["record"].to_pylist()
         return {number for number, key in enumerate(keys) if not str(key).startswith(prefix)}
 
-    @cached_property
-    def _changes(self) -> tuple[dict[str, set[int]], list[PartReader]]:
-        """The slices of each part that are out of date, and temporary parts with the new ones."""
-        catalog, spool, changed = self._catalog, _Spool(), self._catalog.changed
+    def _take_in(self, changed: Sequence[Record]) -> None:
+        """Read these changed records, and note what they and the deleted ones supersede."""
+        catalog, spool = self._catalog, _Spool()
         stale = [indexed for entry in catalog.gone for indexed in entry.slices.values()]
         found = records.stream(catalog.engine, self._read, changed, [r.bytes for r in changed])
         for done, (record, (update, own)) in enumerate(zip(changed, found, strict=True), 1):
@@ -83,10 +89,9 @@ class Scan:
             spool.add(self._key(record), update)
             if catalog.progress:
                 catalog.progress(done, len(changed))
-        superseded: dict[str, set[int]] = defaultdict(set)
         for indexed in stale:
-            superseded[indexed.part].add(indexed.number)
-        return superseded, spool.finish()
+            self._superseded[indexed.part].add(indexed.number)
+        self._spooled += spool.finish()
 
     def _read(self, record: Record) -> tuple[Update, list[PartReader]]:
         """What has changed in a record. A large change comes in temporary parts of its own."""

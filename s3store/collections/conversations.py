@@ -650,7 +650,8 @@ class ConversationKind(kinds.JournalKind):
     """Conversations, with their artifacts and outputs, as upkeep sees them."""
 
     folder, name = Conversations.kind, "conversation"
-    holdable = by_recency = has_messages = has_slices = True
+    holdable = by_recency = has_messages = True
+    table_names = (tables.CONVERSATIONS, tables.MESSAGES, tables.ARTIFACTS, tables.OUTPUTS)
     facts = _Facts
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:

@@ -105,8 +105,8 @@ class Kind(ABC):
     """What messages call one record, if its `name` would not be clear."""
     plural: ClassVar[str] = ""
     """What messages call several, if not their `folder`."""
-    has_slices: ClassVar[bool] = False
-    """Whether search and SQL cover its records, which it then cuts into `slices`."""
+    table_names: ClassVar[Sequence[str]] = ()
+    """The typed tables in which its `slices` have rows. Search and SQL need at least one."""
     derived: ClassVar[bool] = False
     """Whether its records are made from others, and so are not copied or reported as data."""
 

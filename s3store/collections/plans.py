@@ -126,7 +126,8 @@ class PlanKind(kinds.JournalKind):
     """Plans, as upkeep sees them."""
 
     folder, name = Plans.kind, "plan"
-    holdable = by_recency = has_slices = True
+    holdable = by_recency = True
+    table_names = (tables.PLANS,)
     facts = _Facts
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:

@@ -70,7 +70,7 @@ class OutputKind(kinds.ObjectKind):
     """Unowned outputs. `Outputs` is what users call, and `ObjectKind` describes most methods."""
 
     folder, name = "outputs", "output"
-    has_slices = True
+    table_names = (tables.OUTPUTS,)
 
     def address(self, scope: Scope, id: Id) -> Address:
         id = names.check_id(id, "output id")

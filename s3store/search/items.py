@@ -34,7 +34,7 @@ def may_have(record: Kind, wanted: frozenset[str]) -> bool:
 
 def parse_kinds(typed: str | Iterable[str]) -> frozenset[str]:
     """The kinds of record and of item that a user has named. `Tool calls` is `tool_call`."""
-    records = [kind for kind in kinds.every() if kind.has_slices]
+    records = [kind for kind in kinds.every() if kind.table_names]
     known = {name: name.removesuffix("s") for name in TABLES}
     known |= {name: kind.name for kind in records for name in (kind.folder, f"{kind.name}s")}
     known |= {name: name for name in known.values()}

@@ -76,6 +76,16 @@ def test_only_the_columns_that_are_used_are_fetched(world):
     assert reader.sql("select sum(length(output)) from tool_calls").fetchone()[0] > 800_000
 
 
+def test_without_a_catalog_only_the_records_of_its_tables_are_read_and_once(world):
+    def heads(query):
+        keys = []
+        world.open(lambda method, key: method == "get" and keys.append(key)).sql(query)
+        return sorted(key.split("/")[-2] for key in keys if "catalogs/" not in key)
+
+    assert heads("from runs, tool_calls") == ["runs"] * 4
+    assert heads("from runs, outputs, messages") == ["conversations"] * 3 + ["runs"] * 4
+
+
 def test_results_are_plain_values_and_go_to_arrow_and_pandas(world):
     result = world.archive.sql(
         "select sum(position) as n, max(time) - max(time) as gap, max(time) as last from tool_calls"

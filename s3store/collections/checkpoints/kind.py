@@ -12,7 +12,7 @@ from s3store.collections.checkpoints.messages import ThreadMessages
 from s3store.collections.checkpoints.pruning import drop_replaced, prunable, prune
 from s3store.collections.kinds import Rows, Snapshot, Trimming
 from s3store.collections.policy import Policy
-from s3store.collections.tables import Slice
+from s3store.collections.tables import CONVERSATIONS, MESSAGES, Slice
 from s3store.journal.draft import Draft
 from s3store.journal.forms import Count, Fields, Time
 from s3store.journal.stored import Reference
@@ -37,7 +37,8 @@ class ThreadKind(kinds.JournalKind):
 
     folder, name = Checkpoints.kind, "thread"
     noun, plural = "checkpoint thread", "checkpoint threads"
-    holdable = by_recency = has_messages = has_slices = True
+    holdable = by_recency = has_messages = True
+    table_names = (CONVERSATIONS, MESSAGES)
     facts = _Facts
     head_tells_unfinished = False
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from s3store.collections import kinds
+from s3store.collections import kinds, tables
 from s3store.collections.kinds import ListedJournal, Rows, Snapshot, columns, json_text
 from s3store.collections.outputs import output_rows
 from s3store.collections.policy import Policy
@@ -22,7 +22,8 @@ class RunKind(kinds.JournalKind):
     """Runs, as upkeep sees them."""
 
     folder, name = Runs.kind, "run"
-    holdable = has_slices = True
+    holdable = True
+    table_names = (tables.RUNS, tables.TOOL_CALLS, tables.MODEL_CALLS, tables.OUTPUTS)
     facts = Facts
     links = (
         ("plan_id", "plans"),
