@@ -382,6 +382,7 @@ class AsyncArchive(_Twin[Archive]):
     readable = _awaited(Archive.readable)
     gc = _awaited(Archive.gc)
     erase = _awaited(Archive.erase)
+    search = _awaited(Archive.search)
     index = _awaited(Archive.index)
     check = _awaited(Archive.check)
     doctor = _awaited(Archive.doctor)

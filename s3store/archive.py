@@ -29,6 +29,7 @@ from s3store.errors import InvalidValueError
 from s3store.journal.engine import Engine
 from s3store.names import Id
 from s3store.readable import ReadableMessage
+from s3store.search.hits import Hits
 from s3store.settings import Settings
 from s3store.upkeep.reports import CopyReport, EraseReport, GcReport, IndexReport, Report, Usage
 
@@ -270,6 +271,39 @@ class Archive:
 
         with one_call(self):
             return erase(self._engine, self._scope, dry_run=dry_run, progress=progress)
+
+    def search(
+        self,
+        query: str,
+        *,
+        since: Since = None,
+        until: Since = None,
+        kinds: str | Iterable[str] | None = None,
+        limit: int = 20,
+        cursor: str | None = None,
+        fresh: bool = True,
+        progress: Progress = None,
+    ) -> Hits:
+        """One page of the items that have all the query's words and quoted phrases, newest first.
+
+        It looks through messages, runs and their calls, plans, outputs and artifacts, here and in
+        every scope inside. Case and accents don't matter, and any text is a query. `since` and
+        `until` bound the items' times, and `kinds` names records or items, such as `"artifact"`.
+
+        It reads every record unless `index` has been run. Then `fresh=False` also skips what was
+        written since, and the page's `as_of` says since when. `progress` gets the records read and
+        in all. A record that cannot be read is named in the page's `damaged`.
+
+        >>> archive = open("memory://")
+        >>> _ = archive.scope("ann").conversations.append("c1", "Müller: order #4711", id="m1")
+        >>> [(hit.scope, hit.id, hit.item) for hit in archive.search('muller "order 4711"')]
+        [(('ann',), 'c1', 'm1')]
+        """
+        from s3store.search.finder import Wanted, search
+
+        wanted = Wanted.parse(query, since, until, kinds, limit, cursor, self._engine.client.now())
+        with one_call(self):
+            return search(self._engine, self._scope, wanted, fresh, progress)
 
     def index(
         self,

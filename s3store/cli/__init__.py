@@ -25,6 +25,7 @@ from s3store.extras import MissingExtraError
 COMMANDS = {
     "demo": "Archive a small agent's work, kill it, resume it.",
     "show": "Read a conversation or thread, or follow it.",
+    "search": "Find words and phrases.",
     "runs": "Runs, with their tool calls and history.",
     "plans": "Plans.",
     "checkpoints": "Threads of checkpoints.",
