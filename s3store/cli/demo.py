@@ -15,10 +15,12 @@ from s3store import Archive, ToolCall
 from s3store.cli import _agent
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._output import heading, print_json, say
+from s3store.cli.search import print_hits
 
 app = new_app()
 
 _MIDWAY = "midway"
+_SOUGHT = 'todo.txt "no such file"'
 
 
 @app.command()
@@ -27,7 +29,7 @@ def demo(
     json: Json = False,
     work_on: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Archive a small agent's work, kill it half way, and finish in a second process.
+    """Archive a small agent's work, kill it half way, finish in a second process, and search.
 
     With no URL it uses the folder ./s3store-demo.
     """
@@ -50,11 +52,14 @@ def demo(
         store.update(runs=store.get("runs", 0) + 1, latest=id)
 
     report = archive.artifacts.get(id, _agent.REPORT).data.decode()
+    hits = archive.search(_SOUGHT, since=plan.created_at, limit=3)
     if json:
         result = {"url": archive.url, "id": id, "state": archive.runs.get(id).state}
-        return print_json(result | {"report": report, "processes": [killed, finished]})
+        found = {"report": report, "processes": [killed, finished], "hits": hits.items}
+        return print_json(result | found)
     for line in ["", *report.splitlines(), ""]:
         say(line)
+    program = shlex.join([_program(), *_place(archive)])
     heading("Look around:")
     for command in (
         "runs ls",
@@ -64,7 +69,10 @@ def demo(
         f"artifacts get {id} {_agent.REPORT}",
         "ui",
     ):
-        say(f"  {shlex.join([_program(), *_place(archive)])} {command}")
+        say(f"  {program} {command}")
+    say()
+    say(f"What went wrong in step 1? {program} search {shlex.quote(_SOUGHT)}")
+    print_hits(hits)
     return None
 
 

@@ -143,8 +143,7 @@ class _Search:
         """Read candidates until the page is certain. Returns whether more hits may follow."""
         wanted, settled, checked = self._wanted, 0, 0
         waiting = self._candidates()
-        # Each batch is as large as all before it, so false candidates cost few more trips.
-        while batch := [*islice(waiting, min(max(wanted.limit - settled, checked), _MOST_AT_ONCE))]:
+        while batch := [*islice(waiting, _batch_size(wanted.limit - settled, settled, checked))]:
             self._check(batch)
             checked += len(batch)
             settled = sum(rank[:3] >= batch[-1] for rank in self._found)
@@ -254,3 +253,12 @@ class _Search:
             yield
         except CorruptError as damage:
             self._damaged[damage.key] = damage
+
+
+def _batch_size(lacking: int, hits: int, checked: int) -> int:
+    """How many candidates to check next: enough for the hits that are lacking, at the rate so far.
+
+    The total grows by half at least, so even a great many false candidates cost few trips.
+    """
+    likely = 2 * lacking * checked // (hits + 1)
+    return min(max(lacking, checked // 2, min(likely, 4 * checked)), _MOST_AT_ONCE)

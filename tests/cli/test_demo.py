@@ -42,7 +42,11 @@ def test_it_runs_twice_in_a_default_folder_and_its_hints_work(cli, tmp_path, mon
     with s3store.open(tmp_path / "s3store-demo") as archive:
         assert [run.state for run in archive.runs.list()] == ["COMPLETE"] * 2
         assert archive.stores.open("demo")["runs"] == 2
-    hints = [shlex.split(line)[1:] for line in second.out.split("Look around:\n")[1].splitlines()]
+    commands, search = second.out.split("Look around:\n")[1].split("\n\n")
+    question, *found = search.splitlines()
+    assert "tool call step-1" in search and "No such file or directory: TODO.txt" in found[-1]
+    assert cli(*shlex.split(question.partition("? ")[2])[1:]).out.splitlines()[:4] == found
+    hints = [shlex.split(line)[1:] for line in commands.splitlines()]
     assert len(hints) > 4
     for hint in hints[:-1]:  # The last starts the dashboard.
         assert cli(*hint).status == 0
