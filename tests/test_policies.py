@@ -100,8 +100,12 @@ def test_each_role_can_do_its_work(minio_wire, tmp_path, monkeypatch, caplog, po
         run = scope.runs.save(s3store.Run(id="r", state="IN_PROGRESS"))
         scope.runs.save(run.model_copy(update={"state": "COMPLETE"}))
         scope.outputs.delete("o")
+    for _ in range(2):
+        writer.conversations.append("c", "findable")
+        assert writer.index().ok
     writer.close()
 
+    assert reader.scope(*DEEPEST).sql("select count(*) from runs", fresh=False).fetchall() == [(1,)]
     assert reader.check(read_data=True).ok
     assert reader.export(tmp_path / "export").ok
     assert reader.copy(tmp_path / "copy").ok

@@ -6,11 +6,13 @@ into slices (see `collections.tables`). A pass stores new and changed slices in 
 blob, and marks the slices that they replace as dead.
 
     kind, ledger        the journal: its parts, and the version and slices of each record
-    records             listing the records, and opening one as its slices
-    building, parquet   a part's tables in memory, and in the bucket (these need the extra)
-    indexing, merging   a pass, which brings a catalog up to date
+    storage             that journal in the bucket, with what to do about damage
+    records, updates    listing the records, opening one as its slices, and what is new in it
+    building, parquet   a part in memory, and its tables in the bucket
+    indexing            a pass, which brings a catalog up to date
+    batches, merging    its commits, each of one part that may take the place of others
     cleanup             what `gc` and `erase` do, so that no removed content stays behind
-    reading             what search and SQL use
+    reading, scanning   what search and SQL use
     sql, results        queries, and their answers
     exporting           the tables as Parquet files for other engines
 """
