@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from s3store import names
 from s3store.collections import searchable, tables
 from s3store.collections.kinds import json_text
 from s3store.collections.tables import SPAN, Item, Slice, digest
@@ -96,7 +97,7 @@ def of_blob(
 
     time: datetime = fields[tables.TABLES[table].time]
     item = Item(table, id, time.timestamp(), partial(as_row, table, fields), named)
-    return Slice(f"{table}/{id}", stamp, lambda: [item], has_blob=True)
+    return Slice(f"{table}/{names.slug(id)}", stamp, lambda: [item], has_blob=True)
 
 
 def _message_row(kind: str, id: str, message: ReadableMessage) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,11 +25,13 @@ from s3store.search.hits import Hit, Hits
 from s3store.search.query import Query
 from s3store.search.terms import Entry, Index
 from s3store.units import moment
+from s3store.upkeep.work import LARGE
 
 _EVER = 2**62
-_CURSOR = re.compile(r"(-?\d{1,19})~([\w%./-]+)~([\w%./-]*)~(\d{1,18})", re.ASCII)
+_CURSOR = re.compile(r"(-?\d{1,19})~([\w/-]+)~([\w%./-]*)~(\d{1,18})", re.ASCII)
 _MOST_AT_ONCE = 256
-_BLOBS_AHEAD = 4
+_LARGE_AHEAD = 4  # For blobs and large records, which take much memory while they are read.
+_WORTH_INDEXING = 100
 _SKEW = 24 * 3600
 """By how many seconds an item's time may be ahead of the write that stored it. A call's time comes
 from its caller's clock, and may be in the wrong zone."""
@@ -46,10 +48,11 @@ class _Rank(NamedTuple):
     @classmethod
     def parse(cls, cursor: str) -> "_Rank":
         time, record, slice, position = parse_cursor(_CURSOR, cursor).groups()
-        return cls(int(time), unquote(record), unquote(slice), int(position))
+        return cls(int(time), record, unquote(slice, errors="surrogatepass"), int(position))
 
     def __str__(self) -> str:
-        return "~".join(quote(str(field)).replace("~", "%7E") for field in self)
+        slice = quote(self.slice, errors="surrogatepass").replace("~", "%7E")
+        return f"{self.time}~{self.record}~{slice}~{self.position}"
 
 
 _Found = dict[_Rank, Hit]
@@ -113,6 +116,8 @@ class _Search:
         self._scan()
         more = self._check_candidates() or len(self._found) > limit
         ranks = heapq.nlargest(limit, self._found)
+        if catalog.as_of is None and self._total >= _WORTH_INDEXING:
+            log.warning("A search scanned the records. `s3store index` would make it fast.")
         if self._damaged:
             log.warning("A search met damaged records; `s3store check` names them.")
         return Hits(
@@ -137,7 +142,10 @@ class _Search:
         kinds = self._wanted.kinds
         changed = [r for r in self._catalog.changed if not kinds or items.may_have(r.kind, kinds)]
         changed.sort(key=written, reverse=True)
-        self._gather(self._runtime.stream(scan, changed), len(changed))
+        stream, entry = self._runtime.stream, self._catalog.entry
+        large = {r.address: r for r in changed if r.bytes >= LARGE and not entry(r).slices}
+        small = stream(scan, (record for record in changed if record.address not in large))
+        self._gather(chain(small, stream(scan, large.values(), _LARGE_AHEAD)), len(changed))
 
     def _check_candidates(self) -> bool:
         """Read candidates until the page is certain. Returns whether more hits may follow."""
@@ -188,41 +196,43 @@ class _Search:
         self._total += records
         for found in results:
             self._found |= found
-            if least := self._trim(self._found):
-                self._times = range(least.time, self._times.stop)
+            self._times = self._trim(self._found, self._times)
             self._done += 1
             if self._progress:
                 self._progress(self._done, self._total)
 
-    def _trim(self, found: _Found) -> _Rank | None:
-        """Now and then, drop all but a page of hits and one more. Returns the last that stays."""
+    def _trim(self, found: _Found, times: range) -> range:
+        """Now and then, drop all but a page of hits and one more. Returns the times still open."""
         if len(found) <= 2 * self._wanted.limit:
-            return None
+            return times
         ranks = sorted(found, reverse=True)
         for rank in ranks[self._wanted.limit + 1 :]:
             del found[rank]
-        return ranks[self._wanted.limit]
+        return range(max(ranks[self._wanted.limit].time, times.start), times.stop)
 
     def _search(
         self,
         record: Record | Address,
         choose: Callable[[Opened], list[Slice]],
-        times: Mapping[str, set[int]] | None = None,
+        only: Mapping[str, set[int]] | None = None,
     ) -> _Found:
-        """The hits in some of a record's slices. With `times`, only in their items of those."""
+        """The hits in some of a record's slices. `only` has the times of the items to search."""
         address = record if isinstance(record, Address) else record.address
 
         def job(opened: Opened) -> _Found:
+            def search(slice: Slice) -> _Found:
+                return self._search_slice(opened, key, slice, only[slice.name] if only else times)
+
+            key, times = opened.kind.key(address), self._times
             chosen, found = choose(opened)[::-1], _Found()
             if opened.view and len(chosen) <= min(len(opened.slices) // 2, _MOST_AT_ONCE):
                 with suppress(CorruptError):  # The slices that it affects will meet it again.
                     preload(opened.view, chosen)
-            search = partial(self._search_slice, opened, opened.kind.key(address), times)
             rows = map(search, (slice for slice in chosen if not slice.has_blob))
-            blobs = self._runtime.stream(search, (s for s in chosen if s.has_blob), _BLOBS_AHEAD)
+            blobs = self._runtime.stream(search, (s for s in chosen if s.has_blob), _LARGE_AHEAD)
             for some in chain(rows, blobs):
                 found |= some
-                self._trim(found)
+                times = self._trim(found, times)
             return found
 
         with self._noting_damage():
@@ -230,18 +240,17 @@ class _Search:
         return {}
 
     def _search_slice(
-        self, opened: Opened, key: str, times: Mapping[str, set[int]] | None, slice: Slice
+        self, opened: Opened, key: str, slice: Slice, times: Container[int]
     ) -> _Found:
         wanted, found = self._wanted, _Found()
         with self._noting_damage():
             for item in slice.items():
                 rank = _Rank(items.micros(item.time), key, slice.name, item.position)
-                if times and rank.time not in times[slice.name]:
+                if rank.time not in times or rank.time < self._times.start or rank >= wanted.below:
                     continue
                 kind = items.kind_of(opened.kind, item)
                 is_wanted = not wanted.kinds or wanted.kinds & {opened.kind.name, kind}
-                in_range = rank.time in self._times and rank < wanted.below
-                if is_wanted and in_range and (match := wanted.query.match(item.texts())):
+                if is_wanted and (match := wanted.query.match(item.texts())):
                     line = match.line - 1 if slice.has_blob and match.line else None
                     place = opened.scope_names, opened.kind.name, opened.id, kind, item.id or None
                     found[rank] = Hit(*place, line, moment(item.time), match.snippet)

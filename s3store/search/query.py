@@ -79,21 +79,19 @@ class Query:
 
     def match(self, pieces: Iterable[str]) -> Match | None:
         """Where the longest phrase stands, if the text that comes in these pieces has them all."""
-        missing, match = self._phrases, None
+        if not self._phrases:
+            return None
+        longest, *missing = self._phrases
+        place: tuple[int, str, int] | None = None
         lines, last_piece, last_folded = 0, "", b""
-        for piece in pieces if missing else ():
+        for piece in pieces:
             window = last_folded + (folded := fold(piece))  # A phrase may span two pieces.
-            if match is None and (at := missing[0].start_in(window)) is not None:
+            if place is None and (at := longest.start_in(window)) is not None:
                 line, within = lines + window.count(b"\n", 0, at), at - len(last_folded)
-                place = (piece, within) if within >= 0 else (last_piece, at)
-                match, missing = (line, place), missing[1:]
-            missing = [
-                phrase
-                for phrase in missing
-                if phrase is self._phrases[0] or phrase.start_in(window) is None
-            ]
-            if match and not missing:
-                return Match(match[0], _around(*match[1]))
+                place = (line, piece, within) if within >= 0 else (line, last_piece, at)
+            missing = [phrase for phrase in missing if phrase.start_in(window) is None]
+            if place and not missing:
+                return Match(place[0], _around(*place[1:]))
             lines, last_piece, last_folded = lines + last_folded.count(b"\n"), piece, folded
         return None
 

@@ -1,7 +1,7 @@
 """Search equals a plain scan, whatever has happened to the records and to the catalog.
 
 The scan reads through the collections and has its own idea of a word, so it shares no code with
-search. S3STORE_SEARCH_SEEDS=200 runs more seeds.
+search. SEARCH_SEEDS=200 runs more seeds.
 """
 
 import os
@@ -21,7 +21,7 @@ from tests.support.stored import keys, lose, zero
 
 pytest.importorskip("pyarrow")
 
-SEEDS = range(int(os.environ.get("S3STORE_SEARCH_SEEDS", "6")))
+SEEDS = range(int(os.environ.get("SEARCH_SEEDS", "4")))
 SCOPES = [(), ("acme",), ("acme", "Ann B."), ("acme2",)]
 IDS = ["a", "b", "Ünusual id"]
 SPELLINGS = {

@@ -175,6 +175,20 @@ def test_pages_do_not_shift_when_records_change_or_a_pass_runs(archive, ready, m
     assert seen == texts[::-1]
 
 
+def test_odd_ids_and_times_survive_the_index_and_a_cursor(archive, ready):
+    ids = ["half\ud800", "a~b %41", "中文"]
+    for id in ids:
+        archive.outputs.save(id, "word \udfff", conversation_id=id)
+    for year in 1, 9999:
+        call = ToolCall(id=str(year), tool_name="word", started_at=datetime(year, 6, 1, tzinfo=UTC))
+        archive.runs.upsert("r", tool_calls=[call])
+    search = ready()
+    seen = said(page := search("word", limit=1))
+    while page.cursor:
+        seen += said(page := search("word", limit=1, cursor=page.cursor))
+    assert seen == ["9999", *ids[::-1], "1"]
+
+
 def test_fresh_false_skips_later_writes_but_never_shows_what_is_gone(archive):
     say(archive, "kept", "word 1", "word 2", "word 3")
     say(archive, "deleted", "word 4")
@@ -227,12 +241,25 @@ def test_a_damaged_record_is_named_and_hides_nothing_else(archive, ready):
     assert (said(hits), [error.key for error in hits.damaged]) == (["word 1"], harmed)
 
 
-def test_a_scan_shows_progress(archive):
+def test_a_scan_skips_the_records_that_are_too_old_to_matter(archive, monkeypatch):
+    say(archive, "old", "word")
+    later = archive._engine.client.now() + 3 * 86_400
+    reader = s3store.open(archive.url)
+    monkeypatch.setattr(reader._engine.client, "now", lambda: later)
+    assert said(reader.search("word", since=timedelta(4))) == ["word"]
+    reads = reader.stats().reads
+    assert not reader.search("word", since=timedelta(1))
+    assert reader.stats().reads == reads + 1  # It looked for a catalog.
+
+
+def test_a_scan_shows_progress_and_suggests_an_index(archive, caplog, monkeypatch):
+    monkeypatch.setattr("s3store.search.finder._WORTH_INDEXING", 3)
     for id in "abc":
         say(archive, id, "word")
     steps = []
     archive.search("absent", progress=lambda *step: steps.append(step))
     assert steps[-3:] == [(1, 3), (2, 3), (3, 3)]
+    assert "`s3store index`" in caplog.text
 
 
 def test_a_query_without_words_takes_no_request(archive):
