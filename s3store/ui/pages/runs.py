@@ -27,8 +27,9 @@ def show(visit: Visit) -> Response:
     run = visit.archive.runs.get(visit["id"], version=visit.number("version") or None)
     calls = visit.archive.runs.tool_calls(run.id)
     if visit.wants_json:
-        both = {"tool_calls": calls, "model_calls": visit.archive.runs.model_calls(run.id)}
-        return visit.download(run.id, dict(run) | {k: [*map(dict, v)] for k, v in both.items()})
+        requests = visit.archive.runs.model_calls(run.id)
+        both = {"tool_calls": [*map(dict, calls)], "model_calls": [*map(dict, requests)]}
+        return visit.download(run.id, dict(run) | both)
     plan = plan_problem = None
     try:
         plan = visit.archive.plans.get(run.plan_id) if run.plan_id else None
