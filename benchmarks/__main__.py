@@ -6,14 +6,13 @@ python -m benchmarks wide [PART...]  every feature through every interface
 
 import argparse
 import os
-import platform
 import shutil
 import sys
 import tempfile
 import traceback
 
 from benchmarks import table, wide
-from benchmarks.stage import BANDWIDTH, LATENCY, Stage
+from benchmarks.stage import BANDWIDTH, LATENCY, Stage, setting
 from tests.support import servers
 from tests.support.proxy import Proxy
 
@@ -49,12 +48,7 @@ def main():
 
     servers.isolate()
     os.environ.update(NO_TELEMETRY)
-    print(
-        f"Python {platform.python_version()}, {os.cpu_count()} cores, load"
-        f" {os.getloadavg()[0]:.1f}, scale {arguments.scale:g}. MinIO at {LATENCY * 1000:g} ms a"
-        f" request and {BANDWIDTH / 1e6:g} MB/s a connection.\n\n{report.HEADING}",
-        flush=True,
-    )
+    print(f"{setting(arguments.scale)}\n\n{report.HEADING}", flush=True)
     failed = []
     with (
         tempfile.TemporaryDirectory(prefix="s3store-bytecode-") as bytecode,

@@ -36,6 +36,9 @@ class Sample:
     peak: int | None = None
     requests: float = 0
     sent: float = 0
+    received: float = 0
+    trips: int = 0
+    """Exact only for a block that was timed with `in_step`."""
     note: str = ""
 
 
@@ -108,10 +111,13 @@ class Bench:
         }
 
     @contextmanager
-    def timed(self, label, operations=1):
-        """Wait for this contender's turn, and time a block."""
+    def timed(self, label, operations=1, *, in_step=False):
+        """Wait for this contender's turn, and time a block.
+
+        `in_step` holds each reply until its trip is complete: that counts trips, and spoils times.
+        """
         sample = Sample(label, operations)
-        self.pipe.send(self.prefix)
+        self.pipe.send((self.prefix, in_step))
         self.pipe.recv()
         cpu, began = time.process_time(), time.perf_counter()
         yield sample

@@ -2,8 +2,9 @@
 
 import pytest
 
-from benchmarks import table, wide
+from benchmarks import search, table, wide
 from benchmarks.stage import Stage
+from tests.support.prose import prose
 
 pytestmark = pytest.mark.slow
 
@@ -89,3 +90,12 @@ def test_a_contender_that_fails_gives_no_figures(stage):
 )
 def test_verdicts(target, ours, theirs, verdict):
     assert table.judge(table.Line("work", "label", "peer", **target), ours, theirs) == verdict
+
+
+@pytest.mark.parametrize(("part", "count"), [("long", 8), ("calls", 4)])
+def test_search_and_sql_give_a_verdict_for_each_target(stage, tmp_path, part, count):
+    pytest.importorskip("duckdb")
+    (tmp_path / "text").write_text("".join(f"{prose(n, 500)} error " for n in range(500)))
+    title, *lines = search.PARTS[part](stage, search.Bucket(stage, tmp_path))
+    assert 1 + len(lines) == count
+    assert title[0].startswith("**") and all(line[2] for line in lines)

@@ -67,8 +67,8 @@ def free_port():
 
 
 @contextmanager
-def minio_server():
-    """The endpoint of a fresh MinIO, from PATH, that holds `BUCKET`."""
+def minio_server(data=None):
+    """The endpoint of a MinIO, from PATH, that holds `BUCKET`. It is fresh, or keeps `data`."""
     port = free_port()
     environment = {
         "MINIO_ROOT_USER": ENVIRONMENT["AWS_ACCESS_KEY_ID"],
@@ -79,7 +79,13 @@ def minio_server():
         "MINIO_API_REQUESTS_MAX": "1000",
     }
     with tempfile.TemporaryDirectory(prefix="s3store-minio-") as folder:
-        command = ["minio", "server", f"{folder}/data", "--certs-dir", f"{folder}/certs"]
+        command = [
+            "minio",
+            "server",
+            str(data or f"{folder}/data"),
+            "--certs-dir",
+            f"{folder}/certs",
+        ]
         command += ["--address", f"127.0.0.1:{port}", "--quiet"]
         with _serving(command, environment, port, "/minio/health/cluster") as endpoint:
             yield endpoint
