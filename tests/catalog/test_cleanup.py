@@ -34,6 +34,12 @@ def an_edited_message(ann):
     return lambda: ann.conversations.append("c", "redacted", id="m")
 
 
+def a_message_long_ago(ann):
+    ann.conversations.append("c", WORD, id="m")
+    ann.conversations.extend("c", ["later"] * 300)
+    return lambda: ann.conversations.pop("c", id="m")
+
+
 def a_conversation(ann):
     ann.conversations.append(WORD, "hello", metadata={"title": WORD})
     return lambda: ann.conversations.delete(WORD)
@@ -64,7 +70,8 @@ def ann(world):
 
 @pytest.mark.parametrize("extra", [nullcontext, without_the_extra])
 @pytest.mark.parametrize(
-    "write", [a_message, an_edited_message, a_conversation, an_artifact, a_replaced_output, a_run]
+    "write",
+    [a_message_long_ago, an_edited_message, a_conversation, an_artifact, a_replaced_output, a_run],
 )
 def test_a_delete_and_a_gc_leave_no_word(world, ann, monkeypatch, write, extra):
     monkeypatch.setattr("s3store.journal.compaction.INLINE_WEIGHT", 600)  # Entries are sealed too.
