@@ -19,17 +19,21 @@ from typing import TYPE_CHECKING
 
 from s3store.archive import Archive, one_call
 from s3store.errors import ConflictError, OutcomeUnknownError, UnavailableError
+from s3store.journal.engine import Engine
+from s3store.names import Scope
 from s3store.recording.batch import Batch, Event, Piece
 from s3store.runtime import reset_after_fork
+from s3store.upkeep.erasures import before_erase
 
 if TYPE_CHECKING:
-    from s3store.recording.recorder import Recorder
     from s3store.recording.run import RecordedRun
 
 log = logging.getLogger("s3store")
 
 EVENT_BYTES = 1000
 """What an event takes in memory without its content."""
+LATE = 3.0
+"""A run that takes longer than this to be first stored asks whether its scope has been erased."""
 # The shares of the bound up to which content, calls and new runs are let in. So a backlog that
 # fills up loses content first, and whole runs last.
 _CONTENT_SHARE, _CALL_SHARE, _RUN_SHARE = 0.8, 0.95, 1.0
@@ -97,11 +101,11 @@ class Backlog:
             self._chores.append((time.monotonic() + _SOON, chore))
         self._watch()
 
-    def flush(self, recorder: "Recorder", seconds: float) -> bool:
-        """Wait for the recorder's events so far, and return whether all of them were stored."""
+    def flush(self, is_chosen: Callable[["RecordedRun"], bool], seconds: float) -> bool:
+        """Wait for the chosen runs' events so far, and return whether all of them were stored."""
         self._do_chores(everything=True)
         with self.lock:
-            runs = [run for run in {*self._due, *self._sending} if run.recorder is recorder]
+            runs = [*filter(is_chosen, {*self._due, *self._sending})]
             goals = [(run, run.events) for run in runs]
             refused = sum(run.refusals for run in runs)
             self._due |= {run: 0.0 for run in runs if run in self._due}
@@ -112,11 +116,11 @@ class Backlog:
             done = self.lock.wait_for(lambda: all(run.settled >= n for run, n in goals), seconds)
             return done and refused == sum(run.refusals for run in runs)
 
-    def warn(self, message: str, *details: object, traceback: bool = False) -> None:
+    def warn(self, message: str, *details: object) -> None:
         """Log a warning, unless the same one was logged in the last minute."""
         if (now := time.monotonic()) >= self._warned.get(message, 0.0):
             self._warned[message] = now + _WARN_EVERY
-            log.warning(message, *details, exc_info=traceback)
+            log.warning(message, *details)
 
     def _fits(self, run: "RecordedRun", size: int, share: float) -> bool:
         return self.size + size <= run.recorder.queue_bytes * share
@@ -270,6 +274,20 @@ def backlog_of(archive: Archive) -> Backlog:
     nameless = archive.url == "memory://"
     key = archive._engine if nameless else (archive.url, archive.settings.endpoint_url)
     return _backlogs.get(key) or _backlogs.setdefault(key, Backlog())
+
+
+def _store_for_erasure(engine: Engine, scope: Scope) -> None:
+    """Store the scope's queued runs, so that `erase` finds them. Any that take longer are late."""
+    doomed = Archive(engine, scope)
+    backlog_of(doomed).flush(lambda run: lies_in(run.archive, doomed), LATE)
+
+
+before_erase.append(_store_for_erasure)
+
+
+def lies_in(inner: Archive, outer: Archive) -> bool:
+    """Whether one of an archive's scopes is the other, or inside it."""
+    return inner.scope_names[: len(outer.scope_names)] == outer.scope_names
 
 
 @atexit.register

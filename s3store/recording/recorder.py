@@ -1,5 +1,6 @@
 """The base of every recorder, and the choice of a scope for one request's runs."""
 
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -121,7 +122,7 @@ class Recorder:
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
         """Wait until the events so far are stored. Returns whether all were, and in time."""
-        return self.backlog.flush(self, timeout_millis / 1000)
+        return self.backlog.flush(lambda run: run.recorder is self, timeout_millis / 1000)
 
     def shutdown(self) -> None:
         """Flush, for frameworks that ask for it. A normal exit needs no such call."""
@@ -144,9 +145,12 @@ def guarded(method: Method) -> Method:
     def call(recorder: Recorder, /, *args: Any, **kwargs: Any) -> None:
         try:
             method(recorder, *args, **kwargs)
-        except Exception:
+        except Exception as error:
             with recorder.backlog.lock:
                 recorder.counts["lost"] += 1
-            recorder.backlog.warn("A recorder could not read an event.", traceback=True)
+            # The error's text may quote content, which must not get past the mask in a log.
+            lines = "".join(traceback.format_tb(error.__traceback__))
+            message = "A recorder could not read an event: %s at\n%s"
+            recorder.backlog.warn(message, type(error).__name__, lines)
 
     return cast(Method, call)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, cast
@@ -9,11 +10,13 @@ from typing import TYPE_CHECKING, Any, cast
 from s3store import codec
 from s3store.archive import Archive
 from s3store.codec.exact import safe_repr
+from s3store.collections import scope_holds
 from s3store.collections.runs import ModelCall, Run, RunChanges, RunState, ToolCall
-from s3store.errors import NotFoundError
-from s3store.recording.backlog import backlog_of
+from s3store.errors import HeldError, NotFoundError
+from s3store.recording.backlog import LATE, backlog_of, lies_in
 from s3store.recording.batch import Batch, Event, Piece
 from s3store.recording.content import Content
+from s3store.upkeep.erasures import last_erased
 
 if TYPE_CHECKING:
     from s3store.recording.recorder import Recorder
@@ -45,13 +48,21 @@ class RecordedRun:
         self.id = id or f"run-{self._token()}"
         self.finished = False
         self.conversation_id: str | None = None
-        self._root: RecordedRun = parent._root if parent else self
-        self._archive = recorder.archive if scope is None else recorder.archive.scope(*scope)
-        self._is_placed = scope is not None
-        self._started_at = datetime.now(UTC)
+        self._started_at, self._began = datetime.now(UTC), time.monotonic()
         self._metadata: dict[str, Any] = {}
         self._open: dict[OpenCall, None] = {}
-        self._is_stored = False
+        self._is_sent = self._is_stored = False
+
+        self._home: RecordedRun = parent._home if parent else self
+        """The run that decides in which scope this one is stored: itself, or one above it."""
+        self._place: Archive | None = None
+        """For a home, that scope. It is None for as long as nothing has fixed it."""
+        self._scope: tuple[str, ...] | None = parent._scope if parent else None
+        """The names of the `scope` block that holds for this run, if one does."""
+        if scope is not None:
+            self._scope, place = scope, recorder.archive.scope(*scope)
+            if not (self._home._place and self.archive.scope_names == place.scope_names):
+                self._home, self._place = self, place
 
         # The backlog keeps these, under its lock.
         self.batch = Batch()
@@ -60,6 +71,11 @@ class RecordedRun:
         """How many events were added, and how many of them are stored or given up."""
         self.failures = self.refusals = self.lost = 0
         """How many commits have failed in a row, batches were given up, and events were lost."""
+
+    @property
+    def archive(self) -> Archive:
+        """The scope in which the run is stored, as far as that is known."""
+        return self._home._place or self.recorder.archive
 
     def begin(self, **fields: Any) -> None:
         """Report the run as in progress. `Recorder.start` calls this."""
@@ -76,15 +92,19 @@ class RecordedRun:
         """Store the run and its children where their session is, so that one erasure takes all.
 
         This counts only if no `scope` was chosen, the place lies within the recorder's archive,
-        and nothing has been stored yet.
+        and the run has not been stored yet. The runs above it go there too if they still can.
+        Otherwise it leaves them, unless they are already in that place or inside it.
         """
-        root, own = self._root, self.recorder.archive
-        inside = archive.scope_names[: len(own.scope_names)] == own.scope_names
-        same = backlog_of(archive) is self._backlog
+        own = self.recorder.archive
+        is_ours = backlog_of(archive) is self._backlog and lies_in(archive, own)
+        if self._scope is not None or not is_ours:
+            return
+        place = own.scope(*archive.scope_names[len(own.scope_names) :])
         with self._backlog.lock:
-            if same and inside and not root._is_placed:
-                root._archive = own.scope(*archive.scope_names[len(own.scope_names) :])
-                root._is_placed = True
+            if not self._home._place:
+                self._home._place = place
+            elif not (self._home is self or self._is_sent or lies_in(self.archive, place)):
+                self._home, self._place = self, place
 
     def finish(self, state: RunState | str | None = None, **fields: Any) -> None:
         """Report the run's end, with its `output` or `error`, and end its open calls likewise.
@@ -130,7 +150,8 @@ class RecordedRun:
     def store(self, batch: Batch) -> None:
         """Commit a batch, on the backlog's thread. To repeat this changes nothing."""
         with self._backlog.lock:
-            archive, self._root._is_placed = self._root._archive, True
+            archive = self._home._place = self.archive
+            self._is_sent = True
         changes = batch.changes(archive, self.id, self.recorder.mask, self.lose)
         metadata = changes.get("metadata", {}) | ({"lost_events": self.lost} if self.lost else {})
 
@@ -139,15 +160,33 @@ class RecordedRun:
                 raise NotFoundError  # A run that was deleted or erased must not come back.
             return cast(RunChanges, changes | {"metadata": run.metadata | metadata})
 
-        if not self._is_stored:
-            archive.runs._journal(self.id).assume_new()
         with suppress(NotFoundError):
-            archive.runs.upsert(self.id, edit)
+            if self._is_stored:
+                archive.runs.upsert(self.id, edit)
+            else:
+                self._create(edit)
             with self._backlog.lock:
                 self.recorder.counts["commits"] += 1
         self._is_stored = True
         for piece in batch.pieces():
             piece.output = None
+
+    def _create(self, edit: Callable[[Run], RunChanges]) -> None:
+        """Make the run's first commit, which must not bring an erased user back."""
+        archive, home, began = self.archive, self._home, self._home._began
+        if home._is_stored:
+            archive.runs.get(home.id)  # This raises `NotFoundError` if it has been erased.
+            began = self._began
+        archive.runs._journal(self.id).assume_new()
+        archive.runs.upsert(self.id, edit)
+        # An erasure leaves its mark before it looks for records. So if there is no mark after the
+        # commit, any erasure will find the run.
+        if time.monotonic() - began > LATE:
+            erased = last_erased(archive._engine, archive._scope) or 0.0
+            if archive._engine.client.now() - erased < time.monotonic() - began:
+                with suppress(HeldError):
+                    scope_holds.check_not_held(archive._engine, archive._scope)
+                    archive.runs.delete(self.id)
 
     def _set(self, fields: dict[str, Any], delay: float) -> None:
         fields = self._captured(fields)

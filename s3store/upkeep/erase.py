@@ -17,7 +17,7 @@ from s3store.journal.journal import Journal
 from s3store.journal.view import View
 from s3store.units import moment
 from s3store.upkeep import holds, inventory, origin
-from s3store.upkeep.erasures import Erasure, State
+from s3store.upkeep.erasures import Erasure, State, before_erase
 from s3store.upkeep.removal import Expiry, Remover
 from s3store.upkeep.reports import EraseReport, Hold
 from s3store.upkeep.work import Work, log
@@ -49,6 +49,8 @@ class Cleared(NamedTuple):
 
 def erase(engine: Engine, scope: names.Scope, *, dry_run: bool, progress: Progress) -> EraseReport:
     """Do the work of `Archive.erase`."""
+    for store_queued in () if dry_run else before_erase:
+        store_queued(engine, scope)
     work = Work(engine, scope, progress)
     inventory.require_archive(engine)
     if dry_run:

@@ -6,7 +6,7 @@ It names no record, and names a scope only by digests. Marks are never deleted.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple, Self
 
@@ -17,6 +17,9 @@ from s3store.names import Scope
 
 Path = tuple[str, ...]
 """Leads from a scope to one inside it, with a digest for each step."""
+
+before_erase: list[Callable[[Engine, Scope], None]] = []
+"""Each is told of a scope that is about to be erased, and stores what this process has queued."""
 
 
 class State(StrEnum):

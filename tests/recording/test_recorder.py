@@ -187,8 +187,10 @@ def test_content_is_left_out_or_masked_and_a_failing_mask_leaks_nothing(archive,
         call.finish(output="card 4711 " * 10_000, error="card 4711")
         run.model_call(error=KeyError("card 4711"), input_tokens=1)
         run.finish(error=ValueError("card 4711"))
+        guarded(lambda recorder: int(" ".join(["card", "4711"])))(recorder)
         assert recorder.force_flush()
     assert "card 4711" not in exported(archive, tmp_path) + caplog.text
+    assert "could not read an event: ValueError" in caplog.text
     masked, bare = archive.runs.list()
     assert (bare.input, bare.error, bare.state) == (None, "ValueError", "FAILED")
     assert (masked.input, masked.error) == ("card ****", "ValueError: card ****")
@@ -222,6 +224,57 @@ def test_each_thread_and_task_chooses_its_scope_and_an_erased_run_stays_away(arc
     assert recorder.force_flush() and not archive.scope("app", "a").runs.list()
     with pytest.raises(s3store.InvalidNameError), recording.scope(None):
         pass
+
+
+def test_an_erase_takes_what_is_queued_and_later_children_stay_away(archive):
+    recorder, ann = Recorder(archive), archive.scope("ann")
+    with recording.scope("ann", "shop"):
+        recorder.start(input="ended").finish()
+        run = recorder.start(input="asks to be forgotten")
+    other = recorder.start(input="other")
+    assert ann.erase().counts == {"run": 2}
+    child = recorder.start(parent=run, input="private")
+    recorder.start(parent=child, input="private").finish()
+    run.finish(output="private")
+    assert recorder.force_flush() and not ann.scope("shop").runs.list()
+    assert [run.id for run in archive.runs.list()] == [other.id]
+    with recording.scope("ann"):
+        recorder.start(input="back").finish()
+    assert recorder.force_flush() and [run.input for run in ann.runs.list()] == ["back"]
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_run_that_an_outage_kept_from_an_erasure_deletes_itself(archive, monkeypatch, is_held):
+    monkeypatch.setattr("s3store.upkeep.erase.before_erase", [])  # As in another process.
+    monkeypatch.setattr("s3store.recording.run.LATE", 0)
+    recorder, ann = Recorder(archive), archive.scope("ann")
+    ann.conversations.append("c1", "Hello")
+    if is_held:
+        archive.retention.hold("scope", "ann")
+    with patch.object(recording.RecordedRun, "store", side_effect=s3store.UnavailableError("")):
+        for user in "ann", "bob":
+            with recording.scope(user):
+                recorder.start(input="before").finish()
+        ann.erase()
+        time.sleep(0.01)
+        with recording.scope("ann"):
+            recorder.start(input="after").finish()
+    assert recorder.force_flush() and len(archive.scope("bob").runs.list()) == 1
+    assert {run.input for run in ann.runs.list()} == {"after", *["before"] * is_held}
+
+
+def test_a_child_for_another_user_goes_to_that_users_scope(archive):
+    recorder = Recorder(archive)
+    job = recorder.start(name="job")
+    assert recorder.force_flush()
+    ann = recorder.start(parent=job, name="ann", archive=archive.scope("ann"))
+    recorder.start(parent=ann, name="helper", archive=archive)
+    with recording.scope("bob"):
+        bob = recorder.start(parent=job, name="bob")
+    recorder.start(parent=bob, name="helper", archive=archive.scope("ann"))
+    assert recorder.force_flush() and [run.name for run in archive.runs.list()] == ["job"]
+    for user in "ann", "bob":
+        assert {run.name for run in archive.scope(user).runs.list()} == {user, "helper"}
 
 
 def test_recording_leaves_a_session_and_a_users_metadata_alone(archive):
