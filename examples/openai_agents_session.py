@@ -13,9 +13,9 @@ from s3store.integrations.openai_agents import OpenAIRecorder, OpenAISession
 
 
 async def main(url):
+    set_tracing_disabled(False)
     recorder = OpenAIRecorder(url)
     set_trace_processors([recorder])  # `add_trace_processor` would keep the export to OpenAI.
-    set_tracing_disabled(False)
     session_id = f"openai-{uuid4().hex[:8]}"
     model = ScriptedModel([[assistant_message("Hello, Ann.")], [assistant_message("You are Ann.")]])
     agent = Agent(name="assistant", model=model)

@@ -34,7 +34,12 @@ def private_name(distribution: str, path: str) -> Any:
     try:
         return pkgutil.resolve_name(path)
     except (ImportError, AttributeError) as error:
-        raise ImportError(
-            f"s3store relies on {path}, which the installed {distribution} does not have. "
-            f"Upgrade s3store, or install an earlier {distribution}."
-        ) from error
+        raise changed(distribution, path) from error
+
+
+def changed(distribution: str, what: str) -> ImportError:
+    """The error for something that s3store relies on, and that a framework has dropped."""
+    return ImportError(
+        f"s3store relies on {what}, which the installed {distribution} does not have. "
+        f"Upgrade s3store, or install an earlier {distribution}."
+    )

@@ -7,15 +7,17 @@ one fails loudly, and cannot switch a safeguard off.
 
 import inspect
 from collections.abc import Iterator, Mapping
-from types import CodeType, FrameType
+from functools import cache
+from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple, cast
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import base as tools
 from langgraph.constants import START
 from langgraph.pregel import main
 from langgraph.runtime import RunControl, Runtime
 
-from s3store.extras import private_name
+from s3store.extras import changed, private_name
 
 _constant = "langgraph._internal._constants:{}".format
 ERROR: str = private_name("langgraph", _constant("ERROR"))
@@ -42,23 +44,29 @@ _UPDATES = {
     "Pregel.abulk_update_state": "aperform_superstep",
 }
 """Every `update_state` goes through one of these. Each names a function that it makes anew."""
+_CHECKPOINTERS = dict.fromkeys(_STREAMS, "checkpointer")
+_TOOL_STATUSES = dict.fromkeys(["BaseTool.run", "BaseTool.arun"], "status")
 
 
 def _missing() -> Iterator[str]:
     """Whatever else this module relies on, and the installed LangGraph lacks."""
-    # The module's code is asked and not the class, whose methods instrumentation may have wrapped.
-    variables = {
-        code.co_qualname: (*code.co_varnames, *code.co_cellvars)
-        for pregel in _parts(cast(Any, main.__spec__).loader.get_code(main.__name__))
-        for code in _parts(pregel)
-    }
-    savers = ((method, "checkpointer") for method in _STREAMS)
-    for method, variable in (*(_STREAMS | _UPDATES).items(), *savers):
-        if variable not in variables.get(method, ()):
-            yield f"the variable {variable!r} of {method}"
+    yield from _missing_variables(main, _STREAMS | _UPDATES)
     control = RunControl()
     if Runtime(control=control).merge(Runtime()).override(store=None).control is not control:
         yield "a Runtime.control that subgraphs inherit"
+
+
+def _missing_variables(module: ModuleType, wanted: Mapping[str, str]) -> Iterator[str]:
+    """Those of the module's methods that lack the variable which is wanted of them."""
+    # The module's code is asked and not the class, whose methods instrumentation may have wrapped.
+    variables = {
+        method.co_qualname: (*method.co_varnames, *method.co_cellvars)
+        for owner in _parts(cast(Any, module.__spec__).loader.get_code(module.__name__))
+        for method in _parts(owner)
+    }
+    for name, variable in wanted.items():
+        if variable not in variables.get(name, ()):
+            yield f"the variable {variable!r} of {name}"
 
 
 def _parts(code: CodeType) -> list[CodeType]:
@@ -66,10 +74,16 @@ def _parts(code: CodeType) -> list[CodeType]:
 
 
 if _lacking := next(_missing(), None):
-    raise ImportError(
-        f"s3store relies on {_lacking}, which the installed langgraph does not have. "
-        "Upgrade s3store, or install an earlier langgraph."
-    )
+    raise changed("langgraph", _lacking)
+
+
+@cache
+def check_for_recorder() -> None:
+    """Check what only the recorder relies on. A program without one does not depend on it."""
+    if lacking := next(_missing_variables(main, _CHECKPOINTERS), None):
+        raise changed("langgraph", lacking)
+    if lacking := next(_missing_variables(tools, _TOOL_STATUSES), None):
+        raise changed("langchain-core", lacking)
 
 
 class Caller(NamedTuple):
@@ -94,8 +108,20 @@ def caller() -> Caller | None:
 
 def checkpointer() -> object:
     """The checkpointer of the innermost run on the stack, which callbacks are not told."""
-    runs = (frame for frame in _stack() if frame.f_code.co_qualname in _STREAMS)
-    return next((frame.f_locals.get("checkpointer") for frame in runs), None)
+    return _innermost(_CHECKPOINTERS)
+
+
+def tool_has_failed() -> bool:
+    """Whether the innermost tool on the stack has turned its own error into its answer."""
+    return _innermost(_TOOL_STATUSES) == "error"
+
+
+def _innermost(variables: Mapping[str, str]) -> object:
+    """Given a variable for each of some methods, its value in the innermost that is running."""
+    for frame in _stack():
+        if variable := variables.get(frame.f_code.co_qualname):
+            return frame.f_locals.get(variable)
+    return None
 
 
 def _stack() -> Iterator[FrameType]:

@@ -14,7 +14,7 @@ from langchain_core.outputs import LLMResult
 from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
 from langgraph.errors import GraphDrained, GraphInterrupt, ParentCommand
 
-from s3store import RunState
+from s3store import Archive, RunState
 from s3store.archive import ArchiveLike
 from s3store.integrations.langgraph import _private, _recorded
 from s3store.integrations.langgraph.saver import LangGraphSaver
@@ -47,6 +47,8 @@ class _Step:
     input: Any
     is_node: bool
     started_at: datetime
+    archive: Archive | None
+    """Where it keeps its checkpoints, should it turn out to be a graph."""
     call: OpenCall | None = None
 
 
@@ -68,6 +70,7 @@ class LangGraphRecorder(Recorder, GraphCallbackHandler):
 
     def __init__(self, archive: ArchiveLike = None, **options: Unpack[Options]) -> None:
         super().__init__(archive, **options)
+        _private.check_for_recorder()
         self._steps: dict[UUID | None, _Step] = {}
 
     @guarded
@@ -139,8 +142,13 @@ class LangGraphRecorder(Recorder, GraphCallbackHandler):
             call_id = step.call.fields.get("metadata", {}).get("call_id")
             answers = _recorded.tool_messages(output)
             message = next((m for m in answers if m is output or m.tool_call_id == call_id), None)
-            result = _recorded.result_of(message) if message else {}
-            step.call.finish(**result or {"output": _recorded.content(output)})
+            if message:
+                step.call.finish(**_recorded.result_of(message))
+            else:  # A tool that is given no call's id answers without a message.
+                answer = _recorded.content(output)
+                step.call.finish(
+                    output=answer, error=output if _private.tool_has_failed() else None
+                )
             self._end(run_id, output)
 
     @guarded
@@ -195,9 +203,11 @@ class LangGraphRecorder(Recorder, GraphCallbackHandler):
             within = self._graph(event["parent_run_id"], above, about)
         else:
             within = above.within
-        if not within.is_graph and isinstance(saver := _private.checkpointer(), LangGraphSaver):
-            within.run.place(saver.archive)
-        self._steps[id] = step = _Step(within, name, input, is_node, datetime.now(UTC))
+        saver = None if is_node else _private.checkpointer()
+        archive = saver.archive if isinstance(saver, LangGraphSaver) else None
+        if archive and not within.is_graph:
+            within.run.place(archive)
+        self._steps[id] = step = _Step(within, name, input, is_node, datetime.now(UTC), archive)
         within.steps.add(id)
         return step
 
@@ -206,8 +216,15 @@ class LangGraphRecorder(Recorder, GraphCallbackHandler):
         with self.backlog.lock:  # Its first nodes may start at once, on several threads.
             if (parent := step.within).id != id:
                 parent.steps.discard(id)
-                fields = {"input": _recorded.latest(step.input), "started_at": step.started_at}
-                step.within = self._start(id, parent, about, name=step.name, **fields)
+                step.within = self._start(
+                    id,
+                    parent,
+                    about,
+                    archive=step.archive,
+                    name=step.name,
+                    input=_recorded.latest(step.input),
+                    started_at=step.started_at,
+                )
         step.within.is_graph = True
         return step.within
 

@@ -1,10 +1,12 @@
 """A trace processor that records each call of the SDK's `Runner` as a run.
 
 Spans tell of the agents, tools and models within a call. They lack its input, its session and how
-it ended, so those are read from the runner itself, through `_private.RunnerCall`.
+it ended, so those are read from the runner itself, through `RunnerCall`.
 """
 
+import copy
 import json
+import logging
 import sys
 from dataclasses import dataclass, field
 from typing import Any, Unpack
@@ -17,13 +19,16 @@ from agents.tracing import (
     TracingProcessor,
     get_current_span,
     get_current_trace,
+    get_trace_provider,
 )
 
 from s3store import RunState
 from s3store.archive import ArchiveLike
-from s3store.integrations.openai_agents._private import RunnerCall
+from s3store.integrations.openai_agents._runner import RunnerCall, runner_functions
 from s3store.integrations.openai_agents.session import OpenAISession
 from s3store.recording import Content, OpenCall, Options, RecordedRun, Recorder, guarded
+
+log = logging.getLogger("s3store")
 
 _MODEL_SPANS = ("generation", "response")
 
@@ -74,11 +79,19 @@ class OpenAIRecorder(Recorder, TracingProcessor):  # type: ignore[misc]  # A flu
     """Records each `Runner.run` as a run. Give it to the SDK's `add_trace_processor`.
 
     It takes the options of `s3store.recording.Recorder`. The SDK tells it nothing of a run whose
-    tracing is disabled.
+    tracing is disabled, so it logs a warning if it is made while all tracing is.
     """
 
     def __init__(self, archive: ArchiveLike = None, **options: Unpack[Options]) -> None:
         super().__init__(archive, **options)
+        runner_functions()
+        # A copy is asked, since a provider that is asked keeps to the environment as it is then.
+        if getattr(copy.copy(get_trace_provider()), "is_disabled", bool)():
+            log.warning(
+                "No runs will be recorded while the Agents SDK's tracing is disabled. To record "
+                "without exporting to OpenAI, call set_tracing_disabled(False), and give the "
+                "recorder to set_trace_processors."
+            )
         self._steps: dict[str | None, _Step] = {}
         self._between_agents: dict[RunnerCall, _Invocation] = {}
         """The calls that are in a handoff, and have no task span by which to be found."""

@@ -282,7 +282,7 @@ class Step:
             return
         for call in calls:
             self._owner().run().model_call(**call)
-        self._mark_counted(any(call.get("input_tokens") for call in calls))
+        self._mark_counted(any(c.get("input_tokens") or c.get("output_tokens") for c in calls))
 
     def _mark_counted(self, has_tokens: bool) -> None:
         """Keep this step, and those around it that sum up its tokens, from counting them again."""

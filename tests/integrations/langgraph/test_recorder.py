@@ -326,3 +326,30 @@ def test_a_deep_agent_and_its_subagent(archive, recorder):
     assert (run.name, child.name, child.parent_id) == ("deep", "helper", run.id)
     [call] = archive.runs.tool_calls(run.id)
     assert (call.input, call.output) == (job, "found") and same_tokens([run, child], counter)
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+def test_a_polite_failure_without_a_call_id_is_a_failure(way):
+    recorder = LangGraphRecorder("memory://")
+    for each in polite, echo:
+        WAYS[way](each, {"text": "Hi"}, {"callbacks": [recorder]})
+    assert recorder.force_flush()
+    runs = recorder.archive.runs
+    calls = {(c.tool_name, c.status, c.error) for r in runs.list() for c in runs.tool_calls(r.id)}
+    assert calls == {("polite", "FAILED", "out of stock"), ("echo", "SUCCESS", None)}
+
+
+def test_graphs_of_two_users_in_one_chain_each_go_to_their_checkpointers_scope():
+    archive = s3store.open("memory://")
+    recorder = LangGraphRecorder(archive)
+
+    def job(_):
+        recorder.force_flush()  # The chain has been stored before any graph begins.
+        for user in "ann", "bob":
+            graph = agent(name=user, checkpointer=LangGraphSaver(archive.scope(user)))
+            graph.invoke(say(("delegate", {"text": user})), {"configurable": {"thread_id": "t"}})
+
+    RunnableLambda(job).invoke(None, {"callbacks": [recorder]})
+    assert recorder.force_flush() and [run.name for run in archive.runs.list()] == ["job"]
+    for user in "ann", "bob":
+        assert {run.name for run in archive.scope(user).runs.list()} == {user, "helper"}

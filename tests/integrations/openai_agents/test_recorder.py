@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+import runpy
 import sys
 from contextlib import suppress
 
@@ -18,7 +19,7 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 from agents.tracing import get_trace_provider, set_trace_provider
 from agents.tracing.provider import DefaultTraceProvider
 
-from s3store.integrations.openai_agents import OpenAIRecorder, OpenAISession
+from s3store.integrations.openai_agents import OpenAIRecorder, OpenAISession, _private, _runner
 
 
 @pytest.fixture
@@ -29,10 +30,10 @@ def archive():
 @pytest.fixture
 def recorder(archive):
     """The only processor of a provider of its own, so that no trace is exported."""
-    before, recorder = get_trace_provider(), OpenAIRecorder(archive)
+    before = get_trace_provider()
     set_trace_provider(DefaultTraceProvider())
     agents.set_tracing_disabled(False)
-    agents.add_trace_processor(recorder)
+    agents.add_trace_processor(recorder := OpenAIRecorder(archive))
     yield recorder
     set_trace_provider(before)
     assert not (recorder._steps or recorder._between_agents or recorder.stats().lost)
@@ -244,3 +245,25 @@ def test_the_sdks_own_model_with_a_mock_transport(archive, recorder, stream):
     [call] = archive.runs.model_calls(run.id)
     assert (run.output, call.model, call.cache_write_tokens) == ("Hi", "small-2026", 3)
     assert call.error is None and same_tokens([run], result)
+
+
+def test_a_recorder_warns_if_tracing_is_off_and_leaves_that_setting_open(
+    archive, recorder, monkeypatch, caplog
+):
+    set_trace_provider(provider := DefaultTraceProvider())
+    monkeypatch.delenv("OPENAI_AGENTS_DISABLE_TRACING")
+    caplog.clear()
+    OpenAIRecorder(archive)
+    assert not caplog.text
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+    OpenAIRecorder(archive)
+    assert "No runs will be recorded" in caplog.text and provider.is_disabled()
+
+
+def test_a_changed_runner_stops_only_those_who_record(archive, monkeypatch):
+    monkeypatch.setattr("agents.run.AgentRunner._run_impl", lambda self: None)
+    for module in _private, _runner:
+        runpy.run_path(module.__file__)
+    _runner.runner_functions.cache_clear()
+    with pytest.raises(ImportError, match=r"_run_impl.*installed openai-agents"):
+        OpenAIRecorder(archive)

@@ -160,3 +160,12 @@ def test_nothing_is_kept_of_spans_that_are_gone(recorder, stored):
             return
         asyncio.run(asyncio.sleep(0.3))
     pytest.fail(f"{len(recorder._steps)} steps are kept")
+
+
+def test_a_call_with_only_output_tokens_is_not_counted_again_by_its_agent(stored):
+    with (
+        span("invoke_agent a", usage__output_tokens=5),
+        span("chat m", operation__name="chat", usage__output_tokens=5),
+    ):
+        pass
+    assert [run.output_tokens for run in stored()] == [5]
