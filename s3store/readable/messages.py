@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from operator import sub
 
-from s3store.readable.form import Part, ReadableMessage
-from s3store.readable.shapes import openai
+from s3store.readable.form import Part, ReadableMessage, TokenUsage
+from s3store.readable.shapes import anthropic, openai
 
 _BATCH = 1000
 _LOOK_BACK = (16, 240, 1792)
@@ -16,7 +17,7 @@ class Messages(ABC):
     """The messages of one record as of one commit. `JournalKind.messages` gives them.
 
     They are read as they are asked for. A selection also looks through up to 2,048 messages before
-    it, but only while one of its results lacks its call.
+    it, but only while it lacks a result's call, a speaker, or the start of a reply.
     """
 
     @abstractmethod
@@ -120,7 +121,10 @@ class MessageList(Messages):
 
 
 class _Pairing:
-    """Goes through messages in order. It gives each result its call, and names their agents."""
+    """Goes through messages in order. It gives each result its call, and names their agents.
+
+    Where one reply is stored as several messages, it also has their tokens add up to the reply's.
+    """
 
     def __init__(self, messages: Iterable[ReadableMessage]) -> None:
         self._open: dict[str | None, list[tuple[Part, str | None]]] = {}
@@ -129,6 +133,10 @@ class _Pairing:
         """The agent that this turn was last handed to. OpenAI's items name no agents otherwise."""
         self._first_turn: int | None = None
         """The position of the first message that tells who the speaker is from there on."""
+        self._replies: dict[str | None, tuple[str, TokenUsage]] = {}
+        """For each agent, the id of its latest reply, and the tokens counted for that."""
+        self._first_replies: dict[str | None, int] = {}
+        """For each agent, the position of the first message that is a part of a reply."""
         self.add(messages)
 
     def add(self, messages: Iterable[ReadableMessage]) -> None:
@@ -138,6 +146,8 @@ class _Pairing:
                 self._hand_to(None, message)
             elif message.shape == openai.SHAPE and message.role == "assistant":
                 message.agent = message.agent or self._speaker
+            elif reply := anthropic.reply_of(message):
+                self._count(message, *reply)
             for part in message.parts:
                 if part.kind == "call":
                     self._open.setdefault(_key(part), []).append((part, message.agent))
@@ -150,7 +160,18 @@ class _Pairing:
         knows_speaker = self._first_turn is not None and self._first_turn <= first.position
         parts = chain.from_iterable(message.parts for message in selected)
         is_paired = all(part.call for part in parts if part.kind == "result" and _key(part))
-        return is_paired and (knows_speaker or first.shape != openai.SHAPE)
+        knows_replies = all(position < first.position for position in self._first_replies.values())
+        return is_paired and knows_replies and (knows_speaker or first.shape != openai.SHAPE)
+
+    def _count(self, message: ReadableMessage, id: str, so_far: TokenUsage) -> None:
+        """Leave the message only the tokens that the earlier parts of its reply do not have."""
+        self._first_replies.setdefault(message.agent, message.position)
+        last_id, counted = self._replies.get(message.agent, (None, so_far))
+        if last_id == id:
+            so_far = TokenUsage(*map(max, so_far, counted))
+            more = TokenUsage(*map(sub, so_far, counted))
+            message.usage = more if any(more) else None
+        self._replies[message.agent] = id, so_far
 
     def _answer(self, result: Part, message: ReadableMessage) -> None:
         if calls := self._open.get(key := _key(result)):

@@ -259,6 +259,20 @@ def test_a_graph_whose_messages_are_all_in_a_subgraph(archive):
     ]
 
 
+def test_a_deep_agents_tool_that_finished_beside_an_interrupt(archive):
+    deepagents = pytest.importorskip("deepagents")
+
+    def ask() -> str:
+        """Ask a person."""
+        return interrupt("?")
+
+    model = Scripted(responses=[calling(("look_up", {"order": 1}), ("ask", {}))])
+    saver = LangGraphSaver(archive)
+    agent = deepagents.create_deep_agent(model, [look_up, ask], checkpointer=saver)
+    agent.invoke({"messages": [("user", "Where is it?")]}, CONFIG)
+    assert [message.text for message in archive.readable("t")] == ["Where is it?", "", "shipped"]
+
+
 def test_a_task_that_finished_beside_an_interrupt(archive):
     builder = StateGraph(MessagesState)
     builder.add_node("fast", lambda _: {"messages": [AIMessage("Done.")]}).add_edge(START, "fast")

@@ -108,7 +108,9 @@ class _Graph:
         # A step that was interrupted has already saved the writes of its tasks that finished.
         for name, writes in langgraph.writes_by_channel(self._latest.writes).items():
             written = langgraph.written(self._plain.value(w.value) for w in writes if name in found)
-            if written and all(map(langgraph.id_of, found[name] + written)):
+            # Ids show that the channel merges its writes. A message given as a pair may lack one.
+            known = written and (found[name] or written)
+            if any(map(langgraph.id_of, known)) and all(map(langgraph.id_of, written)):
                 found[name] = langgraph.merged(found[name] + written)
         return found
 

@@ -32,7 +32,7 @@ def message(data: Fields) -> ReadableMessage | None:
         parts += rules.block({"function": legacy})
     parts += rules.error(data.get("error"))
     found.agent = string(data.get("agent")) or (None if is_result else string(data.get("name")))
-    found.model, found.usage = string(data.get("model")), _usage(data.get("usage"))
+    found.model, found.usage = string(data.get("model")), usage(data.get("usage"))
     found.details = rules.rest(data, _USED)
     return found
 
@@ -54,7 +54,7 @@ def _thought(value: object) -> Part:
     return Part("thinking" if type(value) is str else "data", value)
 
 
-def _usage(counts: object) -> TokenUsage | None:
+def usage(counts: object) -> TokenUsage | None:
     """OpenAI's counts include cached tokens, and Anthropic's leave them out."""
     if type(counts) is not dict:
         return None

@@ -76,3 +76,40 @@ def test_a_claude_code_transcript(archive):
         ("system", None, "text", None, "Conversation compacted"),
         ("unknown", None, "data", None, lines[-1]),
     ]
+
+
+def test_what_claude_code_adds_by_itself_is_not_the_users(archive):
+    line = {"sessionId": "s", "uuid": "u", "cwd": "/shop", "isSidechain": False}
+    said = {"type": "user", "message": {"role": "user", "content": "Go on."}}
+    lines = [
+        {"type": "queue-operation", "operation": "enqueue", "sessionId": "s", "content": "Hi"},
+        line | said | {"isMeta": True},
+        line | said | {"isCompactSummary": True},
+        line | said | {"isMeta": False},
+        line | {"type": "system", "subtype": "local_command", "content": "Ran.", "agentId": "a1"},
+        line | {"type": "system", "subtype": "turn_duration", "durationMs": 5},
+        {"type": "custom-title", "customTitle": "Tidying", "sessionId": "s"},
+    ]
+    archive.conversations.extend("c", lines)
+    assert outline(archive.readable("c")) == [
+        ("system", None, "data", "queue-operation", {"operation": "enqueue", "content": "Hi"}),
+        *[(role, None, "text", None, "Go on.") for role in ("system", "system", "user")],
+        ("system", "a1", "text", None, "Ran."),
+        ("system", None, "data", "system", {"subtype": "turn_duration", "durationMs": 5}),
+        ("system", None, "data", "custom-title", {"customTitle": "Tidying"}),
+    ]
+
+
+def test_a_reply_in_several_lines_counts_its_tokens_once(archive):
+    def line(id, block, written, **more):
+        usage = REPLY["usage"] | {"output_tokens": written}
+        reply = REPLY | {"id": id, "content": [REPLY["content"][block]], "usage": usage}
+        return {"type": "assistant", "sessionId": "s", "message": reply} | more
+
+    progress = [{"type": "progress", "sessionId": "s", "data": n} for n in range(20)]
+    lines = [line("m1", 0, 1), line("m1", 1, 1), line("sub", 1, 2, agentId="a1"), *progress]
+    archive.conversations.extend("c", [*lines, line("m1", 2, 30), line("m2", 1, 3)])
+    expected = [(10, 1, 4, 0), None, (10, 2, 4, 0), *[None] * 20, (0, 29, 0, 0), (10, 3, 4, 0)]
+    for last in 25, 24, 2:
+        assert [message.usage for message in archive.readable("c", last=last)] == expected[-last:]
+    assert [message.usage for message in archive.follow("c", timeout=0)] == expected
