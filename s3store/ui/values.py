@@ -1,11 +1,12 @@
 """Any stored value as a tree that a page can afford to show."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from s3store import units
+from s3store import codec, units
 from s3store.readable import outputs_named_in
 
 # Room is counted in characters. Every node costs some for its markup.
@@ -24,6 +25,10 @@ class Node:
     outputs: list[tuple[str, int]] = field(default_factory=list)
     """The truncated outputs that the text names, each with its first missing line."""
     cost: int = _NODE
+    gap: int = 0
+    """How many of the characters or children that it has come before the omitted ones."""
+    whole: Any = field(default=None, repr=False)
+    """The value itself."""
 
     @property
     def short(self) -> bool:
@@ -33,29 +38,62 @@ class Node:
 
 
 def tree(value: Any, room: int = ITEM, depth: int = 0) -> Node:
+    """As much of the value as fits. A text or a list that is too long loses its middle."""
     if isinstance(value, str) and value:
-        shown = value[: max(room, _NODE)]
-        outputs = [*islice(outputs_named_in(value), _OUTPUTS)]
-        cost = _NODE + len(shown) + sum(4 * _NODE + len(id) for id, _ in outputs)
-        return Node("text", shown, omitted=len(value) - len(shown), outputs=outputs, cost=cost)
-    if not (entries := _entries(value)):
+        return _text(value, max(room, _NODE))
+    if not (found := entries(value)):
         text = line(value)
         return Node("literal", text, cost=_NODE + len(text))
-    node = Node("map" if isinstance(value, dict) else "list", omitted=len(value))
-    for key, item in entries:
-        left = room - node.cost
-        if left < _NODE or depth == _DEPTH:
-            break
-        node.omitted -= 1
-        # Half at most, so that one huge item cannot crowd out those after it.
-        child = tree(item, left // 2 if node.omitted else left, depth + 1)
-        label = name(key) if node.kind == "map" else f"[{key}]"
-        node.children.append((label, child))
-        node.cost += child.cost + len(label)
+    node = Node("map" if isinstance(value, dict) else "list", omitted=len(value), whole=value)
+    if depth < _DEPTH and node.kind == "map":
+        node.children = _fitted(node, found, room, depth)
+        node.gap = len(node.children)
+    elif depth < _DEPTH:
+        # The end of a list has the newest messages, so it gets its room first, and most of it.
+        items = value if isinstance(value, list | tuple) else [*value]
+        backwards = zip(reversed(range(len(items))), reversed(items), strict=True)
+        end = _fitted(node, backwards, room * 3 // 4 if len(items) > 1 else room, depth)
+        start = _fitted(node, islice(found, node.omitted), room, depth)
+        node.children, node.gap = start + end[::-1], len(start)
     flat = not node.omitted and all(child.short for _, child in node.children)
     if depth and flat and len(text := line(value)) <= 60:
         return Node("literal", text, cost=_NODE + len(text))
     return node
+
+
+def _text(value: str, room: int) -> Node:
+    node = Node("text", value, outputs=[*islice(outputs_named_in(value), _OUTPUTS)], whole=value)
+    if len(value) > room:
+        node.gap, node.omitted = room // 2, len(value) - room
+        node.text = value[: node.gap] + value[node.gap + node.omitted :]
+    node.cost += len(node.text) + sum(4 * _NODE + len(id) for id, _ in node.outputs)
+    return node
+
+
+def _fitted(
+    node: Node, found: Iterable[tuple[Any, Any]], room: int, depth: int
+) -> list[tuple[str, Node]]:
+    """The children for as many of the entries as fit. They are counted into the node."""
+    children = []
+    for key, item in found:
+        if (left := room - node.cost) < _NODE:
+            break
+        node.omitted -= 1
+        # Half at most, so that one huge item cannot crowd out the others.
+        child = tree(item, left // 2 if node.omitted else left, depth + 1)
+        children.append((label(node, key), child))
+        node.cost += child.cost + len(children[-1][0])
+    return children
+
+
+def label(node: Node, key: Any) -> str:
+    """What the node's child with this key or index is called."""
+    return name(key) if node.kind == "map" else f"[{key}]"
+
+
+def digest(value: Any) -> str:
+    """A short name for the value, which is the same whenever it is read."""
+    return hashlib.sha256(codec.dump_tree(codec.to_jsonable(value))).hexdigest()[:16]
 
 
 def name(key: Any) -> str:
@@ -77,7 +115,7 @@ def line(value: Any, room: int = 200) -> str:
     if not isinstance(value, dict | list | tuple | set | frozenset):
         return clip(str(value), room)
     shown, keyed = [], isinstance(value, dict)
-    for key, item in _entries(value):
+    for key, item in entries(value):
         if room <= 0:
             shown.append("…")
             break
@@ -91,7 +129,7 @@ def clip(text: str, room: int = 200) -> str:
     return text if len(text) <= room else f"{text[:room]}…"
 
 
-def _entries(value: Any) -> Iterable[tuple[Any, Any]]:
+def entries(value: Any) -> Iterable[tuple[Any, Any]]:
     """The entries of a container. The result is falsy for a scalar or an empty container."""
     if isinstance(value, dict):
         return value.items()

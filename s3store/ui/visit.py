@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlencode
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from s3store import Archive, Page, codec, errors, filenames
+from s3store.ui import values, whole
 from s3store.ui.rendering import templates
 
 T = TypeVar("T")
@@ -48,11 +49,15 @@ class Visit:
         self.scope: list[str] = []
         self.query: dict[str, str] = {}
         self.form: Fields = []
+        self.stamp = self._seen = ""
+        self._cut: dict[str, tuple[Any, str | None]] = {}
+        """Each value that the page has cut, with the conversation of its outputs, by digest."""
 
     def enter(self, query: Fields) -> None:
         scope = [value for name, value in query if name == "scope"]
         self.archive, self.scope = self.root.scope(*scope), scope
         self.query = {name: value for name, value in query if name not in ("scope", "keep")}
+        self._seen = self.query.pop("seen", "")
 
     def __getitem__(self, name: str) -> str:
         if name not in self.query:
@@ -87,14 +92,49 @@ class Visit:
         """This page again, with some fields changed."""
         return self.link(self.name, **{**self.query, "done": None, **changes})
 
+    def no_news(self) -> Response:
+        return Response(status_code=204)
+
     def redirect(self, page: str, /, **fields: object) -> Response:
         return RedirectResponse(self.link(page, **fields), 303)
 
     def render(self, template: str, /, *, status: int = 200, **context: Any) -> Response:
+        """The page, or the value that it has cut if the address asks for that."""
         html = templates.get_template(f"{template}.html").render(visit=self, **context)
+        hops = self._hops if status == 200 else []
+        for hop in hops:
+            if hop.digest not in self._cut:
+                raise errors.NotFoundError("That value has changed. Go back and reload its page.")
+            value, owner = self._cut[hop.digest]
+            piece = whole.piece(value, hop.start)
+            html = templates.get_template("whole.html").render(visit=self, piece=piece, owner=owner)
+        if hops and "save" in self.query:
+            return self.download("value", value)
         # Browsers drop a NUL, and UTF-8 has no lone surrogates: both are spelt out.
         body = html.replace("\0", "\\x00").encode(errors="backslashreplace")
         return HTMLResponse(body, status)
+
+    def whole_link(self, node: values.Node, owner: str | None) -> str:
+        """The address of all of a value that this page cuts. `whole` says how that works."""
+        self._cut[digest := values.digest(node.whole)] = node.whole, owner
+        return self.here(whole=whole.spell([*self._hops, whole.Hop(digest)]))
+
+    def piece_link(self, start: int) -> str:
+        """The address of another piece of the value that is being shown in full."""
+        *outer, last = self._hops
+        return self.here(whole=whole.spell([*outer, last._replace(start=start)]))
+
+    @property
+    def _hops(self) -> list[whole.Hop]:
+        return whole.parse(self.query.get("whole", ""))
+
+    def has_seen(self, *stamp: object) -> bool:
+        """Whether a live page is asking for news, and there is none. Answer that with `no_news`.
+
+        The stamp is anything cheap to read that changes with the record, such as its version.
+        """
+        self.stamp = values.digest(stamp)
+        return self.stamp == self._seen
 
     @property
     def wants_json(self) -> bool:
