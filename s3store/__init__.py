@@ -16,6 +16,14 @@ from s3store.collections.plans import Plan
 from s3store.collections.policy import Policy
 from s3store.collections.runs import ModelCall, Run, RunState, ToolCall
 from s3store.collections.stores import Store, StoreInfo
+from s3store.collections.workspaces import (
+    FileInfo,
+    FileMatch,
+    LeftOut,
+    Workspace,
+    WorkspaceRestore,
+    WorkspaceSnapshot,
+)
 from s3store.collections.writer import Writer
 from s3store.errors import (
     AccessDeniedError,
@@ -84,6 +92,8 @@ __all__ = [
     "CorruptError",
     "EraseReport",
     "Failure",
+    "FileInfo",
+    "FileMatch",
     "Filename",
     "GcReport",
     "HeldError",
@@ -96,6 +106,7 @@ __all__ = [
     "Kept",
     "LeaseLostError",
     "LeasedError",
+    "LeftOut",
     "LimitError",
     "LogTakenError",
     "LogWrite",
@@ -136,6 +147,9 @@ __all__ = [
     "Truncated",
     "UnavailableError",
     "Usage",
+    "Workspace",
+    "WorkspaceRestore",
+    "WorkspaceSnapshot",
     "Writer",
     "open",
     "valid_name",

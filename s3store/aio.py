@@ -25,6 +25,7 @@ from s3store.collections.outputs import Outputs
 from s3store.collections.plans import Plans
 from s3store.collections.runs import Runs
 from s3store.collections.stores import Store, Stores
+from s3store.collections.workspaces import Workspace, Workspaces
 from s3store.journal.engine import Engine
 from s3store.journal.lease import Block
 from s3store.names import Id
@@ -355,6 +356,35 @@ class AsyncStores(_Twin[Stores]):
         return functools.partial(stores.attach, self.open(name))
 
 
+class AsyncWorkspace(_Twin[Workspace]):
+    """A `Workspace`, with `await`."""
+
+    snapshot = _awaited(Workspace.snapshot)
+    restore = _awaited(Workspace.restore)
+    snapshots = _awaited(Workspace.snapshots)
+    prune = _awaited(Workspace.prune)
+    read = _awaited(Workspace.read)
+    read_many = _awaited(Workspace.read_many)
+    read_file = _awaited(Workspace.read_file)
+    info = _awaited(Workspace.info)
+    glob = _awaited(Workspace.glob)
+    grep = _awaited(Workspace.grep)
+    write = _awaited(Workspace.write)
+    write_many = _awaited(Workspace.write_many)
+    write_file = _awaited(Workspace.write_file)
+    edit = _awaited(Workspace.edit)
+    delete = _awaited(Workspace.delete)
+    list = _awaited(Workspace.list)
+
+
+class AsyncWorkspaces(_Twin[Workspaces]):
+    """`archive.workspaces`, with `await`."""
+
+    def open(self, conversation_id: Id) -> AsyncWorkspace:
+        """The conversation's workspace. Makes no request."""
+        return AsyncWorkspace(self.sync.open(conversation_id))
+
+
 class AsyncArchive(_Twin[Archive]):
     """An archive with `await`. Get one from `archive.aio`; `sync` leads back.
 
@@ -376,6 +406,7 @@ class AsyncArchive(_Twin[Archive]):
         self.runs = AsyncRuns(sync.runs)
         self.stores = AsyncStores(sync.stores)
         self.trash = AsyncTrash(sync.trash)
+        self.workspaces = AsyncWorkspaces(sync.workspaces)
 
     exists = _awaited(Archive.exists)
     scopes = _awaited(Archive.scopes)

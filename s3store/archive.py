@@ -25,6 +25,7 @@ from s3store.collections.outputs import Outputs
 from s3store.collections.plans import Plans
 from s3store.collections.runs import Runs
 from s3store.collections.stores import Stores
+from s3store.collections.workspaces import Workspaces
 from s3store.errors import InvalidValueError
 from s3store.journal.engine import Engine
 from s3store.names import Id
@@ -81,8 +82,8 @@ class Archive:
     """All that is stored at one URL, or in one scope of it. `s3store.open` makes one.
 
     Its collections are `conversations`, `artifacts`, `outputs`, `plans`, `runs`, `checkpoints`,
-    `stores` and `memories`. It is safe in threads and across `fork`, and pickles as its settings,
-    which hold no secret.
+    `stores`, `memories` and `workspaces`. It is safe in threads and across `fork`, and pickles as
+    its settings, which hold no secret.
 
     >>> import s3store
     >>> with s3store.open("memory://") as archive:
@@ -102,6 +103,7 @@ class Archive:
         self.plans = Plans(engine, scope)
         self.runs = Runs(engine, scope)
         self.stores = Stores(engine, scope)
+        self.workspaces = Workspaces(engine, scope)
 
     def __repr__(self) -> str:
         scope = f" scope={self.scope_names!r}" if self.scope_names else ""

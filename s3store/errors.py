@@ -51,11 +51,11 @@ class LimitError(S3StoreError):
 
 
 class TooLargeError(LimitError):
-    """A value, an artifact or an output is over its limit in bytes. Nothing was written."""
+    """A value, artifact, output or workspace is over its limit in bytes. Nothing was written."""
 
 
 class TooManyError(LimitError):
-    """A conversation would have more artifacts than its limit allows. Nothing was written."""
+    """A conversation would have more artifacts or files than its limit. Nothing was written."""
 
 
 class UnavailableError(S3StoreError):

@@ -110,6 +110,8 @@ class Settings(BaseSettings):
     artifact_store: _Location | None = None
     artifact_max_bytes: Annotated[int, _size(1, 50 * _GIB)] = 10 * _MIB
     artifact_max_count: Annotated[int, Field(gt=0), BeforeValidator(_number)] = 200
+    workspace_max_bytes: Annotated[int, _size(1, 50 * _GIB)] = 2 * _GIB
+    workspace_max_files: Annotated[int, Field(gt=0), BeforeValidator(_number)] = 100_000
     record_max_bytes: Annotated[int, _size(1, 256 * _MIB)] = 64 * _MIB
     output_max_bytes: Annotated[int, _size(1, 50 * _GIB)] = _GIB
     cache_bytes: Annotated[int, _size(0)] = 128 * _MIB

@@ -128,6 +128,21 @@ def _checked(writer: object) -> Writer:
     return writer
 
 
+def as_bytes(data: object, what: str) -> bytes:
+    """The bytes, or a str as UTF-8. `what` begins the error for anything else."""
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    if not isinstance(data, str):
+        raise InvalidValueError(f"{what} is bytes or a str, not {type(data).__name__}.")
+    try:
+        return data.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidValueError(
+            f"The text has half a surrogate pair at index {error.start}, which UTF-8 cannot "
+            "hold. Pass bytes instead."
+        ) from None
+
+
 def check_size(what: str, size: int, setting: str, limit: int) -> None:
     if size > limit:
         raise TooLargeError(

@@ -2,7 +2,7 @@
 
 import builtins
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -11,14 +11,16 @@ from typing import Any, NotRequired, Protocol, cast, runtime_checkable
 
 from s3store import codec, filenames
 from s3store.buckets.client import SINGLE
-from s3store.collections import _slices, files, searchable, tables
+from s3store.collections import _moments, _slices, files, searchable, tables
 from s3store.collections._base import (
     Collection,
+    as_bytes,
     check_count,
     check_metadata,
     check_size,
     check_version,
 )
+from s3store.collections._moments import Mark, Moment
 from s3store.collections.files import FilePath, Progress
 from s3store.errors import CorruptError, InvalidValueError, NotFoundError, TooManyError
 from s3store.filenames import BINARY
@@ -32,7 +34,7 @@ from s3store.journal.view import View
 from s3store.names import Id
 from s3store.units import moment
 
-_CURRENT = declare("artifacts", Rule(stamps=("version", "updated", "kept")))
+_CURRENT = declare("artifacts", Rule(stamps=("version", "updated", "after", "kept")))
 _PREVIOUS = "previous"
 _CONTENT_TYPE = re.compile(r"[ -~]{1,255}")
 _NOT_TEXT = re.compile(r"(image/(?!svg)|audio/|video/|font/|application/(pdf|zip|gzip|zstd)$)")
@@ -43,6 +45,7 @@ _URL_MAX_SECONDS = 7 * 24 * 3600
 class _StoredArtifact(stored.Blob):
     version: Count
     updated: Time
+    after: NotRequired[Mark]
     metadata: dict[str, Any]
     filename: NotRequired[str]
     kept: Many[Count | Array[tuple[Count, Count]]]
@@ -130,7 +133,7 @@ class Artifacts(Collection):
         With `keep_previous`, the version that it replaces stays readable. With `if_version`, it
         raises `StaleError` unless that is the present version, where 0 stands for none.
         """
-        body = _as_bytes(data)
+        body = as_bytes(data, "An artifact")
 
         def chunks() -> Iterable[bytes]:  # In pieces, so that hashing and sending overlap.
             return (body[at : at + SINGLE] for at in range(0, len(body), SINGLE))
@@ -294,6 +297,7 @@ class Artifacts(Collection):
             draft.facts.setdefault("created", now := draft.now())
             version = draft.next_version(before["version"])
             fields = {**blob.fields, "version": version, "updated": now, "kept": kept, **given}
+            fields["after"] = codec.pack(_moments.mark(draft))
             if (
                 old and (filename := _info(draft, old).filename) != key
             ):  # A put under the hashed name keeps the filename.
@@ -303,18 +307,32 @@ class Artifacts(Collection):
         return self._journal(conversation_id).commit(change)
 
 
-def copy_artifacts(source: View, draft: Draft) -> None:
-    """Give a new conversation the artifacts of another, with versions above any it once had."""
+def copy_artifacts(source: View, draft: Draft, when: Moment, positions: Sequence[int]) -> None:
+    """Give a new conversation the artifacts of a moment, with versions above any it once had.
+
+    An artifact comes as the last of its remaining versions that had been written by then, if any.
+    `positions` has those of the messages that the new conversation gets.
+    """
+    versions: dict[str, list[Row]] = {row.key: [] for row in source[_CURRENT].rows(values=False)}
+    for row in [*source[_PREVIOUS].rows(), *source[_CURRENT].rows()]:
+        versions.setdefault(row.key.partition("@")[0], []).append(row)
+    for rows in versions.values():
+        stored = (_fields(source, row) for row in rows)
+        del rows[when.count(fields.get("after", fields["updated"]) for fields in stored) :]
+
     shift = draft.head.retired_version
-    for section in (_CURRENT, _PREVIOUS):
-        for row in blobs.adopt(draft, source, source[section].rows()):
-            fields = _fields(source, row)
+    copies = iter(blobs.adopt(draft, source, chain(*versions.values())))
+    for name, rows in versions.items():
+        earlier: list[tuple[int, int]] = []
+        for number, row in enumerate(islice(copies, len(rows)), 1):
+            fields, is_last = _fields(source, row), number == len(rows)
             version = draft.next_version(fields["version"] + shift - 1)
-            kept = _joined((low + shift, high + shift) for low, high in _runs(fields["kept"]))
-            name = row.key.partition("@")[0]
-            key = name if section == _CURRENT else f"{name}@{version}"
-            value = _rewritten(source, row, version=version, kept=kept)
-            draft[section].append(key, value, row.objects)
+            changes = {"version": version, "kept": _joined(earlier) if is_last else []}
+            if "after" in fields:
+                changes["after"] = codec.pack(_moments.renumbered(fields["after"], positions))
+            section, key = (_CURRENT, name) if is_last else (_PREVIOUS, f"{name}@{version}")
+            draft[section].append(key, _rewritten(source, row, **changes), row.objects)
+            earlier.append((version, version))
 
 
 def _finder(name: str, version: int | None) -> Callable[[View], Row]:
@@ -393,20 +411,6 @@ def _joined(runs: Iterable[tuple[int, int]]) -> list[list[int]]:
         else:
             joined.append([low, high])
     return joined
-
-
-def _as_bytes(data: object) -> bytes:
-    if isinstance(data, bytes | bytearray | memoryview):
-        return bytes(data)
-    if not isinstance(data, str):
-        raise InvalidValueError(f"An artifact is bytes or a str, not {type(data).__name__}.")
-    try:
-        return data.encode()
-    except UnicodeEncodeError as error:
-        raise InvalidValueError(
-            f"The text has half a surrogate pair at index {error.start}, which UTF-8 cannot "
-            "hold. Pass bytes instead."
-        ) from None
 
 
 def _check_content_type(content_type: object) -> str:

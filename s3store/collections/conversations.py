@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NotRequired
 from s3store import codec, names
 from s3store.collections import _slices, kinds, tables
 from s3store.collections._base import Prepared, check_count, check_metadata, check_version
+from s3store.collections._moments import MESSAGES, Moment
 from s3store.collections._pages import BATCH, ByRecency, every
 from s3store.collections._snapshots import snapshot_messages
 from s3store.collections._transaction import ITEMS
@@ -19,6 +20,12 @@ from s3store.collections.kinds import Rows, Snapshot, columns, json_text
 from s3store.collections.outputs import copy_outputs, output_rows, output_slices
 from s3store.collections.policy import Policy
 from s3store.collections.stores import Store
+from s3store.collections.workspaces.owned import (
+    verify_workspace,
+    workspace_copier,
+    workspace_rows,
+    workspace_slices,
+)
 from s3store.collections.writer import Revision, Writer
 from s3store.errors import ConflictError, CorruptError, InvalidValueError, NotFoundError
 from s3store.journal import forms, kept, recency
@@ -32,7 +39,7 @@ from s3store.names import Id
 from s3store.readable import Messages, ReadableMessage, translate
 from s3store.units import moment
 
-_MESSAGES = kept.declare("messages", kept.Rule(stamps=("version", "created"), minted_keys=True))
+_MESSAGES = kept.declare(MESSAGES, kept.Rule(stamps=("version", "created"), minted_keys=True))
 _METADATA = "metadata"
 _EXPORT_BATCH = 500
 _REWIND = "rewind"  # The reason for which dropped messages are kept.
@@ -384,22 +391,33 @@ class Conversations(ByRecency[Conversation]):
         """
         return Store(self._journal(conversation_id))
 
-    def fork(self, conversation_id: Id, new_id: Id, *, at: Id | None = None) -> Conversation:
-        """Copy the conversation up to and including message `at`, with all that it owns."""
+    def fork(
+        self, conversation_id: Id, new_id: Id, *, at: Id | None = None, workspace: bool = True
+    ) -> Conversation:
+        """Copy the conversation up to and including message `at`, with all that it owns.
+
+        The workspace and the artifacts come as they were until the next message was added: the
+        artifacts as far as those versions were kept. If that state of the workspace was pruned,
+        this raises `NotFoundError`, unless `workspace` is false, which leaves the workspace out.
+        """
         target = self._journal(new_id)
         key = None if at is None else names.check_id(at, "message id")
 
         def reader(source: View) -> Conversation:
             source.require()
-            stop = _find(source, key, Section.find).position + 1 if key else None
-            head, messages = source.address.head, source[_MESSAGES].rows(0, stop)
+            when = Moment(source, key)
+            head, messages = source.address.head, source[_MESSAGES].rows(0, when.stop)
+            positions = [row.position for row in messages]
+            copy_workspace = workspace_copier(source, when, positions) if workspace else None
             whole = {name: source[name].rows() for name in (_METADATA, ITEMS)}
 
             def change(draft: Draft) -> Conversation:
                 if draft.facts:
                     raise ConflictError(f"The {draft.address} exists. Fork under another id.")
-                copy_artifacts(source, draft)
+                copy_artifacts(source, draft, when, positions)
                 copy_outputs(source, draft)
+                if copy_workspace:
+                    copy_workspace(draft)
                 version = _advance(draft, None)
                 for row in messages:
                     restamped = _MESSAGE.load_tree(head, row.value) | {"version": version}
@@ -647,7 +665,7 @@ class ConversationMessages(Messages):
 
 @kinds.register
 class ConversationKind(kinds.JournalKind):
-    """Conversations, with their artifacts and outputs, as upkeep sees them."""
+    """Conversations, with their artifacts, outputs and workspaces, as upkeep sees them."""
 
     folder, name = Conversations.kind, "conversation"
     holdable = by_recency = has_messages = True
@@ -663,7 +681,7 @@ class ConversationKind(kinds.JournalKind):
         return ConversationMessages(snapshot.view) or snapshot_messages(snapshot.view)
 
     def slices(self, snapshot: Snapshot) -> Iterator[tables.Slice]:
-        """The conversation's own row, its messages, and each of its artifacts and outputs."""
+        """The conversation's own row, its messages, and its artifacts, outputs and files."""
         view, messages = snapshot.view, self.messages(snapshot)
         yield _slices.of_conversation(self.name, view, messages, lambda: _metadata(view))
         # A result takes the name of its tool from an earlier message, so the ranges are chained.
@@ -671,6 +689,11 @@ class ConversationKind(kinds.JournalKind):
         yield from _slices.of_messages(self.name, view.id, messages, ranges)
         yield from artifact_slices(view)
         yield from output_slices(view, "conversation_id")
+        yield from workspace_slices(view)
+
+    def verify(self, view: View) -> None:
+        """Raise `CorruptError` if the parts of the conversation's workspace do not fit together."""
+        verify_workspace(view)
 
     def rows(self, snapshot: Snapshot) -> Rows:
         """The rows that `export` writes for the conversation and all that it owns."""
@@ -690,3 +713,4 @@ class ConversationKind(kinds.JournalKind):
         for key, value in chats.store(id).items():
             yield "conversation_items", owner | {"key": key, "value": json_text(value)}
         yield from output_rows(snapshot.view)
+        yield from workspace_rows(snapshot.view)

@@ -146,6 +146,18 @@ ARTIFACTS = declare(
     sha256="text",
     metadata="json",
 )
+FILES = declare(
+    "files",
+    "updated_at",
+    conversation_id="text",
+    path="text",
+    kind="text",
+    size="integer",
+    executable="integer",
+    target="text",
+    updated_at="time",
+    sha256="text",
+)
 OUTPUTS = declare(
     "outputs",
     "saved_at",

@@ -62,6 +62,13 @@ class Journal:
                         return guess
             return self.read(reader)
 
+    def peek(self, reader: Callable[[View], T]) -> T | None:
+        """Apply `reader` to the cached head, for a guess. None if that cannot be done."""
+        if not self.engine.stage and (cached := self._latest.cached()):
+            with self._runtime.call(), suppress(Missing):
+                return reader(View(cached.head, self._segments))
+        return None
+
     def assume_new(self) -> None:
         """Let the next commit skip reading the head. If the record exists, that costs a trip."""
         self._latest.assume_absent()

@@ -1,0 +1,75 @@
+"""Where a write to a conversation's files stands among its messages, as commits ordered them.
+
+Each snapshot of a workspace and each version of an artifact stores a `Mark`. The moment of a
+message lasts until the next message was added, so it includes what was written in reply to it.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+
+from s3store.errors import NotFoundError
+from s3store.journal.forms import Count, Fields, Form, Time
+from s3store.journal.view import View
+
+MESSAGES = "messages"
+
+
+class Mark(Fields):
+    """The conversation's messages at the time of a write."""
+
+    message: str | None
+    """The id of the last."""
+    end: Count
+    """The position that the next would get. It stands in for an id that is no longer there."""
+
+
+class _Dated(Fields):
+    created: Time
+
+
+_DATED = Form("a message", _Dated)
+
+
+def mark(view: View) -> Mark:
+    """The mark for a write in this commit."""
+    last = view[MESSAGES].last(1)
+    return {"message": last[0].key if last else None, "end": view[MESSAGES].end}
+
+
+def renumbered(old: Mark, positions: Sequence[int]) -> Mark:
+    """The mark in a fork, whose messages had these positions and are numbered from 0."""
+    return {"message": old["message"], "end": bisect_left(positions, old["end"])}
+
+
+class Moment:
+    """The time until a message got its successor. Without a message, it is the present."""
+
+    def __init__(self, view: View, message_id: str | None) -> None:
+        self._head, self._messages = view.address.head, view[MESSAGES]
+        self.message_id, self._next = message_id, None
+        if message_id is not None:
+            if (row := self._messages.find(message_id)) is None:
+                raise NotFoundError(f"The {view.address} has no message {message_id!r}.")
+            self._next = next(iter(self._messages.first(1, row.position + 1)), None)
+
+    @property
+    def stop(self) -> int | None:
+        """The position of the first message that came later, if any did."""
+        return self._next.position if self._next else None
+
+    def count(self, writes: Iterable[Mark | float]) -> int:
+        """How many of these successive writes had been made. Format 1 has a time for a mark."""
+        writes = list(writes)
+        if self._next is None:
+            return len(writes)
+        ids = {write["message"] for write in writes if isinstance(write, dict)}
+        self._messages.look_up(filter(None, ids), values=False)
+        for number, write in enumerate(writes):
+            if isinstance(write, dict):
+                row = self._messages.find(write["message"]) if write["message"] else None
+                is_later = (row.position if row else write["end"] - 1) >= self._next.position
+            else:
+                is_later = write > _DATED.load(self._head, self._next.value)["created"]
+            if is_later:
+                return number
+        return len(writes)
