@@ -107,9 +107,10 @@ def test_replace_keeps_artifacts_and_delete_takes_all(archive):
 
 def test_a_fork_is_independent(archive):
     chats = archive.conversations
-    messages = chats.extend("c", [1, 2, 3], metadata={"t": 1})
+    messages = chats.extend("c", [1, 2], metadata={"t": 1})
     archive.artifacts.put("c", "n", "old")
     archive.artifacts.put("c", "n", "new", "text/plain", keep_previous=True)
+    chats.append("c", 3)
     archive.outputs.save("o", "text", conversation_id="c")
     gone = archive.artifacts.put("f", "n", "gone")
     with pytest.raises(ConflictError):
