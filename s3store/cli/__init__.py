@@ -32,6 +32,7 @@ COMMANDS = {
     "conversations": "Conversations and their messages.",
     "outputs": "Long tool outputs.",
     "artifacts": "The files of a conversation.",
+    "workspace": "Snapshot and restore a conversation's folder.",
     "stores": "Key-value stores.",
     "memories": "Long-term memories, by namespace.",
     "scopes": "List the scopes.",

@@ -47,6 +47,9 @@ def import_(
     table: Annotated[
         str | None, typer.Option(metavar="NAME", help="Burr's table, if not burr_state.")
     ] = None,
+    conversation: Annotated[
+        str | None, typer.Option(metavar="ID", help="The owner of the files of Deep Agents.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Import what a framework has stored elsewhere. Run it again to add what is new."""
@@ -58,6 +61,7 @@ def import_(
     given = {
         "--from-endpoint-url": ("endpoint_url", from_endpoint_url),
         "--table": ("table", table),
+        "--conversation": ("conversation_id", conversation),
     }
     for option, (keyword, value) in given.items():
         if value is not None:

@@ -17,11 +17,10 @@ from s3store.units import format_size
 app = new_app("A conversation's tree of files, and its snapshots.")
 
 InWorkspace = Annotated[str, typer.Argument(help="A path within the workspace.")]
-Snapshot = Annotated[
-    str | None, typer.Option(metavar="ID", help="A snapshot, if not the latest.")
-]
+Snapshot = Annotated[str | None, typer.Option(metavar="ID", help="A snapshot, if not the latest.")]
 Ignore = Annotated[
-    list[str] | None, typer.Option(metavar="PATTERN", help="Also leave this out, as .gitignore does.")
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="Also leave this out, as .gitignore does."),
 ]
 Glob = Annotated[
     str | None, typer.Option(metavar="PATTERN", help="Only paths like this, such as '**/*.py'.")

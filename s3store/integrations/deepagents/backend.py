@@ -176,7 +176,9 @@ class DeepAgentsBackend(BackendProtocol):
             return GlobResult(error=str(error))
         except (NotFoundError, InvalidNameError):
             found = []
-        return GlobResult(matches=_described([i for i in found if i.kind != "folder" and fits(i.path)]))
+        return GlobResult(
+            matches=_described([i for i in found if i.kind != "folder" and fits(i.path)])
+        )
 
     def grep(
         self,

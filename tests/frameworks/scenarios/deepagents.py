@@ -30,7 +30,10 @@ def scenario(world):
             writers.append(turn)
             if worker.rng.random() < 0.5:
                 world.count("write")
-                step = "write_file", {"file_path": f"/own/{turn.name}", "content": content(turn.name)}
+                step = (
+                    "write_file",
+                    {"file_path": f"/own/{turn.name}", "content": content(turn.name)},
+                )
             else:
                 world.count("edit")
                 change = {"old_string": "END", "new_string": f"{turn.name} END"}
