@@ -170,8 +170,8 @@ class DeepAgentsBackend(BackendProtocol):
     def glob(self, pattern: str, path: str | None = None) -> GlobResult:
         """The files within a folder that fit a pattern."""
         try:
-            fits = _matcher(pattern, key := _key(path))
-            found = self.workspace.list(key, recursive=True)
+            fits = _matcher(pattern, path)
+            found = self.workspace.list(_key(path), recursive=True)
         except utils.InvalidGlobPatternError as error:
             return GlobResult(error=str(error))
         except (NotFoundError, InvalidNameError):
@@ -190,7 +190,7 @@ class DeepAgentsBackend(BackendProtocol):
     ) -> GrepResult:
         """The lines that have a literal text, in a file or within a folder."""
         try:
-            fits = _matcher(glob or None, _key(path))
+            fits = _matcher(glob or None, path)
         except utils.InvalidGlobPatternError as error:
             return GrepResult(error=str(error), matches=[])
         except ValueError:
@@ -287,10 +287,10 @@ def _valid_key(path: str) -> str | None:
     return None
 
 
-def _matcher(pattern: str | None, within: str) -> Callable[[str], bool]:
+def _matcher(pattern: str | None, place: str | None) -> Callable[[str], bool]:
     """Tells whether a path is at or within another, and from there fits the pattern."""
     fits = bool if pattern is None else utils.compile_grep_include_glob(pattern)
-    prefix = within and f"{within}/"
+    prefix = (within := _key(place)) and f"{within}/"
 
     def matches(path: str) -> bool:
         if path == within:

@@ -113,8 +113,9 @@ async def test_a_deep_agent_works_on_it_and_another_carries_on(options, archive,
         return "edit_file", {"file_path": "/a.py", "old_string": old, "new_string": old.upper()}
 
     write = "write_file", {"file_path": "/a.py", "content": "one two three\n"}
-    await run(archive, [write], [*map(edit, ["one", "two", "three"])])
-    assert stored_files(archive.workspaces.open("t")) == {"a.py": b"ONE TWO THREE\n"}
+    beside = "write_file", {"file_path": "/b.py", "content": ""}
+    await run(archive, [write], [edit("one two"), beside], [edit("three")])
+    assert stored_files(archive.workspaces.open("t")) == {"a.py": b"ONE TWO THREE\n", "b.py": b""}
     with s3store.open(**options) as second:
         looks = [("read_file", {"file_path": "/a.py"}), ("grep", {"pattern": "TWO"})]
         *_, read, grep, _ = await run(second, looks)
