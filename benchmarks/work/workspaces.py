@@ -5,6 +5,8 @@ import functools
 import sysconfig
 from pathlib import Path
 
+from benchmarks.bench import Objects
+
 
 @functools.cache
 def _sources(count):
@@ -75,3 +77,11 @@ def folder(bench, count):
                 file.write("# Edited.\n")
         with bench.timed("edits"):
             workspace.snapshot(project)
+
+
+def put(bench):
+    """The least that three edited files could cost: one PUT of them, in one object."""
+    objects, body = Objects(bench), b"".join([*_sources(500).values()][:3])
+    for turn in range(3):
+        with bench.timed("edits"):
+            objects.put(str(turn), body)
