@@ -49,6 +49,8 @@ RECORDS = "an object a value"
 DOCUMENTS = "a whole document a save, zstd"
 FSSPEC = "`FsspecArtifactService`"
 MANAGED = "boto3's managed transfer"
+CONTRIB = "`deepagents-contrib-aws`"
+FEW_FILES = "2,000 files"
 IMPORTS = "importing Typer and pydantic-settings"
 
 
@@ -140,6 +142,26 @@ PARTS = {
             Line("ADK: save 50 artifacts, each", "save", FSSPEC, 2),
             Line("ADK: load them all, each", "load", FSSPEC, 2),
         ],
+    ),
+    "deepagents": Row(
+        _pair("workspaces", CONTRIB, 500),
+        [
+            Line(f"Deep Agents: {label} 500 source files", label, CONTRIB, 10)
+            for label in ("upload", "download", "grep")
+        ],
+    ),
+    "workspace": Row(
+        {"s3store": ("workspaces.folder", 500), PUT: ("workspaces.put",)},
+        [Line("A snapshot of 500 files after three edits", "edits", PUT)],
+        weigh=False,
+    ),
+    "workspace-large": Row(
+        {"s3store": ("workspaces.folder", 20_000), FEW_FILES: ("workspaces.folder", 2000)},
+        [
+            Line(f"A workspace of 20,000 files: {label}", label, FEW_FILES, within=11)
+            for label in ("snapshot", "restore", "edits")
+        ],
+        weigh=False,
     ),
     "10mib": _transfer("10 MiB", 10, 9),
     "1gib": _transfer("1 GiB", 1024, 3),

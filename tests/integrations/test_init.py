@@ -37,6 +37,7 @@ def test_they_import_only_what_is_exported_or_documented():
         ("adk", "google.adk", "AdkSessionService", []),
         ("burr", "burr", "AsyncActionRecorder", []),
         ("burr", "burr", "AsyncBurrPersister", []),
+        ("deepagents", "deepagents", "DeepAgentsBackend", ["c1"]),
         ("harness_utils", "s3store", "HarnessStorage", []),
         ("langgraph", "langgraph", "LangGraphSaver", []),
         ("langgraph", "langgraph", "LangGraphStore", []),
@@ -63,6 +64,7 @@ def error_of(code):
     [
         ("adk", "google", "AdkSessionService"),
         ("burr", "burr", "BurrPersister"),
+        ("deepagents", "deepagents", "DeepAgentsBackend"),
         ("harness-utils", "harnessutils", "conversation_manager"),
         ("langgraph", "langchain_core", "LangGraphSaver"),
         ("openai-agents", "agents", "OpenAISession"),
