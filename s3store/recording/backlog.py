@@ -33,7 +33,8 @@ log = logging.getLogger("s3store")
 EVENT_BYTES = 1000
 """What an event takes in memory without its content."""
 LATE = 3.0
-"""A run that takes longer than this to be first stored asks whether its scope has been erased."""
+"""A commit that takes longer is reported as an outage. A run that takes longer to be first stored
+asks whether its scope has been erased."""
 # The shares of the bound up to which content, calls and new runs are let in. So a backlog that
 # fills up loses content first, and whole runs last.
 _CONTENT_SHARE, _CALL_SHARE, _RUN_SHARE = 0.8, 0.95, 1.0
@@ -51,7 +52,8 @@ class Backlog:
     def __init__(self) -> None:
         self._due: dict[RecordedRun, float] = {}
         """When each run's next batch is to be committed."""
-        self._sending: set[RecordedRun] = set()
+        self._sending: dict[RecordedRun, float | None] = {}
+        """When each commit that is under way will be late, or None once that has been reported."""
         self.reset()
         reset_after_fork(self)
 
@@ -59,7 +61,7 @@ class Backlog:
         """Start empty. After a fork, it is the parent that stores what was waiting."""
         for run in {*self._due, *self._sending}:
             run.batch, run.settled = Batch(), run.events
-        self._due, self._sending = {}, set()
+        self._due, self._sending = {}, {}
         self.size = 0
         # Python's collector may close an abandoned stream, and so report its end, at any point.
         self.lock = threading.Condition(threading.RLock())
@@ -169,6 +171,7 @@ class Backlog:
                 commit = partial(self._commit, run, batch, events, exiting)
                 if not _start(commit):
                     commit()
+            self._report_late()
             with self.lock:
                 if self._due or self._sending or self._chores:
                     busy_at = time.monotonic()
@@ -176,6 +179,17 @@ class Backlog:
                     self._watching = False
                     return
             self._wake.wait(_TICK)
+
+    def _report_late(self) -> None:
+        """Tell of an outage early, since a commit fails only after the archive's `timeout`."""
+        with self.lock:
+            now = time.monotonic()
+            late = [run for run, at in self._sending.items() if at is not None and at < now]
+            for run in late:
+                self._sending[run] = None
+                run.recorder.counts["failures"] += 1
+        for run in late:
+            self.warn("The run %r has waited %g seconds for the storage.", run.id, LATE)
 
     def _do_chores(self, *, everything: bool) -> None:
         with self._doing_chores:  # A flush also waits for a chore that another thread has begun.
@@ -193,7 +207,7 @@ class Backlog:
                     taken.append((run, run.batch, run.events))
                     run.batch = Batch()
                     del self._due[run]
-                    self._sending.add(run)
+                    self._sending[run] = now + LATE
                     if len(self._sending) == _COMMITS:
                         break
         for run, batch, piece in shared:
@@ -226,13 +240,13 @@ class Backlog:
             failure = error
             self.warn("Could not record the run %r: %s: %s", run.id, type(error).__name__, error)
         with self.lock:
-            self._sending.discard(run)
+            is_counted = self._sending.pop(run, None) is None
             if failure is None:
                 run.failures, run.settled = 0, max(run.settled, events)
                 self.size -= batch.size
             else:
                 run.failures += 1
-                run.recorder.counts["failures"] += 1
+                run.recorder.counts["failures"] += not is_counted
                 self._recover(run, batch, failure, exiting or _is_exiting())
             self.lock.notify_all()
         self._wake.set()

@@ -43,7 +43,7 @@ class RecorderStats:
 
     commits: int = 0
     failures: int = 0
-    """Commits that failed. After an outage their events are sent again."""
+    """Commits that failed or took over three seconds. An outage only delays their events."""
     lost: int = 0
     """Events that were dropped, or stored without all of their content."""
     queued_bytes: int = 0

@@ -100,6 +100,17 @@ def test_an_outage_is_logged_and_counted_and_doubles_nothing(archive, caplog, af
     assert recorder.stats().queued_bytes == 0 and archive.check(read_data=True).ok
 
 
+def test_an_outage_shorter_than_the_timeout_is_logged_and_counted_too(monkeypatch, caplog):
+    monkeypatch.setattr("s3store.recording.backlog.LATE", 0.05)
+    recorder = Recorder("memory://")
+    recorder.archive.runs.upsert("first")
+    with failing(recorder.archive):
+        recorder.start().finish()
+        eventually(lambda: "seconds for the storage" in caplog.text)
+    assert recorder.force_flush()
+    assert recorder.stats() == recording.RecorderStats(commits=1, failures=1)
+
+
 def test_a_full_queue_loses_content_then_calls_and_the_run_says_so(archive, caplog):
     recorder = Recorder(archive, queue_bytes=100_000)
     with failing(archive):
