@@ -17,8 +17,7 @@ import s3store.collections
 from tests.support import servers
 from tests.support.examples import EXAMPLES, python, run_example
 
-# Portia is not on PyPI, and no extra installs Pydantic AI.
-NOT_INSTALLED = {"portia_clarification", "pydantic_ai_runs"}
+NOT_INSTALLED = {"portia_clarification"}  # Portia is not on PyPI.
 NEED_AN_EXTRA = {"s3store.collections.memories.vectors"}
 DASHBOARD = """
 import s3store, s3store.ui, threading, urllib.request
