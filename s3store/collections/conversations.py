@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple, NotRequired
 
 from s3store import codec, names
@@ -42,6 +43,7 @@ from s3store.units import moment
 _MESSAGES = kept.declare(MESSAGES, kept.Rule(stamps=("version", "created"), minted_keys=True))
 _METADATA = "metadata"
 _EXPORT_BATCH = 500
+_WINDOW = 8192
 _REWIND = "rewind"  # The reason for which dropped messages are kept.
 _DROPPED = "dropped"  # The section in which format 1 keeps them.
 
@@ -639,15 +641,18 @@ class ConversationMessages(Messages):
 
     def __init__(self, view: View) -> None:
         self._head, self._section = view.address.head, view[_MESSAGES]
+        # A section holds on to all that it has read, so each window of positions gets its own.
+        self._window = lru_cache(2)(lambda number: view[_MESSAGES])
 
     def __len__(self) -> int:
         return len(self._section)
 
     def _first(self, count: int, start: int, stop: int | None) -> list[ReadableMessage]:
-        return self._translated(self._section.first(count, start, stop))
+        return self._translated(self._window(start // _WINDOW).first(count, start, stop))
 
     def _last(self, count: int, stop: int | None) -> list[ReadableMessage]:
-        return self._translated(self._section.last(count, 0, stop))
+        section = self._window((self._section.end if stop is None else stop) // _WINDOW)
+        return self._translated(section.last(count, 0, stop))
 
     def _with_ids(self, ids: set[str]) -> list[ReadableMessage]:
         self._section.look_up(ids)

@@ -12,7 +12,7 @@ from s3store.search.terms import Entry, Index
 Condition = Sequence[bytes]
 """Terms of which an item must have at least one."""
 
-_CONDITIONS_AT_ONCE = 4
+_CONDITIONS_AT_ONCE = 4  # Twice as many, if one trip has room for their requests.
 _MOST_CONDITIONS = 32
 _FEW = 8  # To check so many candidates costs less than to look up more terms.
 _ABOVE_ANY_KEY = "\x7f"
@@ -81,8 +81,9 @@ def _meeting(
 ) -> dict[Index, Sequence[int]]:
     """The ascending numbers of the candidates in each index that has any."""
     found: dict[Index, Sequence[int]] = {index: range(index.items) for index in indexes}
-    for start in range(0, min(len(conditions), _MOST_CONDITIONS), _CONDITIONS_AT_ONCE):
-        some = conditions[start : start + _CONDITIONS_AT_ONCE]
+    at_once = _CONDITIONS_AT_ONCE * (1 if len(indexes) * _CONDITIONS_AT_ONCE * 2 > WORKERS else 2)
+    for start in range(0, min(len(conditions), _MOST_CONDITIONS), at_once):
+        some = conditions[start : start + at_once]
         asked = [*product(found, chain(*some))]
         answers = dict(
             zip(asked, runtime.map(lambda pair: Index.look_up(*pair), asked), strict=True)
