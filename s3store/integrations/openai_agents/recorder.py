@@ -9,6 +9,7 @@ import json
 import logging
 import sys
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Unpack
 
 from agents import Usage
@@ -31,6 +32,14 @@ from s3store.recording import Content, OpenCall, Options, RecordedRun, Recorder,
 log = logging.getLogger("s3store")
 
 _MODEL_SPANS = ("generation", "response")
+_HOSTED_TOOLS = {
+    "code_interpreter_call": ("code", "outputs"),
+    "file_search_call": ("queries", "results"),
+    "image_generation_call": ("revised_prompt", "result"),
+    "mcp_call": ("arguments", "output"),
+    "web_search_call": ("action", "results"),
+}
+"""The items of a response for tools that OpenAI runs, with the fields of their input and output."""
 
 
 @dataclass(eq=False)
@@ -217,8 +226,12 @@ class OpenAIRecorder(Recorder, TracingProcessor):  # type: ignore[misc]  # A flu
         call, attempt, within.model, within.attempt = within.model, within.attempt, None, None
         if call:
             data = attempt.span_data if attempt else None
-            model = getattr(getattr(data, "response", data), "model", None)
+            response = getattr(data, "response", None)
+            model = getattr(response or data, "model", None)
             call.finish(model=model, error=within.exception() or _error(attempt), **tokens)
+            for item in getattr(response, "output", None) or ():
+                if item.type in _HOSTED_TOOLS:
+                    _record_hosted(within, item, started_at=call.fields["started_at"])
 
     def _finish(self, within: _Invocation) -> None:
         runner, run, result = within.runner, within.run, within.runner.result
@@ -241,6 +254,19 @@ class OpenAIRecorder(Recorder, TracingProcessor):  # type: ignore[misc]  # A flu
         asked = [{"tool_name": item.name, "arguments": item.arguments} for item in approvals]
         output = {"interrupts": asked} if within.runner.traces_content else None
         within.run.finish(RunState.NEED_CLARIFICATION, output=output)
+
+
+def _record_hosted(within: _Invocation, item: Any, started_at: datetime) -> None:
+    """Record a tool that ran within a model call. It has no span, and so no timing of its own."""
+    input, output = (getattr(item, name, None) for name in _HOSTED_TOOLS[item.type])
+    within.run.tool_call(
+        getattr(item, "name", None) or item.type.removesuffix("_call"),
+        input=_arguments(input) if item.type == "mcp_call" else input,
+        output=output,
+        error=getattr(item, "error", None) or ("Failed" if item.status == "failed" else None),
+        started_at=started_at,
+        metadata={"call_id": item.id} | (_agent(within) or {}),
+    )
 
 
 def _watch_for_exception(span: Span[Any], step: _Step) -> None:

@@ -232,7 +232,10 @@ def test_the_sdks_own_model_with_a_mock_transport(archive, recorder, stream):
     usage = {"input_tokens": 9, "output_tokens": 2, "total_tokens": 11}
     usage |= {"input_tokens_details": {"cached_tokens": 4, "cache_write_tokens": 3}}
     usage |= {"output_tokens_details": {"reasoning_tokens": 1}}
-    output = [assistant_message("Hi").model_dump()]
+    mcp = {"type": "mcp_call", "id": "m", "server_label": "shop", "name": "track", "error": "Down"}
+    search = {"type": "file_search_call", "id": "f", "queries": ["Köln"], "status": "completed"}
+    output = [mcp | {"arguments": '{"order": 1}'}, search | {"results": [{"text": "Found"}]}]
+    output.append(assistant_message("Hi").model_dump())
     response = {"id": "r", "model": "small-2026", "output": output, "usage": usage}
     event = {"type": "response.completed", "response": response, "sequence_number": 0}
     body = {"text": f"data: {json.dumps(event)}\n\n"} if stream else {"json": response}
@@ -245,6 +248,10 @@ def test_the_sdks_own_model_with_a_mock_transport(archive, recorder, stream):
     [call] = archive.runs.model_calls(run.id)
     assert (run.output, call.model, call.cache_write_tokens) == ("Hi", "small-2026", 3)
     assert call.error is None and same_tokens([run], result)
+    track, search = archive.runs.tool_calls(run.id)
+    assert (track.tool_name, track.input, track.error) == ("track", {"order": 1}, "Down")
+    assert (search.tool_name, search.status, search.input) == ("file_search", "SUCCESS", ["Köln"])
+    assert search.output[0]["text"] == "Found"
 
 
 def test_a_recorder_warns_if_tracing_is_off_and_leaves_that_setting_open(
