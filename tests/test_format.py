@@ -23,6 +23,7 @@ import zstandard
 
 from tests.fixtures import contents, contents_2
 from tests.strategies import exact
+from tests.support.folders import Link, Program
 
 REPOSITORY = Path(__file__).parents[1]
 FORMAT_1 = REPOSITORY / "tests/fixtures/format-1"
@@ -302,6 +303,25 @@ def conversation(journal):
     return found | {"items": journal["items"]} if journal["items"] else found
 
 
+def workspace(journal):
+    """The message and the tree of each snapshot, oldest first."""
+    packs = {id: fields.get("data") for id, fields in journal["file_packs"].items()}
+    packs |= {id: body for id, (_, body) in journal.blobs("file_packs").items()}
+
+    def content(entry):
+        if entry["kind"] != "file":
+            return Link(entry["target"]) if entry["kind"] == "link" else None
+        body = b"".join(unzstd(packs[id][at : at + n]) for id, at, n in entry.get("pieces", ()))
+        assert (len(body), sha256(body).hexdigest()) == (entry.get("size", 0), entry["sha256"])
+        return Program(body) if entry.get("executable") else body
+
+    tree, found = journal["files"], []
+    for id, fields in reversed(journal["snapshots"].items()):
+        found.append((fields["after"]["message"], {p: content(tree[p]) for p in sorted(tree)}))
+        tree = {p: entry for p, entry in (tree | dict(journal["file_undo"][id])).items() if entry}
+    return found[::-1]
+
+
 def plan(journal):
     fields = journal["plan"]["plan"]
     rank = microseconds(journal.head["facts"]["created"])
@@ -419,7 +439,7 @@ def policy(journal):
     return {k: v for k, v in journal.head["facts"].items() if v != {"trash": 604_800}.get(k)}
 
 
-PARTS = writers, held, attempts, tickets
+PARTS = writers, held, attempts, tickets, workspace
 KINDS = {
     "memories": memories,
     "conversations": conversation,

@@ -50,7 +50,10 @@ def _through_backend(bench, count, connect):
     assert {response.path: response.content for response in responses} == files
     backend = connect()
     with bench.timed("grep"):
-        matches = backend.grep("import os", "/").matches
+        if hasattr(backend, "grep_raw"):  # The peer has the method of an earlier protocol.
+            matches = backend.grep_raw("import os", "/")
+        else:
+            matches = backend.grep("import os", "/").matches
     assert {match["path"] for match in matches} == {p for p in files if b"import os" in files[p]}
 
 

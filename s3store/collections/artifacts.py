@@ -297,7 +297,8 @@ class Artifacts(Collection):
             draft.facts.setdefault("created", now := draft.now())
             version = draft.next_version(before["version"])
             fields = {**blob.fields, "version": version, "updated": now, "kept": kept, **given}
-            fields["after"] = codec.pack(_moments.mark(draft))
+            if not self._engine.stage:  # An imported version goes by its original time instead.
+                fields["after"] = codec.pack(_moments.mark(draft))
             if (
                 old and (filename := _info(draft, old).filename) != key
             ):  # A put under the hashed name keeps the filename.

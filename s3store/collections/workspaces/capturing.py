@@ -43,19 +43,18 @@ def capture(
     engine = journal.engine
     # The cached head tells which bytes need no upload. It may be older than this call, so the head
     # is read again meanwhile, and the commit waits for that only if the workspace has moved on.
-    known = guess = journal.peek(_state) or journal.read(_state)
-    if base is None:
-        began = cache(engine.runtime.start(lambda: journal.read(partial(_state, unless=guess))))
-    else:
-        given = _State(base, journal.read(lambda view: history.tree_of(view, base)))
-        began = cache(lambda: given)
+    cached = journal.peek(_state)
+    known = guess = cached or journal.read(_state)
+    before = guess.tree if base is None else journal.read(partial(history.tree_of, id=base))
+    reread = None
+    if cached and base is None:
+        reread = cache(engine.runtime.start(lambda: journal.read(partial(_state, unless=guess))))
     found, left_out = _listing(folder, selection, engine.settings)
 
     def change(packer: Packer, local: Tree, missed: list[LeftOut], draft: Draft) -> history.Saved:
         present = _state(draft, unless=guess)
-        before = guess.tree if present is guess and base is None else began().tree
-        ours = local | _spared(before, local, missed)
-        changes = tree.merged(before, ours, present.tree)
+        began = reread().tree if reread and present is not guess else before
+        changes = tree.merged(began, local | _spared(began, local, missed), present.tree)
         return history.record(draft, changes, packer, engine.settings)
 
     for _ in engine.runtime.attempts(engine.settings.conflict_timeout):
