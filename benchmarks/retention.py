@@ -1,8 +1,8 @@
 """What `gc` costs on MinIO: python -m benchmarks.retention --records 10000
 
 Of every ten records, two are runs, one is a plan, three are conversations, one is a checkpoint
-thread and three are outputs. The policy expires the older half. Each pass runs in a process of
-its own, so its peak memory is its own.
+thread and three are outputs. The policy expires the older half into the trash, and a last pass
+empties that. Each pass runs in a process of its own, so its peak memory is its own.
 """
 
 import argparse
@@ -18,6 +18,13 @@ import s3store
 from tests.support import servers
 
 TEXT = "The quick brown fox jumps over the lazy dog. " * 20
+DEFAULT_TRASH = s3store.Policy().trash
+PASSES = {
+    "Dry run": (True, DEFAULT_TRASH),
+    "First pass": (False, DEFAULT_TRASH),
+    "Repeated pass": (False, DEFAULT_TRASH),
+    "Emptying the trash": (False, "1s"),  # As a pass finds it a week later.
+}
 
 
 def write_ten(archive, n):
@@ -41,11 +48,11 @@ def fill(options, records):
         list(pool.map(lambda n: write_ten(archive, n), range(tens // 2, tens)))
 
 
-def one_pass(options, dry_run):
+def one_pass(options, dry_run, trash):
     with s3store.open(**options) as archive:
         halfway = datetime.fromtimestamp(archive.stores.open("benchmark")["halfway"], UTC)
         kinds = ("runs", "plans", "conversations", "checkpoints", "outputs")
-        archive.retention.set(**dict.fromkeys(kinds, datetime.now(UTC) - halfway), trash="off")
+        archive.retention.set(**dict.fromkeys(kinds, datetime.now(UTC) - halfway), trash=trash)
         before, cpu, began = archive.stats(), time.process_time(), time.monotonic()
         report = archive.gc(dry_run=dry_run)
         seconds, cpu = time.monotonic() - began, time.process_time() - cpu
@@ -79,10 +86,10 @@ def main():
         if arguments.only != "measure":
             in_new_process(fill, options, arguments.records)
         if arguments.only != "fill":
-            print(f"| {arguments.records:,} records | Deleted | s | CPU s | Requests | Peak MB |")
+            print(f"| {arguments.records:,} records | Removed | s | CPU s | Requests | Peak MB |")
             print("|---|--:|--:|--:|--:|--:|")
-            for name in ("Dry run", "First pass", "Repeated pass"):
-                figures = in_new_process(one_pass, options, name == "Dry run")
+            for name, (dry_run, trash) in PASSES.items():
+                figures = in_new_process(one_pass, options, dry_run, trash)
                 print(f"| {name} | {figures} |", flush=True)
 
 
