@@ -34,6 +34,8 @@ REMEMBERED_COMMITS = 256
 _ID = stored.COMMIT_ID_LENGTH
 _LEVEL = 1
 
+IMPORTED = "imported"
+"""The section in which a record of any kind remembers what imports have written to it."""
 TRASH = "trash"
 """The section that lists a record's trash. The names of those with its content begin alike."""
 _SIZE_CYCLE = 256
@@ -137,6 +139,14 @@ class Head:
     def has_trash(self) -> bool:
         """Whether the trash has an earlier record with this id, or a part of one."""
         return TRASH in self.sections and self.sections[TRASH].count > 0
+
+    @property
+    def weight(self) -> int:
+        """The weight of the live rows, before compression."""
+        return sum(
+            contents.inline.weight + sum(s.weight for s in contents.segments) - contents.dead
+            for contents in self.sections.values()
+        )
 
     @property
     def memory(self) -> int:

@@ -1,4 +1,4 @@
-"""Hints: objects that save a listing some reads. Losing one costs only time."""
+"""Hints and notes: objects that save a listing or a job some reads. Losing one costs only time."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,15 +13,20 @@ from s3store.journal.forms import Form
 
 T = TypeVar("T")
 
-_MAX_BYTES = 2**30
+_MAX_BYTES = 2**31
 
 
 def read(engine: Engine, key: str, form: Form[dict[str, T]]) -> dict[str, T]:
     """The hints under `key`; none if the object is missing, empty or damaged."""
+    return load(engine, key, form) or {}
+
+
+def load(engine: Engine, key: str, form: Form[T]) -> T | None:
+    """Like `read`, for content of any form, with None for none."""
     with suppress(Missing, CorruptError):
         if (fetched := engine.client.get(key, limit=_MAX_BYTES)) and fetched.data:
             return form.load(key, frames.expand(key, fetched.data, _MAX_BYTES))
-    return {}
+    return None
 
 
 def write(engine: Engine, key: str, hints: Mapping[str, object]) -> None:

@@ -31,7 +31,6 @@ from s3store.errors import CorruptError, LeasedError
 from s3store.journal import sweep, trash
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
-from s3store.journal.head import Head
 from s3store.journal.journal import Journal
 from s3store.journal.recency import version_of
 from s3store.journal.view import View
@@ -126,7 +125,7 @@ def _run(
         inventory.require_archive(work.engine)
     if not dry_run:
         work.engine.prepare_to_write()
-    remover, notes = Remover(work, dry_run), Notes(work.engine.client, work.scope.notes(*shard))
+    remover, notes = Remover(work, dry_run), Notes(work.engine, work.scope.notes(*shard))
     with work.deleting():
         job = _Pass(work, remover, notes, rules(work, notes, policy), shard, min_age, dry_run)
         found = job.run(chosen)
@@ -286,7 +285,7 @@ class _Pass:
             swept = sweep.plan(view, record.objects, min_age)
             # Rows are compressed together, so the bytes of some are known only in proportion.
             stored = sealed_bytes(view) + (record.head.size if record.head else 0)
-            ratio = stored / max(_weight(head) + swept.dead_bytes, 1)
+            ratio = stored / max(head.weight + swept.dead_bytes, 1)
             return _Plan(
                 record=record,
                 id=view.id,
@@ -294,7 +293,7 @@ class _Pass:
                 overdue=free and bool(rules.overdue(address, state.trashed)),
                 restorable=restoring.restorable(view),
                 trimmable=trimmed,
-                trimmable_bytes=max(round((_weight(head) - _weight(after)) * ratio), 0),
+                trimmable_bytes=max(round((head.weight - after.weight) * ratio), 0),
                 sweep=swept,
                 dead_bytes=round(swept.dead_bytes * ratio),
                 lapsed=bool(head.lease) and free and not view.facts,
@@ -390,14 +389,6 @@ class _Pass:
 
 def _write_again(draft: Draft) -> None:
     draft.wants_purge = True
-
-
-def _weight(head: Head) -> int:
-    """The weight of the live rows, before compression."""
-    return sum(
-        contents.inline.weight + sum(s.weight for s in contents.segments) - contents.dead
-        for contents in head.sections.values()
-    )
 
 
 def _seconds(min_age: timedelta | str) -> float:

@@ -6,24 +6,20 @@ comes back (invariant 3). Notes hold digests and times, no ids. Losing them cost
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
-from s3store import codec, names
-from s3store.buckets.base import Missing
-from s3store.buckets.client import Client
+from s3store import names
 from s3store.collections import kinds
 from s3store.collections.kinds import ListedJournal, Trimming
 from s3store.collections.policy import PolicyFacts, PolicyKind, stored_policy, to_facts
-from s3store.errors import CorruptError
-from s3store.journal import frames, trash
+from s3store.journal import hints, trash
 from s3store.journal.compaction import is_dirty
+from s3store.journal.engine import Engine
 from s3store.journal.forms import Array, Fields, Form, Many
 from s3store.journal.recency import version_of
 from s3store.journal.view import View
 
 FOR_EVER = 1e12
-_MAX_BYTES = 2**31
 
 
 class ExpiryState(NamedTuple):
@@ -130,23 +126,21 @@ def _from_stored(fields: _StoredNote) -> Note:
 class Notes:
     """One worker's notes. Those that a pass neither finds useful nor makes are not saved."""
 
-    def __init__(self, client: Client, key: str) -> None:
-        self._client, self.key = client, key
+    def __init__(self, engine: Engine, key: str) -> None:
+        self._engine, self.key = engine, key
         self._old: dict[str, Note] = {}
         self._new: dict[str, Note] = {}
 
     def load(self) -> None:
         """Read the last pass's notes, unless they are gone or unreadable."""
-        with suppress(Missing, CorruptError):
-            if fetched := self._client.get(self.key, limit=_MAX_BYTES):
-                stored = _NOTES.load(self.key, frames.expand(self.key, fetched.data, _MAX_BYTES))
-                self._old = {name: _from_stored(note) for name, note in stored["notes"].items()}
+        if stored := hints.load(self._engine, self.key, _NOTES):
+            self._old = {name: _from_stored(note) for name, note in stored["notes"].items()}
 
     def save(self) -> None:
         """Store this pass's notes, if they differ from the last."""
         if self._new != self._old:
             notes = {name: _to_stored(note) for name, note in self._new.items()}
-            self._client.put(self.key, frames.compress(codec.dump_tree({"notes": notes}), 1))
+            hints.write(self._engine, self.key, {"notes": notes})
 
     def get(self, record: ListedJournal) -> Note | None:
         """The note of the very head that was listed, if there is one."""

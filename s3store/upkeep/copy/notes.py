@@ -6,22 +6,17 @@ hold digests, no ids. They are stored at the destination, since the source is on
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Literal
 
-from s3store import codec
-from s3store.buckets.base import Listed, Missing
+from s3store.buckets.base import Listed
 from s3store.collections.kinds import Kind, ListedRecord
-from s3store.errors import CorruptError
-from s3store.journal import frames
+from s3store.journal import hints
 from s3store.journal.forms import Array, Fields, Form, Many
 from s3store.journal.recency import version_of
 from s3store.names import Address
 from s3store.upkeep.copy.sides import Side
 from s3store.upkeep.copy.transfer import Outcome
 from s3store.upkeep.notes import digest, tag
-
-_MAX_BYTES = 2**31
 
 
 class _Stored(Fields):
@@ -40,7 +35,8 @@ class Notes:
         self._source, self._target = source, target
         self.key = target.scope.copy_notes(source.place)
         self._listed_at = source.engine.client.now()
-        self._stored = self._load() if target.has_notes_from(source) else None
+        has_notes = target.has_notes_from(source)
+        self._stored = hints.load(target.engine, self.key, _FORM) if has_notes else None
         self._records: dict[str, tuple[str, str]] = {**(self._stored or _NONE)["records"]}
         self.unsettled: set[Address] = set()
         """The records that get no note, so that the next copy looks at them again."""
@@ -67,13 +63,7 @@ class Notes:
         records = {name: state for name, state in self._records.items() if name in present}
         notes = {"records": records, "erasures": sorted(self.erasures)}
         if notes != self._stored:
-            self._target.engine.client.put(self.key, frames.compress(codec.dump_tree(notes), 1))
-
-    def _load(self) -> _Stored | None:
-        with suppress(Missing, CorruptError):
-            if fetched := self._target.engine.client.get(self.key, limit=_MAX_BYTES):
-                return _FORM.load(self.key, frames.expand(self.key, fetched.data, _MAX_BYTES))
-        return None
+            hints.write(target.engine, self.key, notes)
 
     def _original(self, address: Address) -> ListedRecord[Kind]:
         return self._source.record(self._source.counterpart(address, self._target))
