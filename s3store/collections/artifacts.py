@@ -24,7 +24,7 @@ from s3store.collections._moments import Mark, Moment
 from s3store.collections.files import FilePath, Progress
 from s3store.errors import CorruptError, InvalidValueError, NotFoundError, TooManyError
 from s3store.filenames import BINARY
-from s3store.journal import blobs, forms, stored
+from s3store.journal import blobs, forms, stored, trash
 from s3store.journal.blobs import Blob, NewBlob
 from s3store.journal.draft import Draft
 from s3store.journal.forms import Array, Count, Form, Many, Time
@@ -220,7 +220,7 @@ class Artifacts(Collection):
         return self._journal(conversation_id).read(reader)
 
     def delete(self, conversation_id: Id, name: str, *, if_version: int | None = None) -> None:
-        """Delete the artifact with all its versions.
+        """Delete the artifact with all its versions, also if its conversation is in the trash.
 
         Raises `HeldError` if the conversation is on hold, and `StaleError` if `if_version` is given
         and is not the present version.
@@ -229,8 +229,12 @@ class Artifacts(Collection):
         check_count("if_version", if_version)
 
         def change(draft: Draft) -> None:
+            if if_version is not None:
+                check_version(f"artifact {name!r}", _info(draft, find(draft)).version, if_version)
+            trash.delete_within(draft, delete)
+
+        def delete(draft: Draft) -> None:
             info = _info(draft, find(draft))
-            check_version(f"artifact {name!r}", info.version, if_version)
             draft.check_not_held()
             earlier = [f"{info.name}@{version}" for version in info.previous_versions]
             draft[_PREVIOUS].look_up(earlier, values=False)

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, NotRequired
 
 from s3store import codec, names
@@ -29,7 +29,7 @@ from s3store.collections.workspaces.owned import (
 )
 from s3store.collections.writer import Revision, Writer
 from s3store.errors import ConflictError, CorruptError, InvalidValueError, NotFoundError
-from s3store.journal import forms, kept, recency
+from s3store.journal import forms, kept, recency, trash
 from s3store.journal.draft import Draft
 from s3store.journal.forms import Count, Fields, Form, Many, Time
 from s3store.journal.layer import Row
@@ -328,7 +328,7 @@ class Conversations(ByRecency[Conversation]):
     ) -> Message | None:
         """Remove and return the message of that id, or the last; None if there are none.
 
-        Given an id, it also deletes every message with that id that `rewind` took out.
+        Given an id, it also deletes what `rewind` took out under that id, and reaches the trash.
         If `check(message)` raises, the message stays. It runs inside the commit, again after a
         lost race, and must not use the archive.
         """
@@ -336,16 +336,19 @@ class Conversations(ByRecency[Conversation]):
         check_count("if_version", if_version)
 
         def change(draft: Draft) -> Message | None:
-            draft.require()
+            draft.require(or_trash=key is not None)
             check_version(draft.address, draft.facts.get("version", 0), if_version)
-            if key is None:
-                row = next(iter(draft[_MESSAGES].last(1)), None)
-            elif dropped := _forget_dropped(draft, key):
-                row = draft[_MESSAGES].get(key) or dropped
-            else:
-                row = _find(draft, key, Section.get)
-            if row is None:
-                return None
+            if key is not None:
+                return trash.delete_within(draft, partial(delete, key=key), or_older=True)[0]
+            row = next(iter(draft[_MESSAGES].last(1)), None)
+            return row and take(draft, row)
+
+        def delete(draft: Draft, key: str) -> Message:
+            if dropped := _forget_dropped(draft, key):
+                return take(draft, draft[_MESSAGES].get(key) or dropped)
+            return take(draft, _find(draft, key, Section.get))
+
+        def take(draft: Draft, row: Row) -> Message:
             if check:
                 check(_message(draft, row))
             if not draft[_MESSAGES].delete(row.key):
@@ -564,10 +567,8 @@ def _forget_dropped(draft: Draft, key: str) -> Row | None:
     for row in old:
         draft[_DROPPED].delete(row.key)
     new = kept.forget(draft, _REWIND, _MESSAGES, key)
-    if not (
-        values := [row.value for row in old]
-        + [forms.dump(draft.address.head, e.value) for e in new]
-    ):
+    values = [row.value for row in old] + [forms.dump(draft.address.head, e.value) for e in new]
+    if not values:
         return None
     draft.wants_purge = True
     return Row(0, key, len(values[-1]), values[-1])

@@ -24,7 +24,7 @@ from s3store.collections.files import FilePath, Progress
 from s3store.collections.kinds import ListedObjects, Rows, Verdict
 from s3store.collections.unowned import UNOWNED, newest, time_in
 from s3store.errors import InvalidValueError, NotFoundError, OutcomeUnknownError, UnavailableError
-from s3store.journal import blobs, kept
+from s3store.journal import blobs, kept, trash
 from s3store.journal.blobs import Blob, NewBlob
 from s3store.journal.draft import Draft, Upload
 from s3store.journal.engine import Engine
@@ -254,12 +254,13 @@ class Outputs(Collection):
         if (owner := self._owner(id, conversation_id)) is None:
             return self._delete_unowned(id)
 
-        def change(draft: Draft) -> None:
+        def delete(draft: Draft) -> None:
             _find(draft, id)
             draft.check_not_held()
             draft[_OUTPUTS].delete(id)
 
-        return owner.commit(change)
+        owner.commit(lambda draft: trash.delete_within(draft, delete))
+        return None
 
     def cleanup(self, older_than: timedelta | str) -> int:
         """Delete the outputs of that age that no conversation owns. Returns how many."""

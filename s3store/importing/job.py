@@ -22,12 +22,12 @@ from s3store.collections.files import Progress
 from s3store.collections.kinds import JournalKind
 from s3store.errors import ConfigError, InvalidValueError, S3StoreError, UnavailableError
 from s3store.extras import MissingExtraError
-from s3store.importing.landing import Forecast, Landing, Terms, once_for_each_scope
+from s3store.importing.erased import ErasureWatch
+from s3store.importing.landing import Forecast, Landing, Terms
 from s3store.importing.report import ImportReport
 from s3store.importing.sources import Database, Location, without_secrets
 from s3store.importing.target import Record
 from s3store.journal import recency
-from s3store.upkeep import erasures
 from s3store.upkeep.reports import Failure
 from s3store.upkeep.work import log
 
@@ -136,8 +136,8 @@ class Job(ExitStack):
             engine.prepare_to_write()
         progress = self._options.get("progress") or (lambda done, total: None)
         include_deleted, forecast = bool(self._options.get("include_deleted")), Forecast(engine)
-        erased = once_for_each_scope(erasures.last_erased, engine)
-        terms = Terms(self.archive, self.dry_run, include_deleted, erased)
+        watch = ErasureWatch(engine, include_deleted)
+        terms = Terms(self.archive, self.dry_run, include_deleted, watch.last_erased)
         landings = (Landing(record, terms) for record in records)
         outcomes, counts, size, failures = Counter[object](), Counter[str](), 0, []
         listed: Counter[tuple[names.Scope, str]] = Counter()
@@ -153,12 +153,15 @@ class Job(ExitStack):
                 size += landing.bytes
                 if isinstance(landing.kind, JournalKind) and landing.kind.by_recency:
                     listed[landing.address.scope, landing.address.kind] += 1
+            if landing.arrival:
+                watch.add(landing.arrival)
             if landing.error:
                 failures.append(self._failure(landing, landing.error))
             outages = outages + 1 if isinstance(landing.error, UnavailableError) else 0
             if outages > _AHEAD:
                 raise UnavailableError(f"The import stopped; run it again. {landing.error}")
             progress(done, len(records))
+        watch.look()
 
         # Without hints, the heads' new modification times would make a listing read them all.
         for place, count in () if self.dry_run else listed.items():
@@ -167,12 +170,12 @@ class Job(ExitStack):
                     recency.write_hints(uncached(self.archive)._engine, *place, all_heads=False)
         log.info("import: %s; %d failures", dict(counts), len(failures))
         return ImportReport(
-            counts=dict(sorted(counts.items())),
+            counts=dict(sorted((counts - watch.removed).items())),
             bytes=size,
-            failures=sorted(failures),
+            failures=sorted([*failures, *watch.failures]),
             dry_run=self.dry_run,
             unchanged=outcomes["unchanged"],
-            deleted=outcomes["deleted"],
+            deleted=outcomes["deleted"] + watch.removed.total(),
             expiring=forecast.counts(),
         )
 

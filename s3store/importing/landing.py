@@ -15,13 +15,15 @@ from s3store.collections import kinds
 from s3store.collections.kinds import JournalKind, Kind, ObjectKind
 from s3store.collections.policy import Policy
 from s3store.errors import ConflictError, CorruptError
+from s3store.importing.ledger import Ledger
 from s3store.importing.target import ErasedError, Record, Target
+from s3store.journal import trash
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
-from s3store.journal.head import Head
+from s3store.journal.journal import Journal
 from s3store.journal.stage import Stage, StagedClient
 from s3store.journal.view import View
-from s3store.upkeep import retention
+from s3store.upkeep import restoring, retention
 from s3store.upkeep.holds import HeldScopes
 from s3store.upkeep.notes import ExpiryState, tag
 from s3store.upkeep.work import Work
@@ -86,6 +88,14 @@ class Terms(NamedTuple):
     last_erased: Callable[[names.Scope], float | None]
 
 
+class Arrival(NamedTuple):
+    """A record that an import has created, with the times of its first and its last write."""
+
+    address: names.Address
+    began: float
+    written: float
+
+
 class Landing:
     """Takes a record through `open`, `play` and `finish`. After an error, the rest do nothing."""
 
@@ -96,12 +106,14 @@ class Landing:
         self.outcome: Literal["imported", "unchanged", "deleted", None] = None
         self.error: Exception | None = None
         self.key, self.bytes = "", 0
+        self.arrival: Arrival | None = None
+        """Set if the import has created the record."""
         self._archive, self._engine = archive, archive._engine
         self._dry_run, self._include_deleted = dry_run, include_deleted
         self._client = StagedClient(self._engine.client, dry_run)
         self._stage: Stage | None = None
         self._target: Target | None = None
-        self._is_due = False
+        self._is_due = self._is_expired = False
 
     def open(self) -> Self:
         """Read what the archive has in the record's place."""
@@ -110,8 +122,9 @@ class Landing:
             self.address = kind.address(scope, self.record.id)
             if isinstance(kind, JournalKind):
                 self._stage = Stage(self._engine, self.address, self._client)
+                self._is_expired = not self._include_deleted and _take_from_trash(self._stage)
             self.key = kind.key(self.address)
-            erased = None if self._include_deleted else self._last_erased(scope)
+            erased = self._last_erased(scope)
             target = Target(
                 self._archive, self.record, self._client, self._stage, self._include_deleted, erased
             )
@@ -149,16 +162,18 @@ class Landing:
         if self._is_due:
             self.bytes = self._client.uploaded
             if stage:
-                self.bytes += max(_weight(stage.head) - _weight(stage.base), 0)
+                self.bytes += max(stage.head.weight - stage.base.weight, 0)
                 stage.head = replace(stage.head, written=target._written)
             if stage and not self._dry_run:
                 stage.land()
             elif isinstance(kind, ObjectKind) and not self._dry_run:
                 kind.verify(self._engine, kind.find(self._engine, self.address), read_data=True)
             self.outcome = "imported"
+            if not (self._dry_run or (stage and stage.base.facts)):
+                self.arrival = Arrival(self.address, target._began, target._written)
         elif stage and stage.head.facts and not target._refusals:
-            self.outcome = "deleted" if target._skipped_deleted else "unchanged"
-        if isinstance(kind, JournalKind) and stage and stage.head.facts:
+            self.outcome = "deleted" if target._skipped_deleted or self._is_expired else "unchanged"
+        if stage and stage.head.facts and (self._is_due or not self._is_expired):
             self._client.time = self._engine.client.now()
             forecast.add(self.address, ExpiryState.of(stage.view()), stage.view())
         elif self._is_due:
@@ -181,12 +196,20 @@ class Landing:
             self.error = error
 
 
+def _take_from_trash(stage: Stage) -> bool:
+    """Stage the restore of an imported record that has expired. Returns whether there is one.
+
+    The restore lands only if the source has more, which shows that the record is still in use.
+    """
+    entry = restoring.restorable(view := stage.view())
+    if not (entry and Ledger.of(trash.opened(view, entry))):
+        return False
+    restoring.cited(Journal(stage.engine, stage.address))
+    stage.head = replace(stage.head, written=entry.written)
+    return True
+
+
 def _is_held(engine: Engine, scope: names.Scope) -> bool:
     held = HeldScopes(Work(engine, scope))
     held.refresh([scope])
     return held.covering(scope) is not None
-
-
-def _weight(head: Head) -> int:
-    sections = head.sections.values()
-    return sum(c.inline.weight + sum(s.weight for s in c.segments) - c.dead for c in sections)

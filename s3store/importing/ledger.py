@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from s3store import codec
+from s3store.journal import kept
 from s3store.journal.draft import Draft
 from s3store.journal.forms import Count, Fields, Form, Time
+from s3store.journal.head import IMPORTED
 from s3store.journal.view import View
 
 DIGEST_LENGTH = 12
-_SECTION, _KEY = "imported", ""
+_SECTION, _KEY = kept.declare(IMPORTED, kept.BOOKKEEPING), ""
 
 
 class _Stored(Fields):
@@ -40,9 +42,9 @@ class Ledger:
 
     def is_outdated(self, view: View) -> bool:
         """Whether a user has moved the record's history on since. An artifact alone does not."""
-        if not view.facts or view.head.written == self.written:
-            return False
-        return self.version is None or view.facts.get("version") != self.version
+        if self.version is None:
+            return view.exists and view.head.written != self.written
+        return view.facts.get("version") != self.version
 
     def store(self, draft: Draft) -> None:
         """Put the ledger in the record."""

@@ -1,5 +1,6 @@
 """The import of one record: deciding what of it is due, and noting what was written."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -65,7 +66,8 @@ class Target:
         self._was_deleted = bool(stage and stage.base.retired_version and not found)
         self._erased = None if found else erased
         # The time of the last write always moves on, since `copy` tells a change by it.
-        self._written = stage.base.written + TICK if stage and stage.base.facts else 0.0
+        self._written = stage.head.written + TICK if stage and stage.head.facts else 0.0
+        self._began = math.inf
         self._due: dict[str, str] = {}
         self._items: dict[str, Callable[[], object]] = {}
         self._shares_a_step = False
@@ -78,7 +80,8 @@ class Target:
             time = datetime.fromisoformat(time)
         if isinstance(time, datetime):
             time = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-        if self._erased and (time or 0) <= self._erased:
+        self._began = min(self._began, time or 0)
+        if self._erased and self._began <= self._erased:
             raise ErasedError
         self._client.time = float(time) if time and 0 < time < self._now else self._now
         self._written = max(self._written, self._client.time)

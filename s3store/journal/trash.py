@@ -12,18 +12,21 @@ A journal with trash and no facts is a record that does not exist. A write to it
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from s3store import codec, names
-from s3store.errors import CorruptError
+from s3store.errors import CorruptError, NotFoundError
 from s3store.journal import blobs
 from s3store.journal.draft import Draft
 from s3store.journal.head import TRASH, Contents, is_trash
 from s3store.journal.layer import Layer
 from s3store.journal.stored import PACKED_POSITIONS, TRASH_ENTRY
 from s3store.journal.view import View
+
+T = TypeVar("T")
 
 _ROWS = f"{TRASH}.rows"
 _RENAMED_MOST = 8  # Further entries are packed, so that a head does not grow with its trash.
@@ -51,8 +54,8 @@ class Part(NamedTuple):
     """What was taken out of a record, such as its old checkpoints, as a small record of its own."""
 
     view: View
-    entries: int
-    """How many checkpoints or items that is."""
+    entries: int | None
+    """How many checkpoints or items that is. None if it is all that is left of a whole record."""
 
 
 def entries(view: View) -> list[Entry]:
@@ -136,6 +139,37 @@ def keep_only(draft: Draft, entry: Entry, part: Part | None) -> None:
     return _store(draft, _pack(draft, entry, part.view))
 
 
+def is_of(view: View, entry: Entry) -> bool:
+    """Whether the entry belongs to the record that has the id, or no record has it."""
+    return not view.exists or entry.facts.get("created") == view.facts.get("created")
+
+
+def delete_within(draft: Draft, delete: Callable[[Draft], T], *, or_older: bool = False) -> list[T]:
+    """Delete something by name from the record, and from each whole state of it in the trash.
+
+    `delete` raises `NotFoundError` where there is no such thing, and so does this if there is none
+    anywhere. It returns each result of `delete`, the newest first. A record that had the id before
+    the present one is left alone, unless `or_older` is given and the present one lacks the thing.
+    """
+    results: list[T] = []
+    missing = None
+    try:
+        results.append(delete(draft))
+    except NotFoundError as error:
+        missing, draft.by_user = error, False
+    for entry in reversed(entries(draft)):
+        if entry.part is None and (is_of(draft, entry) or (missing and or_older)):
+            with suppress(NotFoundError):
+                rest = edited(opened(draft, entry), lambda whole: results.append(delete(whole)))
+                if missing:
+                    draft.check_not_held()
+                if not draft.hold:
+                    _amend(draft, entry, rest)
+    if missing and not results:
+        raise missing
+    return results
+
+
 def parts_with(view: View, section: str, keys: Sequence[str]) -> list[Entry]:
     """The parts in the trash that have any of these keys. It reads no other row."""
     parts = [entry for entry in entries(view) if entry.part is not None]
@@ -153,6 +187,14 @@ def edited(view: View, change: Callable[[Draft], object]) -> View:
     draft.by_user = False
     change(draft)
     return View(draft.finish() or head, view.segments)
+
+
+def _amend(draft: Draft, entry: Entry, content: View) -> None:
+    """Give a whole entry other content. Any new version that it has is never given out again."""
+    if content.head.highest_version > draft.highest_version:
+        entry = entry._replace(top=draft.next_version(draft.highest_version))
+        draft.retire(entry.top)
+    keep_only(draft, entry, Part(content, None))
 
 
 def _entry(draft: Draft, content: View, rule: str, reason: str, size: int) -> Entry:

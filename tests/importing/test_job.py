@@ -9,9 +9,10 @@ from functools import partial
 import pytest
 
 import s3store
-from s3store import NewMessage
+from s3store import NewMemory, NewMessage
 from s3store.buckets.base import Transient
 from s3store.buckets.memory import MemoryBucket
+from s3store.collections.memories.paths import record_id
 from s3store.importing import Job, Record, awaited
 from tests.support.importing import keys
 from tests.support.prose import prose
@@ -101,6 +102,74 @@ def test_an_erasure_keeps_out_what_began_before_it_even_if_never_imported(memory
     assert run(source).deleted == 2
     assert [c.id for c in memory.scope("acme", "ann").conversations.iter()] == ["later"]
     assert run(source, include_deleted=True).counts == {"conversation": 2}
+
+
+@pytest.mark.parametrize("include_deleted", [False, True])
+@pytest.mark.parametrize("fresh", [0, 999])
+def test_an_erasure_during_the_import_leaves_nothing(fresh, include_deleted, memory, monkeypatch):
+    def erase(done, total):
+        if done == 3:
+            memory.scope("acme").erase()
+
+    monkeypatch.setattr("s3store.importing.erased.FRESH", fresh)
+    source, ann = {f"c{n}": long(1) for n in range(30)}, memory.scope("acme", "ann")
+    report = import_from(source, ann, progress=erase, include_deleted=include_deleted)
+    assert not ann.conversations.list()
+    assert report.deleted + len(report.failures) + sum(report.counts.values()) == 30
+    assert report.deleted >= 10 and import_from(source, ann).deleted == 30
+
+
+def test_what_has_expired_here_comes_back_once_the_source_has_more(memory):
+    source = {"idle": long(1), "active": long(600)}
+    import_from(source, memory, lambda t: t.archive.artifacts.put(t._record.id, "a", "file"))
+    memory.retention.set(conversations="30d")
+    memory.gc()
+    source["active"].append((time.time(), "I am back"))
+    for dry_run in (True, False):
+        report = import_from(source, memory, dry_run=dry_run)
+        assert (report.counts, report.deleted, report.expiring) == ({"conversation": 1}, 1, {})
+    assert said(memory, "active") == [text for _, text in source["active"]]
+    assert memory.artifacts.get("active", "a").data == b"file"
+    assert [item.id for item in memory.trash.list()] == ["idle"]
+    assert memory.check(read_data=True).ok and not memory.gc(min_age="0").items
+
+
+def test_a_message_that_was_deleted_in_the_trash_is_not_imported_again(memory):
+    import_from({"c": long(2)}, memory)
+    card = memory.conversations.messages("c")[0]
+    memory.retention.set(conversations="30d")
+    memory.gc()
+    memory.conversations.pop("c", card.id)
+    assert not import_from({"c": long(3)}, memory).ok
+    memory.trash.restore("conversation", "c")
+    assert said(memory) == [long(2)[1][1]]
+
+
+def test_a_namespace_that_was_emptied_here_takes_only_new_items(memory):
+    ann = ("ann",)
+
+    def run(*keys):
+        def play(target):
+            store = target.archive.memories.open("m")
+            for key in keys:
+                if target.item(key, key, 1e9, lambda key=key: store.get([(ann, key)])[0]):
+                    store.write([NewMemory(ann, key, {})])
+
+        with Job(None, memory) as job:
+            return job.run([Record("memory", record_id("m", ann), play)])
+
+    run("old")
+    (store := memory.memories.open("m")).write([NewMemory(ann, "old", None)])
+    assert run("old").counts == {} and not store.namespaces()
+    assert run("old", "new").counts == {"memory": 1}
+    assert [item.key for item in store.search(ann)] == ["new"]
+
+
+def test_a_hold_keeps_no_ledger(memory):
+    import_from({"c": long(1)}, memory)
+    memory.retention.hold("conversation", "c")
+    assert import_from({"c": long(2)}, memory).counts
+    assert memory.retention.kept("conversation", "c") == []
 
 
 def test_a_backup_follows_an_import_that_changes_no_time_and_no_count(memory):

@@ -91,4 +91,30 @@ def drill(source, import_from, old, new, records=lambda archive: archive.convers
     for id in ("grows", "deleted"):
         assert new(archive, id, "last") == ["one", "two", "three", "last"]
     assert archive.check(read_data=True).ok
+    _through_the_trash(source, import_from, old, new)
     return archive
+
+
+def _through_the_trash(source, import_from, old, new):
+    """Let all that was imported expire, and have agents go on in each way that is left."""
+    archive, earlier = s3store.open("memory://"), ["one", "two", "three"]
+    assert import_from(source, archive).ok
+    archive.retention.set(conversations="0.001ms", checkpoints="0.001ms")
+    time.sleep(0.01)
+    assert archive.gc().ok
+    archive.retention.clear()
+
+    old("grows", "four")
+    report = import_from(source, archive)
+    assert (report.failures, report.deleted) == ([], 2)
+    assert new(archive, "grows", "last") == [*earlier, "four", "last"]
+
+    assert new(archive, "both", "one") == ["one"]
+    trashed = {item.id: item for item in archive.trash.list()}
+    trash, kind = archive.scope(*trashed["both"].scope).trash, trashed["both"].kind
+    trash.restore(kind, "both", new_id="moved")
+    trash.restore(kind, "deleted")
+    assert new(archive, "both", "two") == ["one", "two"]
+    for id in ("moved", "deleted"):
+        assert new(archive, id, "last") == [*earlier, "last"]
+    assert archive.check(read_data=True).ok

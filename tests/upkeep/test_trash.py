@@ -181,6 +181,90 @@ def test_deletes_are_final_and_reach_it(world, fill):
     assert (archive.trash.list(), world.holding("secret")) == ([], STORES)
 
 
+def test_a_delete_reaches_into_a_trashed_record(world, fill):
+    chats = (archive := fill(world.archive)).conversations
+    chats.rewind("c", [*chats.messages("c")[1:], s3store.NewMessage("card 1", id="m")])
+    chats.append("c", "card 2", id="m")
+    chats.rewind("c", chats.messages("c"))
+    archive.artifacts.put("c", "scan", "card 3")
+    archive.outputs.save("log", "card 4", conversation_id="c")
+    archive.checkpoints.save("t", "k3", "card 5")
+    before, version = texts(archive)[:-1], chats.get("c").version
+    expire(world)
+    assert chats.pop("c", "m").data == "card 2"
+    archive.artifacts.delete("c", "scan")
+    archive.outputs.delete("log", conversation_id="c")
+    assert archive.checkpoints.remove("t", "k3") == 1
+    with pytest.raises(NotFoundError):
+        chats.pop("c", "m")
+    assert not any(listings(world.open())) and len(archive.trash.list()) == 5
+    assert world.holding("card") == [] and archive.check(read_data=True).ok
+
+    assert archive.trash.restore(since="1d").counts == EVERYTHING
+    assert texts(archive) == before and chats.get("c").version > version
+    assert [info.name for info in archive.artifacts.list("c")] == ["a/b.txt"]
+    assert archive.checkpoints.get("t").id == "k2"
+    assert archive.check(read_data=True).ok and not world.open().gc(min_age="0").items
+
+
+def test_a_delete_reaches_the_state_that_a_restore_has_replaced(world, other_world):
+    archive, memories = world.archive, world.archive.memories.open("m")
+
+    def write(n):
+        archive.conversations.append("c", f"card {n}", id=f"m{n}")
+        archive.artifacts.put("c", f"a{n}", f"card {n}")
+        archive.checkpoints.save("t", f"k{n}", f"card {n}")
+        memories.write([NewMemory(("ann",), f"k{n}", f"card {n}")])
+
+    write(1)
+    archive.copy(other_world.archive)
+    write(2)
+    assert other_world.archive.copy(archive, overwrite=True).ok and world.holding("card 2")
+    for n in (2, 1):
+        archive.conversations.pop("c", f"m{n}")
+        archive.artifacts.delete("c", f"a{n}")
+        archive.checkpoints.remove("t", f"k{n}")
+        memories.write([NewMemory(("ann",), f"k{n}", None)])
+        world.open().gc()
+        assert world.holding(f"card {n}") == [] and archive.check(read_data=True).ok
+
+
+def test_a_delete_in_a_new_record_spares_the_old_one(world):
+    archive = world.archive
+
+    def write(text):
+        archive.conversations.append("c", text, id="m")
+        archive.artifacts.put("c", "a", text)
+        archive.checkpoints.save("t", "k1", text)
+        archive.checkpoints.save("t", "k2", text)
+
+    write("old")
+    archive.conversations.append("c", "card", id="only old")
+    expire(world, keep_checkpoints=1)
+    expire(world)
+    write("new")
+    archive.conversations.pop("c", "m")
+    archive.artifacts.delete("c", "a")
+    with pytest.raises(NotFoundError):
+        archive.artifacts.delete("c", "a")
+    assert archive.checkpoints.remove("t", ["k1", "k2"]) == 2
+    assert archive.conversations.pop("c", "only old").data == "card"
+
+    archive.trash.restore("conversation", "c", new_id="d")
+    archive.trash.restore("thread", "t", new_id="u")
+    assert (texts(archive, "d"), archive.artifacts.get("d", "a").data) == (["old"], b"old")
+    assert archive.checkpoints.thread("u").checkpoint_count == 2
+
+
+def test_a_hold_stops_a_delete_within_the_trash(world):
+    world.archive.conversations.append("c", "evidence", id="m")
+    expire(world)
+    world.archive.retention.hold("conversation", "c")
+    with pytest.raises(HeldError):
+        world.archive.conversations.pop("c", "m")
+    assert world.holding("evidence")
+
+
 def test_an_erasure_reaches_it(world, fill):
     fill(ann := world.archive.scope("Ann@example.com"))
     ann.stores.delete("s"), ann.stores.reserved("memory").clear()

@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, TypedDict, Unpack
 
 from s3store import codec, names
@@ -24,7 +25,7 @@ from s3store.collections.checkpoints.logs import LogWrite
 from s3store.collections.checkpoints.reading import Checkpoint, Thread
 from s3store.collections.writer import Writer
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError, StaleError
-from s3store.journal import documents
+from s3store.journal import documents, trash
 from s3store.journal.documents import Document
 from s3store.journal.draft import Draft
 from s3store.journal.layer import Row
@@ -354,10 +355,10 @@ class Checkpoints(ByRecency[Thread]):
         def is_doomed(outline: Outline) -> bool:
             return outline.id in doomed and namespace in (None, outline.namespace)
 
-        def change(draft: Draft) -> int:
-            draft.require()
+        def delete(draft: Draft) -> set[str]:
             outlines = ancestry.outlines(draft)
-            gone = {outline.key for outline in outlines if is_doomed(outline)}
+            if not (gone := {outline.key for outline in outlines if is_doomed(outline)}):
+                raise NotFoundError(f"The {draft.address} has none of these checkpoints.")
             left = {outline.key: outline for outline in outlines if outline.key not in gone}
             for outline in left.values():
                 if outline.needs_parent and outline.parent_key in gone:
@@ -365,10 +366,16 @@ class Checkpoints(ByRecency[Thread]):
                         f"Checkpoint {outline.id!r} of the {draft.address} cannot be read without "
                         f"its parent {outline.parent!r}. Nothing was deleted; remove both."
                     )
-            if gone:
-                self._advance(draft)
+            self._advance(draft)
             pruning.keep_only(draft, outlines, left)
-            return len(gone | salvage.forget(draft, is_doomed))
+            return gone
+
+        def change(draft: Draft) -> int:
+            draft.require(or_trash=True)
+            gone = salvage.forget(draft, is_doomed)
+            with suppress(NotFoundError):
+                gone = gone.union(*trash.delete_within(draft, delete))
+            return len(gone)
 
         return self._journal(thread_id).commit(change)
 

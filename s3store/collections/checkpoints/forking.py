@@ -8,6 +8,7 @@ from s3store.collections.checkpoints.reading import Thread
 from s3store.errors import ConflictError, CorruptError
 from s3store.journal import kept
 from s3store.journal.draft import Draft
+from s3store.journal.head import IMPORTED
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
 from s3store.names import Address
@@ -21,7 +22,7 @@ def fork(source: View, target: Journal, namespace: str, at: str | None) -> Threa
     sections = {
         name: (source[name].rows(), source[name].end)
         for name in source.head.sections
-        if not kept.is_kept(name) and name != attempts.SECTION
+        if not kept.is_kept(name) and name not in (attempts.SECTION, IMPORTED)
     }
 
     @_blaming(source, target.address)

@@ -56,16 +56,14 @@ def forget(draft: Draft, is_doomed: Callable[[Outline], bool]) -> set[str]:
     """Delete pruned checkpoints for good, with those that need them. Returns the doomed keys."""
     found: set[str] = set()
     for entry in trash.entries(draft):
-        if entry.part is None:
+        if entry.part is None or not trash.is_of(draft, entry):
             continue
         outlines = ancestry.outlines(part := trash.opened(draft, entry))
         if gone := {outline.key for outline in outlines if is_doomed(outline)}:
             draft.check_not_held()
             found |= gone
-            while (
-                orphans := {o.key for o in outlines if o.needs_parent and o.parent_key in gone}
-                - gone
-            ):
+            children = {o.key: o.parent_key for o in outlines if o.needs_parent}
+            while orphans := {key for key in children.keys() - gone if children[key] in gone}:
                 gone |= orphans
             left = {outline.key for outline in outlines} - gone
             rest = Part(_only(part, outlines, left), min(len(left), entry.part)) if left else None

@@ -19,6 +19,7 @@ from s3store.errors import ConflictError
 from s3store.journal import forms, kept, trash
 from s3store.journal.draft import Draft
 from s3store.journal.forms import Fields, Form, Time
+from s3store.journal.head import IMPORTED
 from s3store.journal.layer import Row
 from s3store.journal.trash import Part
 from s3store.journal.view import View
@@ -97,6 +98,9 @@ def write(draft: Draft, writes: Collection[Write]) -> None:
         for entry in trash.parts_with(draft, ITEMS, deleted):
             part = trash.opened(draft, entry)
             trash.keep_only(draft, entry, _part(part, _keys(part).difference(deleted)))
+        for entry in trash.entries(draft):  # A copy may have put the whole namespace there.
+            if entry.part is None:
+                _forget(draft, entry, deleted)
     _write(draft, writes)
 
 
@@ -123,6 +127,19 @@ def put_back(draft: Draft, part: View) -> Part | None:
 
     _write(draft, [again(row) for row in rows if row.key not in taken])
     return _part(part, taken)
+
+
+def _forget(draft: Draft, entry: trash.Entry, keys: Collection[str]) -> None:
+    """Delete these items from a whole namespace that is in the trash."""
+
+    def change(whole: Draft) -> None:
+        for key in keys:
+            _remove(whole, key)
+
+    before = trash.opened(draft, entry)
+    left = len((after := trash.edited(before, change))[ITEMS])
+    if left < len(before[ITEMS]):
+        trash.keep_only(draft, entry, Part(after, None) if left else None)
 
 
 def _part(view: View, keys: Collection[str]) -> Part | None:
@@ -214,11 +231,14 @@ def _set_deadline(draft: Draft, key: str, ttl: float) -> None:
 
 
 def settle(draft: Draft) -> None:
-    """Keep the namespace listed while it has items, and delete it once it has none."""
+    """Keep the namespace listed while it has items, and delete it once it has none.
+
+    One that was imported stays, unlisted, so that a later import can tell new items from deleted.
+    """
     if len(draft[ITEMS]):
         draft.facts.setdefault("created", draft.now())
         draft.mark({paths.marker_index(draft.id): names.rank(0)})
-    elif draft.hold or "moved" in draft.facts:
+    elif draft.hold or "moved" in draft.facts or len(draft[IMPORTED]):
         draft.mark({})
     else:
         draft.empty()

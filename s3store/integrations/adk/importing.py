@@ -1,5 +1,6 @@
 """Moving sessions, shared state and files in from any of ADK's services."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -115,6 +116,9 @@ class _Source:
                 add("conversation", name, (app, user, shelf), self._save_files, (app, user), None)
             if id:
                 add("conversation", id, (app, user), self._session, (app, user), id)
+        for app, values in self._app_states().items():
+            if (apps is None or app in apps) and ("reserved", STORE, (app,)) not in records:
+                add("reserved", STORE, (app,), self._state_without_sessions, app, values)
         return [*records.values()]
 
     def _places(self, apps: set[str] | None) -> Iterable[tuple[str, str, str]]:
@@ -127,8 +131,7 @@ class _Source:
             places = [(a, u, "") for a, users in source.user_state.items() for u in users]
             by_app = source.sessions.items()
             return places + [(a, u, id) for a, users in by_app for u in users for id in users[u]]
-        database = getattr(source, "db_engine", None) or getattr(source, "_db_path", None)
-        if database not in (None, "", ":memory:"):
+        if database := self._database():
             query = "SELECT app_name, user_id, id FROM sessions UNION "
             query += "SELECT app_name, user_id, '' FROM user_states"
             return [(a, u, id) for a, u, id in self._wait(Database.select_from(database, query))]
@@ -136,6 +139,21 @@ class _Source:
             raise InvalidValueError(f"{type(source).__name__} cannot list its apps. Give apps=.")
         found = [(self._wait(source.list_sessions(app_name=app))).sessions for app in apps]
         return [(s.app_name, s.user_id, s.id) for sessions in found for s in sessions]
+
+    def _app_states(self) -> dict[str, Any]:
+        """The state of each app, as a dict or as JSON, where the service's own storage tells it."""
+        if isinstance(self._sessions, InMemorySessionService):
+            return self._sessions.app_state
+        if database := self._database():
+            query = "SELECT app_name, state FROM app_states"
+            return dict(self._wait(Database.select_from(database, query)))
+        return {}
+
+    def _database(self) -> Any:
+        """The engine or the file of a service that keeps its sessions in SQL; else None."""
+        source = self._sessions
+        found = getattr(source, "db_engine", None) or getattr(source, "_db_path", None)
+        return None if found == ":memory:" else found
 
     def _places_of_files(self) -> Iterator[tuple[str, str, str]]:
         if isinstance(self._files, FileArtifactService):
@@ -166,6 +184,10 @@ class _Source:
         if session := self._get(owner, id) or next(iter(listed.sessions), None):
             share, prefix = Share.of_app(target.archive, owner[0]), State.APP_PREFIX
             self._share(target, share, prefix, under(prefix, session.state), listed.sessions)
+
+    def _state_without_sessions(self, app: str, state: Any, target: Target) -> None:
+        values = json.loads(state) if isinstance(state, str) else state
+        self._share(target, Share.of_app(target.archive, app), State.APP_PREFIX, values, [])
 
     def _user_state(self, owner: _Owner, target: Target) -> None:
         assert self._sessions
@@ -199,9 +221,8 @@ class _Source:
                 continue
             present = here() or []
             if present and not any(abs(time - times[0]) < 1e-3 for time in present):
-                self._wait(
-                    ours.delete_artifact(**file)
-                )  # The source has deleted it, and begun anew.
+                # The source has deleted the file, and begun it anew.
+                self._wait(ours.delete_artifact(**file))
                 present = []
             for number in range(len(present), max(versions) + 1):
                 # A version that the source lacks, or hides after a rewind, still takes its number.

@@ -107,6 +107,15 @@ async def test_shared_state_merges_key_by_key(memory):
     assert state == {"user:both": "here", "user:grows": 2, "app:a": 1}
 
 
+@pytest.mark.parametrize("in_sql", [False, True])
+async def test_the_state_of_an_app_outlasts_its_last_session(in_sql, tmp_path, memory):
+    old = SqliteSessionService(str(tmp_path / "old.db")) if in_sql else InMemorySessionService()
+    await old.create_session(**HERE, state={"app:prices": [1, 2]})
+    await old.delete_session(**HERE)
+    assert (await aimport_from(old, memory)).ok
+    assert (await AdkSessionService(memory).create_session(**HERE)).state == {"app:prices": [1, 2]}
+
+
 async def test_a_session_without_events_goes_on_here(memory):
     old, ours = InMemorySessionService(), AdkSessionService(memory)
     await old.create_session(**HERE, state={"own": 1})

@@ -230,7 +230,7 @@ def test_a_thread_of_50_checkpoints_takes_at_most_5_requests(sqlite, memory):
     memory.stores.open("first")["write"] = "checks the server"
     before = memory.stats().requests
     assert import_from(sqlite, memory).counts == {"thread": 4}
-    assert memory.stats().requests - before <= 4 * 3 + 2  # And the policy, and the erasures.
+    assert memory.stats().requests - before <= 4 * 3 + 3  # The policy, and the erasures twice.
     assert memory.checkpoints.thread("w").checkpoint_count == 50
 
 
