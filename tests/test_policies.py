@@ -127,3 +127,31 @@ def test_the_job_can_read_every_setting_of_a_locked_bucket(minio_options, monkey
     client = client_of("job", documented(), minio_options)
     report = s3store.open(minio_options["url"], client=client, read_only=True).doctor()
     assert not [found for found in report.findings if "Could not be checked" in found.detail]
+
+
+def test_a_role_for_one_scope_fails_only_for_a_catalog_or_a_hold_that_exists(minio_options):
+    def narrowed(statement):
+        resources = statement["Resource"]
+        resources = [resources] if isinstance(resources, str) else resources
+        own = [r.replace("PREFIX/", "PREFIX/scopes/org/scopes/ann/") for r in resources]
+        return statement | {"Resource": own}
+
+    policies = {role: [*map(narrowed, some)] for role, some in documented().items()}
+    probe = {"Effect": "Allow", "Action": ["s3:GetObject", "s3:PutObject"]}
+    policies["writer"].append(probe | {"Resource": "arn:aws:s3:::BUCKET/PREFIX/s3store.txt"})
+    tenant = s3store.open(minio_options["url"], client=client_of("job", policies, minio_options))
+    ann, owner = tenant.scope("org", "ann"), s3store.open(**minio_options)
+
+    owner.scope("org", "ann").retention.set(runs="30d")
+    ann.outputs.save("o", "text")
+    ann.outputs.delete("o")
+    ann.conversations.append("c", "findable")
+    assert ann.gc().ok and ann.index().ok and len(ann.search("findable")) == 1
+    report = ann.erase()
+    assert report.ok and report.counts["conversation"] == 1
+
+    owner.index()
+    assert [failure.key for failure in ann.erase().failures] == ["heads/catalogs/catalog"]
+    owner.retention.hold("scope", "org")
+    ann.conversations.append("c", "held")
+    assert not ann.erase().ok and ann.conversations.messages("c")

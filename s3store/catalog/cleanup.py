@@ -11,13 +11,14 @@ from functools import partial
 
 from s3store.catalog import kind, ledger, records, updates
 from s3store.catalog.ledger import Edit, Entry
-from s3store.catalog.storage import Storage, Survey
+from s3store.catalog.storage import Storage, Survey, log
 from s3store.errors import CorruptError
 from s3store.extras import MissingExtraError
+from s3store.journal.listing import denial_excused_if_absent
 from s3store.names import Address
 from s3store.upkeep.inventory import Inventory
 from s3store.upkeep.shards import WHOLE, Shard
-from s3store.upkeep.work import Work, log
+from s3store.upkeep.work import Work
 
 
 def after_gc(work: Work, found: Inventory, shard: Shard) -> None:
@@ -69,7 +70,8 @@ def _refresh(work: Work, address: Address, shard: Shard) -> None:
             Pass(work, storage, scope, shard, cleaning=True).run()
         _sweep(work, storage)
 
-    storage.attempt(job, create=False)
+    with denial_excused_if_absent(work.engine, address):
+        storage.attempt(job, create=False)
 
 
 def _sweep(work: Work, storage: Storage) -> None:

@@ -1,6 +1,7 @@
 """One catalog in the bucket, for those who change it. It needs no extra."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,15 +12,13 @@ from s3store.buckets.base import Listed, Missing
 from s3store.catalog import ledger, records
 from s3store.catalog.ledger import ABSENT, Edit, Entry, Part, Replaced
 from s3store.errors import CorruptError
-from s3store.journal import head as heads
-from s3store.journal import sweep
+from s3store.journal import damaged, sweep
 from s3store.journal.draft import Draft, Upload
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
 from s3store.upkeep import inventory
 from s3store.upkeep.shards import Shard
-from s3store.upkeep.work import log
 
 T = TypeVar("T")
 
@@ -27,6 +26,9 @@ Uploader = Callable[[Edit], Part]
 """Uploads a part for the commit in which it is called, and gives the part with its name."""
 
 _ATTEMPTS = 10
+
+log = logging.getLogger("s3store.catalog")
+"""The command line prints its warnings, since each calls for another `index`."""
 
 
 class Survey(NamedTuple):
@@ -97,11 +99,11 @@ class Storage:
     def clear(self) -> None:
         """Begin afresh with an empty catalog, whatever state this one is in."""
         series = self.engine.runtime.token()
-        self._whatever_it_is(lambda draft: ledger.begin(draft, series))
+        self._replace(lambda draft: ledger.begin(draft, series))
 
     def delete(self) -> None:
         """Delete the catalog, whatever state it is in."""
-        self._whatever_it_is(Draft.delete)
+        self._replace(Draft.delete)
 
     def read(self, reader: Callable[[View], T], *, cached: bool = False) -> T:
         """Apply `reader` to the present head, or to the last that this process has seen."""
@@ -147,9 +149,9 @@ class Storage:
 
         def drop(edit: Edit) -> bool:
             # A dropped object is never referenced again, so this is damage (invariant 6).
-            if damaged := id in edit.parts:
+            if is_damaged := id in edit.parts:
                 edit.lose([id])
-            return damaged
+            return is_damaged
 
         if self.edit(drop):
             log.warning("A part of the catalog was damaged. Its records will be indexed again.")
@@ -193,14 +195,8 @@ class Storage:
         self._series = view.facts.get("series", "")
         return view.exists
 
-    def _whatever_it_is(self, change: Callable[[Draft], object]) -> None:
-        try:
-            self._journal.commit(change)
-        except CorruptError:
-            # No commit can follow a head that cannot be read. The time stands in for its counters,
-            # since it is above any that they have reached (invariant 3).
-            count = int(self._client.now() * 1000)
-            last = heads.Head(count, count, self.engine.runtime.token())
-            self._client.put(self.address.head, heads.encode(heads.tombstone(last)))
-            self.engine.cache.discard(self.address.head)
-            self._journal.commit(change)
+    def _replace(self, change: Callable[[Draft], object]) -> None:
+        """Commit a change that needs nothing of the present head, which may be damaged."""
+        if etag := damaged.etag_if_damaged(self.engine, self.address):
+            damaged.abandon(self.engine, self.address, etag)
+        self._journal.commit(change)

@@ -13,6 +13,7 @@ from s3store.journal.engine import Engine
 from s3store.journal.forms import Fields, Time
 from s3store.journal.head import Hold
 from s3store.journal.journal import Journal
+from s3store.journal.listing import denial_excused_if_absent
 from s3store.names import Address, Scope
 
 
@@ -40,7 +41,9 @@ def hold_address(scope: Scope) -> Address:
 
 def read(engine: Engine, scope: Scope) -> Hold | None:
     """The hold on this very scope, if there is one."""
-    return Journal(engine, hold_address(scope)).read(lambda view: view.head.hold)
+    with denial_excused_if_absent(engine, address := hold_address(scope)):
+        return Journal(engine, address).read(lambda view: view.head.hold)
+    return None
 
 
 def around(engine: Engine, scope: Scope) -> dict[Scope, Hold]:

@@ -3,14 +3,16 @@
 import heapq
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, groupby, islice
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from s3store import names
 from s3store.buckets.base import PAGE
-from s3store.errors import CorruptError, InvalidValueError
+from s3store.errors import AccessDeniedError, CorruptError, InvalidValueError
 from s3store.journal.engine import Engine
+from s3store.journal.head import TOMBSTONE_SIZE
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
 
@@ -129,3 +131,17 @@ def fetched(
             if item is not None:
                 yield Found(item, candidate[0] if ahead or candidate is not taken[-1] else None)
         ahead += islice(candidates, batch)
+
+
+@contextmanager
+def denial_excused_if_absent(engine: Engine, address: names.Address) -> Iterator[None]:
+    """A block that ends quietly if access is denied, and a listing shows no such record.
+
+    Credentials for one scope may not read the scopes around it, but every role may list keys.
+    """
+    try:
+        yield
+    except AccessDeniedError:
+        heads = engine.client.page(address.head, limit=1).objects
+        if any(head.key == address.head and head.size != TOMBSTONE_SIZE for head in heads):
+            raise
