@@ -13,9 +13,10 @@ MAX_BYTES = 64 * 2**20
 
 _PIECE = 2**20
 _SNIFFED = 8192
-_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_DATA_URL = re.compile(r"data:.{0,200}?;base64,[\w+/=\n-]*")
 _JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{\s*)?"')
-_JSON_WITHIN = re.compile(r"""["']:\s?["'\[{]|\[["']|^\s*\"""")
+_JSON_WITHIN = re.compile(r"""["']:\s?["'\[{]|\[["']|^\s*"(?:[^"\\]|\\.)*+(?:",?\s*|\\)?$""")
+_WINDOWS_PATH = re.compile(r"""["'][C-H]:\\(?!\\)""")
 _ESCAPE = r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])'
 _ONE_CHARACTER = re.compile(rf"{_ESCAPE}(?:\\u[dD][c-fC-F][0-9a-fA-F]{{2}})?")
 _ONLY_ESCAPES = re.compile(rf"(?:[^\\]++|{_ESCAPE}|\\')*+\\?")
@@ -23,46 +24,44 @@ _NESTING = 4
 
 
 def of_values(*values: Any) -> list[str]:
-    r"""The keys, strings and numbers within some values, as one piece of text.
+    r"""The keys and the plain values within some values, as one piece of text.
 
     >>> of_values({"order": 4711, "paid": None}, '{"name": "M\\u00fcller"}')
-    ['order\n4711\npaid\n{"name": "Müller"}']
+    ['order\n4711\npaid\nnull\n{"name": "Müller"}']
     """
-    found, stack = [], list(reversed(values))
+    found, stack = [], [value for value in reversed(values) if value is not None]
     while stack:
         value = stack.pop()
         if isinstance(value, str):
-            if not (value.startswith("data:") and ";base64," in value[:200]):
-                found.append(unescaped(value))
+            inline_file = _DATA_URL.match(value)
+            found.append(unescaped(value[inline_file.end() :] if inline_file else value))
         elif isinstance(value, dict):
             stack += reversed([item for pair in value.items() for item in pair])
         elif isinstance(value, list | tuple):
             stack += reversed(value)
         elif isinstance(value, set | frozenset):
             stack += sorted(value, key=repr)
+        elif value is None or isinstance(value, bool):
+            found.append(json.dumps(value))
         elif isinstance(value, int):
-            found += [str(value)] if value.bit_length() < 2000 and type(value) is not bool else []
-        elif value is not None and not isinstance(value, bytes | bytearray):
+            found += [str(value)] if value.bit_length() < 2000 else []
+        elif not isinstance(value, bytes | bytearray):
             found.append(str(value))
     return ["\n".join(found)]
 
 
 def of_file(chunks: Iterable[bytes]) -> Iterator[str]:
-    """Like `of_text`, for bytes in any common encoding. Bytes that are not text give nothing."""
+    """Like `of_text`, but binary data gives nothing."""
     chunks = iter(chunks)
     start = next(chunks, b"")
-    if start.startswith(_UTF_16):
-        yield from of_text(chain([start], chunks), "utf-16")
-    elif b"\0" not in start[:_SNIFFED]:  # That is how git tells text.
-        # Text in an old Western encoding has hardly a letter beyond ASCII that is valid UTF-8.
-        is_old = not start.isascii() and start.decode(errors="ignore").isascii()
-        yield from of_text(chain([start], chunks), "cp1252" if is_old else "utf-8")
+    if b"\0" not in start[:_SNIFFED]:  # That is how git tells text.
+        yield from of_text(chain([start], chunks))
 
 
-def of_text(chunks: Iterable[bytes], encoding: str = "utf-8") -> Iterator[str]:
-    """The text in the first `MAX_BYTES`, in pieces that end between words where they can."""
+def of_text(chunks: Iterable[bytes]) -> Iterator[str]:
+    """The UTF-8 text in the first `MAX_BYTES`, in pieces that end between words where they can."""
     rest, is_json = "", None
-    for text in codecs.iterdecode(_limited(chunks), encoding, "replace"):
+    for text in codecs.iterdecode(_limited(chunks), "utf-8", "replace"):
         rest += text
         if is_json is None:
             is_json = _JSON_START.match(rest) is not None
@@ -90,6 +89,8 @@ def unescaped(text: str, is_json: bool = False) -> str:
 
 
 def _unescaped_line(line: str) -> str:
+    if _WINDOWS_PATH.search(line):  # JSON would have doubled its backslashes.
+        return line
     for _ in range(_NESTING):
         if not _ONLY_ESCAPES.fullmatch(line):
             break

@@ -15,6 +15,7 @@ from s3store.search import words
 from s3store.search.words import EDGE, PLUS, POINT, SHARP, fold
 
 _QUOTE = re.compile('["\u201c-\u201f«»\u300c-\u300f\uff02]')
+_ONE_PHRASE = re.compile(r'\s*"[^"]*"?\s*$')
 _GAP = re.compile(rb"(\s+)")
 _SIGNS = re.compile(rb"(?<=[a-z])(?:%b|%b)(?=\s*$)" % (PLUS * 2, SHARP))
 _BEFORE, _AFTER = 60, 140
@@ -64,7 +65,8 @@ class Query:
     """
 
     def __init__(self, text: str) -> None:
-        pieces = _QUOTE.split(searchable.unescaped(text))
+        # Pasted JSON is read as in a record. A query that is just a quoted path is no JSON.
+        pieces = _QUOTE.split(text if _ONE_PHRASE.match(text) else searchable.unescaped(text))
         if len(pieces) % 2 == 0:  # A quote that is never closed counts as a space.
             pieces[-2:] = [" ".join(pieces[-2:])]
         typed = [*pieces[1::2], *" ".join(pieces[::2]).split()]

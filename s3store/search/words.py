@@ -26,6 +26,7 @@ _ASCII = bytes(
     for char in map(chr, range(256))
 )
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
+_DAY_BEFORE_TIME = re.compile(rb"(-\d\d)[Tt](?=\d)")  # So that a date is found in a timestamp.
 _NEIGHBOURS = re.compile(rb"\t([\x80-\xff]+)\t(?=\t([\x80-\xff]+))")
 _DECIMALS = re.compile(rb"\r(?<=\d\r)\d")
 _NUMBERS = re.compile(rb"(?<!\S)(\d+)\r(?=(\d+)(?!\S))")
@@ -65,7 +66,7 @@ _STEP = 4096
 
 def fold(text: str) -> bytes:
     """The text's words in lower case and without accents, as UTF-8. Line ends stay."""
-    folded = text.encode(errors="replace").translate(_ASCII)
+    folded = _DAY_BEFORE_TIME.sub(rb"\1 ", text.encode(errors="replace")).translate(_ASCII)
     return folded if folded.isascii() else _NOT_ASCII.sub(_fold_match, folded)
 
 

@@ -10,9 +10,11 @@ READ = 'Müller 👍 late\t"src/app" C:\\new'
 
 
 def test_values_give_their_keys_strings_and_numbers():
-    image = "data:image/png;base64,AAAA"
+    image = "data:image/png;base64,AAAA is the receipt"
     value = {"a": [1, 2.5, (True, None, b"bytes")], 7: {"b": {"c"}}, "image": image}
-    assert of_values(value, "end") == ["a\n1\n2.5\n7\nb\nc\nimage\nend"]
+    assert of_values(value, None, "end") == [
+        "a\n1\n2.5\ntrue\nnull\n7\nb\nc\nimage\n is the receipt\nend"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -34,14 +36,23 @@ def test_escapes_in_json_are_read_and_lines_stay(text):
     assert unescaped(text).count("\n") == text.count("\n")
 
 
-@pytest.mark.parametrize("text", ["C:\\new\\table", "\\ref{a}", '{"path": "C:\\Users\\new"}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "C:\\new\\table",
+        "\\ref{a}",
+        '{"path": "C:\\Users\\new"}',
+        '"src\\test.py" was not found',
+        "opened ['C:\\temp\\report.txt']",
+    ],
+)
 def test_other_backslashes_stay(text):
     assert unescaped(text) == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
-def test_a_file_is_read_in_its_encoding(encoding):
-    assert "".join(of_file(["Größe: 5 €\n".encode(encoding)])) == "Größe: 5 €\n"
+def test_a_file_is_read_as_utf_8():
+    assert "".join(of_file(["Größe: 5 €\n".encode()])) == "Größe: 5 €\n"
+    assert "".join(of_file([b"caf\xe9 4711"])) == "caf\ufffd 4711"
 
 
 def test_binary_and_empty_files_have_no_text():
