@@ -14,6 +14,7 @@ from s3store import names
 from s3store.catalog import kind, ledger, records
 from s3store.catalog.ledger import ABSENT, Entry
 from s3store.catalog.records import Opened, Record
+from s3store.catalog.storage import log
 from s3store.collections._pages import OnDamage
 from s3store.collections.files import Progress
 from s3store.collections.tables import Slice
@@ -24,7 +25,6 @@ from s3store.journal.view import MissingKeys, Stale, View
 from s3store.names import Address, Scope
 from s3store.units import moment
 from s3store.upkeep import inventory
-from s3store.upkeep.work import log
 
 if TYPE_CHECKING:
     import pyarrow as pa

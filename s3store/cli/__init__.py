@@ -19,7 +19,7 @@ import typer
 
 from s3store import InvalidNameError, InvalidValueError, S3StoreError
 from s3store.cli._common import PARSING, Place, new_app
-from s3store.cli._output import complain, note
+from s3store.cli._output import complain, note, print_warnings
 from s3store.extras import MissingExtraError
 
 COMMANDS = {
@@ -92,6 +92,7 @@ def s3store(
         near = difflib.get_close_matches(name, COMMANDS, n=1)
         ctx.fail(f"No such command {words[0]!r}." + (f" Did you mean {near[0]}?" if near else ""))
     command = importlib.import_module(f"{__name__}.{name}").app
+    print_warnings(ctx, "s3store.catalog")
     place = Place(url, endpoint_url, tuple(scope or ()))
     return _run(command, f"s3store {name}", words[1:], place)
 

@@ -4,6 +4,7 @@ Tables are laid out here, not by Rich, which takes longer to import than a listi
 """
 
 import dataclasses
+import logging
 import re
 import shutil
 import sys
@@ -39,6 +40,18 @@ def note(text: object) -> None:
     with suppress(OSError):  # The remark may be that stdout has failed.
         sys.stdout.flush()
     print(safe(text), file=sys.stderr)
+
+
+def print_warnings(ctx: typer.Context, logger: str) -> None:
+    """Print a logger's warnings as remarks, until the command ends."""
+
+    class Printer(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            note(record.getMessage())
+
+    log = logging.getLogger(logger)
+    log.addHandler(printer := Printer(logging.WARNING))
+    ctx.call_on_close(lambda: log.removeHandler(printer))
 
 
 def complain(error: object) -> None:

@@ -1,6 +1,5 @@
 """`s3store show`."""
 
-import logging
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,7 +11,7 @@ import typer
 from s3store import Archive, NotFoundError, ReadableMessage
 from s3store.cli import _messages
 from s3store.cli._common import Json, new_app, open_archive
-from s3store.cli._output import fields, members, note, print_json, to_json, write
+from s3store.cli._output import fields, members, note, print_json, print_warnings, to_json, write
 from s3store.collections.checkpoints.plain import PlainThread
 
 app = new_app()
@@ -49,7 +48,7 @@ def show(
         if last is not None:
             with suppress(NotFoundError):
                 after = ends[0].id if len(ends := read(last=last + 1)) > last else None
-        _print_warnings(ctx)
+        print_warnings(ctx, "s3store")  # A follower only logs an outage.
         messages = archive.follow(id, kind=kind, after=after, timeout=timeout, subgraphs=subgraphs)
     else:
         messages = read(last=last)
@@ -88,15 +87,3 @@ def _show_state(archive: Archive, id: str, kind: str | None, markdown: bool) -> 
                 write(f"{_messages.markdown_title(id)}{_messages.fenced(state)}\n".encode())
             else:
                 fields({"state": state})
-
-
-def _print_warnings(ctx: typer.Context) -> None:
-    """Tell of an outage, which a follower only logs, until the command ends."""
-
-    class Printer(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            note(record.getMessage())
-
-    log = logging.getLogger("s3store")
-    log.addHandler(printer := Printer(logging.WARNING))
-    ctx.call_on_close(partial(log.removeHandler, printer))

@@ -60,7 +60,7 @@ def answer(
     Remarks follow the block. If damaged records were left out, they are named and the status is 1.
     """
     damaged: dict[str, CorruptError] = {}
-    with records_done("Reading") as progress:
+    with records_done("Reading") as progress, _without_pandas():
         result = open_archive(ctx).sql(
             query,
             parameters,
@@ -78,6 +78,25 @@ def answer(
         complain(error)
     if damaged:
         raise typer.Exit(1)
+
+
+@contextmanager
+def _without_pandas() -> Iterator[None]:
+    """A block in which pandas seems not to be installed, unless it has been imported.
+
+    pyarrow imports it on first use, only to recognize its types. That takes longer than a query.
+    """
+
+    class Hider:
+        def find_spec(self, name: str, path: object, target: object = None) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name=name)
+
+    sys.meta_path.insert(0, hider := Hider())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(hider)
 
 
 def _plain(value: Any) -> Any:

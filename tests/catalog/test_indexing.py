@@ -282,3 +282,19 @@ def test_a_catalog_that_a_file_copier_moved_is_verified_and_kept(world, tmp_path
     shutil.copytree(tmp_path / "a", tmp_path / "b", copy_function=shutil.copy)
     moved = s3store.open(tmp_path / "b")
     assert moved.index().bytes == 0 and world.texts(archive=moved) == ["one"]
+
+
+def test_a_head_that_another_pass_has_repaired_is_not_overwritten_blindly(world):
+    def repair():
+        assert world.open().index().ok
+
+    world.say("c", "text")
+    world.archive.index()
+    world.damage("heads/catalogs/")
+    methods = set()
+    world.open(lambda method, key: "heads/" in key and methods.add(method)).index()
+    assert "swap" in methods and "put" not in methods
+
+    world.damage("heads/catalogs/")
+    assert world.racing("swap", "heads/catalogs/", repair).index().ok
+    assert world.texts() == ["text"] and world.open().check(read_data=True).ok

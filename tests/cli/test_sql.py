@@ -1,5 +1,6 @@
 import csv
 import io
+import subprocess
 import sys
 
 import pytest
@@ -55,3 +56,13 @@ def test_damage_is_named_after_the_rest(cli, folder, tmp_path):
     (tmp_path / "archive/heads/conversations/bad").write_bytes(b"junk")
     result = cli("sql", "select count(*) from messages")
     assert (result.status, result.column) == (1, ["1"]) and "conversations/bad" in result.err
+
+
+def test_the_command_does_not_load_pandas():
+    pytest.importorskip("pandas")
+    program = """if True:
+        import sys, s3store.cli
+        assert s3store.cli.main(["sql", "select count(*) from messages where role = 'user'"]) == 0
+        assert "pandas" not in sys.modules
+        assert len(s3store.open().sql("from messages").df()) == 1"""
+    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
