@@ -95,9 +95,11 @@ class Collection:
         key = self._engine.runtime.token() if id is None else names.check_id(id, what)
         return Prepared(key, id is None, self._encode(**fields))
 
-    def _delete(self, id: Id) -> None:
+    def _delete(self, id: Id, if_version: int | None = None) -> None:
         def change(draft: Draft) -> None:
             draft.require(or_trash=True)
+            if if_version is not None:  # Without it, not even damaged facts stop a delete.
+                check_version(draft.address, self._version(draft), if_version)
             draft.delete()
 
         self._journal(id).commit(change)

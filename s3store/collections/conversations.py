@@ -72,6 +72,9 @@ MetadataChange = Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any
 The function runs inside the commit, again after a lost race, and must not use the archive.
 """
 
+Fold = Callable[[dict[str, Any], list[str]], Mapping[str, Any]]
+"""Like a function for `MetadataChange`. It also gets the ids of the messages that are new."""
+
 
 @dataclass(frozen=True, slots=True)
 class NewMessage:
@@ -160,12 +163,16 @@ class Conversations(ByRecency[Conversation]):
         if_version: int | None = None,
         if_new: bool = False,
         writer: Writer | None = None,
+        fold: Fold | None = None,
     ) -> builtins.list[Message]:
         """Add messages, each a `NewMessage` or just its data, in one commit.
 
         With `if_new`, an id that is already there raises `ConflictError`, and nothing is written.
+        `fold` keeps metadata that sums up the messages, and counts none twice.
         """
-        return self._write(conversation_id, messages, metadata, if_version, writer, if_new=if_new)
+        return self._write(
+            conversation_id, messages, metadata, if_version, writer, if_new=if_new, fold=fold
+        )
 
     def replace(
         self,
@@ -175,9 +182,26 @@ class Conversations(ByRecency[Conversation]):
         metadata: MetadataChange | None = None,
         if_version: int | None = None,
         writer: Writer | None = None,
+        prefix: str = "",
     ) -> builtins.list[Message]:
-        """Put these messages in place of all others. Artifacts and outputs stay."""
-        return self._write(conversation_id, messages, metadata, if_version, writer, replace=True)
+        """Put these messages in place of all others. Artifacts and outputs stay.
+
+        With `prefix`, only the messages whose ids start with it go, and these come after the rest.
+        """
+        _check_prefix(prefix)
+
+        def take_out(draft: Draft) -> None:
+            if prefix:
+                ids = [row.key for row in draft[_MESSAGES].starting_with(prefix)]
+                draft[_MESSAGES].look_up(ids, values=False)
+                for id in ids:
+                    draft[_MESSAGES].delete(id)
+            else:
+                draft[_MESSAGES].clear()
+
+        return self._write(
+            conversation_id, messages, metadata, if_version, writer, take_out, keeps_times=True
+        )
 
     def rewind(
         self,
@@ -187,11 +211,19 @@ class Conversations(ByRecency[Conversation]):
         metadata: MetadataChange | None = None,
         if_version: int | None = None,
         writer: Writer | None = None,
+        after: Id | None = None,
     ) -> builtins.list[Message]:
-        """Like `replace`, but the messages that were there stay readable through `dropped`."""
-        return self._write(
-            conversation_id, messages, metadata, if_version, writer, replace=True, keep=True
-        )
+        """Like `replace`, but the messages that were there stay readable through `dropped`.
+
+        With `after`, that message and those before it stay in place.
+        """
+        key = None if after is None else names.check_id(after, "message id")
+
+        def take_out(draft: Draft) -> None:
+            start = _find(draft, key, Section.find).position + 1 if key else 0
+            kept.set_aside(draft, _MESSAGES, _REWIND, start)
+
+        return self._write(conversation_id, messages, metadata, if_version, writer, take_out)
 
     def dropped(self, conversation_id: Id) -> builtins.list[Message]:
         """Each distinct message that `rewind` has taken out, the last taken last."""
@@ -218,13 +250,14 @@ class Conversations(ByRecency[Conversation]):
         first: int | None = None,
         before: Id | None = None,
         after: Id | None = None,
+        prefix: str = "",
     ) -> builtins.list[Message]:
         """The conversation's messages, oldest first.
 
         `after` and `before` are ids of messages, and keep only those between them. `first` or
-        `last` keeps only so many from that end.
+        `last` keeps only so many from that end. `prefix` keeps those whose ids start with it.
         """
-        window = _window(last, first, before, after)
+        window = _window(last, first, before, after, prefix)
         journal = self._journal(conversation_id)
         return _messages(journal.address.head, journal.read(window))
 
@@ -397,15 +430,25 @@ class Conversations(ByRecency[Conversation]):
         return Store(self._journal(conversation_id))
 
     def fork(
-        self, conversation_id: Id, new_id: Id, *, at: Id | None = None, workspace: bool = True
+        self,
+        conversation_id: Id,
+        new_id: Id,
+        *,
+        at: Id | None = None,
+        workspace: bool = True,
+        messages: Iterable[Any] = (),
+        metadata: MetadataChange | None = None,
     ) -> Conversation:
         """Copy the conversation up to and including message `at`, with all that it owns.
 
         The workspace and the artifacts come as they were until the next message was added: the
         artifacts as far as those versions were kept. If that state of the workspace was pruned,
         this raises `NotFoundError`, unless `workspace` is false, which leaves the workspace out.
+
+        `messages` and `metadata` are written to the copy in the same commit, as by `extend`.
         """
         target = self._journal(new_id)
+        prepared, edit = self._prepare_all(messages), self._metadata_edit(metadata)
         key = None if at is None else names.check_id(at, "message id")
 
         def reader(source: View) -> Conversation:
@@ -431,15 +474,19 @@ class Conversations(ByRecency[Conversation]):
                     for row in rows:
                         forms.VALUE.load_tree(head, row.value)  # Damage is not copied.
                         draft[name].append(row.key, row.value)
+                for message in prepared:
+                    _store(draft, message, version)
+                edit(draft)
                 return _conversation(draft, draft.written)
 
             return target.commit(change)
 
         return self._journal(conversation_id).read(reader)
 
-    def delete(self, conversation_id: Id) -> None:
+    def delete(self, conversation_id: Id, *, if_version: int | None = None) -> None:
         """Delete the conversation with all that it owns, in one commit, also from the trash."""
-        self._delete(conversation_id)
+        check_count("if_version", if_version)
+        self._delete(conversation_id, if_version)
 
     def lease(self, conversation_id: Id, *, wait: float | None = None) -> LeaseBlock:
         """A `with` block during which nobody else can write to the conversation."""
@@ -462,38 +509,43 @@ class Conversations(ByRecency[Conversation]):
         metadata: MetadataChange | None,
         if_version: int | None,
         writer: Writer | None,
+        take_out: Callable[[Draft], None] | None = None,
         *,
-        replace: bool = False,
-        keep: bool = False,
+        keeps_times: bool = False,
         if_new: bool = False,
+        fold: Fold | None = None,
     ) -> builtins.list[Message]:
-        if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
-            raise InvalidValueError("messages must be a list of messages. Use append for one.")
         check_count("if_version", if_version)
-        prepared = [self._prepare(message) for message in messages]
+        prepared = self._prepare_all(messages)
+        given = [message.id for message in prepared if not message.minted]
         edit = self._metadata_edit(metadata)
 
         def change(draft: Draft) -> builtins.list[Row]:
             version = _advance(draft, if_version)
-            if if_new or not replace:
-                draft[_MESSAGES].look_up(message.id for message in prepared if not message.minted)
-            for message in prepared if if_new else ():
-                if not message.minted and draft[_MESSAGES].get(message.id):
-                    raise ConflictError(f"The {draft.address} has a message {message.id!r}.")
             edit(draft)
+            if take_out:
+                take_out(draft)
+            draft[_MESSAGES].look_up(given)
+            known = dict.fromkeys(filter(draft[_MESSAGES].get, given))
+            if if_new and known:
+                raise ConflictError(f"The {draft.address} has a message {next(iter(known))!r}.")
+            if fold:
+                added = [*{m.id: None for m in prepared if m.id not in known}]
+                self._metadata_edit(lambda present: fold(present, added))(draft)
             earlier = None
-            if keep:
-                kept.set_aside(draft, _MESSAGES, _REWIND)
-            elif replace:
-                draft[_MESSAGES].clear()
-                # A hold keeps no copy of a message that comes back unchanged, so its time stays.
-                if draft.hold:
-                    earlier = View(draft.head, draft.segments)[_MESSAGES]
-                    earlier.look_up(message.id for message in prepared if not message.minted)
+            # A hold keeps no copy of a message that comes back unchanged, so its time stays.
+            if keeps_times and draft.hold:
+                earlier = View(draft.head, draft.segments)[_MESSAGES]
+                earlier.look_up(given)
             return [_store(draft, message, version, earlier) for message in prepared]
 
         rows = self._commit(conversation_id, change, writer)
         return _messages(self._scope.address(self.kind, conversation_id).head, rows)
+
+    def _prepare_all(self, messages: Iterable[Any]) -> builtins.list[Prepared]:
+        if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
+            raise InvalidValueError("messages must be a list of messages. Use append for one.")
+        return [self._prepare(message) for message in messages]
 
     def _prepare(self, message: Any) -> Prepared:
         if isinstance(message, Message):
@@ -581,9 +633,15 @@ def _find(view: View, key: str, lookup: Callable[[Section, str], Row | None]) ->
     return row
 
 
+def _check_prefix(prefix: object) -> None:
+    if not isinstance(prefix, str):
+        raise InvalidValueError(f"prefix must be a string, not {type(prefix).__name__}.")
+
+
 def _window(
-    last: int | None, first: int | None, before: Id | None, after: Id | None
+    last: int | None, first: int | None, before: Id | None, after: Id | None, prefix: str = ""
 ) -> Callable[[View], list[Row]]:
+    _check_prefix(prefix)
     check_count("last", last)
     check_count("first", first)
     if last is not None and first is not None:
@@ -595,6 +653,10 @@ def _window(
         section = view[_MESSAGES]
         start = _find(view, low, Section.find).position + 1 if low else 0
         stop = _find(view, high, Section.find).position if high else None
+        if prefix:
+            rows = section.starting_with(prefix, start, first)
+            rows = [row for row in rows if stop is None or row.position < stop]
+            return rows if last is None else rows[max(len(rows) - last, 0) :]
         if last is not None:
             return section.last(last, start, stop)
         return section.rows(start, stop) if first is None else section.first(first, start, stop)

@@ -103,15 +103,20 @@ def keep_outgoing(draft: Draft) -> None:
                 _add_version(draft, reason, name, old)
 
 
-def set_aside(draft: Draft, section: str, reason: str) -> None:
-    """Empty the section, and keep one copy of each distinct row, the last taken out last."""
-    kept, rule = draft[_PREFIX + reason], rule_of(section)
-    rows = {_digest(section, r.key, _content(draft, rule, r)): r for r in draft[section].rows()}
+def set_aside(draft: Draft, section: str, reason: str, start: int = 0) -> None:
+    """Take out the rows from position `start`. Keep each distinct one, the last taken out last."""
+    kept, rule, taken = draft[_PREFIX + reason], rule_of(section), draft[section].rows(start)
+    rows = {_digest(section, r.key, _content(draft, rule, r)): r for r in taken}
     kept.look_up(rows, values=False)
     for id, row in rows.items():
         kept.delete(id)
         _append(draft, reason, id, section, row, b'"value":%b' % row.value)
-    draft[section].clear(keep=False)
+    if not start:
+        draft[section].clear(keep=False)
+        return
+    draft[section].look_up((row.key for row in taken), values=False)
+    for row in reversed(taken):
+        draft[section].delete(row.key)
 
 
 def drop(draft: Draft, reason: str) -> int:
