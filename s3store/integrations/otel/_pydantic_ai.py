@@ -3,20 +3,27 @@
 from importlib.util import find_spec
 from typing import Any
 
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import Span, TracerProvider
 
 from s3store import RunState
 from s3store.extras import private_name
+from s3store.integrations._loaded import last_loaded
 from s3store.integrations.otel import _conventions as read
 from s3store.integrations.otel._conventions import Role
 from s3store.integrations.otel._step import Outcome, Step
-from s3store.recording import Content
+from s3store.recording import Content, Recorder
 
 
 class PydanticStep(Step):
     """A span of Pydantic AI."""
 
     framework = "pydantic-ai"
+
+    def __init__(self, recorder: Recorder, span: Span, parent: Step | None) -> None:
+        super().__init__(recorder, span, parent)
+        loaded = last_loaded()
+        if loaded and loaded[1] == read.attribute(span, "gen_ai.conversation.id"):
+            self.link(*loaded)
 
     def input(self) -> Any:
         """An agent's span has its messages only at the end, after those of earlier runs."""

@@ -15,6 +15,7 @@ from s3store.readable.shapes import (  # noqa: F401 (Importing a module register
     harness_utils,
     langchain,
     openai,
+    pydantic_ai,
     strands,
 )
 from s3store.readable.shapes._rules import MESSAGES, block

@@ -4,7 +4,9 @@ pytest.importorskip("pydantic_ai")
 
 from pydantic_ai import Agent, InstrumentationSettings, Tool
 
+from s3store.integrations.pydantic_ai import PydanticConversationStore
 from tests.integrations.otel.on_pydantic_ai import Chat, agent
+from tests.integrations.pydantic_ai.support import chat
 
 
 def test_a_tool_that_always_needs_approval_has_no_span_and_still_interrupts(stored):
@@ -39,3 +41,12 @@ async def test_other_settings_give_the_same(memory, stored, options):
         ("look", {"word": "a"}, {"found": "a"}, None),
         ("approve", {"word": "b"}, None, None),
     ]
+
+
+async def test_a_run_is_linked_to_its_stored_conversation_and_is_in_its_scope(memory, stored):
+    for tenant in "acme", "zeta":
+        await chat(PydanticConversationStore(memory.scope(tenant)), "c", "one", "two")
+    await agent("clerk").run("hi", conversation_id="unstored")
+    assert [run.conversation_id for run in stored()] == ["unstored"]
+    for tenant in "acme", "zeta":
+        assert [run.conversation_id for run in stored(memory.scope(tenant))] == ["c", "c"]

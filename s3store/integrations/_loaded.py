@@ -1,0 +1,17 @@
+"""How a store tells a recorder where a conversation is, when it is not called during the run."""
+
+from contextvars import ContextVar
+
+from s3store import Archive
+
+_last: ContextVar[tuple[Archive, str] | None] = ContextVar("last_loaded", default=None)
+
+
+def note_loaded(archive: Archive, conversation_id: str) -> None:
+    """Note that the present task has asked a store on this archive for the conversation."""
+    _last.set((archive, conversation_id))
+
+
+def last_loaded() -> tuple[Archive, str] | None:
+    """The archive and the id that the present task has noted last, if any."""
+    return _last.get()
