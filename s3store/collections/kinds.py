@@ -323,6 +323,10 @@ class ObjectKind(Kind):
     def version(self, entry: Listed) -> tuple[float, str]:
         """When the write in this object began, and its token. They are the same in every copy."""
 
+    def created(self, entry: Listed) -> float:
+        """When the object's content was first written. A restore from the trash keeps that time."""
+        return self.version(entry)[0]
+
     @abstractmethod
     def copy(
         self, engine: Engine, record: "ListedObjects", target: Engine, there: "ListedObjects"

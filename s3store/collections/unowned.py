@@ -62,6 +62,8 @@ _TRASHED_KEY = re.compile(
     rf"{names.SCOPES}trash/outputs/(?P<slug>{names.SLUG})~(?P<save>\d{{17}}-[0-9a-f]{{16}})~"
     r"(?P<kept>\d{17})-(?P<limit>\d{17})"
 )
+_RESTORED = "00000000"
+"""Begins the token of a save that came back from the trash. Its first time follows, in seconds."""
 _LARGE = 2**20
 
 
@@ -156,7 +158,8 @@ class OutputKind(kinds.ObjectKind):
                 )
             engine.prepare_to_write()
             text = Text.decode(stored.key, client.download(stored.key, stored.size))
-            self._store(engine, there, Encoder(target.id or id, text, scope_names), saved)
+            token = f"{_RESTORED}{int(self.created(stored)):08x}"
+            self._store(engine, there, Encoder(target.id or id, text, scope_names), saved, token)
         except Missing:
             raise NotFoundError(f"The output {record.address.id!r} has left the trash.") from None
         with suppress(S3StoreError):  # The output is back, and gc deletes any copy that stays.
@@ -208,6 +211,10 @@ class OutputKind(kinds.ObjectKind):
         name = _trashed(entry).id if _TRASHED_KEY.fullmatch(entry.key) else _name(entry)
         return _time(name), name.partition("-")[2]
 
+    def created(self, entry: Listed) -> float:
+        began, token = self.version(entry)
+        return int(token, 16) if token.startswith(_RESTORED) else began
+
     def copy(
         self, engine: Engine, record: ListedObjects, target: Engine, there: ListedObjects
     ) -> None:
@@ -241,11 +248,16 @@ class OutputKind(kinds.ObjectKind):
         return failures | client.delete(record.key for record in clear)
 
     def _store(
-        self, engine: Engine, there: ListedObjects, chunks: Iterable[bytes], began: float
+        self,
+        engine: Engine,
+        there: ListedObjects,
+        chunks: Iterable[bytes],
+        began: float,
+        token: str = "",
     ) -> float:
         """Upload a save under a key above all that were listed. Returns the time in that key."""
         saved = max(began, time_in(there.head) + TICK) if there.head else began
-        key = self._key(there.address, saved, engine.runtime.token())
+        key = self._key(there.address, saved, token or engine.runtime.token())
         engine.client.upload(key, chunks, CONTENT_TYPE)
         return saved
 

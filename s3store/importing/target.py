@@ -170,7 +170,8 @@ class Target:
         if all(has_steps) and not self._shares_a_step:
             raise ConflictError(
                 "Another history was imported under this id, and was left as it is. "
-                "Import each source into a scope of its own."
+                "Import each source into a scope of its own. If the source has rewritten this one, "
+                "delete it here, and import it with what was deleted included."
             )
         ledger.entries |= self._due
         for slot, here in self._items.items():

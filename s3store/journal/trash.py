@@ -12,7 +12,6 @@ A journal with trash and no facts is a record that does not exist. A write to it
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -159,12 +158,15 @@ def delete_within(draft: Draft, delete: Callable[[Draft], T], *, or_older: bool 
         missing, draft.by_user = error, False
     for entry in reversed(entries(draft)):
         if entry.part is None and (is_of(draft, entry) or (missing and or_older)):
-            with suppress(NotFoundError):
+            try:
                 rest = edited(opened(draft, entry), lambda whole: results.append(delete(whole)))
-                if missing:
-                    draft.check_not_held()
-                if not draft.hold:
-                    _amend(draft, entry, rest)
+            except NotFoundError as error:
+                missing = missing and error  # It names the thing, and not the trashed record.
+                continue
+            if missing:
+                draft.check_not_held()
+            if not draft.hold:
+                _amend(draft, entry, rest)
     if missing and not results:
         raise missing
     return results

@@ -25,6 +25,7 @@ _Stored = TypedDict(
         "held": Time | None,
         "seq": NotRequired[Count],
         "after": NotRequired[Many[str]],
+        "restored": NotRequired[Time],
     },
 )
 _FORM = Form("its origin", _Stored)
@@ -68,7 +69,20 @@ def note_after(draft: Draft, erasures: Iterable[str]) -> None:
 def is_replica(view: View) -> bool:
     """Whether a copy brought the record, and no user has written to it since."""
     origin = Origin.of(view)
-    return origin is not None and origin.written == view.head.written
+    return origin is not None and (origin.written == view.head.written or is_restored(view))
+
+
+def is_restored(view: View) -> bool:
+    """Whether it is a replica whose last change was a restore from the trash."""
+    return (
+        Origin.of(view) is not None and view.head.facts[FACT].get("restored") == view.head.written
+    )
+
+
+def note_restored(draft: Draft, before: View) -> None:
+    """Keep a replica one, though the restore that this draft makes gives it a fresh age."""
+    if is_replica(before):
+        draft.facts[FACT] = before.head.facts[FACT] | {"restored": draft.written}
 
 
 def has_own_hold(view: View) -> bool:

@@ -11,6 +11,7 @@ from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
 from s3store.journal.trash import Entry, Part
 from s3store.journal.view import View
+from s3store.upkeep import origin
 
 Choice = Callable[[Entry | TrashedObject], bool]
 """Whether an entry of a record's trash is to be restored."""
@@ -72,6 +73,9 @@ def restorable(view: View) -> Entry | None:
 
 def _in_place(draft: Draft, choice: Choice) -> Restored:
     restored = _put_back(draft, draft, choice)
+    newest, _ = next(iter(restored.entries.values()))
+    before = restored.view if restored.view.exists else trash.opened(restored.view, newest)
+    origin.note_restored(draft, before)
     _take_out(draft, restored)
     return restored
 

@@ -364,3 +364,21 @@ def test_it_reaches_the_catalog_of_the_backup(other_world, pair):
     assert live.copy(backup).ok
     assert before and not before.keys() & other_world.objects().keys()
     assert backup.check(read_data=True).ok
+
+
+@pytest.mark.parametrize("erased_first", [False, True])
+def test_a_restore_from_the_backups_trash_undoes_no_erasure(world, other_world, pair, erased_first):
+    live, backup = pair
+    backup.retention.set(conversations="1h", outputs="1h")
+    other_world.wait(days=1)
+    world.wait(days=1)
+    assert other_world.open().gc().counts == {"conversation": 1, "output": 1}
+    backup.retention.clear()
+    steps = [lambda: backup.trash.restore(since="1d"), live.scope(ANN).erase]
+    for step in reversed(steps) if erased_first else steps:
+        assert step().ok
+
+    report = backup.copy(live)
+    assert (report.failures, report.left_out, world.holding("secret")) == ([], 2, [])
+    report = live.copy(backup)
+    assert (report.failures, len(report.erased), other_world.holding("secret")) == ([], 2, [])

@@ -369,3 +369,36 @@ def test_a_pruned_backup_does_not_prune_the_archive(world, other_world):
     backup.gc()
     assert backup.copy(live, only=[("thread", "t")]).unchanged == 1
     assert len(steps(live)) == 3
+
+
+def test_a_replaced_policy_does_not_go_to_the_trash(world, other_world):
+    world.archive.retention.set(runs="1d")
+    other_world.archive.retention.set(runs="2d")
+    assert world.archive.copy(other_world.archive, overwrite=True).counts == {"policy": 1}
+    assert other_world.archive.trash.list() == []
+
+
+def test_a_restore_from_the_backups_trash_is_no_work_of_its_own(world, other_world):
+    live, backup = world.archive, other_world.archive
+    live.conversations.append("c", "one")
+    for step in "abc":
+        live.checkpoints.save("t", step, {})
+    live.outputs.save("o", "text")
+    live.retention.set(conversations="1h", outputs="1h", keep_checkpoints=1)
+    live.copy(backup)
+    for each in (world, other_world):
+        each.wait(days=1)
+        each.open().gc()
+        each.archive.retention.clear()
+    live.trash.restore("output", "o")
+    assert backup.trash.restore(since="1d").counts == {"conversation": 1, "output": 1, "thread": 1}
+    assert (live.copy(backup).failures, steps(backup)) == ([], [*"cba"])
+
+    live.trash.restore("conversation", "c")
+    live.conversations.append("c", "two")
+    live.checkpoints.save("t", "d", {})
+    assert (live.copy(backup).failures, texts(backup)) == ([], ["one", "two"])
+    backup.trash.restore("thread", "t")
+    assert steps(backup) == [*"dcba"]
+    backup.checkpoints.save("t", "own", {})
+    assert [failure.id for failure in live.copy(backup).failures] == ["t"]

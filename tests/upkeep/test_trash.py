@@ -195,7 +195,7 @@ def test_a_delete_reaches_into_a_trashed_record(world, fill):
     archive.artifacts.delete("c", "scan")
     archive.outputs.delete("log", conversation_id="c")
     assert archive.checkpoints.remove("t", "k3") == 1
-    with pytest.raises(NotFoundError):
+    with pytest.raises(NotFoundError, match="has no message"):
         chats.pop("c", "m")
     assert not any(listings(world.open())) and len(archive.trash.list()) == 5
     assert world.holding("card") == [] and archive.check(read_data=True).ok

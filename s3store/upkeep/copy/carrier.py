@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from s3store.buckets.base import Missing
-from s3store.collections import scope_holds
+from s3store.collections import kinds, scope_holds
 from s3store.collections.kinds import Kind, ListedJournal, ListedObjects, ListedRecord, ObjectKind
 from s3store.collections.policy import Policy, PolicyKind
 from s3store.errors import ConflictError, CorruptError, HeldError
@@ -96,6 +96,8 @@ class Carrier:
         elif there.live:
             if is_later := kind.version(there.entries[-1]) > kind.version(head):
                 if not self._overwrite:
+                    if _is_restore_of(there, record):
+                        return Done(Outcome.UNCHANGED, kind.name, 0)
                     raise refusal(what)
                 scope_holds.check_not_held(target, there.address.scope)
             if (is_later or _may_be_saved_there(there)) and self._has_trash(there.address.scope):
@@ -197,6 +199,7 @@ class Carrier:
     def _transfer(self, source: View, address: Address) -> Transfer:
         head, work = source.head, self._source.work
         place = origin.place(self._source.engine, source.address.scope)
+        is_restorable = kinds.of(address) in kinds.restorable()
         held = head.hold.since if head.hold else None
         inner = work.path(source.address.scope.slugs[len(work.scope.slugs) :])
         return Transfer(
@@ -206,7 +209,7 @@ class Carrier:
             overwrite=self._overwrite,
             source_is_restored=self._source_is_restored,
             check=partial(self._check, address),
-            has_trash=partial(self._has_trash, address.scope),
+            has_trash=lambda: is_restorable and self._has_trash(address.scope),
         )
 
     def _left_out(self, record: str, in_use: bool = False) -> Outcome:
@@ -284,6 +287,13 @@ class Carrier:
             return original.head is None and _may_be_saved_there(self._target.other(record.address))
         view = self._target.work.read(record.address, lambda view: view)
         return view.exists and not origin.is_replica(view)
+
+
+def _is_restore_of(there: ListedObjects, original: ListedObjects) -> bool:
+    """Whether a record that is no journal is the original's write, back from the trash."""
+    kind, head = there.kind, there.entries[-1]
+    created = kind.created(head)
+    return created != kind.version(head)[0] and created == int(kind.created(original.entries[-1]))
 
 
 def _may_be_saved_there(record: ListedObjects) -> bool:

@@ -68,7 +68,7 @@ class Judge:
         It has no origin. But what a copy stored after the erasure's mark had been judged already.
         """
         head = record.entries[-1]
-        (began, _), arrived = record.kind.version(head), head.modified
+        began, arrived = record.kind.created(head), head.modified
         saved_here = abs(arrived - began) <= _SAME_TIME
         return any(
             arrived <= e.learnt and began <= (e.at if saved_here else e.until)
@@ -81,7 +81,7 @@ class Judge:
 
     def reaches_trashed(self, record: ListedObjects, item: TrashedObject) -> bool:
         """Whether an item in the trash of such a record is from before an erasure."""
-        began, _ = record.kind.version(item.object)
+        began = record.kind.created(item.object)
         return any(began <= e.until for e in _since_last_done(self.erasures(record.address)))
 
 

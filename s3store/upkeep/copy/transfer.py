@@ -63,8 +63,8 @@ class Transfer:
             return self._update_hold(draft)
         follows = not draft.exists or self._follows(draft)
         if not follows and not self.overwrite:
-            if source.head.written == draft.head.written:
-                return Outcome.UNCHANGED  # The source has only been pruned further.
+            if source.head.written == draft.head.written or self._is_restored_since(draft):
+                return Outcome.UNCHANGED  # The source has at most been pruned further.
             raise refusal(str(draft.address))
         same_hold = source.head.hold and draft.hold and source.head.hold.since == draft.hold.since
         if not follows or (origin.has_own_hold(draft) and not same_hold):
@@ -90,6 +90,8 @@ class Transfer:
         No two clocks are compared here, because the records may come from different servers.
         """
         source, mine, theirs = self.source, Origin.of(present), Origin.of(self.source)
+        if self._is_restored_since(present):
+            return False
         grew_from_it = theirs is not None and theirs.written == present.head.written
         if mine is None or not origin.is_replica(present):
             worked_on = source.head.written != present.head.written
@@ -102,6 +104,11 @@ class Transfer:
                 is_older = source.head.written < mine.written
             return grew_from_it or not is_older
         return grew_from_it or (self.source_is_restored and theirs is None)
+
+    def _is_restored_since(self, present: View) -> bool:
+        """Whether the present record came as the source has it, and then back from the trash."""
+        came = Origin.of(present) if origin.is_restored(present) else None
+        return came is not None and came.written == self.source.head.written
 
     def _update_hold(self, draft: Draft) -> Outcome:
         """Carry a hold or its release to an equal record, and note the erasures that spare it."""
