@@ -96,7 +96,7 @@ def _time(entry: Any) -> float | None:
 
 def _in_store(job: Job, store: Any, project: str) -> Iterator[_Session]:
     def read(main: SessionKey) -> _Transcripts:
-        subpaths = []
+        subpaths: list[str] = []
         with suppress(NotImplementedError):
             subpaths = job.wait(store.list_subkeys(main)) if hasattr(store, "list_subkeys") else []
         for key in main, *(_under(main, subpath) for subpath in subpaths):

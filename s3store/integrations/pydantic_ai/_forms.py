@@ -67,8 +67,9 @@ def was_edited(conversation: Conversation) -> bool:
 
 def to_record(conversation: Conversation, last: Sequence[Message] = ()) -> ConversationRecord:
     """The conversation's record. One that `was_edited` needs its `last` message, if it has any."""
+    details = {name: conversation.metadata.get(key) for name, key in _DETAILS.items()}
     record = _RECORDS.validate_python(conversation.metadata[RECORD])
-    record = replace(record, **{k: conversation.metadata.get(key) for k, key in _DETAILS.items()})
+    record.title, record.metadata = details["title"], details["metadata"]
     if not was_edited(conversation):
         return record
     head_id = last[-1].id if last else None

@@ -16,10 +16,14 @@ from pydantic_ai import (
     TextPart,
 )
 from pydantic_ai.conversation import Conversation
-from pydantic_ai.conversation_store import ConversationConflict, ConversationRecord
+from pydantic_ai.conversation_store import (
+    ConversationConflict,
+    ConversationRecord,
+    InMemoryConversationStore,
+)
 
 import s3store
-from s3store.integrations.pydantic_ai import PydanticConversationStore
+from s3store.integrations.pydantic_ai import PydanticConversationStore, aimport_from
 from tests.integrations.pydantic_ai.support import agent, chat, prompts
 from tests.support.examples import run_example
 from tests.support.prose import prose
@@ -171,10 +175,12 @@ async def test_a_hold_and_a_lease_are_no_conflicts_that_the_framework_would_retr
 
 
 async def test_a_title_does_not_move_a_conversation_up_the_list(store):
-    for id, days in ("old", 2), ("older", 3), ("new", 0):
+    source = InMemoryConversationStore()
+    for id, days in ("old", 2), ("older", 3), ("new", 1), ("oldest", 4):
         time = datetime.now(UTC) - timedelta(days)
         record = ConversationRecord(conversation_id=id, head_id=None, updated_at=time)
-        await store.write_record(record, expected_revision=None)
+        await source.write_record(record, expected_revision=None)
+    await aimport_from(source, store.archive)  # This gives the writes those times too.
     await store.update("older", title="Tea")
     assert [r.conversation_id for r in await store.list_conversations(limit=2)] == ["new", "old"]
 
