@@ -56,7 +56,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("s3store needs Python 3.11 or newer: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 
-INTEGRATIONS = ui,mcp,search,adk,burr,claude-agent,harness-utils,langgraph,openai-agents,otel,pydantic-ai,strands
+INTEGRATIONS = ui,mcp,search,adk,burr,claude-agent,deepagents,harness-utils,langchain,langgraph,openai-agents,otel,pydantic-ai,strands
 EXTRAS_test = [test]
 EXTRAS_bench = [bench]
 EXTRAS_all = [test,dev,$(INTEGRATIONS)]

@@ -1,4 +1,4 @@
-"""The stored form of a tool's output: text that can be read by lines without fetching it all.
+"""The stored form of a tool's output: text that can be read in pieces without fetching it all.
 
 An object is a row of zstd frames, one for each block of the text, then a skippable frame with
 their index, so `zstd -d` prints the text. Nothing here does I/O.
@@ -7,8 +7,9 @@ their index, so `zstd -d` prints the text. Nothing here does I/O.
 import codecs
 import struct
 import zlib
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -26,6 +27,7 @@ _BLOCK = 256 * 1024
 _TAIL = 64 * 1024  # The first read: all of a small object, and the index of up to about 1 GiB.
 _MAX_BLOCK = 1024 * 1024  # No frame is read or expanded past these, whatever it claims.
 _MAX_INDEX = 16 * 1024 * 1024
+_BATCH = 8 * 1024 * 1024  # The most stored bytes that one ranged read asks for.
 _INDEX_VARIANT = 3
 _Utf8 = codecs.getincrementaldecoder("utf-8")
 
@@ -58,6 +60,29 @@ class _Index(NamedTuple):
     size: int
     lines: int
     blocks: list[_Block]
+
+
+@dataclass(frozen=True, slots=True)
+class OutputPiece:
+    """What `outputs.read_bytes` returns."""
+
+    text: str
+    start: int
+    """The byte at which the text starts."""
+    next: int | None
+    """The `start` with which to go on, or None at the end."""
+    line: int
+    """The line in which the text starts, counted from 0."""
+    size: int
+    """The size of the whole output in UTF-8 bytes."""
+
+
+class Blocks(NamedTuple):
+    """The blocks of a text from one of them on, and the byte and the line at which they start."""
+
+    texts: Iterator[bytes]
+    start: int
+    line: int
 
 
 class _Stream:
@@ -183,27 +208,72 @@ class Text:
                 raise InvalidValueError(f"{name} must be 0 or more, not {number}.")
         if offset >= self.lines or limit == 0 or max_bytes == 0:
             return ""
-        blocks = self._index.blocks
-        # Before each block and after the last: the stored bytes, text bytes and newlines so far.
-        stored, sizes, newlines = ([0, *accumulate(b[n] for b in blocks)] for n in range(3))
+        _, sizes, newlines = self._totals
         first = max(bisect_left(newlines, offset) - 1, 0)
-        stop = len(blocks)
+        stop = len(self._index.blocks)
         if limit is not None:
             stop = min(stop, bisect_left(newlines, offset + limit))
         if max_bytes is not None:
             # The line may start anywhere in its block. A spare block is cheaper than a trip.
             stop = min(stop, bisect_left(sizes, (sizes[first + 1] if offset else 0) + max_bytes))
-        stream, data = _Stream([self._fetch(stored[first], stored[stop])]), bytearray()
-        for n in range(first, stop):
-            frame = stream.take(blocks[n].stored)
-            raw = frames.expand(self._key, frame, _MAX_BLOCK)
-            if _Block.of(frame, raw) != blocks[n]:
-                raise CorruptError(self._key, "its blocks do not match its index")
+        data = bytearray()
+        for n, raw in enumerate(self._blocks(first, stop), first):
             end = len(raw) if limit is None else _after(raw, offset + limit - newlines[n])
             data += raw[_after(raw, offset - newlines[n]) : end]
         if max_bytes is not None:
             del data[max_bytes:]
         return next(_decoded(self._key, [data]))  # Holds back a character cut in two.
+
+    def piece(self, start: int, size: int, end: int | None, offset: int | None) -> OutputPiece:
+        """Up to `size` bytes from the byte `start` or the line `offset`, and not past `end`.
+
+        A place inside a character counts as that character's start. However small the size, a
+        piece has one character, so that a reader always gets on.
+        """
+        _, sizes, newlines = self._totals
+        end = self.size if end is None else min(end, self.size)
+        if start >= end or (offset or 0) >= self.lines:
+            return OutputPiece("", end, None, self.lines, self.size)
+        if offset:
+            first = bisect_left(newlines, offset) - 1
+            latest = sizes[first + 1]  # The line may start anywhere in its block.
+        else:
+            first, latest = bisect_right(sizes, max(start - 3, 0)) - 1, start
+        stop = bisect_left(sizes, min(latest + size + 4, end + 1, self.size))
+        data, base = b"".join(self._blocks(first, max(stop, first + 1))), sizes[first]
+        at = character_start(
+            data, _after(data, offset - newlines[first]) if offset else start - base
+        )
+        last = max(character_start(data, end - base), at)
+        until = min(character_start(data, at + size), last)
+        if until == at < last:
+            until = character_start(data, at + 1, step=1)
+        text = "".join(_decoded(self._key, [data[at:until]]))
+        line = newlines[first] + data.count(b"\n", 0, at)
+        return OutputPiece(text, base + at, base + until if until < last else None, line, self.size)
+
+    def blocks_from(self, start: int) -> Blocks:
+        """The text from the block that has the byte `start`, fetched as it is wanted."""
+        _, sizes, newlines = self._totals
+        first = bisect_right(sizes, start) - 1
+        return Blocks(self._blocks(first, len(sizes) - 1), sizes[first], newlines[first])
+
+    def _blocks(self, first: int, stop: int) -> Iterator[bytes]:
+        """The text of those blocks, each checked against the index."""
+        stored = self._totals[0]
+        starts = range(stored[first], stored[stop], _BATCH)
+        stream = _Stream(self._fetch(at, min(at + _BATCH, stored[stop])) for at in starts)
+        for block in self._index.blocks[first:stop]:
+            frame = stream.take(block.stored)
+            raw = frames.expand(self._key, frame, _MAX_BLOCK)
+            if _Block.of(frame, raw) != block:
+                raise CorruptError(self._key, "its blocks do not match its index")
+            yield raw
+
+    @cached_property
+    def _totals(self) -> list[list[int]]:
+        """The stored bytes, text bytes and newlines before each block, and after the last."""
+        return [[0, *accumulate(block[n] for block in self._index.blocks)] for n in range(3)]
 
     @cached_property
     def _index(self) -> _Index:
@@ -236,6 +306,13 @@ def text_rows(
     parts = filter(None, _decoded(text._key, text.utf8(download))) if text.size else [""]
     for number, part in enumerate(parts):
         yield "output_parts", which | {"part": number, "text": part}
+
+
+def character_start(data: bytes | bytearray, index: int, step: int = -1) -> int:
+    """The index, moved back (or on, with a step of 1) until it is not inside a UTF-8 character."""
+    while 0 < index < len(data) and data[index] & 0xC0 == 0x80:
+        index += step
+    return index
 
 
 def _after(raw: bytes, newlines: int) -> int:
