@@ -24,7 +24,7 @@ def export(
         str | None, typer.Option(help="Parquet: only rows since 7d, 2026-01-31...")
     ] = None,
     history: Annotated[
-        bool, typer.Option("--history", help="JSON Lines: every checkpoint's state and writes.")
+        bool, typer.Option("--history", help="JSON Lines: every state and every kept value.")
     ] = False,
     json: Json = False,
 ) -> None:

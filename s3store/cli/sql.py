@@ -101,6 +101,10 @@ def _without_pandas() -> Iterator[None]:
 
 def _plain(value: Any) -> Any:
     """A value as a number if JSON would otherwise make text of it."""
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, Decimal):
         return int(value) if value == int(value) else float(value)
     return value.total_seconds() if isinstance(value, timedelta) else value

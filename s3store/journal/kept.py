@@ -77,6 +77,8 @@ class Entry(NamedTuple):
     section: str
     key: str
     value: Tree
+    family: str | None
+    """What it shares with the other versions of a large value, which are patches on one another."""
 
 
 def keep_outgoing(draft: Draft) -> None:
@@ -168,7 +170,15 @@ def _entries(view: View, reason: str, rows: Sequence[Row]) -> Iterator[Entry]:
         built = chains.build_each(ref.position for ref in refs)
     for row, tree, fields in zip(rows, trees, checked, strict=True):
         value = next(built) if "ref" in fields else tree["value"]
-        yield Entry(row, reason, fields["kept"], fields["section"], fields["key"], value)
+        place = fields["section"], fields["key"]
+        family = _family(*place) if "ref" in fields else None
+        yield Entry(row, reason, fields["kept"], *place, value, family)
+
+
+def _family(section: str, key: str) -> str:
+    # Rows with content in another section, such as checkpoints, resemble one another whatever their
+    # keys, so each is a patch on the last.
+    return _digest(section, "" if rule_of(section).complete else key)
 
 
 def _add_version(draft: Draft, reason: str, section: str, row: Row) -> None:
@@ -183,10 +193,7 @@ def _add_version(draft: Draft, reason: str, section: str, row: Row) -> None:
     body, tree = b'"value":%b' % line, forms.VALUE.parse(draft.address.head, line)
     if len(line) >= _PATCHED_FROM:
         patches, latest = _patch_sections(reason)
-        # Rows with content in another section, such as checkpoints, resemble one another whatever
-        # their keys, so each is a patch on the last.
-        family = _digest(section, "" if rule.complete else row.key)
-        last = draft[latest].get(family)
+        last = draft[latest].get(family := _family(section, row.key))
         parent = last and Ref(*REFERENCE.load(draft.address.head, last.value))
         ref = documents.save(draft, Document(tree, line), parent, patches)
         body = b'"ref":%b' % draft[latest].put(family, codec.dumps([*ref])).value

@@ -20,7 +20,14 @@ from typing import IO, Any
 from s3store import codec, names
 from s3store.collections import kinds
 from s3store.collections.files import FilePath, Progress
-from s3store.collections.kinds import ListedJournal, ListedObjects, Rows, Snapshot, columns
+from s3store.collections.kinds import (
+    ListedJournal,
+    ListedObjects,
+    Rows,
+    Snapshot,
+    columns,
+    json_text,
+)
 from s3store.errors import InvalidValueError
 from s3store.journal.engine import Engine
 from s3store.journal.kept import rule_of
@@ -31,6 +38,8 @@ from s3store.upkeep.work import Work, log
 
 FILE_BYTES = 256 * 2**20
 _SPOOL_BYTES = 2**20
+_KEPT_VERSIONS = 10
+"""How many versions of one large kept value are written. All could take quadratic space."""
 
 
 def empty_folder(folder: FilePath) -> Path:
@@ -60,7 +69,7 @@ def export(
             own = (record.kind.rows_with_history if history else record.kind.rows)(
                 Snapshot(engine, view)
             )
-            rows = chain(own, _kept(view)) if view.facts else ()
+            rows = chain(own, _kept(view, history)) if view.facts else ()
             return _Spool(root, work.path(view.address.scope.slugs), rows)
 
         try:
@@ -83,12 +92,15 @@ def export(
     return Report(counts=dict(sorted(files.counts.items())), bytes=size, failures=work.failures())
 
 
-def _kept(view: View) -> Rows:
+def _kept(view: View, history: bool) -> Rows:
     owner = {"kind": kinds.of(view.address).name, "record_id": view.id}
-    items = kept.items(view)[::-1]
+    items = kept.items(view)
+    left_out = set() if history else kept.superseded(items, _KEPT_VERSIONS)
+    items.reverse()
     while items:  # Each is let go once it is written: values that share patches are large apart.
         item = items.pop()
-        yield "kept", owner | columns(item, "value")
+        value = None if item.id in left_out else json_text(item.value)
+        yield "kept", owner | columns(item) | {"value": value}
         if rule_of(item.section).text_blobs:
             parts = codecs.iterdecode(kept.content(view, item.id)[1], "utf-8", "surrogatepass")
             for number, part in enumerate(parts):

@@ -1,6 +1,7 @@
 """Kept content as users read it: what a hold or a rewind saved from being dropped."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -34,6 +35,7 @@ class Kept:
     """The bytes of an artifact or an output. None for anything else."""
     _tree: Tree = field(repr=False)
     _head: str = field(repr=False, compare=False)
+    _family: str | None = field(repr=False, compare=False)
 
     @cached_property
     def value(self) -> Any:
@@ -51,6 +53,17 @@ def items(view: View) -> list[Kept]:
     view.require()
     entries = [entry for reason in kept.reasons(view) for entry in kept.entries(view, reason)]
     return [_item(view, entry) for entry in sorted(entries, key=lambda entry: entry.time)]
+
+
+def superseded(some: Sequence[Kept], times: int) -> set[str]:
+    """The ids of the versions of large values that at least so many later versions follow."""
+    later, found = Counter[str](), set()
+    for item in reversed(some):
+        if item._family:
+            if later[item._family] >= times:
+                found.add(item.id)
+            later[item._family] += 1
+    return found
 
 
 def content(view: View, id: str) -> tuple[Kept, Iterator[bytes]]:
@@ -82,4 +95,5 @@ def _item(view: View, entry: kept.Entry) -> Kept:
         size=size,
         _tree=entry.value,
         _head=view.address.head,
+        _family=entry.family,
     )

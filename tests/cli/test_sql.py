@@ -66,3 +66,8 @@ def test_the_command_does_not_load_pandas():
         assert "pandas" not in sys.modules
         assert len(s3store.open().sql("from messages").df()) == 1"""
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+
+
+def test_sums_inside_lists_and_structs_are_numbers(cli):
+    [item] = cli("sql", "select [sum(1)] as a, {'b': 1.5} as c", "--json").json["items"]
+    assert item == {"a": [1], "c": {"b": 1.5}}

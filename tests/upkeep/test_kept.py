@@ -361,6 +361,23 @@ def test_export_has_what_is_kept(world, tmp_path):
     assert (part["id"], part["text"]) == (rows["conversation", "outputs"]["id"], SECRET + NOISE)
 
 
+@pytest.mark.parametrize(("history", "whole"), [(False, 10), (True, 30)])
+def test_export_has_the_last_versions_of_a_large_value(world, tmp_path, history, whole):
+    values = store(world.archive)
+    values["small"] = -1
+    world.archive.retention.hold("store", "s")
+    for n in range(31):
+        values["large"], values["small"] = [NOISE, *range(n)], n
+    assert world.archive.export(tmp_path, history=history).ok
+    rows = [*map(json.loads, (tmp_path / "kept/part-00000.jsonl").read_text().splitlines())]
+    large, small = (
+        [row["value"] and json.loads(row["value"]) for row in rows if row["key"] == key]
+        for key in ("large", "small")
+    )
+    assert large == [[NOISE, *range(n)] if n >= 30 - whole else None for n in range(30)]
+    assert small == [*range(-1, 30)]
+
+
 async def test_with_await_and_into_a_file(world, tmp_path):
     edit_everything(world.archive)
     retention, path = world.archive.aio.retention, tmp_path / "file"
