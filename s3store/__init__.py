@@ -9,6 +9,7 @@ from s3store.catalog.results import SqlResult
 from s3store.collections._pages import Page
 from s3store.collections.artifacts import Artifact, ArtifactInfo, ArtifactStore
 from s3store.collections.checkpoints import Attempt, Checkpoint, LogTakenError, LogWrite, Thread
+from s3store.collections.checkpoints.steps import Step
 from s3store.collections.conversations import Conversation, Message, NewMessage, Transcript
 from s3store.collections.memories import Memory, MemoryStore, NewMemory
 from s3store.collections.outputs import OutputInfo, Truncated
@@ -46,7 +47,8 @@ from s3store.errors import (
 )
 from s3store.filenames import Filename
 from s3store.names import valid_name
-from s3store.readable import Part, ReadableMessage, TokenUsage
+from s3store.readable import Excerpt, Part, ReadableMessage, TokenUsage
+from s3store.readable.tasks import Task
 from s3store.search.hits import Hit, Hits
 from s3store.settings import Settings
 from s3store.upkeep.kept import Kept
@@ -91,6 +93,7 @@ __all__ = [
     "CopyReport",
     "CorruptError",
     "EraseReport",
+    "Excerpt",
     "Failure",
     "FileInfo",
     "FileMatch",
@@ -134,8 +137,10 @@ __all__ = [
     "SqlResult",
     "StaleError",
     "Stats",
+    "Step",
     "Store",
     "StoreInfo",
+    "Task",
     "Thread",
     "TokenUsage",
     "TooLargeError",

@@ -29,7 +29,7 @@ from s3store.collections.workspaces import Workspaces
 from s3store.errors import InvalidValueError
 from s3store.journal.engine import Engine
 from s3store.names import Id
-from s3store.readable import ReadableMessage
+from s3store.readable import Excerpt, ReadableMessage
 from s3store.search.hits import Hits
 from s3store.settings import Settings
 from s3store.upkeep.reports import CopyReport, EraseReport, GcReport, IndexReport, Report, Usage
@@ -192,6 +192,30 @@ class Archive:
         """
         selection = _readable.Selection(last, first, before, after, ids)
         return _readable.read(self._engine, self._scope, id, kind, selection, subgraphs)
+
+    def excerpt(
+        self,
+        id: Id,
+        *,
+        kind: str | None = None,
+        count: int = 50,
+        start: int | None = None,
+        around: Id | None = None,
+        subgraphs: bool = False,
+    ) -> Excerpt:
+        """Up to `count` of the messages that `readable` gives, with their place among all of them.
+
+        They begin at the index `start`, or lie around the message whose id is `around`. With
+        neither, or a `start` past the end, they are the last.
+
+        >>> archive = open("memory://")
+        >>> _ = archive.conversations.extend("c1", ["a", "b", "c", "d"])
+        >>> messages, start, total = archive.excerpt("c1", count=2)
+        >>> [message.text for message in messages], start, total
+        (['c', 'd'], 2, 4)
+        """
+        window = count, start, around
+        return _readable.excerpt(self._engine, self._scope, id, kind, window, subgraphs)
 
     def follow(
         self,

@@ -1,7 +1,8 @@
 """`archive.readable`: finding the record with an id, of whatever kind, and its messages."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from operator import methodcaller
+from typing import Any, NamedTuple, TypeVar
 
 from s3store import names
 from s3store.collections import kinds
@@ -13,7 +14,9 @@ from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
 from s3store.names import Id
-from s3store.readable import MessageList, Messages, ReadableMessage
+from s3store.readable import Excerpt, MessageList, Messages, ReadableMessage
+
+T = TypeVar("T")
 
 
 class Selection(NamedTuple):
@@ -64,13 +67,50 @@ def read(
     selection: Selection,
     subgraphs: bool,
 ) -> list[ReadableMessage]:
-    """Read each kind's record with that id in the same trips, and take the one with messages."""
-    selection, journals = selection.checked(), candidates(engine, scope, id, kind)
+    """The selected messages of the record with that id."""
+    selection = selection.checked()
+    named = selection.after, selection.before
+    return _picked(engine, scope, id, kind, subgraphs, selection.of, named)
 
-    def select(journal: Journal) -> tuple[int, list[ReadableMessage] | None] | None:
-        def reader(view: View) -> tuple[int, list[ReadableMessage] | None] | None:
+
+def excerpt(
+    engine: Engine,
+    scope: names.Scope,
+    id: Id,
+    kind: str | None,
+    window: tuple[int, int | None, Id | None],
+    subgraphs: bool,
+) -> Excerpt:
+    """The record's excerpt with that count, start, and message to lie around."""
+    count, start, around = window[0], window[1], message_id(window[2])
+    check_count("count", count, 1, optional=False)
+    check_count("start", start)
+    if start is not None and around is not None:
+        raise InvalidValueError("Give start or around, not both.")
+    pick = methodcaller("excerpt", count, start, around)
+    found: Excerpt = _picked(engine, scope, id, kind, subgraphs, pick, [around])
+    return found
+
+
+def _picked(
+    engine: Engine,
+    scope: names.Scope,
+    id: Id,
+    kind: str | None,
+    subgraphs: bool,
+    pick: Callable[[Messages], T | None],
+    named: Iterable[Id | None],
+) -> T:
+    """Read each kind's record with that id in the same trips, and pick from the one with messages.
+
+    `pick` returns None if a message that is `named` is absent.
+    """
+    journals = candidates(engine, scope, id, kind)
+
+    def select(journal: Journal) -> tuple[int, T | None] | None:
+        def reader(view: View) -> tuple[int, T | None] | None:
             messages = messages_of(engine, view, subgraphs)
-            return (len(messages), selection.of(messages)) if view.exists else None
+            return (len(messages), pick(messages)) if view.exists else None
 
         return journal.read(reader)
 
@@ -79,12 +119,12 @@ def read(
         chosen = the_one([journal for journal, result in found.items() if result and result[0]])
         result = found[chosen] if chosen else next(filter(None, found.values()), None)
         if not chosen and kind != "thread" and (old := messages_left_by_0_1(engine, scope, id)):
-            result = len(old), selection.of(old)
+            result = len(old), pick(old)
     if result is None:
         nouns = " or ".join(map(_noun, journals))
         raise NotFoundError(f"There is no {nouns} {journals[0].address.id!r}.")
     if result[1] is None:
-        ends = " or ".join(repr(end) for end in (selection.after, selection.before) if end)
+        ends = " or ".join(repr(end) for end in named if end)
         raise NotFoundError(f"The {(chosen or journals[0]).address} has no message {ends}.")
     return result[1]
 

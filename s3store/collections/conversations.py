@@ -710,6 +710,12 @@ class ConversationMessages(Messages):
     def __len__(self) -> int:
         return len(self._section)
 
+    def _positions(self) -> Sequence[int]:
+        return self._section.positions()
+
+    def _position_of(self, id: str) -> int | None:
+        return row.position if (row := self._section.find(id)) else None
+
     def _first(self, count: int, start: int, stop: int | None) -> list[ReadableMessage]:
         return self._translated(self._window(start // _WINDOW).first(count, start, stop))
 

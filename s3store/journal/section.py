@@ -54,6 +54,11 @@ class Section:
         """The live rows from position `start` up to `stop`, in order."""
         return self._merged(start, self.end if stop is None else stop, values=values)
 
+    def positions(self) -> Sequence[int]:
+        """The position of each live row. It takes a trip only if a row amid them was deleted."""
+        whole = range(first_position(self._gaps), self.end)
+        return whole if len(whole) == len(self) else [r.position for r in self.rows(values=False)]
+
     def starting_with(self, prefix: str, start: int = 0, limit: int | None = None) -> list[Row]:
         """The first `limit` of `rows(start)` whose keys have the prefix.
 

@@ -9,6 +9,7 @@ Nothing here imports a framework, runs a class that stored data names, or makes 
 | `messages`  | A record's messages, whole or in part, with results paired to calls  |
 | `states`    | Finding the messages in a checkpoint's state                         |
 | `langgraph` | LangGraph's serialized values, and the writes that build its lists   |
+| `tasks`     | Which of a LangGraph graph's nodes ran, paused or failed             |
 
 >>> message = translate({"role": "user", "content": "Hello"})
 >>> message.role, message.text
@@ -16,10 +17,11 @@ Nothing here imports a framework, runs a class that stored data names, or makes 
 """
 
 from s3store.readable.form import Part, ReadableMessage, TokenUsage, outputs_named_in
-from s3store.readable.messages import MessageList, Messages
+from s3store.readable.messages import Excerpt, MessageList, Messages
 from s3store.readable.shapes import translate
 
 __all__ = [
+    "Excerpt",
     "MessageList",
     "Messages",
     "Part",

@@ -82,11 +82,16 @@ def channels(state: Any) -> dict[Any, Any]:
     return _dict_in(state, "channel_values")
 
 
+def versions(state: Any) -> dict[Any, Any]:
+    """The version of each channel that has ever been written, as of a checkpoint's state."""
+    return _dict_in(state, "channel_versions")
+
+
 def delta_channels(state: Any, metadata: Any) -> list[str]:
     """The channels that have a value, which the state leaves to be rebuilt from earlier writes."""
     names = dict.fromkeys(["messages", *_dict_in(metadata, DELTA_COUNTERS)])
-    versions, stored = _dict_in(state, "channel_versions"), channels(state)
-    return [name for name in names if type(name) is str and name in versions and name not in stored]
+    absent = versions(state).keys() - channels(state).keys()
+    return [name for name in names if type(name) is str and name in absent]
 
 
 def time_of(state: Any) -> datetime | None:
@@ -102,6 +107,11 @@ def node_of(namespace: str) -> str:
     return names[-1] if names else namespace
 
 
+def node_at(path: str) -> str | None:
+    """The node that a task's path names, which it does unless a `Send` made the task."""
+    return path.removeprefix(_BY_EDGE) if path.startswith(_BY_EDGE) else None
+
+
 def writes_by_channel(writes: Mapping[Any, Any]) -> dict[str, list[Write]]:
     """A checkpoint's pending writes, in the order that a run applies them."""
     rows = []
@@ -111,8 +121,7 @@ def writes_by_channel(writes: Mapping[Any, Any]) -> dict[str, list[Write]]:
                 rows.append(((path, task, index), name, value))
     found: dict[str, list[Write]] = {}
     for (path, _, _), name, value in sorted(rows, key=lambda row: row[0]):
-        node = path.removeprefix(_BY_EDGE) if path.startswith(_BY_EDGE) else None
-        found.setdefault(name, []).append(Write(node, value))
+        found.setdefault(name, []).append(Write(node_at(path), value))
     return found
 
 
@@ -140,6 +149,11 @@ def merged(messages: Iterable[Any]) -> list[Any]:
         else:
             found.pop(id, None)
     return [*found.values()]
+
+
+def replayed(snapshot: Any, writes: Iterable[Any]) -> list[Any]:
+    """The messages of a delta channel, from its plain snapshot or None, and the writes since."""
+    return merged(written([snapshot, *writes]))
 
 
 def id_of(message: Any) -> str | None:

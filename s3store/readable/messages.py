@@ -1,9 +1,11 @@
 """A record's readable messages, whole or in part, with each result paired with its call."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import sub
+from typing import NamedTuple
 
 from s3store.readable.form import Part, ReadableMessage, TokenUsage
 from s3store.readable.shapes import anthropic, openai
@@ -11,6 +13,15 @@ from s3store.readable.shapes import anthropic, openai
 _BATCH = 1000
 _LOOK_BACK = (16, 240, 1792)
 """How many earlier messages each try reads, to find the calls that a selection has cut off."""
+
+
+class Excerpt(NamedTuple):
+    """Consecutive messages of a record, and where they lie among all of its messages."""
+
+    messages: list[ReadableMessage]
+    start: int
+    """How many messages come before these."""
+    total: int
 
 
 class Messages(ABC):
@@ -53,6 +64,27 @@ class Messages(ABC):
             self._pair([message])
         return found
 
+    def excerpt(self, count: int, start: int | None, around: str | None) -> Excerpt | None:
+        """`count` messages from an index, around an id, or else the last. None for an absent id."""
+        positions = self._positions()
+        if around is not None:
+            if (position := self._position_of(around)) is None:
+                return None
+            start = min(bisect_left(positions, position) - count // 2, len(self) - count)
+        if start is None or start >= len(self):
+            start = len(self) - count
+        start = max(start, 0)
+        found = self.first(count, positions[start]) if start < len(self) else []
+        return Excerpt(found, start, len(self))
+
+    @abstractmethod
+    def _positions(self) -> Sequence[int]:
+        """The position of each message, in order."""
+
+    @abstractmethod
+    def _position_of(self, id: str) -> int | None:
+        """The position of the message with that id, if there is one."""
+
     @abstractmethod
     def _first(self, count: int, start: int, stop: int | None) -> list[ReadableMessage]:
         """The first `count` messages in a range of positions, not yet paired."""
@@ -89,6 +121,12 @@ class MessageList(Messages):
 
     def __len__(self) -> int:
         return len(self.all)
+
+    def _positions(self) -> Sequence[int]:
+        return range(len(self.all))
+
+    def _position_of(self, id: str) -> int | None:
+        return next((message.position for message in self.all if message.id == id), None)
 
     def _trace(self, start: int) -> bool:
         """Fill in times and agents from this position on, and return whether that changed any.

@@ -1,21 +1,25 @@
 """What differs between two saves of a document."""
 
-from bisect import bisect
-from collections.abc import Iterator
-from itertools import islice, zip_longest
+from bisect import bisect, bisect_left
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
-from s3store import codec
+from s3store import Step, codec
 from s3store.ui import values
 
 MOST, _ROOM, _CONTEXT = 30, 1500, 80
+_RUN = 4
+"""More items than this that come or go side by side are one change."""
 _ABSENT: Any = object()
 
 
 class Change(NamedTuple):
     path: str
     kind: str
-    """`added`, `removed`, `changed`, or `appended` for text that only grew."""
+    """`added`, `removed`, `changed`, `appended` for text that only grew, or `written` for a value
+    that was given to a delta channel."""
     old: values.Node | None
     new: values.Node | None
 
@@ -25,45 +29,170 @@ class Changes(NamedTuple):
     more: bool
 
 
-def between(old: Any, new: Any) -> Changes:
-    found = [*islice(_walk("", old, new), MOST + 1)]
-    return Changes(found[:MOST], len(found) > MOST)
+class _Place(NamedTuple):
+    """Where a value is: its path, and the rank of each hop, by which changes are put in order."""
+
+    path: str = ""
+    order: tuple[int, ...] = ()
+
+    def below(self, hop: str, rank: int) -> "_Place":
+        return _Place(self.path + hop if self.path else hop.removeprefix("."), (*self.order, rank))
 
 
-def _walk(path: str, old: Any, new: Any) -> Iterator[Change]:
-    if type(old) is type(new) is dict:
-        for key in old | new:
-            below = f"{path}.{values.name(key)}" if path else values.name(key)
-            yield from _walk(below, old.get(key, _ABSENT), new.get(key, _ABSENT))
-    elif type(old) is type(new) is list:
-        start = end = 0
-        if len(old) != len(new):  # Without this, one insertion changes every item after it.
-            start = _common(old, new)
-            end = _common(old[start:][::-1], new[start:][::-1])
-        rests = old[start : len(old) - end], new[start : len(new) - end]
-        for index, pair in enumerate(zip_longest(*rests, fillvalue=_ABSENT), start):
-            yield from _walk(f"{path}[{index}]", *pair)
+_Found = Iterator[tuple[_Place, str, Any, Any]]
+
+
+def between(old: Any, new: Any, most: int = MOST) -> Changes:
+    """The first changes of each field, so that one with many does not hide those of the others."""
+    found = [*islice(_walk(_Place(), old, new), most + 1)]
+    shown = sorted(found[:most], key=lambda change: change[0].order)
+    return Changes([_change(place.path, *rest) for place, *rest in shown], len(found) > most)
+
+
+def of_step(step: Step, most: int = MOST) -> Changes | None:
+    """What a checkpoint changed, or None if its parent is not stored."""
+    if step.previous is None:
+        return None
+    old, new = step.previous.state, step.state
+    if step.deltas:  # Only the odd state has these channels, so to compare them would mislead.
+        old, new = ({k: v for k, v in side.items() if k not in step.deltas} for side in (old, new))
+    if "__start__" in step.nodes:  # LangGraph has only moved the input into the other channels.
+        old = {name: value for name, value in old.items() if name != "__start__"}
+    written = [
+        _change(name, "written", _ABSENT, write[0] if _is_single(write) else write)
+        for name, writes in step.deltas.items()
+        for write in writes
+    ]
+    found = between(old, new, most)
+    return Changes(written[:most] + found.items, found.more or len(written) > most)
+
+
+def _walk(place: _Place, old: Any, new: Any) -> _Found:
+    if type(old) is type(new) is dict and new:
+        yield from _in_turn(
+            _walk(place.below(f".{values.name(key)}", rank), *_sides(key, old, new))
+            for rank, key in enumerate(old | new)
+        )
+    elif type(old) is type(new) is list and new:
+        yield from _walk_lists(place, old, new)
     elif old is _ABSENT:
-        yield _change(path, "added", old, new)
+        yield place, "added", old, new
     elif new is _ABSENT:
-        yield _change(path, "removed", old, new)
+        yield place, "removed", old, new
     elif _same(old, new):
         return
     elif type(old) is type(new) is str and len(old) > _CONTEXT and new.startswith(old):
-        yield _change(path, "appended", _ABSENT, new[len(old) :])
+        yield place, "appended", _ABSENT, new[len(old) :]
     elif type(old) is type(new) is str and (skip := _common_text(old, new) - _CONTEXT) > 0:
-        yield _change(path, "changed", f"…{old[skip:]}", f"…{new[skip:]}")
+        yield place, "changed", f"…{old[skip:]}", f"…{new[skip:]}"
     else:
-        yield _change(path, "changed", old, new)
+        yield place, "changed", old, new
 
 
-def _change(path: str, kind: str, *sides: Any) -> Change:
-    old, new = (None if side is _ABSENT else values.tree(side, _ROOM) for side in sides)
-    return Change(values.clip(path), kind, old, new)
+def _in_turn(walks: Iterable[_Found]) -> _Found:
+    """The first change of each walk, then the second of each, and so on."""
+    while walks:
+        unfinished = []
+        for walk in walks:
+            if change := next(walk, None):
+                unfinished.append(walk)
+                yield change
+        walks = unfinished
 
 
-def _common(old: list[Any], new: list[Any]) -> int:
-    differing = (n for n, pair in enumerate(zip(old, new, strict=False)) if not _same(*pair))
+def _sides(key: Any, old: dict[Any, Any], new: dict[Any, Any]) -> tuple[Any, Any]:
+    """A decoded LangChain message leaves out its empty fields, so one that goes was emptied."""
+    before, after = old.get(key, _ABSENT), new.get(key, _ABSENT)
+    if after is _ABSENT and {"(class)", "type", "content"} <= new.keys():
+        after = type(before)() if type(before) in (list, dict) else None
+    return before, after
+
+
+def _walk_lists(place: _Place, old: list[Any], new: list[Any]) -> _Found:
+    """A removed item is named by its old index, and any other by its new one."""
+
+    def alone(kind: str, items: list[Any], start: int, stop: int, rank: int) -> _Found:
+        runs: list[tuple[str, Any]] = [(f"[{start}…{stop - 1}]", items[start:stop])]
+        if stop - start <= _RUN:
+            runs = [(f"[{index}]", items[index]) for index in range(start, stop)]
+        for hop, item in runs:
+            sides = (_ABSENT, item) if kind == "added" else (item, _ABSENT)
+            yield place.below(hop, rank), kind, *sides
+
+    at = to = 0
+    for kept_at, kept_to in [*_kept(old, new), (len(old), len(new))]:
+        # What stands in the place of another is an edit of it, unless each has an id of its own.
+        while at < kept_at and to < kept_to and not (_id(old[at]) and _id(new[to])):
+            yield from _walk(place.below(f"[{to}]", 2 * to + 1), old[at], new[to])
+            at, to = at + 1, to + 1
+        yield from alone("removed", old, at, kept_at, 2 * to)
+        yield from alone("added", new, to, kept_to, 2 * to + 1)
+        if kept_at < len(old) and _id(old[kept_at]) and not _same(old[kept_at], new[kept_to]):
+            below = place.below(f"[{kept_to}]", 2 * kept_to + 1)
+            yield from _walk(below, old[kept_at], new[kept_to])
+        at, to = kept_at + 1, kept_to + 1
+
+
+def _kept(old: list[Any], new: list[Any]) -> list[tuple[int, int]]:
+    """The old and the new index of each item that stayed, known by its id or else its content."""
+    was, now = ([_id(item) or codec.dumps(item) for item in side] for side in (old, new))
+    places: dict[object, deque[int]] = defaultdict(deque)
+    for index, item in enumerate(was):
+        places[item].append(index)
+    in_turn = [(places[item].popleft(), n) for n, item in enumerate(now) if places[item]]
+    # An item that repeats may be paired with the wrong copy, so three guesses are compared.
+    counts = Counter(was + now)
+    unique = [pair for pair in in_turn if counts[was[pair[0]]] == 2]
+    in_place = [(n, n) for n, (a, b) in enumerate(zip(was, now, strict=False)) if a == b]
+    guesses = in_place, _rising(unique), _rising(in_turn)
+    return max(([*_widened(pairs, was, now)] for pairs in guesses), key=len)
+
+
+def _widened(
+    pairs: list[tuple[int, int]], was: Sequence[object], now: Sequence[object]
+) -> Iterator[tuple[int, int]]:
+    """The pairs, and the items that agree at either end of each stretch between them."""
+    at = to = 0
+    for next_at, next_to in [*pairs, (len(was), len(now))]:
+        start = _common(was[at:next_at], now[to:next_to])
+        end = _common(was[at + start : next_at][::-1], now[to + start : next_to][::-1])
+        yield from ((at + n, to + n) for n in range(start))
+        yield from ((next_at - n, next_to - n) for n in range(end, 0, -1))
+        if next_at < len(was):
+            yield next_at, next_to
+        at, to = next_at + 1, next_to + 1
+
+
+def _rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The longest selection of the pairs whose first numbers rise."""
+    ends: list[int] = []  # Of each length, the pair that ends the selection which ends lowest.
+    previous = []
+    for index, (number, _) in enumerate(pairs):
+        length = bisect_left(ends, number, key=lambda end: pairs[end][0])
+        previous.append(ends[length - 1] if length else -1)
+        ends[length : length + 1] = [index]
+    found, index = [], ends[-1] if ends else -1
+    while index >= 0:
+        found.append(pairs[index])
+        index = previous[index]
+    return found[::-1]
+
+
+def _id(item: Any) -> str | None:
+    return id if type(item) is dict and type(id := item.get("id")) is str else None
+
+
+def _is_single(write: Any) -> bool:
+    return type(write) is list and len(write) == 1
+
+
+def _change(path: str, kind: str, old: Any, new: Any) -> Change:
+    before, after = (None if side is _ABSENT else values.tree(side, _ROOM) for side in (old, new))
+    return Change(values.clip(path), kind, before, after)
+
+
+def _common(old: Sequence[object], new: Sequence[object]) -> int:
+    differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
     return next(differing, min(len(old), len(new)))
 
 

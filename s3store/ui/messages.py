@@ -1,39 +1,78 @@
 """A readable message, cut down to what a page can afford to show."""
 
+import base64
+import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from s3store import Part, ReadableMessage
 from s3store.ui import values
 
-_BLOCKS = 40
+_FIRST, _LAST = 10, 30
+"""How many of a long message's first and last parts are shown. The last hold a turn's answer."""
+_IMAGES = {f"image/{kind}" for kind in ("avif", "bmp", "gif", "jpeg", "png", "svg+xml", "webp")}
+SILENT_CUT = re.compile(
+    r"\.\.\. \((?:code )?truncated\)|\.\.\. [0-9]+ (?:items|frames|info lines) truncated \.\.\."
+    r"|=== (?:ERRORS|WARNINGS|INFO \(sampled\)) ==="
+)
+"""What harness-utils puts in an output that it shortens by content. It names no id there."""
 
 
 class Block(NamedTuple):
     kind: str
-    """The kind of a part, `error` for a result that failed, or `details`."""
+    """The kind of a part, `error` for a result that failed, `image`, or `details`."""
     label: str
     node: values.Node
+    part: int = 0
+    """The part's index in its message."""
+    is_cut: bool = False
+    """Whether it is the short form of an output that it does not name."""
 
 
 class Card(NamedTuple):
     message: ReadableMessage
     blocks: list[Block]
-    more: bool
-    """Whether there are parts beyond the blocks."""
+    omitted: range
+    """The indexes of the parts that there was no room for."""
 
 
-def card(message: ReadableMessage, room: int) -> Card:
+def card(message: ReadableMessage, room: int, parts: range | None = None) -> Card:
+    """The message with these parts, or else with as many of its first and last as fit."""
+    every = range(len(message.parts))
+    omitted = every[_FIRST:-_LAST] if parts is None else range(0)
     blocks = []
-    for part in message.parts[:_BLOCKS]:
-        blocks.append(block := _block(part, room * 3 // 4))
+    for index in reversed([n for n in parts or every if n not in omitted]):
+        blocks.append(block := _block(message, index, max(room * 3 // 4, 300)))
         room -= block.node.cost
+    blocks.reverse()
     if details := message.details:
-        blocks.append(Block("details", values.line(details, 70), values.tree(details, room)))
-    return Card(message, blocks, len(message.parts) > _BLOCKS)
+        node = values.tree(details, max(room, 1000))
+        blocks.append(Block("details", values.line(details, 70), node))
+    return Card(message, blocks, omitted)
 
 
-def _block(part: Part, room: int) -> Block:
-    name = part.name or part.media_type
-    # Of a file's contents, the start is enough to tell what it is.
-    node = values.tree(part.value, 0 if part.kind == "file" and not part.text else room)
-    return Block("error" if part.is_error else part.kind, values.name(name) if name else "", node)
+def image(part: Part) -> tuple[bytes, str] | None:
+    """The bytes and the type of an image that the part itself holds. An address is not fetched."""
+    media_type = (part.media_type or "").lower()
+    if part.kind != "file" or media_type not in _IMAGES:
+        return None
+    if isinstance(part.value, bytes):
+        return part.value, media_type
+    start, _, text = part.value.partition(";base64,")
+    if start.startswith("data:") and text:
+        with suppress(ValueError):  # Google's SDK writes the alphabet that is safe in URLs.
+            return base64.urlsafe_b64decode(f"{text}=="), media_type
+    return None
+
+
+def _block(message: ReadableMessage, index: int, room: int) -> Block:
+    part = message.parts[index]
+    label = values.name(name) if (name := part.name or part.media_type) else ""
+    if part.kind == "file":
+        # Of a file's contents, the start is enough to tell what it is.
+        node = values.Node("literal", values.line(part.value, 200 if part.text else 60))
+        return Block("image" if image(part) else "file", label, node, index)
+    node = values.tree(part.value, room)
+    may_be_cut = message.shape == "harness-utils" and type(part.value) is str and not node.outputs
+    is_cut = may_be_cut and bool(SILENT_CUT.search(part.value))
+    return Block("error" if part.is_error else part.kind, label, node, index, is_cut)

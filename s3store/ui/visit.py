@@ -49,7 +49,8 @@ class Visit:
         self.scope: list[str] = []
         self.query: dict[str, str] = {}
         self.form: Fields = []
-        self.stamp = self._seen = ""
+        self.stamp = ""
+        self._seen: str | None = None
         self._cut: dict[str, tuple[Any, str | None]] = {}
         """Each value that the page has cut, with the conversation of its outputs, by digest."""
 
@@ -57,7 +58,7 @@ class Visit:
         scope = [value for name, value in query if name == "scope"]
         self.archive, self.scope = self.root.scope(*scope), scope
         self.query = {name: value for name, value in query if name not in ("scope", "keep")}
-        self._seen = self.query.pop("seen", "")
+        self._seen = self.query.pop("seen", None)
 
     def __getitem__(self, name: str) -> str:
         if name not in self.query:
@@ -127,6 +128,11 @@ class Visit:
     @property
     def _hops(self) -> list[whole.Hop]:
         return whole.parse(self.query.get("whole", ""))
+
+    @property
+    def is_poll(self) -> bool:
+        """Whether a live page is asking for news."""
+        return self._seen is not None
 
     def has_seen(self, *stamp: object) -> bool:
         """Whether a live page is asking for news, and there is none. Answer that with `no_news`.

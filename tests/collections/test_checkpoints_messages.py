@@ -210,6 +210,11 @@ def test_a_deep_agent_and_its_subagent(archive):
     ]
     assert {message.agent for message in outer[1:]} == {"lead"}
 
+    files = archive.checkpoints.decoded("t")["state"]["channel_values"]["files"]
+    assert files == archive.checkpoints.step("t").state["files"]
+    assert (files["(class)"], files["snapshot"]) == ("DeltaChannel", None)
+    assert files["writes"][-1] == agent.get_state(CONFIG).values["files"] != {}
+
 
 @STATES
 def test_a_subgraph_shows_while_it_waits_and_once_when_it_is_done(archive, state):

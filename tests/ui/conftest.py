@@ -30,7 +30,7 @@ class Answer(NamedTuple):
 
     def link(self, label):
         found = re.search(rf'href="([^"]*)"[^>]*>{re.escape(label)}', self.html)
-        return found and html.unescape(found[1])
+        return found and html.unescape(found[1]).removesuffix("#end")
 
     def field(self, name):
         return html.unescape(re.search(rf'name="{name}" value="([^"]*)"', self.html)[1])

@@ -59,7 +59,7 @@ def test_any_stored_value_can_be_shown(site, old, new):
     archive.conversations.append(id, {"role": "user", "content": old, "more": new}, parts)
     archive.checkpoints.save(id, "a", {"channel_values": {"c": old}}, framework="langgraph")
     archive.checkpoints.save(id, "b", new, parent="a", framework="langgraph")
-    for page in "run", "saves", "conversation", "thread":
+    for page in "run", "saves", "conversation", "checkpoints":
         assert site.get(page, id=id).status == 200
     assert json.loads(site.get("run", id=id, format="json").body)["id"] == id
 

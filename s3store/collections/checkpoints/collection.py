@@ -3,7 +3,8 @@
 import builtins
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypedDict, Unpack
+from functools import partial
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from s3store import codec, names
 from s3store.collections._base import check_count, check_metadata, check_size
@@ -18,11 +19,15 @@ from s3store.collections.checkpoints import (
     pruning,
     reading,
     salvage,
+    steps,
     waiting,
 )
 from s3store.collections.checkpoints.ancestry import SECTION, Outline
 from s3store.collections.checkpoints.logs import LogWrite
+from s3store.collections.checkpoints.plain import PlainThread
 from s3store.collections.checkpoints.reading import Checkpoint, Thread
+from s3store.collections.checkpoints.steps import Step
+from s3store.collections.kinds import Snapshot
 from s3store.collections.writer import Writer
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError, StaleError
 from s3store.journal import documents, trash
@@ -32,8 +37,12 @@ from s3store.journal.layer import Row
 from s3store.journal.lease import LeaseBlock
 from s3store.journal.view import View
 from s3store.names import Id
+from s3store.readable.tasks import Task
+
+T = TypeVar("T")
 
 _LINGER_MOST = 3600
+_PARENTS_AHEAD = 8
 
 
 class SaveOptions(TypedDict, total=False):
@@ -283,15 +292,82 @@ class Checkpoints(ByRecency[Thread]):
         >>> [c.id for c in first], [c.id for c in checkpoints.page("t1", cursor=first.cursor)]
         (['k3', 'k2'], ['k1'])
         """
-        limit, position = page_size(limit), position_of(cursor)
         namespace = None if namespace is None else _check_namespace(namespace)
+        return self._page(thread_id, namespace, page_size(limit), cursor, 1)[0]
 
-        def start(view: View) -> Row | None:
-            return ancestry.at(view, position) if cursor else None
+    def steps(self, thread_id: Id, *, limit: int = 50, cursor: str | None = None) -> Page[Step]:
+        """One page of the checkpoints of all namespaces, each as a `Step` from its parent.
 
-        found = [*reading.history(self._journal(thread_id), namespace, start, limit + 1)]
-        more = str(found[limit - 1][0]) if len(found) > limit else None
-        return Page([checkpoint for _, checkpoint in found[:limit]], more)
+        >>> import s3store
+        >>> checkpoints = s3store.open("memory://").checkpoints
+        >>> _ = checkpoints.save("t1", "k1", {"n": 1})
+        >>> _ = checkpoints.save("t1", "k2", {"n": 2}, parent="k1")
+        >>> [(step.previous.state, step.state) for step in checkpoints.steps("t1", limit=1)]
+        [({'n': 1}, {'n': 2})]
+        """
+        limit = page_size(limit)
+
+        def reader(view: View, thread: Checkpoints, plain: PlainThread) -> Page[Step]:
+            # Most parents are among the next few, and so take no trip of their own.
+            page, read = thread._page(thread_id, None, limit, cursor, _PARENTS_AHEAD)
+            parents = reading.together(view, *(partial(thread._parent, c, read) for c in page))
+            return Page([*map(partial(steps.step, plain), page, parents)], page.cursor)
+
+        return self._plainly(thread_id, reader)
+
+    def step(self, thread_id: Id, id: Id | None = None, *, namespace: str = "") -> Step:
+        """That checkpoint or the latest as a `Step`, with its delta channels rebuilt."""
+        wanted, namespace = None if id is None else _check_id(id), _check_namespace(namespace)
+
+        def reader(view: View, thread: Checkpoints, plain: PlainThread) -> Step:
+            found = wanted or thread.get(thread_id, namespace=namespace).id
+            start = _finder(namespace, found)
+            near = reading.history(thread._journal(thread_id), namespace, start, 2, inclusive=True)
+            read = [checkpoint for _, checkpoint in near]
+            return steps.step(plain, read[0], thread._parent(read[0], read), replay=True)
+
+        return self._plainly(thread_id, reader)
+
+    def tasks(self, thread_id: Id) -> builtins.list[Task]:
+        """The tasks of a LangGraph thread's latest checkpoint: where it is paused, or has failed.
+
+        A thread that has run to its end has none, and nor has one of any other framework.
+        """
+
+        def reader(view: View, thread: Checkpoints, plain: PlainThread) -> builtins.list[Task]:
+            if not (plain.is_langgraph and ancestry.latest(view, "")):
+                return []
+            return steps.tasks_of(plain, thread.get(thread_id))
+
+        return self._plainly(thread_id, reader)
+
+    def parents(self, thread_id: Id) -> dict[tuple[str, str], str | None]:
+        """The id of each checkpoint's parent, by namespace and id, in the order of `history`.
+
+        >>> import s3store
+        >>> checkpoints = s3store.open("memory://").checkpoints
+        >>> _ = checkpoints.save("t1", "k1", {}), checkpoints.save("t1", "k2", {}, parent="k1")
+        >>> checkpoints.parents("t1")
+        {('', 'k2'): 'k1', ('', 'k1'): None}
+        """
+
+        def reader(view: View) -> dict[tuple[str, str], str | None]:
+            view.require()
+            return {(o.namespace, o.id): o.parent for o in reversed(ancestry.outlines(view))}
+
+        return self._journal(thread_id).read(reader)
+
+    def decoded(
+        self, thread_id: Id, id: Id | None = None, *, namespace: str = ""
+    ) -> dict[str, Any]:
+        """Every field of that checkpoint or the latest, with LangGraph's values decoded.
+
+        `logs` has the entries that the checkpoint holds, and not only their number.
+        """
+        return self._plainly(
+            thread_id,
+            lambda _, thread, plain: plain.whole(thread.get(thread_id, id, namespace=namespace)),
+        )
 
     def lineage(
         self, thread_id: Id, id: Id | None = None, *, namespace: str = ""
@@ -389,6 +465,38 @@ class Checkpoints(ByRecency[Thread]):
         Raises `LeasedError` if another holder has not released it within `wait` seconds.
         """
         return LeaseBlock(self._journal(thread_id), wait)
+
+    def _page(
+        self, thread_id: Id, namespace: str | None, limit: int, cursor: str | None, ahead: int
+    ) -> tuple[Page[Checkpoint], builtins.list[Checkpoint]]:
+        """A page of history, and all that was read for it, which goes `ahead` of its end."""
+        position = position_of(cursor)
+
+        def start(view: View) -> Row | None:
+            return ancestry.at(view, position) if cursor else None
+
+        found = [*reading.history(self._journal(thread_id), namespace, start, limit + ahead)]
+        read = [checkpoint for _, checkpoint in found]
+        return Page(read[:limit], str(found[limit - 1][0]) if len(found) > limit else None), read
+
+    def _parent(self, child: Checkpoint, read: Iterable[Checkpoint]) -> Checkpoint | None:
+        """The child's parent if that is stored. It is fetched unless it has been `read`."""
+        for other in read:
+            if (other.namespace, other.id) == (child.namespace, child.parent):
+                return other
+        if child.parent:
+            with suppress(NotFoundError):
+                return self.get(child.thread_id, child.parent, namespace=child.namespace)
+        return None
+
+    def _plainly(self, thread_id: Id, reader: Callable[[View, "Checkpoints", PlainThread], T]) -> T:
+        """Give `reader` the thread as of one commit, and the decoder of its values."""
+
+        def read(view: View) -> T:
+            thread = self._as_of(Snapshot(self._engine, view))
+            return reader(view, thread, PlainThread(thread, str(thread_id)))
+
+        return self._journal(thread_id).read(read)
 
     def _version(self, view: View) -> int:
         # A thread in format 1 has no version, but each of its writes took a new position.

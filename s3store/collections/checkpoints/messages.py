@@ -104,7 +104,7 @@ class _Graph:
                     _name(message, node)
 
     def _lists_of_messages(self) -> dict[str, list[Any]]:
-        found = states.lists_of_messages(self._plain.channels(self._latest, replay=True))
+        found = states.lists_of_messages(self._plain.channels(self._latest, replay="messages"))
         # A step that was interrupted has already saved the writes of its tasks that finished.
         for name, writes in langgraph.writes_by_channel(self._latest.writes).items():
             written = langgraph.written(self._plain.value(w.value) for w in writes if name in found)

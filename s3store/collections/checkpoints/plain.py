@@ -3,19 +3,21 @@
 from datetime import datetime
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from s3store.collections.checkpoints.attempts import Attempt
-from s3store.collections.checkpoints.collection import Checkpoints
 from s3store.collections.checkpoints.reading import Checkpoint
 from s3store.journal import forms
 from s3store.readable import langgraph, states
+
+if TYPE_CHECKING:
+    from s3store.collections.checkpoints.collection import Checkpoints
 
 
 class PlainThread:
     """Decodes the values of one thread. Those of any other framework are plain already."""
 
-    def __init__(self, checkpoints: Checkpoints, thread_id: str) -> None:
+    def __init__(self, checkpoints: "Checkpoints", thread_id: str) -> None:
         self._checkpoints, self.thread = checkpoints, checkpoints.thread(thread_id)
         self.is_langgraph = self.thread.framework == langgraph.FRAMEWORK
         self._values = langgraph.Values()
@@ -36,17 +38,28 @@ class PlainThread:
             "attempts": [Attempt(*self.value([*attempt])) for attempt in checkpoint.attempts],
         }
 
+    def whole(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """The checkpoint's fields with its state, and the entries that it holds of each log."""
+        logs = {
+            name: self.value(self.log(checkpoint.namespace, name)[:length])
+            for name, length in checkpoint.logs.items()
+        }
+        return self.fields(checkpoint) | {"state": self.state(checkpoint), "logs": logs}
+
     def state(self, checkpoint: Checkpoint) -> Any:
-        """The whole state, with the messages that LangGraph keeps outside it put in."""
+        """The whole state, with all that LangGraph keeps outside it put in."""
         state = self.value(checkpoint.state)
         if self.is_langgraph and type(state) is dict:
-            return state | {"channel_values": self.channels(checkpoint, replay=True)}
+            return state | {"channel_values": self.channels(checkpoint, replay="all")}
         return state
 
-    def channels(self, checkpoint: Checkpoint, *, replay: bool = False) -> Any:
+    def channels(
+        self, checkpoint: Checkpoint, *, replay: Literal["all", "messages"] | None = None
+    ) -> Any:
         """The state without LangGraph's bookkeeping, and with each transcript's messages.
 
-        `replay` adds the messages of delta channels, which takes reading earlier checkpoints.
+        `replay` adds delta channels, which takes reading earlier checkpoints. The reducer is not
+        stored, so one that holds no messages is given as its last snapshot and the writes since.
         """
         if not self.is_langgraph:
             return checkpoint.state
@@ -56,7 +69,11 @@ class PlainThread:
                 found[name] = [*map(self.message_in, entries)]
         if replay:
             deltas = langgraph.delta_channels(checkpoint.state, self.value(checkpoint.metadata))
-            replayed = self._replayed(checkpoint, states.worth_replaying(deltas, found))
+            likely = states.worth_replaying(deltas, found)
+            history = self._history(checkpoint, deltas if replay == "all" else likely)
+            replayed = {name: langgraph.replayed(**history[name]) for name in likely}
+            if replay == "all":
+                found |= {n: {langgraph.CLASS: "DeltaChannel"} | h for n, h in history.items()}
             found |= states.lists_of_messages(replayed)
         return found
 
@@ -76,24 +93,23 @@ class PlainThread:
         """The plain message in an entry of a transcript."""
         return self.value(entry.get("value", entry) if type(entry) is dict else entry)
 
-    def _replayed(self, checkpoint: Checkpoint, names: list[str]) -> dict[str, list[Any]]:
-        """The messages of delta channels: each one's last snapshot, and the writes since."""
+    def _history(self, checkpoint: Checkpoint, names: list[str]) -> dict[str, dict[str, Any]]:
+        """Each delta channel's last `snapshot`, or None, and the `writes` since."""
+        snapshots: dict[str, Any] = {}
         backwards: dict[str, list[Any]] = {name: [] for name in names}
-        unseeded = {*names}
         lineage = self._checkpoints.lineage(
             self.thread.id, checkpoint.id, namespace=checkpoint.namespace
         )
         for step in islice(lineage, 1, None) if names else ():
             writes = langgraph.writes_by_channel(step.writes)
             stored = langgraph.channels(step._document.tree)
-            for name in [*unseeded]:
+            for name in backwards.keys() - snapshots.keys():
                 backwards[name] += (write.value for write in reversed(writes.get(name, ())))
                 if name in stored:
-                    backwards[name].append(forms.VALUE.unpack(step._key, stored[name]))
-                    unseeded.remove(name)
-            if not unseeded:
+                    snapshots[name] = forms.VALUE.unpack(step._key, stored[name])
+            if len(snapshots) == len(backwards):
                 break
         return {
-            name: langgraph.merged(langgraph.written(self.value(found[::-1])))
+            name: self.value({"snapshot": snapshots.get(name), "writes": found[::-1]})
             for name, found in backwards.items()
         }

@@ -14,6 +14,7 @@ from s3store.ui.pages import (
     runs,
     scopes,
     stores,
+    truncated,
 )
 from s3store.ui.rendering import templates
 from s3store.ui.visit import Visit
@@ -27,10 +28,14 @@ PAGES: dict[str, Callable[[Visit], Response]] = {
     "plan": plans.show,
     "threads": checkpoints.index,
     "thread": checkpoints.thread,
+    "checkpoints": checkpoints.steps,
     "checkpoint": checkpoints.show,
     "conversations": conversations.index,
     "conversation": conversations.show,
     "message": conversations.message,
+    "message-file": conversations.image,
+    "truncated": truncated.named,
+    "shortened": truncated.unnamed,
     "artifact": artifacts.show,
     "artifact-file": artifacts.download,
     "outputs": outputs.index,

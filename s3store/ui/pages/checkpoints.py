@@ -1,83 +1,90 @@
-"""Checkpoint threads, and what each checkpoint changed."""
+"""Checkpoint threads: each as a conversation, and behind that what each checkpoint changed."""
 
-from contextlib import suppress
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import Any
 
 from starlette.responses import Response
 
-from s3store import Checkpoint, NotFoundError
-from s3store.collections.checkpoints.plain import PlainThread
-from s3store.ui.changes import Changes, between
+from s3store import Page, Task, Thread
+from s3store.ui import branches, changes
+from s3store.ui.pages import _chat
+from s3store.ui.pages._chat import Chat
 from s3store.ui.pages._shared import listing
 from s3store.ui.visit import Visit
 
 STEPS = 10
-
-
-class Step(NamedTuple):
-    checkpoint: Checkpoint
-    state: Any
-    metadata: Any
-    writes: Any
-    changes: Changes | None = None
-    """None if it has no parent, or the parent is gone."""
-    seconds: float | None = None
+_CHANGES_ALONE = 300
+"""How many changes a checkpoint's own page shows."""
 
 
 def index(visit: Visit) -> Response:
-    return listing(visit, "thread", visit.archive.checkpoints.list)
+    checkpoints = visit.archive.checkpoints
+    tasks: dict[str, list[Task]] = {}
+
+    def fetch(since: datetime | None, **more: Any) -> Page[Thread]:
+        page = checkpoints.list(since=since, **more)
+        with _chat.pool() as threads:
+            graphs = [thread.id for thread in page if thread.framework == "langgraph"]
+            reads = {id: threads.submit(checkpoints.tasks, id) for id in graphs}
+        # A thread whose state is damaged is still listed, and its own page says what is wrong.
+        tasks.update({id: _chat.settled(read, []) or [] for id, read in reads.items()})
+        return page
+
+    return listing(visit, "thread", fetch, tasks=tasks)
 
 
 def thread(visit: Visit) -> Response:
-    reader = _Reader(visit, visit["id"])
-    cursor = visit.query.get("cursor")
-    page = visit.archive.checkpoints.page(visit["id"], namespace=None, limit=STEPS, cursor=cursor)
-    older = visit.here(cursor=page.cursor) if page.cursor else None
-    steps = [reader.step(checkpoint, page.items) for checkpoint in page]
-    return visit.render("thread", thread=reader.thread, steps=steps, older=older)
+    """The thread's messages. One that has none opens at its checkpoints."""
+    chat, checkpoints = Chat.shown(visit, "thread"), visit.archive.checkpoints
+    if _chat.is_quiet(visit, checkpoints.thread):
+        return visit.no_news()
+    with _chat.pool() as threads:
+        summary, tasks = (
+            threads.submit(f, chat.id) for f in (checkpoints.thread, checkpoints.tasks)
+        )
+        finish_side = _chat.start_side(visit, chat.id, threads)
+        window = _chat.window(visit, chat)
+    if window.lost and not chat.subgraphs and not visit.is_poll:
+        return visit.redirect("thread", id=chat.id, subgraphs=1, at=visit["at"])
+    if not window.total and visit.query.keys() == {"id"}:
+        return visit.redirect("checkpoints", id=chat.id)
+    _chat.pin(visit, window)
+    shown = {"thread": summary.result(), "tasks": tasks.result(), "side": finish_side()}
+    return visit.render("thread", chat=chat, window=window, **shown)
+
+
+def steps(visit: Visit) -> Response:
+    id, checkpoints = visit["id"], visit.archive.checkpoints
+    if _chat.is_quiet(visit, checkpoints.thread):
+        return visit.no_news()
+    with _chat.pool() as threads:
+        summary, tasks = (threads.submit(f, id) for f in (checkpoints.thread, checkpoints.tasks))
+        parents = threads.submit(checkpoints.parents, id)
+        runs = threads.submit(visit.archive.runs.list, conversation_id=id, limit=1)
+        page = checkpoints.steps(id, limit=STEPS, cursor=visit.query.get("cursor"))
+    rows = branches.rows(parents.result())
+    # A checkpoint that was saved between the two reads is left for the next load.
+    known = [(step, rows[key]) for step in page if (key := (step.namespace, step.id)) in rows]
+    return visit.render(
+        "checkpoints",
+        thread=summary.result(),
+        tasks=tasks.result(),
+        runs=_chat.settled(runs, []),
+        page=Page([(step, row, changes.of_step(step)) for step, row in known], page.cursor),
+        lanes=max((max(row.lane, *row.above, *row.passing, 0) for _, row in known), default=0) + 1,
+    )
 
 
 def show(visit: Visit) -> Response:
-    namespace = visit.query.get("namespace", "")
-    checkpoints = visit.archive.checkpoints
-    checkpoint = checkpoints.get(visit["thread"], visit["id"], namespace=namespace)
-    reader = _Reader(visit, visit["thread"])
+    checkpoints, namespace = visit.archive.checkpoints, visit.query.get("namespace", "")
+    place = visit["thread"], visit["id"]
     if visit.wants_json:
-        plain = reader.plain
-        logs = {
-            name: plain.value(plain.log(namespace, name)[:length])
-            for name, length in checkpoint.logs.items()
-        }
-        whole = {"state": plain.state(checkpoint), "logs": logs}
-        return visit.download(checkpoint.id, plain.fields(checkpoint) | whole)
-    return visit.render("checkpoint", step=reader.step(checkpoint, [], replay=True))
-
-
-class _Reader:
-    def __init__(self, visit: Visit, id: str) -> None:
-        self._checkpoints = visit.archive.checkpoints
-        self.plain = PlainThread(self._checkpoints, id)
-        self.thread = self.plain.thread
-
-    def step(self, child: Checkpoint, known: list[Checkpoint], *, replay: bool = False) -> Step:
-        plain = self.plain
-        writes = [*child.writes.values()] or None if plain.is_langgraph else child.writes
-        state = plain.channels(child, replay=replay)
-        step = Step(child, state, plain.value(child.metadata), plain.value(writes))
-        if parent := self._parent(child, known):
-            return step._replace(
-                changes=between(plain.channels(parent, replay=replay), state),
-                seconds=(child.created_at - parent.created_at).total_seconds(),
-            )
-        return step
-
-    def _parent(self, child: Checkpoint, known: list[Checkpoint]) -> Checkpoint | None:
-        for other in known:
-            if (other.namespace, other.id) == (child.namespace, child.parent):
-                return other
-        if child.parent:
-            with suppress(NotFoundError):
-                return self._checkpoints.get(
-                    self.thread.id, child.parent, namespace=child.namespace
-                )
-        return None
+        return visit.download(visit["id"], checkpoints.decoded(*place, namespace=namespace))
+    with _chat.pool() as threads:
+        parents = threads.submit(checkpoints.parents, visit["thread"])
+        step = checkpoints.step(*place, namespace=namespace)
+    children = [
+        id for (space, id), up in parents.result().items() if (space, up) == (namespace, step.id)
+    ]
+    found = changes.of_step(step, _CHANGES_ALONE)
+    return visit.render("checkpoint", step=step, children=children, found=found)

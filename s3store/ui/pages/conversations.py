@@ -1,16 +1,19 @@
-"""Conversations, a window of messages at a time."""
+"""Conversations, a window of messages at a time, and the pages of one message."""
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 from starlette.responses import Response
 
-from s3store import ReadableMessage
+from s3store import NotFoundError, ReadableMessage
 from s3store.ui import messages, values
+from s3store.ui.pages import _chat
+from s3store.ui.pages._chat import Chat
 from s3store.ui.pages._shared import listing
-from s3store.ui.visit import PAGE_SIZE, Visit
+from s3store.ui.visit import Visit, attachment
 
-OUTPUTS = 10
+# Where the ADK integration keeps what a user's sessions share. It cannot be imported without ADK.
+_ADK_STATE, _ADK_SCOPE, _ADK_FILES = "adk-state", "user", "files"
 
 
 def index(visit: Visit) -> Response:
@@ -18,43 +21,77 @@ def index(visit: Visit) -> Response:
 
 
 def show(visit: Visit) -> Response:
-    conversation = visit.archive.conversations.get(id := visit["id"])
+    """A run names its conversation or its thread alike, so this leads on to the thread."""
+    chat, archive = Chat.shown(visit, "conversation"), visit.archive
     if visit.wants_json:
-        return visit.download(id, conversation.metadata)
-    with ThreadPoolExecutor() as pool:
-        artifacts = pool.submit(visit.archive.artifacts.list, id)
-        outputs = pool.submit(visit.archive.outputs.list, conversation_id=id, limit=OUTPUTS)
-        shown, older, newer = _window(visit, id)
+        return visit.download(chat.id, archive.conversations.get(chat.id).metadata)
+    if _chat.is_quiet(visit, archive.conversations.get):
+        return visit.no_news()
+    with _chat.pool() as threads:
+        summary = threads.submit(archive.conversations.get, chat.id)
+        window = threads.submit(_chat.window, visit, chat)
+        finish_side, shared = _chat.start_side(visit, chat.id, threads), _adk(visit, threads)
+        # A thread's artifacts and outputs make a conversation that has had no write of its own.
+        is_absent = isinstance(summary.exception(), NotFoundError)
+        is_bare = is_absent or not (summary.result().version or window.result().total)
+        if is_bare and _chat.settled(threads.submit(archive.checkpoints.thread, chat.id), []):
+            return visit.redirect("thread", id=chat.id, at=visit.query.get("at"))
+    conversation, side = summary.result(), finish_side()
+    _chat.pin(visit, window.result())
     return visit.render(
         "conversation",
+        chat=chat,
         conversation=conversation,
-        messages=[messages.card(message, values.ITEM) for message in shown],
-        older=older,
-        newer=newer,
-        artifacts=visit.part_of(artifacts.result()),
-        artifact_count=len(artifacts.result()),
-        outputs=outputs.result(),
+        window=window.result(),
+        side=side,
+        adk={name: _chat.settled(read, side.problems) for name, read in shared.items()},
+        adk_files={"scope": [*visit.scope, _ADK_SCOPE], "conversation": _ADK_FILES},
     )
 
 
 def message(visit: Visit) -> Response:
-    owner, id = visit["conversation"], visit["id"]
-    readable = visit.archive.readable(owner, kind="conversation", ids=[id])
-    # A message in a snapshot has no row of its own. For any other, this raises if it is absent.
-    is_in_snapshot = readable and not readable[0].version
-    stored = None if is_in_snapshot else visit.archive.conversations.message(owner, id)
+    chat, stored = Chat.owning(visit), None
+    with _chat.pool() as threads:
+        if chat.kind == "conversation":
+            row = threads.submit(visit.archive.conversations.message, chat.id, visit["id"])
+        readable = find_message(visit)
+        # A message of a thread or of a snapshot has no row of its own.
+        if readable.version:
+            stored = row.result()
     if visit.wants_json:
-        return visit.download(id, stored or readable[0])
-    card = messages.card(readable[0], values.PAGE)
-    return visit.render("message", card=card, stored=stored)
+        return visit.download(readable.id, stored or readable)
+    parts = visit.part_of(range(len(readable.parts)))
+    shown = range(parts.items[0], parts.items[-1] + 1) if parts.items else None
+    card = messages.card(readable, values.PAGE, shown)
+    return visit.render("message", chat=chat, card=card, page=parts, stored=stored)
 
 
-def _window(visit: Visit, id: str) -> tuple[list[ReadableMessage], bool, bool]:
-    """The messages to show, and whether there are older and newer ones."""
-    read = partial(visit.archive.readable, kind="conversation")
-    before, after = visit.query.get("before"), visit.query.get("after")
-    if after or "oldest" in visit.query:
-        found = read(id, first=PAGE_SIZE + 1, after=after)
-        return found[:PAGE_SIZE], bool(after), len(found) > PAGE_SIZE
-    found = read(id, last=PAGE_SIZE + 1, before=before)
-    return found[-PAGE_SIZE:], len(found) > PAGE_SIZE, bool(before)
+def image(visit: Visit) -> Response:
+    """An image in a message. In an <img> even an SVG runs nothing, and elsewhere it downloads."""
+    parts, index = find_message(visit).parts, visit.number("part")
+    if not (found := index < len(parts) and messages.image(parts[index])):
+        raise NotFoundError(f"The message {visit['id']!r} has no image as its part {index}.")
+    return Response(found[0], headers=attachment(parts[index].name or "image"), media_type=found[1])
+
+
+def find_message(visit: Visit) -> ReadableMessage:
+    """The message that the address names."""
+    kind, owner, subgraphs = Chat.owning(visit)
+    for found in visit.archive.readable(owner, kind=kind, ids=[visit["id"]], subgraphs=subgraphs):
+        return found
+    raise NotFoundError(f"The {kind} {owner!r} has no message {visit['id']!r}.")
+
+
+def _adk(visit: Visit, threads: ThreadPoolExecutor) -> dict[str, Future[Any]]:
+    """Begin to read what an ADK session shares, if the scope is deep enough to be a user's."""
+    if len(visit.archive.scope_names) < 2:
+        return {}
+    scopes = {"user": visit.archive}
+    if visit.scope:  # Otherwise the app's scope is outside of what the dashboard may show.
+        scopes["app"] = visit.root.scope(*visit.scope[:-1])
+    reads: dict[str, Future[Any]] = {
+        name: threads.submit(lambda store: dict(store.items()), scope.stores.reserved(_ADK_STATE))
+        for name, scope in scopes.items()
+    }
+    files = visit.archive.scope(_ADK_SCOPE).artifacts
+    return reads | {"files": threads.submit(files.list, _ADK_FILES)}

@@ -1,0 +1,90 @@
+"""What the nodes of a LangGraph graph did after a checkpoint, as its state and its writes tell."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from s3store.readable import langgraph
+
+_INPUT, _EDGE, _JOIN, _SENDS = "__start__", "branch:to:", "join:", "__pregel_tasks"
+_INTERRUPT, _ANSWERS, _ERROR = "__interrupt__", "__resume__", "__error__"
+_CONTROL = {_INTERRUPT, _ANSWERS, _ERROR, "__error_source_node__"}
+_BY_SEND = re.compile(r"~__pregel_push, ([0-9]{1,10})\b")
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One run of a LangGraph node that a checkpoint leads to."""
+
+    node: str | None
+    """The node's name. A `@task` of the functional API stores none."""
+    status: Literal["waiting", "paused", "failed", "done"]
+    """`waiting` if it has stored nothing: it is running, is at a breakpoint, or was stopped."""
+    questions: list[Any] = field(default_factory=list)
+    """What it last passed to `interrupt`. These are open only while it is `paused`."""
+    answers: list[Any] = field(default_factory=list)
+    """The values with which it has been resumed."""
+    error: Any = None
+    """What it last raised, even if a later try succeeded."""
+
+
+def is_routing(channel: Any) -> bool:
+    """Whether a channel only tells LangGraph which nodes to run next."""
+    return type(channel) is str and (channel == _SENDS or channel.startswith((_EDGE, _JOIN)))
+
+
+def routing(channels: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The channels that `tasks` needs, so that no others have to be decoded for it."""
+    return {name: value for name, value in channels.items() if is_routing(name) or name == _INPUT}
+
+
+def tasks(channels: Mapping[Any, Any], writes: Mapping[Any, Any]) -> list[Task]:
+    """The tasks in a checkpoint's plain channels and pending writes."""
+    due: list[str | None] = [name.removeprefix(_EDGE) for name in channels if _is_edge(name)]
+    sent = [_node_of(send) for send in _listed(channels.get(_SENDS))]
+    due += [_INPUT] * (_INPUT in channels) + sent
+    found = []
+    for path, written in _by_task(writes):
+        node, send = langgraph.node_at(path), _BY_SEND.match(path)
+        if send and int(send[1]) < len(sent):
+            node = sent[int(send[1])]
+        if node in due:
+            due.remove(node)
+        found.append(_task(node, written))
+    return found + [Task(node, "waiting") for node in due]
+
+
+def _by_task(writes: Mapping[Any, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Each task's path, and its values by channel. What has no path came from outside the graph."""
+    found: dict[tuple[str, str], dict[str, Any]] = {}
+    for key, write in writes.items():
+        match key, write:
+            case (str(task), _), {"path": str(path), "channel": str(name), "value": value} if path:
+                found.setdefault((path, task), {})[name] = value
+    return [(path, found[path, task]) for path, task in sorted(found)]
+
+
+def _task(node: str | None, written: dict[str, Any]) -> Task:
+    asked = _listed(written.get(_INTERRUPT))
+    questions = [each.get("value") if type(each) is dict else each for each in asked]
+    told = questions, (answers := _listed(written.get(_ANSWERS))), written.get(_ERROR)
+    if written.keys() - _CONTROL:
+        return Task(node, "done", *told)
+    # A task keeps both its last question and its last error, in the order in which each first came.
+    if _ERROR in written and (answers or not asked or [*written][-1] == _ERROR):
+        was_stopped = str(written[_ERROR]).startswith("CancelledError(")
+        return Task(node, "waiting") if was_stopped else Task(node, "failed", *told)
+    return Task(node, "paused" if asked else "waiting", *told)
+
+
+def _is_edge(channel: Any) -> bool:
+    return type(channel) is str and channel.startswith(_EDGE)
+
+
+def _node_of(send: Any) -> str | None:
+    return node if type(send) is dict and type(node := send.get("node")) is str else None
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if type(value) is list else [] if value is None else [value]
