@@ -47,7 +47,8 @@ def thread(visit: Visit) -> Response:
     if window.lost and not chat.subgraphs and not visit.is_poll:
         return visit.redirect("thread", id=chat.id, subgraphs=1, at=visit["at"])
     if not window.total and visit.query.keys() == {"id"}:
-        return visit.redirect("checkpoints", id=chat.id)
+        visit.name = "checkpoints"
+        return steps(visit)
     _chat.pin(visit, window)
     shown = {"thread": summary.result(), "tasks": tasks.result(), "side": finish_side()}
     return visit.render("thread", chat=chat, window=window, **shown)

@@ -34,6 +34,6 @@ def test_threads_are_filtered_by_their_last_write(site):
 
 def test_a_thread_without_messages_opens_at_its_checkpoints(site):
     site.archive.checkpoints.save("t", "k", {"n": 1})
-    page = site.ask(site.get("thread", id="t").headers["location"])
+    page = site.get("thread", id="t")
     assert "#1 k" in page.text
     assert "no list of messages" in site.ask(site.path("thread", id="t", tab=1)).text
