@@ -366,9 +366,10 @@ class Archive:
         """Run a query in DuckDB's SQL on the records here and in every scope inside.
 
         `show tables` and `describe runs` tell what there is. `parameters` fill in `?` or `$name`.
-        With `fresh=False` it answers from the catalog alone, as of its last pass. A bad query
-        raises `InvalidValueError`. A damaged record raises `CorruptError`, or goes to `on_damage`
-        and is left out. It writes nothing, and needs the extra `search`.
+        With `fresh=False` it answers from the catalog alone, as of its last pass, and so also
+        has the records that were deleted since. A bad query raises `InvalidValueError`. A damaged
+        record raises `CorruptError`, or goes to `on_damage` and is left out. It writes nothing, and
+        needs the extra `search`.
 
         >>> archive = open("memory://")
         >>> _ = archive.scope("ann").conversations.append("c1", {"role": "user", "content": "Hi"})
@@ -470,7 +471,8 @@ class Archive:
         """Write tables for query engines into a new or empty folder, with a subfolder for each.
 
         JSON Lines have the records as they are stored. Of a thread they have only the latest state
-        and writes; `history` adds every checkpoint's, whose size can grow quadratically.
+        and writes, and of a large value that a hold kept, the last ten versions. `history` adds all
+        the others, whose size can grow quadratically.
 
         Parquet has the tables of `sql`, and needs the extra `search`. It can also go to an `s3://`
         prefix, which is opened with this archive's settings. `since` leaves out earlier rows.

@@ -1,7 +1,7 @@
 """`archive.search`, by scanning and through a catalog."""
 
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from uuid import uuid4
 
 import pytest
@@ -285,3 +285,13 @@ def test_bad_arguments_are_named(archive, arguments, message):
 async def test_the_async_twin(archive):
     say(archive, "c", "order 4711")
     assert said(await archive.aio.search(4711)) == ["order 4711"]
+
+
+def test_calls_with_the_most_extreme_times_are_found():
+    archive = s3store.open("memory://")
+    times = datetime.min.replace(tzinfo=timezone(timedelta(hours=5))), datetime.max
+    calls = [s3store.ToolCall(tool_name="kiwi", started_at=time) for time in times]
+    archive.runs.upsert("r", tool_calls=calls)
+    newest = archive.search("kiwi", limit=1)
+    hits = [*newest, *archive.search("kiwi", cursor=newest.cursor)]
+    assert [hit.time.year for hit in hits] == [9999, 1]

@@ -1,6 +1,7 @@
 """A run's items for search and SQL: its own row, its calls and its outputs."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,8 @@ from s3store.journal.view import View
 from s3store.units import aware, moment
 
 _SEARCHED = ("tool_name", "input", "output", "error")
+_EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
+"""A caller's time such as `datetime.max` is brought within these, so that it can be read back."""
 
 
 def of_run(snapshot: Snapshot) -> Iterator[Slice]:
@@ -40,7 +43,8 @@ def _calls(view: View, table: str, section: CallSection[Any], start: int) -> lis
 
     def item(row: Row) -> Item:
         fields = vars(section.load(view.address.head, row.key, row.value))
-        time, step = aware(fields["started_at"] or created), fields.get("step")
+        time = min(max(aware(fields["started_at"] or created), _EARLIEST), _LATEST)
+        step = fields.get("step")
         fields |= {"run_id": view.id, "position": row.position, "time": time}
         fields["step"] = None if step is None else str(step)
         texts = partial(searchable.of_values, *map(fields.get, _SEARCHED), row.key)
