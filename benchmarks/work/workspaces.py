@@ -19,7 +19,7 @@ def _sources(count):
         if (
             data.isascii()
             and len(chosen) < count
-            and size + len(data) <= 13_000 * (len(chosen) + 8)
+            and abs(size + len(data) - 13_000 * (len(chosen) + 1)) < 60_000
         ):
             chosen[str(path.relative_to(library))], size = data, size + len(data)
     return chosen

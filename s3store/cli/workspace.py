@@ -196,18 +196,26 @@ def rm(
 def grep(
     ctx: typer.Context,
     conversation: str,
-    text: str,
+    pattern: str,
     glob: Glob = None,
     ignore_case: Annotated[
         bool, typer.Option("--ignore-case", "-i", help="Match capital and small letters alike.")
+    ] = False,
+    literal: Annotated[
+        bool, typer.Option("--literal", "-F", help="Take the pattern for plain text.")
     ] = False,
     limit: Annotated[int | None, typer.Option(min=0, help="Show only so many lines.")] = None,
     snapshot: Snapshot = None,
     json: Json = False,
 ) -> None:
-    """Print the lines that have a text."""
+    """Print the lines that match a regular expression."""
     matches = _open(ctx, conversation).grep(
-        argument_text(text), glob=glob, ignore_case=ignore_case, limit=limit, snapshot=snapshot
+        argument_text(pattern),
+        glob=glob,
+        ignore_case=ignore_case,
+        literal=literal,
+        limit=limit,
+        snapshot=snapshot,
     )
     if json:
         print_json([match._asdict() for match in matches])

@@ -11,6 +11,7 @@ from math import inf
 from typing import TypeVar
 
 from s3store import names
+from s3store.collections import _grep
 from s3store.collections import files as local
 from s3store.collections._base import Collection, as_bytes, check_count
 from s3store.collections._moments import Moment
@@ -220,19 +221,21 @@ class Workspace:
 
     def grep(
         self,
-        text: str,
+        pattern: str,
         *,
         glob: str | Callable[[str], bool] | None = None,
         ignore_case: bool = False,
+        literal: bool = False,
         limit: int | None = None,
         snapshot: str | None = None,
     ) -> builtins.list[FileMatch]:
-        """The first `limit` lines that have the text, by path. Binary files are passed over.
+        """The first `limit` lines that match a regular expression, by path.
 
-        `glob` chooses the files: a pattern as for `glob`, or a function of the path.
+        The syntax is RE2's, which never backtracks; with `literal`, the pattern is plain text.
+        `glob` chooses the files: a pattern as for `glob`, or a function of the path. Binary files
+        are passed over.
         """
-        if not isinstance(text, str):
-            raise InvalidValueError(f"The text must be a string, not {type(text).__name__}.")
+        compiled = _grep.compile(pattern, ignore_case=ignore_case, literal=literal)
         check_count("limit", limit)
         fits = paths.matcher("**" if glob is None else glob) if not callable(glob) else glob
         id = _id(snapshot)
@@ -240,7 +243,7 @@ class Workspace:
         def reader(view: View) -> builtins.list[FileMatch]:
             entries = history.tree_of(view, id).items()
             files = {path: e for path, e in entries if e.kind == "file" and fits(path)}
-            found = grep.matches(view, files, text, ignore_case)
+            found = grep.matches(view, files, compiled)
             return sorted(found) if limit is None else heapq.nsmallest(limit, found)
 
         return self._journal.read(reader)

@@ -175,7 +175,7 @@ def sha256_of(file: BinaryIO, size: int) -> str:
 def _objection(
     path: str, status: os.stat_result, rules: Rules, archive: os.stat_result | None
 ) -> Reason | None:
-    if path.rpartition("/")[2] == ".git":
+    if paths.is_git(path.rpartition("/")[2]):
         return "git"
     if rules.ignore(path, kind_of(status) == "folder"):
         return "ignored"

@@ -1,8 +1,8 @@
-"""Finding the lines of a workspace's files that have a text."""
+"""Finding the lines of a workspace's files that have a match."""
 
-import codecs
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
+from typing import Any
 
 from s3store.collections.workspaces import packs
 from s3store.collections.workspaces.models import FileMatch
@@ -10,38 +10,45 @@ from s3store.collections.workspaces.tree import Entry
 from s3store.journal.view import View
 
 _SNIFFED = 8192
-_LINE_MAX = 16 * 2**20
+_LINE_MAX, _OVERLAP = 16 * 2**20, 2**16
 
 
-def matches(
-    view: View, files: Mapping[str, Entry], text: str, ignore_case: bool
-) -> Iterator[FileMatch]:
+def matches(view: View, files: Mapping[str, Entry], pattern: Any) -> Iterator[FileMatch]:
     """The matching lines of each file that is not binary, with the files in any order."""
-    fold = str.casefold if ignore_case else str
-    wanted = fold(text)
     for path, chunks in packs.read(view, files):
         start = next(chunks, b"")
-        if b"\0" in start[:_SNIFFED]:  # That is how git tells text.
-            continue
-        number, reported = 1, 0
-        for block in _blocks(chain([start], chunks), len(wanted)):
-            if wanted in fold(block):
-                for n, line in enumerate(block.removesuffix("\n").split("\n"), number):
-                    if n > reported and wanted in fold(line := line.removesuffix("\r")):
-                        reported = n
-                        yield FileMatch(path, n, line)
-            number += block.count("\n")
+        if b"\0" not in start[:_SNIFFED]:  # That is how git tells text.
+            for number, line in _lines(chain([start], chunks), pattern):
+                yield FileMatch(path, number, line.removesuffix(b"\r").decode(errors="replace"))
 
 
-def _blocks(chunks: Iterator[bytes], overlap: int) -> Iterator[str]:
+def _lines(chunks: Iterable[bytes], pattern: Any) -> Iterator[tuple[int, bytes]]:
+    number, reported = 1, 0
+    for block in _blocks(chunks):
+        at = 0  # The start of the line with that number.
+        while at < len(block) and (match := pattern.search(block, at)):
+            start = block.rfind(b"\n", at, match.start()) + 1 or at
+            if start == len(block):
+                break
+            number, at = number + block.count(b"\n", at, start), start
+            stop = block.find(b"\n", start)
+            if number > reported:
+                yield (reported := number), block[start : None if stop < 0 else stop]
+            if stop < 0:
+                break
+            number, at = number + 1, stop + 1
+        number += block.count(b"\n", at)
+
+
+def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The text in blocks of whole lines. A very long line comes in parts, which overlap."""
-    rest = ""
-    for text in codecs.iterdecode(chunks, "utf-8", "replace"):
-        lines, newline, rest = (rest + text).rpartition("\n")
+    rest = b""
+    for chunk in chunks:
+        lines, newline, rest = (rest + chunk).rpartition(b"\n")
         if newline:
             yield lines + newline
         if len(rest) > _LINE_MAX:
             yield rest
-            rest = rest[len(rest) - overlap :]
+            rest = rest[-_OVERLAP:]
     if rest:
         yield rest

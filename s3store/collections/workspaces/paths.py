@@ -24,6 +24,11 @@ def decode(raw: bytes) -> str:
     return raw.decode(errors="surrogateescape")
 
 
+def is_git(name: str) -> bool:
+    """Whether git would take the name for its own folder, whose files can make it run programs."""
+    return name.lower() == ".git"
+
+
 def fault(path: str) -> str | None:
     """Why the text is no path, or None if it is one."""
     try:
@@ -33,6 +38,8 @@ def fault(path: str) -> str | None:
     names = raw.split(b"/")
     if b"" in names or b"." in names or b".." in names:
         return "must be relative, with no empty, `.` or `..` part"
+    if any(map(is_git, path.split("/"))):
+        return "is git's own, which a workspace never holds"
     if b"\0" in raw:
         return "has a NUL"
     if len(raw) > _PATH_MAX or max(map(len, names)) > _NAME_MAX:

@@ -47,6 +47,8 @@ R = TypeVar("R")
 _file_type = private_name("deepagents", "deepagents.backends.utils:_get_backend_read_file_type")
 # What a model can mend is told to it. Any other error, such as an outage, ends the run.
 _MISTAKES = (InvalidNameError, LimitError, UnicodeError)
+_FEW = 2
+_Finder = Callable[[str], FileInfo | None]
 
 
 class _NotReplaced(Exception):
@@ -60,7 +62,8 @@ def _awaited(
 
     @functools.wraps(method)
     async def twin(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await aio.call(getattr(self, method.__name__), *args, **kwargs)
+        bound: Callable[P, R] = getattr(self, method.__name__)  # A subclass may override it.
+        return await aio.call(bound, *args, **kwargs)
 
     return twin
 
@@ -196,7 +199,11 @@ class DeepAgentsBackend(BackendProtocol):
         except ValueError:
             return GrepResult(matches=[])
         most = None if max_count is None else max(max_count, 0)
-        found = self.workspace.grep(pattern, glob=fits, limit=None if most is None else most + 1)
+        files, limit = self.workspace, None if most is None else most + 1
+        try:
+            found = files.grep(pattern, glob=fits, literal=True, limit=limit)
+        except InvalidValueError as error:
+            return GrepResult(error=str(error), matches=[])
         matches = [GrepMatch(path=f"/{m.path}", line=m.line, text=m.text) for m in found[:most]]
         return GrepResult(matches=matches, truncated=len(found) > len(matches))
 
@@ -222,13 +229,16 @@ class DeepAgentsBackend(BackendProtocol):
         """The bytes of files, in a few requests for them all."""
         keys = {path: key for path in paths if (key := _valid_key(path)) is not None}
         found = self.workspace.read_many(filter(None, keys.values()))
+        info: _Finder = self._info
+        if len(keys) - len(found) > _FEW:  # One listing explains all that are missing.
+            info = {each.path: each for each in self.workspace.list(recursive=True)}.get
 
         def response(path: str) -> FileDownloadResponse:
             if path not in keys:
                 return FileDownloadResponse(path, error=protocol.INVALID_PATH)
             if keys[path] in found:
                 return FileDownloadResponse(path, found[keys[path]])
-            obstacle = self._obstacle(keys[path])
+            obstacle = _obstacle(keys[path], info)
             if isinstance(obstacle, IsADirectoryError):
                 return FileDownloadResponse(path, error=protocol.IS_DIRECTORY)
             error = protocol.INVALID_PATH if obstacle else protocol.FILE_NOT_FOUND
@@ -249,7 +259,7 @@ class DeepAgentsBackend(BackendProtocol):
         try:
             self.workspace.write(key, data)
         except (ConflictError, InvalidNameError) as error:
-            raise self._obstacle(key) or error from None
+            raise _obstacle(key, self._info) or error from None
 
     def _info(self, key: str) -> FileInfo | None:
         with suppress(NotFoundError, InvalidNameError):
@@ -261,16 +271,17 @@ class DeepAgentsBackend(BackendProtocol):
             return f"File '{path}' is a symbolic link to '{info.target}'. Use that path instead."
         return f"File '{path}' not found"
 
-    def _obstacle(self, key: str) -> OSError | None:
-        """The error of a file system for a file at this path, if anything is in its way."""
-        if not key or ((info := self._info(key)) and info.kind == "folder"):
-            return OSError(errno.EISDIR, os.strerror(errno.EISDIR), f"/{key}")
-        for depth, folder in enumerate(paths.parents(key)):
-            if info := self._info(folder):
-                code = errno.ENOTDIR if depth else errno.EEXIST
-                error = OSError(code, os.strerror(code), f"/{paths.parent(key)}")
-                return None if info.kind == "folder" else error
-        return None
+
+def _obstacle(key: str, find: _Finder) -> OSError | None:
+    """The error of a file system for a file at this path, if anything is in its way."""
+    if not key or ((info := find(key)) and info.kind == "folder"):
+        return OSError(errno.EISDIR, os.strerror(errno.EISDIR), f"/{key}")
+    for depth, folder in enumerate(paths.parents(key)):
+        if info := find(folder):
+            code = errno.ENOTDIR if depth else errno.EEXIST
+            error = OSError(code, os.strerror(code), f"/{paths.parent(key)}")
+            return None if info.kind == "folder" else error
+    return None
 
 
 def _key(path: str | None) -> str:

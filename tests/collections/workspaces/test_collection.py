@@ -1,5 +1,6 @@
 import hashlib
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,6 +15,7 @@ from s3store import (
     TooLargeError,
     TooManyError,
 )
+from s3store.collections.workspaces import collection
 from tests.support.folders import Link, fill, stored_files
 
 
@@ -47,7 +49,21 @@ def test_files_are_written_read_listed_and_deleted(files):
 
 
 @pytest.mark.parametrize(
-    "path", ["", "/a", "a/", "a//b", "../a", "a/./b", "a\0", "\ud800", "\udcc3\udca9", "x" * 256, 7]
+    "path",
+    [
+        "",
+        "/a",
+        "a/",
+        "a//b",
+        "../a",
+        "a/./b",
+        "a/.Git/b",
+        "a\0",
+        "\ud800",
+        "\udcc3\udca9",
+        "x" * 256,
+        7,
+    ],
 )
 def test_a_bad_path_is_refused_before_any_request(archive, files, path):
     with pytest.raises(InvalidNameError):
@@ -80,7 +96,19 @@ def test_glob_and_grep(files, tmp_path):
     found = [(match.path, match.line) for match in files.grep("TODO")]
     assert found == [("a.py", 3), ("app/[id]/.b.py", 1), ("long", 1), ("long", 2)]
     assert files.grep("TODO", ignore_case=True, limit=1) == [("a.py", 2, "todo")]
-    assert files.grep("O (", glob="*.py") == [("a.py", 3, "TODO (")]
+    assert files.grep("O (", glob="*.py", literal=True) == [("a.py", 3, "TODO (")]
+    assert [match.line for match in files.grep(r"^(one|T\w+)", glob="a.py")] == [1, 3]
+    assert files.grep("(x+x+)+y") == []
+
+
+def test_grep_agrees_with_a_search_of_each_line(files, monkeypatch):
+    monkeypatch.setattr(collection, "PIECE", 7)
+    rng = random.Random(0)
+    texts = {f"{n:02}": "".join(rng.choices("ab\né", k=rng.randrange(40))) for n in range(40)}
+    files.write_many(texts)
+    lines = [(p, *line) for p in texts for line in enumerate(texts[p].splitlines(), 1)]
+    for pattern in ("", "^$", "ab", "^a.*b$", "é$", "b*"):
+        assert files.grep(pattern) == [line for line in lines if re.search(pattern, line[2])]
 
 
 def test_a_guarded_write_needs_the_file_that_was_read(files):

@@ -70,7 +70,9 @@ def test_what_appears_during_a_restore_stops_it(files, tmp_path):
     assert describe(tmp_path / "2") == {"a": b"1", "b": b"mine", "d": None}
 
 
-@pytest.mark.parametrize("path", ["../escaped", "{tmp}/escaped", "link/escaped", "d/../../escaped"])
+@pytest.mark.parametrize(
+    "path", ["../escaped", "{tmp}/escaped", "link/escaped", "d/../../escaped", ".git"]
+)
 def test_a_damaged_tree_writes_nothing(archive, files, tmp_path, path):
     files.snapshot(fill(tmp_path / "in", {"link": Link(str(tmp_path)), "d/file": b"x"}))
     path = path.format(tmp=tmp_path)

@@ -43,10 +43,14 @@ def call(rng):
             ("edit", [path(), word, "new\r\n", rng.random() < 0.5], {}),
             ("ls", [rng.choice([folder, path()])], {}),
             ("glob", [rng.choice(GLOBS), rng.choice([None, folder, path()])], {}),
-            ("grep", [word.strip(), folder, rng.choice([None, *GLOBS])], {"max_count": most}),
+            (
+                "grep",
+                [word.split("\n")[0].strip(), folder, rng.choice([None, *GLOBS])],
+                {"max_count": most},
+            ),
             ("delete", [rng.choice([path(), path(), rng.choice(FOLDERS[1:])])], {}),
             ("upload_files", [[(path(), data()) for _ in range(rng.randrange(4))]], {}),
-            ("download_files", [[path(), path(), folder]], {}),
+            ("download_files", [[path(), path(), folder][: rng.randrange(4)]], {}),
         ]
     )
 
@@ -91,6 +95,8 @@ def test_where_it_differs_on_purpose(archive, tmp_path):
     assert "symbolic link to 'secret'" in backend.read("/alias").error
     assert backend.write("/app/[...slug]/page.tsx", "key").error is None
     assert [match["path"] for match in backend.grep("key", "/secret").matches] == ["/secret"]
+    assert "git" in backend.write("/.git/config", "").error
+    assert "newline" in backend.grep("a\nb").error
     assert backend.delete("/").error is None
     assert backend.ls("/").entries == []
 

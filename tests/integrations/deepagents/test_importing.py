@@ -25,7 +25,7 @@ def test_a_second_run_adds_what_is_new_and_spares_work_done_here(archive, tmp_pa
     files = archive.workspaces.open("c")
     for path in FILES:
         os.utime(fill(tmp_path, {path: FILES[path]}) / path, (1.6e9, 1.6e9))
-    fill(tmp_path, {"app/up": Link("..")})
+    fill(tmp_path, {"app/up": Link(".."), ".git/HEAD": b""})
     assert import_from(tmp_path, archive, "c", dry_run=True).counts == {"conversation": 1}
     assert files.snapshots() == []
     assert import_from(tmp_path, archive, "c").failures == []
