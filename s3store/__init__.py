@@ -25,6 +25,7 @@ from s3store.collections.workspaces import (
     WorkspaceRestore,
     WorkspaceSnapshot,
 )
+from s3store.collections.workspaces.paths import valid_path
 from s3store.collections.writer import Writer
 from s3store.errors import (
     AccessDeniedError,
@@ -158,6 +159,7 @@ __all__ = [
     "Writer",
     "open",
     "valid_name",
+    "valid_path",
 ]
 
 logging.getLogger("s3store").addHandler(logging.NullHandler())

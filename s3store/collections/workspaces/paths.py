@@ -47,6 +47,15 @@ def fault(path: str) -> str | None:
     return None if decode(raw) == path else "escapes bytes that are valid UTF-8"
 
 
+def valid_path(path: object) -> bool:
+    """Whether a workspace can have a file at this path.
+
+    >>> valid_path("app/[id]/page.tsx"), valid_path("../notes.md")
+    (True, False)
+    """
+    return isinstance(path, str) and fault(path) is None
+
+
 def check(path: PathLike) -> str:
     """The path as a plain string. Raises `InvalidNameError` if it is none."""
     text = os.fspath(path) if isinstance(path, os.PathLike) else path

@@ -7,6 +7,7 @@ import io
 import os
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from deepagents.backends import protocol, utils
@@ -35,9 +36,9 @@ from s3store import (
     NotFoundError,
     Workspace,
     aio,
+    valid_path,
 )
 from s3store.archive import ArchiveLike, as_archive
-from s3store.collections.workspaces import paths
 from s3store.extras import private_name
 from s3store.names import Id, check_id
 
@@ -276,10 +277,11 @@ def _obstacle(key: str, find: _Finder) -> OSError | None:
     """The error of a file system for a file at this path, if anything is in its way."""
     if not key or ((info := find(key)) and info.kind == "folder"):
         return OSError(errno.EISDIR, os.strerror(errno.EISDIR), f"/{key}")
-    for depth, folder in enumerate(paths.parents(key)):
-        if info := find(folder):
+    folders = PurePosixPath(key).parents[:-1]
+    for depth, folder in enumerate(folders):
+        if info := find(str(folder)):
             code = errno.ENOTDIR if depth else errno.EEXIST
-            error = OSError(code, os.strerror(code), f"/{paths.parent(key)}")
+            error = OSError(code, os.strerror(code), f"/{folders[0]}")
             return None if info.kind == "folder" else error
     return None
 
@@ -294,7 +296,8 @@ def _key(path: str | None) -> str:
 
 def _valid_key(path: str) -> str | None:
     with suppress(ValueError):
-        return (key := _key(path)) and paths.check(key)
+        if not (key := _key(path)) or valid_path(key):
+            return key
     return None
 
 

@@ -13,7 +13,6 @@ from deepagents.backends.protocol import BackendProtocol, FileInfo
 
 from s3store import ConfigError, InvalidValueError, NotFoundError, Workspace
 from s3store.archive import ArchiveLike
-from s3store.collections.workspaces import paths
 from s3store.importing import ImportReport, Job, Options, Record, Target, Time, awaited
 from s3store.names import Id
 
@@ -86,7 +85,7 @@ def _walk(source: BackendProtocol) -> Iterator[FileInfo]:
         if listing.error:
             raise ConfigError(f"The source cannot list {folder!r}: {listing.error}")
         for info in listing.entries or ():
-            is_git = any(map(paths.is_git, info["path"].split("/")))
+            is_git = ".git" in info["path"].lower().split("/")
             if not is_git and info["path"] not in seen:  # A link is listed as its target.
                 seen.add(info["path"])
                 if info.get("is_dir"):
