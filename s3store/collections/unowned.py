@@ -235,7 +235,7 @@ class OutputKind(kinds.ObjectKind):
     ) -> dict[str, str]:
         client = engine.client
         # A copy goes before the tombstone that voids it, and an output only once it is copied.
-        failures = client.delete(key for record, _ in records for key in self._void(record))
+        failures = client.delete(key for pair in records for key in self._void(*pair))
         failures |= self._all_to_trash(engine, records)
         records = [pair for pair in records if not _any_in(pair[0], failures)]
         doomed = [(record, verdict) for record, verdict in records if verdict]
@@ -279,14 +279,15 @@ class OutputKind(kinds.ObjectKind):
         deque(engine.runtime.stream(copy, (p for p in due if p[0].bytes >= _LARGE), 2), maxlen=0)
         return failures
 
-    def _void(self, record: ListedObjects) -> list[str]:
+    def _void(self, record: ListedObjects, verdict: Verdict | None = None) -> list[str]:
         """The copies in the trash that a delete has voided, or that a later copy repeats.
 
-        A copy of the present save is not among them: the gc that made it is about to rely on it.
+        A gc may be about to rely on a copy of the present save, so only an erasure takes that.
         """
         sound = {item.object for item in self.trashed(record)}
         others = (entry for entry in record.trash if entry not in sound)
-        return [entry.key for entry in others if not record.key.endswith(_trashed(entry).id)]
+        is_erased = verdict is not None and not verdict.by_age
+        return [e.key for e in others if is_erased or not record.key.endswith(_trashed(e).id)]
 
     def _trash_prefix(self, address: Address) -> str:
         return f"{address.scope.prefix}trash/{self.folder}/{address.slug}~"

@@ -369,16 +369,18 @@ def test_it_reaches_the_catalog_of_the_backup(other_world, pair):
 @pytest.mark.parametrize("erased_first", [False, True])
 def test_a_restore_from_the_backups_trash_undoes_no_erasure(world, other_world, pair, erased_first):
     live, backup = pair
+    live.scope(ANN).memories.open("m").write([NewMemory(("a",), "k", "secret", ttl="1h")])
+    live.copy(backup)
     backup.retention.set(conversations="1h", outputs="1h")
     other_world.wait(days=1)
     world.wait(days=1)
-    assert other_world.open().gc().counts == {"conversation": 1, "output": 1}
+    assert other_world.open().gc().counts == {"conversation": 1, "memories": 1, "output": 1}
     backup.retention.clear()
     steps = [lambda: backup.trash.restore(since="1d"), live.scope(ANN).erase]
     for step in reversed(steps) if erased_first else steps:
         assert step().ok
 
     report = backup.copy(live)
-    assert (report.failures, report.left_out, world.holding("secret")) == ([], 2, [])
+    assert (report.failures, report.left_out, world.holding("secret")) == ([], 3, [])
     report = live.copy(backup)
-    assert (report.failures, len(report.erased), other_world.holding("secret")) == ([], 2, [])
+    assert (report.failures, len(report.erased), other_world.holding("secret")) == ([], 3, [])

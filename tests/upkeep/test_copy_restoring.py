@@ -371,6 +371,16 @@ def test_a_pruned_backup_does_not_prune_the_archive(world, other_world):
     assert len(steps(live)) == 3
 
 
+def test_an_output_that_a_new_policy_has_expired_does_not_keep_that_policy_out(world, other_world):
+    world.archive.outputs.save("o", "saved just before the nightly copy")
+    world.archive.copy(other_world.archive)
+    world.archive.retention.set(outputs="1h")
+    world.wait(days=1)
+    assert world.open().gc().counts == {"output": 1}
+    report = world.archive.copy(other_world.archive)
+    assert (report.failures, report.counts) == ([], {"policy": 1})
+
+
 def test_a_replaced_policy_does_not_go_to_the_trash(world, other_world):
     world.archive.retention.set(runs="1d")
     other_world.archive.retention.set(runs="2d")

@@ -265,6 +265,14 @@ def test_a_hold_stops_a_delete_within_the_trash(world):
     assert world.holding("evidence")
 
 
+def test_an_erasure_takes_the_copy_of_an_output_that_a_backup_has_put_back(world, other_world):
+    (ann := world.archive.scope("ann")).outputs.save("o", "secret")
+    world.archive.copy(other_world.archive)
+    expire(world)
+    assert other_world.archive.copy(world.archive).counts == {"output": 1}
+    assert ann.erase().counts == {"output": 1} and world.holding("secret") == []
+
+
 def test_an_erasure_reaches_it(world, fill):
     fill(ann := world.archive.scope("Ann@example.com"))
     ann.stores.delete("s"), ann.stores.reserved("memory").clear()

@@ -47,6 +47,8 @@ class MemoryKind(kinds.JournalKind):
         return items.removed(before, after)
 
     def put_back(self, draft: Draft, part: View) -> Part | None:
+        # An erasure knows a record by this time, so a restore must not move it on.
+        draft.facts.setdefault("created", part.facts["created"])
         return items.put_back(draft, part)
 
     def after_restore(self, draft: Draft) -> None:

@@ -284,7 +284,8 @@ class Carrier:
     def _is_own(self, record: ListedRecord[Kind], original: ListedRecord[Kind]) -> bool:
         """Whether a record that the source lacks was written at the destination."""
         if isinstance(record.kind, ObjectKind):
-            return original.head is None and _may_be_saved_there(self._target.other(record.address))
+            was_at_source = bool(original.head or original.trash)
+            return not was_at_source and _may_be_saved_there(self._target.other(record.address))
         view = self._target.work.read(record.address, lambda view: view)
         return view.exists and not origin.is_replica(view)
 
