@@ -7,6 +7,7 @@ import pytest
 
 import s3store
 from s3store import NewMessage, NotFoundError, codec
+from s3store.importing import Job, Record
 from tests.support.folders import describe, stored_files
 
 LARGE = random.Random(0).randbytes(50_000)
@@ -84,6 +85,17 @@ def test_an_artifact_of_format_1_goes_by_its_time(archive, files, story):
 
     files._journal.commit(unmark)
     assert forked(archive, at="m1")[2] == {"kept": [b"1"]}
+
+
+def test_an_imported_artifact_goes_by_its_original_time(archive):
+    def play(target):
+        target.messages([(NewMessage(n, id=f"m{n}"), 1000 * (n + 1)) for n in range(3)])
+        target.at(2500)
+        target.archive.artifacts.put("c", "a", "1")
+
+    with Job(None, archive) as job:
+        assert job.run([Record("conversation", "c", play)]).failures == []
+    assert [forked(archive, at=at)[2] for at in ("m0", "m1")] == [{}, {"a": [b"1"]}]
 
 
 def test_a_fork_at_a_pruned_moment_says_so(archive, files, story):
