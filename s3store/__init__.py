@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from s3store.archive import Archive, open
 from s3store.buckets.counters import Stats
 from s3store.catalog.results import SqlResult
+from s3store.collections._grep import OutputMatch, OutputMatches
 from s3store.collections._pages import Page
+from s3store.collections._text import OutputPiece
 from s3store.collections.artifacts import Artifact, ArtifactInfo, ArtifactStore
 from s3store.collections.checkpoints import Attempt, Checkpoint, LogTakenError, LogWrite, Thread
 from s3store.collections.checkpoints.steps import Step
@@ -68,15 +70,17 @@ from s3store.upkeep.reports import (
 )
 
 if TYPE_CHECKING:
-    from s3store.tools.artifacts import ArtifactTools, ToolResult
+    from s3store.tools.artifacts import ArtifactTools
+    from s3store.tools.base import ToolResult
+    from s3store.tools.outputs import OutputTools
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in ("ArtifactTools", "ToolResult"):
+        if name not in ("ArtifactTools", "OutputTools", "ToolResult"):
             raise AttributeError(f"module 's3store' has no attribute {name!r}")
-        from s3store.tools import artifacts  # Most programs have no use for it.
+        from s3store.tools import artifacts, outputs  # Most programs have no use for them.
 
-        return getattr(artifacts, name)
+        return getattr(outputs if name == "OutputTools" else artifacts, name)
 
 
 __all__ = [
@@ -123,6 +127,10 @@ __all__ = [
     "NotFoundError",
     "OutcomeUnknownError",
     "OutputInfo",
+    "OutputMatch",
+    "OutputMatches",
+    "OutputPiece",
+    "OutputTools",
     "Page",
     "Part",
     "Plan",

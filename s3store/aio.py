@@ -217,6 +217,8 @@ class AsyncOutputs(_Twin[Outputs]):
     get = _awaited(Outputs.get)
     get_file = _awaited(Outputs.get_file)
     read = _awaited(Outputs.read)
+    read_bytes = _awaited(Outputs.read_bytes)
+    grep = _awaited(Outputs.grep)
     info = _awaited(Outputs.info)
     delete = _awaited(Outputs.delete)
     cleanup = _awaited(Outputs.cleanup)

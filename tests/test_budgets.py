@@ -153,6 +153,10 @@ def test_a_hundred_lines_of_fifty_megabytes(writer, cold, budget, owner):
     with budget(trips=3, received=2 * 10**6):
         lines = archive.outputs.read("o", offset=700_000, limit=100, **owner)
     assert lines == "\n".join(text.split("\n", 700_100)[700_000:700_100]) + "\n"
+    archive = cold()
+    with budget(trips=3, received=10**6):
+        piece = archive.outputs.read_bytes("o", start=30 * 10**6, **owner)
+    assert piece.text.encode() == text.encode()[piece.start : piece.next]
 
 
 def test_saving_and_expiring_outputs(writer, cold, budget):

@@ -51,7 +51,7 @@ COMMANDS = {
     "copy": "Copy the archive to another place.",
     "import": "Move history in from a framework's own store.",
     "export": "Write JSON Lines or Parquet for query engines.",
-    "mcp": "Serve the artifact tools over MCP.",
+    "mcp": "Serve the artifact tools and the output tools over MCP.",
     "ui": "Serve the dashboard.",
 }
 _PLACE_OPTIONS = ("--url", "--scope", "--endpoint-url")

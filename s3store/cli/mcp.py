@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
-from s3store import settings
+from s3store import Archive, settings
 from s3store.cli._common import Place, new_app, open_archive
 from s3store.tools import backend
 from s3store.tools.artifacts import ArtifactTools
+from s3store.tools.base import Tools
+from s3store.tools.outputs import OutputTools
 
 app = new_app()
 
@@ -23,14 +25,24 @@ def mcp(
     workspace: Annotated[
         str | None, typer.Option(metavar="DIR", help="The only folder that they can reach.")
     ] = None,
+    unowned: Annotated[
+        bool, typer.Option("--unowned", help="Also reach the outputs that no conversation owns.")
+    ] = False,
 ) -> None:
-    """Serve artifact_put, artifact_get and artifact_list over MCP, on stdin and stdout."""
+    """Serve the artifact tools and the output tools over MCP, on stdin and stdout."""
     from s3store.tools.mcp import serve  # Here, so that --help needs no extra.
 
-    tools = ArtifactTools(conversation, workspace, _store(ctx))
+    place: Place = ctx.obj
+    store = _store(ctx)
+    sets: list[Tools] = [ArtifactTools(conversation, workspace, store)]
+    ctx.obj = place  # The `artifact_store` setting does not move the outputs.
+    if place.url or settings.load().url:
+        store = open_archive(ctx, create=True)
+    if isinstance(store, Archive):
+        sets.append(OutputTools(conversation, store, unowned=unowned))
     # The SDK reads stdin on a thread that a KeyboardInterrupt would wait for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    asyncio.run(serve(tools))
+    asyncio.run(serve(*sets))
 
 
 def _store(ctx: typer.Context) -> backend.Backend:

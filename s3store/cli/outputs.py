@@ -11,6 +11,7 @@ from s3store.cli._common import Json, delete_each, new_app, open_archive
 from s3store.cli._listing import All, Cursor, Limit, paged, print_list
 from s3store.cli._output import members, print_json, print_text
 from s3store.cli._pipes import download
+from s3store.tools.outputs import listing
 from s3store.units import format_size
 
 app = new_app("Long tool outputs.")
@@ -66,6 +67,55 @@ def show(
         print_json(members(outputs.info(id, conversation_id=conversation)) | {"text": text})
     else:
         print_text(text)
+
+
+@app.command()
+def read(
+    ctx: typer.Context,
+    id: str,
+    conversation: Owner = None,
+    start: Annotated[int, typer.Option(metavar="BYTE", help="Where to start; from 0.")] = 0,
+    size: Annotated[int, typer.Option(metavar="BYTES", help="The most to print.")] = 16_000,
+    end: Annotated[int | None, typer.Option(metavar="BYTE", help="Where to stop.")] = None,
+    json: Json = False,
+) -> None:
+    """Print a piece of an output, by bytes. No character is split."""
+    outputs = open_archive(ctx).outputs
+    piece = outputs.read_bytes(id, start, size, end=end, conversation_id=conversation)
+    if json:
+        print_json(members(piece))
+        return
+    print_text(piece.text)
+    if piece.next is not None:
+        typer.echo(f"More follows: --start {piece.next}", err=True)
+
+
+@app.command()
+def grep(
+    ctx: typer.Context,
+    id: str,
+    pattern: str,
+    conversation: Owner = None,
+    context: Annotated[int, typer.Option("--context", "-C", help="Lines on each side.")] = 0,
+    ignore_case: Annotated[bool, typer.Option("--ignore-case", "-i", help="Ignore case.")] = False,
+    literal: Annotated[bool, typer.Option("--literal", "-F", help="Match plain text.")] = False,
+    limit: Annotated[int | None, typer.Option(help="Stop after this many matches.")] = None,
+    json: Json = False,
+) -> None:
+    """Print the lines of an output that match a regular expression."""
+    found = open_archive(ctx).outputs.grep(
+        id,
+        pattern,
+        context=context,
+        ignore_case=ignore_case,
+        literal=literal,
+        limit=limit,
+        conversation_id=conversation,
+    )
+    if json:
+        print_json({"items": [*map(members, found)], "next": found.next})
+    else:
+        print_text("".join(f"{line}\n" for lines in listing(found) for line in lines))
 
 
 @app.command()

@@ -107,7 +107,7 @@ def search(
             found.next = position
             return found
         else:
-            found.append(_describe(window, *match.span(), context))
+            found.append(_describe(window, match.start(), match.end(), context))
             position = found[-1].next
 
 
@@ -155,7 +155,7 @@ def _describe(window: _Window, start: int, stop: int, context: int) -> OutputMat
     if context and last == line_end < len(data) - 1:
         edge = character_start(data, min(last + 1 + context * WIDTH, len(data)))
         text = _text(data, last + 1, edge)
-        is_cut = data[edge : edge + 1] not in (b"", b"\n") and not text.endswith("\n")
+        is_cut = edge < len(data) and b"\n" not in data[edge - 1 : edge + 1]
         after = (text.removesuffix("\n") + "…" * is_cut).split("\n")[:context]
     return OutputMatch(
         window.line_at(start),

@@ -2,6 +2,7 @@
 
 import re
 
+from s3store.collections._text import character_start
 from s3store.errors import InvalidValueError
 
 
@@ -19,7 +20,8 @@ def preview(
         return None
 
     # The notice has a newline on each side.
-    reserved = _size(_notice(id, total, total, total, partly=True)) + 2
+    size = len(text) if text.isascii() else _size(text)
+    reserved = _size(_notice(id, total, total, total, size, size, partly=True)) + 2
     if max_bytes < reserved:
         raise InvalidValueError(
             f"max_bytes={max_bytes} cannot hold the preview's notice. Give {reserved} or more."
@@ -36,16 +38,31 @@ def preview(
     head_is_cut = bool(head) and not head.endswith("\n")
     tail_is_cut = bool(tail) and text[-len(tail) - 1] != "\n"
     first, last = head.count("\n") + 1, total - _lines(tail) + tail_is_cut
-    notice = _notice(id, first, last, total, partly=head_is_cut or tail_is_cut)
+    start, end = _size(head), size - _size(tail)
+    notice = _notice(id, first, last, total, start, end, partly=head_is_cut or tail_is_cut)
     shown = head + "\n" * head_is_cut + notice + "\n" * bool(tail) + tail
-    return re.sub("[\ud800-\udfff]", "\ufffd", shown)  # Three bytes each, before and after.
+    return without_surrogates(shown)
 
 
-def _notice(id: str, first: int, last: int, total: int, partly: bool) -> str:
-    return (
-        f"[Lines {first}-{last} of {total} left out{', some in part' * partly}. "
-        f"Read output {id!r} from offset {first - 1}.]"
-    )
+def continuation(id: str, line: int, start: int, end: int) -> str:
+    """The notice after a piece of an output, where the rest starts in that line (from 0)."""
+    return f"[More from line {line + 1}. {_read(id, start, end)}]"
+
+
+def without_surrogates(text: str) -> str:
+    """The text as a model's API takes it. Each character keeps its size in bytes."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def _notice(id: str, first: int, last: int, total: int, start: int, end: int, partly: bool) -> str:
+    lines = f"{first}-{last} of {total}"
+    what = f"Cut within lines {lines}" if partly else f"Lines {lines} left out"
+    return f"[{what}. {_read(id, start, end)}]"
+
+
+def _read(id: str, start: int, end: int) -> str:
+    """The arguments of `output_read`. The module `readable.form` recognises these words."""
+    return f"Read output {id!r}: start={start}, end={end}."
 
 
 def _lines(text: str) -> int:
@@ -59,9 +76,7 @@ def _size(text: str) -> int:
 def _fit(text: str, room: int) -> str:
     """The longest start of the text that fits in `room` bytes."""
     data = text.encode("utf-8", "surrogatepass")
-    while room < len(data) and data[room] & 0xC0 == 0x80:
-        room -= 1
-    return data[:room].decode("utf-8", "surrogatepass")
+    return data[: character_start(data, room)].decode("utf-8", "surrogatepass")
 
 
 def _head(text: str, lines: int, room: int) -> str:

@@ -1,4 +1,4 @@
-"""Tool outputs that are too long for a model's context, kept whole and read by lines.
+"""Tool outputs that are too long for a model's context, kept whole and read in pieces.
 
 An output that a conversation or a run owns is a blob of its owner's journal. The module `unowned`
 stores the others.
@@ -15,11 +15,12 @@ from typing import NamedTuple, TypeVar
 
 from s3store import codec, names, units
 from s3store.buckets.client import PutInDoubt
-from s3store.collections import _slices, files, scope_holds, searchable, tables
+from s3store.collections import _grep, _slices, files, scope_holds, searchable, tables
 from s3store.collections._base import Collection, check_count, check_size
+from s3store.collections._grep import OutputMatches
 from s3store.collections._pages import BATCH, OnDamage, Page, every, page, position_of
 from s3store.collections._preview import preview
-from s3store.collections._text import CONTENT_TYPE, Encoder, Text, text_rows
+from s3store.collections._text import CONTENT_TYPE, Encoder, OutputPiece, Text, text_rows
 from s3store.collections.files import FilePath, Progress
 from s3store.collections.kinds import ListedObjects, Rows, Verdict
 from s3store.collections.unowned import UNOWNED, newest, time_in
@@ -121,7 +122,7 @@ class NewOutput:
 
 
 class Outputs(Collection):
-    r"""Long texts, stored whole and read by lines. This is `archive.outputs`.
+    r"""Long texts, stored whole and read in pieces. This is `archive.outputs`.
 
     With `conversation_id=`, given to every call, an output belongs to that conversation, and is
     forked, held, expired and deleted with it. A recorded run owns its large values likewise, and
@@ -228,6 +229,79 @@ class Outputs(Collection):
             id, conversation_id, lambda s: self._text(s).read(offset, limit, max_bytes)
         )
 
+    def read_bytes(
+        self,
+        id: Id,
+        start: int = 0,
+        size: int = 16_000,
+        *,
+        end: int | None = None,
+        offset: int | None = None,
+        conversation_id: Id | None = None,
+    ) -> OutputPiece:
+        """Up to `size` bytes of the text from the byte `start`, fetching only their blocks.
+
+        The result has `.text`, and `.next`: the `start` with which to go on, or None once the
+        text's end or the byte `end` is reached. `offset` starts at a line instead. A place inside
+        a character counts as its start, and a `size` too small for one character still gives one.
+
+        >>> import s3store
+        >>> outputs = s3store.open("memory://").outputs
+        >>> _ = outputs.save("o1", "5 € each")
+        >>> piece = outputs.read_bytes("o1", size=4)
+        >>> piece.text, outputs.read_bytes("o1", start=piece.next).text
+        ('5 ', '€ each')
+        """
+        check_count("start", start, optional=False)
+        check_count("size", size, 1, optional=False)
+        check_count("end", end)
+        check_count("offset", offset)
+        if start and offset:
+            raise InvalidValueError("Give start (a byte) or offset (a line), not both.")
+        return self._read_output(
+            id, conversation_id, lambda s: self._text(s).piece(start, size, end, offset)
+        )
+
+    def grep(
+        self,
+        id: Id,
+        pattern: str,
+        *,
+        context: int = 0,
+        ignore_case: bool = False,
+        literal: bool = False,
+        start: int = 0,
+        limit: int | None = None,
+        max_seconds: float | None = None,
+        conversation_id: Id | None = None,
+    ) -> OutputMatches:
+        r"""The lines that match a regular expression, with `context` lines on each side.
+
+        The syntax is RE2's, which never backtracks; with `literal`, the pattern is plain text. A
+        line of over 500 bytes gives the part around each match. The search begins at the byte
+        `start`. If `limit` matches or `max_seconds` end it early, `.next` says where to go on.
+
+        >>> import s3store
+        >>> outputs = s3store.open("memory://").outputs
+        >>> _ = outputs.save("o1", "Building\nError 7\nDone\n")
+        >>> [(m.line, m.text, m.after) for m in outputs.grep("o1", r"Error \d", context=1)]
+        [(1, 'Error 7', ('Done',))]
+        """
+        check_count("context", context, optional=False)
+        check_count("start", start, optional=False)
+        check_count("limit", limit, 1)
+        if not (max_seconds is None or (isinstance(max_seconds, int | float) and max_seconds >= 0)):
+            raise InvalidValueError(f"max_seconds must be 0 or more, not {max_seconds!r}.")
+        compiled = _grep.compile(pattern, ignore_case=ignore_case, literal=literal)
+        now = self._engine.runtime.monotonic
+        deadline = math.inf if max_seconds is None else now() + max_seconds
+
+        def reader(stored: _Stored) -> OutputMatches:
+            blocks = self._text(stored).blocks_from
+            return _grep.search(blocks, compiled, start, context, limit, lambda: now() >= deadline)
+
+        return self._read_output(id, conversation_id, reader)
+
     def info(self, id: Id, *, conversation_id: Id | None = None) -> OutputInfo:
         """The output's size, number of lines and time of saving."""
         return self._read_output(id, conversation_id, lambda stored: stored.info())
@@ -311,8 +385,8 @@ class Outputs(Collection):
         return owner.commit(change)
 
     def _owner(self, id: str, conversation_id: Id | None) -> Journal | None:
-        if of_a_run := _OF_A_RUN.fullmatch(id):
-            return Journal(self._engine, self._scope.address("runs", of_a_run[1]))
+        if run_id := run_of(id):
+            return Journal(self._engine, self._scope.address("runs", run_id))
         return None if conversation_id is None else self._journal(conversation_id)
 
     def _delete_unowned(self, id: str) -> None:
@@ -393,6 +467,12 @@ class Outputs(Collection):
         return fetched(
             self._engine, ((o.address.slug, o) for o in listed if o.live), describe, batch
         )
+
+
+def run_of(id: str) -> str | None:
+    """The id of the run that owns the output of this id, if one does."""
+    match = _OF_A_RUN.fullmatch(id)
+    return match[1] if match else None
 
 
 def cut_for_run(outputs: Outputs, run_id: str, text: str, max_bytes: int) -> tuple[str, NewOutput]:

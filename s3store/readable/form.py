@@ -17,10 +17,19 @@ PLACE = "#"
 UNDATED = datetime.fromtimestamp(0, UTC)
 """The time of a message that has been translated, and not yet placed in its record."""
 
-# What `outputs.truncate`, and harness-utils, put in place of the lines that they leave out.
+# The notices that name an output, each with the number that it gives the first line. They come
+# from `outputs.truncate` and `output_read`, from `truncate` in 0.1.0, and from harness-utils.
+_ID, _LINE = r"(?P<id>[^'\n]{1,512})", r"(?P<line>[0-9]{1,18})"
 _NOTICES = (
-    re.compile(r"Read output '([^'\n]{1,512})' from offset ([0-9]{1,18})\.\]"),
-    re.compile(r"Full output saved to: ([^\n]{1,512})()"),
+    (
+        re.compile(
+            rf"\[(?:Lines|Cut within lines|More from line) {_LINE}[-0-9a-z ]{{0,60}}\. "
+            rf"Read output '{_ID}': start=[0-9]{{1,18}}, end=[0-9]{{1,18}}\.\]"
+        ),
+        1,
+    ),
+    (re.compile(rf"Read output '{_ID}' from offset {_LINE}\.\]"), 0),
+    (re.compile(r"Full output saved to: (?P<id>[^\n]{1,512})(?P<line>)"), 0),
 )
 
 
@@ -115,9 +124,9 @@ class ReadableMessage:
 
 def outputs_named_in(text: str) -> Iterator[tuple[str, int]]:
     """The id and the first missing line of each truncated output whose notice is in the text."""
-    for notice in _NOTICES:
+    for notice, first in _NOTICES:
         for match in notice.finditer(text):
-            yield match[1], int(match[2] or 0)
+            yield match["id"], max(int(match["line"] or 0) - first, 0)
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -1,59 +1,19 @@
 """`artifact_put`, `artifact_get` and `artifact_list`, bound to one conversation."""
 
-import logging
 import os
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from s3store import (
-    ArtifactInfo,
-    InvalidNameError,
-    InvalidValueError,
-    NotFoundError,
-    S3StoreError,
-    TooLargeError,
-    TooManyError,
-    filenames,
-    names,
-    settings,
-)
+from s3store import ArtifactInfo, InvalidValueError, NotFoundError, filenames, names, settings
 from s3store.codec import to_jsonable
 from s3store.collections.artifacts import Artifacts
 from s3store.tools import backend
-from s3store.tools.specs import INLINE_MAX_BYTES, SPECS, specs
+from s3store.tools.base import ToolResult, Tools, failure
+from s3store.tools.specs import ARTIFACT_SPECS, INLINE_MAX_BYTES
 from s3store.tools.workspace import SUPPORTED, Workspace
 
-log = logging.getLogger("s3store")
 
-Arguments = Mapping[str, Any] | str | None
-
-_STATUSES = {
-    InvalidNameError: "invalid_name",
-    InvalidValueError: "invalid_arguments",
-    NotFoundError: "not_found",
-    TooLargeError: "too_large",
-    TooManyError: "too_many",
-}
-
-
-@dataclass(frozen=True)
-class ToolResult:
-    """What a tool call gave: text for the model, the same as data, and whether it failed."""
-
-    output: str
-    """The text for the model."""
-    structured_output: dict[str, Any]
-    is_error: bool = False
-
-    @property
-    def status(self) -> str | None:
-        """Why it failed, such as `not_found`; None if it did not."""
-        return self.structured_output.get("status")
-
-
-class ArtifactTools:
+class ArtifactTools(Tools):
     """Lets a model keep files beyond its workspace. Only the host chooses the conversation.
 
     `artifact_store` is an `ArtifactStore`, an archive, a URL or `package.module:factory`; by
@@ -66,6 +26,8 @@ class ArtifactTools:
     >>> tools.call("artifact_list").output
     'ci.yml (8 bytes, application/yaml)'
     """
+
+    SPECS = ARTIFACT_SPECS
 
     def __init__(
         self,
@@ -80,41 +42,6 @@ class ArtifactTools:
         folder = config.url if config.url and "://" not in config.url else None
         self._workspace = None if workspace is None else Workspace(workspace, archive=folder)
 
-    def names(self) -> list[str]:
-        """The names of the tools, for routing a model's calls to `call`."""
-        return [*SPECS]
-
-    def specs(self, form: str = "plain") -> list[dict[str, Any]]:
-        """Each tool's name, description and JSON Schema, to give to a model.
-
-        `form` is the layout that its API wants: `plain`, `openai`, `openai-responses` or
-        `anthropic`.
-        """
-        return specs(form)
-
-    def call(self, name: str, arguments: Arguments = None) -> ToolResult:
-        """Run the tool of that name, with its arguments as a mapping or as JSON text.
-
-        A failure is a result with `is_error`, for the model to read, and never an exception.
-        """
-        if name not in self.names():
-            return _failure("unknown_tool", f"No tool {name!r:.80}. Use {', '.join(SPECS)}.")
-        try:
-            result: ToolResult = getattr(self, f"_{name}")(**SPECS[name].check(arguments))
-        except S3StoreError as error:
-            statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
-            return _failure(next(statuses, "failed"), str(error))
-        except Exception as error:  # Someone else's store may raise anything.
-            log.exception("The tool %s failed.", name)
-            return _failure("failed", f"The artifact store failed: {error!r:.200}")
-        return result
-
-    async def acall(self, name: str, arguments: Arguments = None) -> ToolResult:
-        """Like `call`, without blocking the event loop."""
-        from s3store import aio  # asyncio is slow to import.
-
-        return await aio.call(self.call, name, arguments)
-
     def _artifact_put(
         self, name: str, content: str | None = None, path: str = "", content_type: str = ""
     ) -> ToolResult:
@@ -127,14 +54,14 @@ class ArtifactTools:
         elif not path:
             raise InvalidValueError("Give content or path.")
         elif not (self._workspace and SUPPORTED):
-            return _failure("workspace_unsupported", "There is no workspace. Give content.")
+            return failure("workspace_unsupported", "There is no workspace. Give content.")
         else:
             try:
                 data = self._workspace.read(path, self._max_bytes)
             except (FileNotFoundError, NotADirectoryError):
-                return _failure("not_found", f"The workspace has no file {path!r}.")
+                return failure("not_found", f"The workspace has no file {path!r}.")
             except OSError as error:
-                return _failure("failed", f"Cannot read {path!r:.200}: {error.strerror}.")
+                return failure("failed", f"Cannot read {path!r:.200}: {error.strerror}.")
         content_type = content_type or _content_type(name, data)
         self.artifact_store.put(self.conversation_id, name, data, content_type)
         return ToolResult(f"Saved {name} ({len(data):,} bytes).", {"name": name, "size": len(data)})
@@ -142,7 +69,7 @@ class ArtifactTools:
     def _artifact_get(self, name: str, to_path: str = "") -> ToolResult:
         names.check_name(name)
         if to_path and not (self._workspace and SUPPORTED):
-            return _failure("workspace_unsupported", "There is no workspace. Leave out to_path.")
+            return failure("workspace_unsupported", "There is no workspace. Leave out to_path.")
         try:
             artifact = self.artifact_store.get(self.conversation_id, name)
         except (KeyError, FileNotFoundError):
@@ -151,15 +78,15 @@ class ArtifactTools:
             try:
                 self._workspace.write(to_path, artifact.data)
             except OSError as error:
-                return _failure("write_failed", f"Cannot write {to_path!r:.200}: {error.strerror}.")
+                return failure("write_failed", f"Cannot write {to_path!r:.200}: {error.strerror}.")
             return ToolResult(f"Wrote {name} to {to_path!r}.", {"name": name, "path": to_path})
         try:
             text = artifact.data.decode()
         except UnicodeDecodeError:
-            return _failure("binary", f"{name} is not UTF-8 text. Give to_path.")
+            return failure("binary", f"{name} is not UTF-8 text. Give to_path.")
         if (size := len(artifact.data)) > INLINE_MAX_BYTES:
             reason = f"{name} has {size:,} bytes, and at most {INLINE_MAX_BYTES:,} are returned."
-            return _failure("too_large_to_return", f"{reason} Give to_path.")
+            return failure("too_large_to_return", f"{reason} Give to_path.")
         return ToolResult(text, _describe(artifact))
 
     def _artifact_list(self) -> ToolResult:
@@ -187,7 +114,3 @@ def _line(info: ArtifactInfo) -> str:
     filename = _describe(info).get("filename")
     called = f", the file {filename!r}" if filename else ""
     return f"{info.name} ({info.size:,} bytes, {info.content_type}{called})"
-
-
-def _failure(status: str, message: str) -> ToolResult:
-    return ToolResult(message, {"status": status}, is_error=True)

@@ -25,7 +25,10 @@ async def test_a_second_server_resumes_in_a_fresh_workspace(s3_options, place, t
 
     async with connect(*serve, first) as client:
         listed = (await client.list_tools()).tools
-        assert [tool.name for tool in listed] == ["artifact_put", "artifact_get", "artifact_list"]
+        assert [tool.name for tool in listed] == [
+            *("artifact_put", "artifact_get", "artifact_list"),
+            *("output_read", "output_grep"),
+        ]
         assert listed[0].input_schema["required"] == ["name"]
         await client.call_tool("artifact_put", {"name": "plot.png", "path": "plot.png"})
         put = await client.call_tool("artifact_put", {"name": "a.md", "content": "é\n"})
@@ -53,6 +56,19 @@ async def test_the_artifact_store_setting_chooses_the_archive(folder, tmp_path):
         await client.call_tool("artifact_put", {"name": "a", "content": "x"})
     assert s3store.open(tmp_path / "other").scope("ann").artifacts.get("c1", "a").data == b"x"
     assert folder.scopes() == []
+
+
+async def test_a_model_reads_back_its_own_outputs(folder, tmp_path):
+    folder.outputs.save("log", "one\ntwo €\n", conversation_id="c1")
+    folder.outputs.save("other", "secret", conversation_id="c2")
+    artifacts = {"S3STORE_ARTIFACT_STORE": str(tmp_path / "other")}
+    async with connect("mcp", "--conversation", "c1", **artifacts) as client:
+        read = await client.call_tool("output_read", {"id": "log", "start": 4})
+        assert read.content[0].text == read.structured_content["text"] == "two €\n"
+        found = await client.call_tool("output_grep", {"id": "log", "pattern": "€"})
+        assert found.structured_content["matches"] == [{"line": 2, "start": 4, "text": "two €"}]
+        refused = await client.call_tool("output_read", {"id": "other"})
+        assert refused.is_error and refused.structured_content == {"status": "not_found"}
 
 
 def test_a_wrong_start_is_refused_before_serving(cli, folder, monkeypatch):

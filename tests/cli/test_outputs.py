@@ -37,3 +37,13 @@ def test_an_owned_output_needs_its_conversation(cli, folder):
     assert (shown["text"], shown["lines"]) == ("mine", 1)
     assert cli("outputs", "rm", "o2", "-c", "c1").status == 0
     assert not folder.outputs.list(conversation_id="c1")
+
+
+def test_read_and_grep(cli):
+    piece = cli("outputs", "read", "o1", "--start", "2", "--size", "3")
+    assert piece == (0, b"2\n3", "More follows: --start 5\n")
+    assert cli("outputs", "read", "o1", "--start", "5", "--json").json["next"] is None
+    assert cli("outputs", "grep", "o1", "[3]", "-C", "1")[1] == b"2- 2\n3 (start=4): 3\n4- 4\n"
+    found = cli("outputs", "grep", "o1", ".", "--limit", "1", "--json").json
+    assert ([match["text"] for match in found["items"]], found["next"]) == (["1"], 2)
+    assert "not valid" in cli("outputs", "grep", "o1", "(").err

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from s3store.collections._preview import preview
 from s3store.errors import InvalidValueError
+from s3store.readable import outputs_named_in
 
 
 def lines(text):
@@ -27,9 +28,13 @@ def test_it_fits_and_says_truly_what_is_left_out(pieces, max_lines, max_bytes, k
     if shown is None:
         return
     assert len(lines(shown)) <= max_lines and len(shown.encode()) <= max_bytes
-    head, first, last, total, partly, tail = re.fullmatch(
-        r"(?s)(.*)\[Lines (\d+)-(\d+) of (\d+) left out(, some in part)?\..*'o1'.*\]\n?(.*)", shown
+    head, kind, first, last, total, start, end, tail = re.fullmatch(
+        r"(?s)(.*)\[(.+) (\d+)-(\d+) of (\d+).*'o1': start=(\d+), end=(\d+)\.\]\n?(.*)", shown
     ).groups()
+    partly = {"Lines": False, "Cut within lines": True}[kind]
+    data = text.encode()
+    assert data[: int(start)].decode() in (head, head[:-1]) and data[int(end) :].decode() == tail
+    assert [*outputs_named_in(shown)] == [("o1", int(first) - 1)]
     before, after = "".join(whole[: int(first) - 1]), "".join(whole[int(last) :])
     assert int(first) <= int(last) <= int(total) == len(whole)
     assert head.startswith(before) and text.startswith(head[:-1])
@@ -41,9 +46,9 @@ def test_it_fits_and_says_truly_what_is_left_out(pieces, max_lines, max_bytes, k
 @pytest.mark.parametrize(
     ("keep", "expected"),
     [
-        ("both", "1\n2\n[Lines 3-7 of 9 left out. Read output 'o1' from offset 2.]\n8\n9\n"),
-        ("Head", "1\n2\n3\n4\n[Lines 5-9 of 9 left out. Read output 'o1' from offset 4.]"),
-        ("tail", "[Lines 1-5 of 9 left out. Read output 'o1' from offset 0.]\n6\n7\n8\n9\n"),
+        ("both", "1\n2\n[Lines 3-7 of 9 left out. Read output 'o1': start=4, end=14.]\n8\n9\n"),
+        ("Head", "1\n2\n3\n4\n[Lines 5-9 of 9 left out. Read output 'o1': start=8, end=18.]"),
+        ("tail", "[Lines 1-5 of 9 left out. Read output 'o1': start=0, end=10.]\n6\n7\n8\n9\n"),
     ],
 )
 def test_which_end_is_kept(keep, expected):

@@ -50,7 +50,7 @@ def eventually(check):
 
 
 def whole(archive, preview):
-    return archive.outputs.get(re.search("Read output '(.+)' from", preview)[1])
+    return archive.outputs.get(re.search("Read output '(.+)': start", preview)[1])
 
 
 def exported(archive, folder):

@@ -1,10 +1,12 @@
-"""What the recorder reads from the variables of the SDK's runner.
+"""What the recorder and the tools read from the variables of the SDK's runner.
 
-The SDK's spans do not tell a run's input, session or outcome. These private names are checked when
-a recorder is made and not on import, so that a program with only a session does not depend on them.
+The SDK's spans do not tell a run's input, session or outcome, and a tool is not told the session.
+These private names are checked on first use and not on import, so that a program with only a
+session does not depend on them.
 """
 
 import inspect
+from collections.abc import Container, Iterator
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, Self
@@ -12,6 +14,7 @@ from typing import Any, NamedTuple, Self
 from s3store.extras import changed, private_name
 
 _SDK = "openai-agents"
+_NOTE = "s3store_run"
 _RUNNERS = {
     "agents.run:AgentRunner._run_impl": ("input", "completed_result"),
     "agents.run_internal.run_loop:start_streaming": ("starting_input", "streamed_result"),
@@ -32,13 +35,61 @@ def runner_functions() -> dict[CodeType, tuple[str, str]]:
     """`_RUNNERS` by each function's code. Raises `ImportError` if the SDK lacks any name."""
     for name in "_cancel_mode", "_stored_exception":
         private_name(_SDK, f"agents:RunResultStreaming.{name}")
-    found = {}
-    for path, own in _RUNNERS.items():
-        code = inspect.unwrap(private_name(_SDK, path)).__code__
-        if lacking := {*_SHARED, *own} - {*code.co_varnames, *code.co_cellvars}:
-            raise changed(_SDK, f"the variable {min(lacking)!r} of {path}")
-        found[code] = own
-    return found
+    return {_code_of(path, {*_SHARED, *own}): own for path, own in _RUNNERS.items()}
+
+
+class NotedRun(NamedTuple):
+    """What identifies a run's conversation."""
+
+    session: Any
+    conversation_id: str | None
+    """The id that the run's traces or OpenAI's server know it by."""
+
+
+def note_run() -> None:
+    """If the runner is on the stack, note its run for the tools, which have tasks of their own."""
+    gate = _gate().get()
+    if gate and _NOTE not in vars(gate) and (frame := _innermost(_session_holders())):
+        variables = frame.f_locals
+        on_server = getattr(variables.get("server_conversation_tracker"), "conversation_id", None)
+        id = variables["run_config"].group_id or on_server
+        vars(gate)[_NOTE] = NotedRun(variables["session"], id)
+
+
+def noted_runs() -> Iterator[NotedRun]:
+    """The present run if it was noted, and then likewise each run that calls it as a tool."""
+    gate = _gate().get()
+    while gate:
+        if _NOTE in vars(gate):
+            yield vars(gate)[_NOTE]
+        gate = gate.awaited_parent
+
+
+@cache
+def _gate() -> Any:
+    """The context variable in which each run keeps an object of its own, until it ends."""
+    return private_name(_SDK, "agents.run_internal.guardrails:_input_guardrail_tool_gate")
+
+
+@cache
+def _session_holders() -> set[CodeType]:
+    """The runner's functions that know the session. A run's first turn has a task of its own."""
+    path = "agents.run_internal.run_loop:run_single_turn"
+    return {*runner_functions(), _code_of(path, {"session", "run_config"})}
+
+
+def _code_of(path: str, variables: set[str]) -> CodeType:
+    code: CodeType = inspect.unwrap(private_name(_SDK, path)).__code__
+    if lacking := variables - {*code.co_varnames, *code.co_cellvars}:
+        raise changed(_SDK, f"the variable {min(lacking)!r} of {path}")
+    return code
+
+
+def _innermost(functions: Container[CodeType]) -> FrameType | None:
+    frame = inspect.currentframe()
+    while frame and frame.f_code not in functions:
+        frame = frame.f_back
+    return frame
 
 
 class RunnerCall(NamedTuple):
@@ -49,9 +100,7 @@ class RunnerCall(NamedTuple):
     @classmethod
     def current(cls) -> Self | None:
         """The innermost call on the stack."""
-        frame, runners = inspect.currentframe(), runner_functions()
-        while frame and frame.f_code not in runners:
-            frame = frame.f_back
+        frame = _innermost(runner_functions())
         return cls(frame) if frame else None
 
     @property

@@ -26,7 +26,7 @@ from agents.tracing import (
 from s3store import RunState
 from s3store.archive import ArchiveLike
 from s3store.integrations.openai_agents._runner import RunnerCall, runner_functions
-from s3store.integrations.openai_agents.session import OpenAISession
+from s3store.integrations.openai_agents.session import archive_of
 from s3store.recording import Content, OpenCall, Options, RecordedRun, Recorder, guarded
 
 log = logging.getLogger("s3store")
@@ -207,13 +207,11 @@ class OpenAIRecorder(Recorder, TracingProcessor):  # type: ignore[misc]  # A flu
                 self._finish(within)
 
     def _start(self, runner: RunnerCall, span: Span[Any], above: _Step | None) -> _Invocation:
-        session = stored = runner.session
-        while hasattr(stored, "underlying_session"):  # Compaction and encryption wrap a session.
-            stored = stored.underlying_session
+        session = runner.session
         group_id = getattr(get_current_trace(), "group_id", None)
         run = self.start(
             parent=above.within.run if above else None,
-            archive=stored.archive if isinstance(stored, OpenAISession) else None,
+            archive=archive_of(session),
             name=runner.agent_name,
             conversation_id=getattr(session, "session_id", None)
             or (None if above else group_id or runner.conversation_id),

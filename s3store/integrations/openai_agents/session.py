@@ -15,7 +15,7 @@ from agents.memory import (
     resolve_session_limit,
 )
 
-from s3store import ConflictError, Message, NotFoundError, Writer, aio
+from s3store import Archive, ConflictError, Message, NotFoundError, Writer, aio
 from s3store.archive import ArchiveLike, as_archive
 from s3store.integrations.openai_agents._private import Check, HookedSession, Suffix
 from s3store.names import Id, check_id
@@ -113,3 +113,10 @@ async def _settled(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
 def as_json(items: list[Item]) -> list[Any]:
     """A copy, as the SDK's own sessions give the items back. To them, None is no item."""
     return [json.loads(json.dumps(item)) for item in items if item is not None]
+
+
+def archive_of(session: Any) -> Archive | None:
+    """The archive that stores a session, if one does."""
+    while hasattr(session, "underlying_session"):  # Compaction and encryption wrap a session.
+        session = session.underlying_session
+    return session.archive if isinstance(session, OpenAISession) else None

@@ -5,5 +5,12 @@ from s3store.extras import requires
 with requires("pydantic-ai"):
     from s3store.integrations.pydantic_ai.importing import aimport_from, import_from
     from s3store.integrations.pydantic_ai.store import PydanticConversationStore
+    from s3store.integrations.pydantic_ai.tools import OutputCapability, artifact_tools
 
-__all__ = ["PydanticConversationStore", "aimport_from", "import_from"]
+__all__ = [
+    "OutputCapability",
+    "PydanticConversationStore",
+    "aimport_from",
+    "artifact_tools",
+    "import_from",
+]
