@@ -88,7 +88,7 @@ def holds(ctx: typer.Context, json: Json = False) -> None:
     print_list(
         archive,
         "holds",
-        archive.retention.holds(),
+        archive.retention.holds,
         {
             "kind": lambda hold: hold.kind,
             "id": lambda hold: hold.id,

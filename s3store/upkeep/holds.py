@@ -5,11 +5,12 @@ was placed. Those holds have the very `since` of the scope's, which tells them f
 Writers never read a scope's hold, so a later record is spared only by the jobs that do.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from typing import NamedTuple
 
 from s3store.collections import kinds, scope_holds
+from s3store.collections._pages import every
 from s3store.collections.kinds import ListedJournal
 from s3store.collections.policy import PolicyKind
 from s3store.collections.scope_holds import ScopeHoldKind, hold_address
@@ -18,14 +19,23 @@ from s3store.journal import head, kept
 from s3store.journal.draft import HOLD, Draft
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
+from s3store.journal.listing import Found
 from s3store.journal.view import View
-from s3store.names import Scope
+from s3store.names import Address, Scope
 from s3store.units import counted, moment
 from s3store.upkeep import inventory
 from s3store.upkeep.reports import Hold
 from s3store.upkeep.work import Work
 
 _UNREADABLE = head.Hold(0.0, "The scope's hold could not be read.")
+
+
+class _Place(NamedTuple):
+    """A head that may have a hold, with the names of its scope and any ETag from a listing."""
+
+    address: Address
+    scope: tuple[str, ...]
+    etag: str = ""
 
 
 class HeldScopes:
@@ -136,37 +146,37 @@ def release_scope(engine: Engine, scope: Scope) -> bool:
     return True
 
 
-def listed(engine: Engine, scope: Scope) -> list[Hold]:
+def listed(engine: Engine, scope: Scope, on_damage: Callable[[CorruptError], object]) -> list[Hold]:
     """The holds on the scope's records, on the scopes directly inside it, and on or around it."""
 
-    def reader(path: tuple[str, ...], view: View) -> Hold | None:
-        return describe(view, view.head.hold, path) if view.head.hold else None
+    def places() -> Iterator[_Place]:
+        for above in scope.upwards() if scope.prefix else ():
+            yield _Place(hold_address(above), above.names)
+        for kind in kinds.holdable().values():
+            for record in inventory.heads(engine, scope, kind):
+                yield _Place(record.address, scope.names, record.etag)
+        for child in map(Scope, engine.client.folders(scope.children)):
+            yield _Place(hold_address(child), (*scope.names, child.slugs[-1]))
 
-    def of_record(record: ListedJournal) -> Hold | None:
-        journal = Journal(engine, record.address)
-        return journal.read(partial(reader, scope.names), listed_etag=record.etag)
+    def read(place: _Place) -> Hold | CorruptError | None:
+        def reader(view: View) -> Hold | None:
+            return describe(view, view.head.hold, place.scope) if view.head.hold else None
 
-    def of_child(folder: str) -> Hold | None:
-        child = Scope(folder)
-        return Journal(engine, hold_address(child)).read(
-            partial(reader, (*scope.names, child.slugs[-1]))
-        )
+        try:
+            return Journal(engine, place.address).read(reader, listed_etag=place.etag)
+        except CorruptError as damage:
+            return damage
 
-    holdable = kinds.holdable().values()
-    records = (record for kind in holdable for record in inventory.heads(engine, scope, kind))
-    found = [
-        *engine.runtime.stream(of_record, records),
-        *engine.runtime.stream(of_child, engine.client.folders(scope.children)),
-        *(_describe_scope(s.names, hold) for s, hold in scope_holds.around(engine, scope).items()),
-    ]
-    return sorted(filter(None, found))
+    found = engine.runtime.stream(read, places())
+    return sorted(every((Found(item, None) for item in found if item), on_damage))
 
 
 def describe(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:
     """The hold on this record, which is in the scope with these names, as users see it."""
     if view.address.kind == ScopeHoldKind.folder:
         # The caller may know the scope only by its slug, and the head has its name.
-        return _describe_scope((*scope[:-1], *(view.head.scope or scope)[-1:]), hold)
+        named = view.head.scope[-1:] if scope and view.head.scope else scope[-1:]
+        return _describe_scope((*scope[:-1], *named), hold)
     return Hold(scope, kinds.of(view.address).name, view.id, moment(hold.since), hold.reason)
 
 

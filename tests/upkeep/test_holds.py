@@ -3,7 +3,8 @@ from itertools import count
 
 import pytest
 
-from s3store import HeldError, NotFoundError
+import s3store
+from s3store import HeldError, NotFoundError, Run
 
 KINDS = ("runs", "plans", "conversations", "checkpoints", "outputs")
 
@@ -124,3 +125,20 @@ def test_a_copy_carries_the_hold_and_its_release(world, other_world):
         getattr(world.archive.retention, verb)("scope", "acme")
         assert world.archive.copy(other_world.archive).ok
         assert len(other_world.archive.scope("acme").retention.holds()) == holds
+
+
+@pytest.mark.parametrize("key", ["runs/torn", "holds/scope"])
+def test_a_damaged_head_hides_no_other_hold(tmp_path, caplog, key):
+    acme = (archive := s3store.open(tmp_path)).scope("acme")
+    for id in "sound", "torn":
+        acme.runs.save(Run(id=id))
+    archive.retention.hold("scope", "acme")
+    archive.runs.save(Run(id="top"))
+    archive.retention.hold("run", "top")
+    (tmp_path / "scopes/acme/heads" / key).write_bytes(b"torn")
+    archive, damaged = s3store.open(tmp_path), []
+    assert "top" in [hold.id for hold in archive.retention.holds()]
+    holds = archive.scope("acme").retention.holds
+    assert len(holds()) == 2 and f"acme/heads/{key}" in caplog.text
+    assert holds(on_damage=damaged.append) == holds()
+    assert [error.key for error in damaged] == [f"scopes/acme/heads/{key}"]
