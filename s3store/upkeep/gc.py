@@ -125,7 +125,8 @@ def _run(
         inventory.require_archive(work.engine)
     if not dry_run:
         work.engine.prepare_to_write()
-    remover, notes = Remover(work, dry_run), Notes(work.engine, work.scope.notes(*shard))
+    remover = Remover(work, dry_run, reads_ids=dry_run)
+    notes = Notes(work.engine, work.scope.notes(*shard))
     with work.deleting():
         job = _Pass(work, remover, notes, rules(work, notes, policy), shard, min_age, dry_run)
         found = job.run(chosen)

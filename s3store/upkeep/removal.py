@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from s3store import names
-from s3store.buckets.base import PAGE, Listed, Unfinished
+from s3store.buckets.base import PAGE, Listed, Missing, Unfinished
 from s3store.collections import kinds
 from s3store.collections.kinds import ListedJournal, ListedObjects, TrashedObject, Verdict
 from s3store.errors import CorruptError
@@ -32,10 +32,14 @@ class Expiry(NamedTuple):
 
 
 class Remover:
-    """Deletes for one job, and keeps the list of what went."""
+    """Deletes for one job, and keeps the list of what went.
 
-    def __init__(self, work: Work, dry_run: bool) -> None:
+    With `reads_ids`, it reads a plain object whose key has only a hash of its id or its scope.
+    """
+
+    def __init__(self, work: Work, dry_run: bool, *, reads_ids: bool = False) -> None:
         self._work, self._client, self._dry_run = work, work.engine.client, dry_run
+        self._reads_ids, self._ids = reads_ids, dict[names.Address, str]()
         self._items: list[Removal] = []
         self._restored: list[Removal] = []
         self._unused: list[str] = []
@@ -124,14 +128,13 @@ class Remover:
         """Of records that are no journals, delete each item of the trash that has a reason."""
         items = ((record, item) for record in records for item in record.kind.trashed(record))
         doomed = [(record, item, reason) for record, item in items if (reason := why(record, item))]
+        self._identify((record, item.object) for record, item, _ in doomed)
         keys = [item.object.key for _, item, _ in doomed]
         stayed = self._delete(partial(self._client.delete, keys)) if keys else None
         for record, item, reason in doomed:
             if stayed is not None and item.object.key not in stayed:
-                what, address = _one(record.kind.name), record.address
-                self.report(
-                    address.scope, "trash", address.slug, f"{what} {reason}", item.object.size
-                )
+                reason, scope = f"{_one(record.kind.name)} {reason}", record.address.scope
+                self.report(scope, "trash", self._id(record), reason, item.object.size)
 
     def restored(self, address: names.Address, id: str, size: int) -> None:
         """Note that a record has come back from the trash, where this job may have put it."""
@@ -161,6 +164,7 @@ class Remover:
         now = self._client.now()
         busy = [r for r in records if (r.live and why(r)) or r.kind.has_garbage(r, now)]
         self._work.advance(len(records) - len(busy))
+        self._identify((record, record.entries[-1]) for record in busy if record.live)
         for kind in dict.fromkeys(record.kind for record in busy):
             some = [record for record in busy if record.kind is kind]
             for start in range(0, len(some), PAGE):
@@ -233,9 +237,25 @@ class Remover:
         if gone and not any(entry.key in stayed for entry in [*gone, *record.trash]):
             kind = record.kind.name if reason else "garbage"
             reason = reason or f"{counted(len(gone), 'earlier save')} of {_one(record.kind.name)}"
-            self.report(
-                record.address.scope, kind, record.address.slug, reason, _size(gone), trashed
-            )
+            self.report(record.address.scope, kind, self._id(record), reason, _size(gone), trashed)
+
+    def _identify(self, found: Iterable[tuple[ListedObjects, Listed]]) -> None:
+        """Learn each record's id and the names of its scopes from the object given with it."""
+
+        def read(pair: tuple[ListedObjects, Listed]) -> None:
+            record, entry = pair
+            known = (record.address.slug, *self._work.path(record.address.scope.slugs))
+            if any(name.startswith("_") for name in known):
+                with suppress(Missing, CorruptError):  # The hash stands in for the name.
+                    id, scope_names = record.kind.identify(self._work.engine, entry)
+                    self._ids[record.address] = id
+                    self._work.learn(scope_names)
+
+        if self._reads_ids:
+            list(self._work.engine.runtime.stream(read, found))
+
+    def _id(self, record: ListedObjects) -> str:
+        return self._ids.get(record.address, record.address.slug)
 
     def _delete(self, request: Callable[[], dict[str, str]]) -> dict[str, str] | None:
         stayed = {} if self._dry_run else self._work.attempt(self._work.scope.prefix, request)
