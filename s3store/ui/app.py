@@ -11,8 +11,9 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from s3store import Archive, errors, units
+from s3store.ui.forms import ChangedError, Filled, Receipts
 from s3store.ui.guard import Guard
-from s3store.ui.pages import ACTIONS, PAGES
+from s3store.ui.pages import PAGES
 from s3store.ui.problems import explain
 from s3store.ui.visit import Visit, parse
 
@@ -22,11 +23,13 @@ log = logging.getLogger("s3store")
 
 
 def create_app(archive: Archive, token: str, *, read_only: bool) -> ASGIApp:
+    receipts = Receipts()
+
     async def endpoint(request: Request) -> Response:
         name, query = request.path_params["name"] or "runs", request.scope["query_string"]
         form = await _form(request) if request.method == "POST" else None
         visit = Visit(archive, f"/{token}/", name, read_only)
-        return await run_in_threadpool(_answer, visit, query, form)
+        return await run_in_threadpool(_answer, visit, query, form, receipts)
 
     routes = [
         Mount(f"/{token}/static", StaticFiles(packages=[("s3store.ui", "static")])),
@@ -44,7 +47,8 @@ async def _form(request: Request) -> bytes:
     return bytes(body)
 
 
-def _answer(visit: Visit, query: bytes, form: bytes | None) -> Response:
+def _answer(visit: Visit, query: bytes, form: bytes | None, receipts: Receipts) -> Response:
+    sent = None
     try:
         visit.enter(parse(query))
         if form is not None:
@@ -54,7 +58,10 @@ def _answer(visit: Visit, query: bytes, form: bytes | None) -> Response:
                 limit = units.format_size(FORM_MAX_BYTES)
                 raise errors.TooLargeError(f"A form can send at most {limit}.", FORM_MAX_BYTES)
             visit.form = parse(form)
-        handler = (PAGES if form is None else ACTIONS).get(visit.name)
+            receipt, done = receipts.submit(sent := Filled.sent(visit))
+            return visit.redirect(done.page, **done.query, done=receipt)
+        visit.done = receipts.find(visit.query.get("done", ""))
+        handler = PAGES.get(visit.name)
         if handler is None:
             raise errors.NotFoundError("The dashboard has no such page.")
         return handler(visit)
@@ -62,4 +69,8 @@ def _answer(visit: Visit, query: bytes, form: bytes | None) -> Response:
         if not isinstance(error, errors.S3StoreError):
             log.exception("The dashboard could not show the page %r.", visit.name)
         problem = explain(error)
+        if sent:
+            stored = error.stored if isinstance(error, ChangedError) else ()
+            context = {"problem": problem, "filled": sent.after(error), "stored": stored}
+            return visit.render("refused", status=problem.status, **context)
         return visit.render("error", status=problem.status, problem=problem)

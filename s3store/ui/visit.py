@@ -6,7 +6,7 @@ Ids are any text, so they travel in the query and never in the path.
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -14,6 +14,9 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from s3store import Archive, Page, codec, errors, filenames
 from s3store.ui import values, whole
 from s3store.ui.rendering import templates
+
+if TYPE_CHECKING:
+    from s3store.ui.forms import Done
 
 T = TypeVar("T")
 Fields = list[tuple[str, str]]
@@ -49,6 +52,8 @@ class Visit:
         self.scope: list[str] = []
         self.query: dict[str, str] = {}
         self.form: Fields = []
+        self.done: Done | None = None
+        """The result of the form that led to this page."""
         self.stamp = ""
         self._seen: str | None = None
         self._cut: dict[str, tuple[Any, str | None]] = {}
@@ -65,21 +70,21 @@ class Visit:
             raise errors.InvalidValueError(f"The address lacks its {name}.")
         return self.query[name]
 
-    def typed(self, name: str) -> str:
-        """A field of the form."""
-        return dict(self.form).get(name, "")
-
     def number(self, name: str) -> int:
         text = self.query.get(name, "").strip() or "0"
         if not re.fullmatch(r"[0-9]{1,18}", text):
             raise errors.InvalidValueError(f"{name} must be a whole number, not {text!r:.40}.")
         return int(text)
 
-    def part_of(self, items: Sequence[T]) -> Page[T]:
+    def part_of(self, items: Sequence[T], damaged: Sequence[errors.CorruptError] = ()) -> Page[T]:
         """The page of a whole list that the cursor names."""
         start = self.number("cursor")
         stop = start + PAGE_SIZE
-        return Page(list(items[start:stop]), str(stop) if stop < len(items) else None)
+        return Page(list(items[start:stop]), str(stop) if stop < len(items) else None, (*damaged,))
+
+    def below_root(self, scope_names: Sequence[str]) -> list[str]:
+        """A scope as addresses name it, given its names as a report has them."""
+        return [*scope_names[len(self.root.scope_names) :]]
 
     def encode(self, **fields: object) -> str:
         """A query in the present scope, unless it names another."""

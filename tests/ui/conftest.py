@@ -32,8 +32,20 @@ class Answer(NamedTuple):
         found = re.search(rf'href="([^"]*)"[^>]*>{re.escape(label)}', self.html)
         return found and html.unescape(found[1]).removesuffix("#end")
 
+    def form(self, button, about=""):
+        """The address and the values of the first form with this button that mentions `about`."""
+        for tag, body in re.findall(r'(?s)<form([^>]*method="post"[^>]*)>(.*?)</form>', self.html):
+            if f">{button}</button>" in body and about in html.unescape(body):
+                found = re.findall(r'<input[^>]* name="(\w+)"[^>]* value="([^"]*)"', body)
+                found += re.findall(r'<select name="(\w+)"[^>]*><option value="([^"]*)"', body)
+                found += re.findall(r'<select name="(\w+)"[^\n]*?value="([^"]*)" selected', body)
+                found += re.findall(r'(?s)<textarea name="(\w+)"[^>]*>\n(.*?)</textarea>', body)
+                action = html.unescape(re.search(r'action="([^"]*)"', tag)[1])
+                return action, {name: html.unescape(value) for name, value in found}
+        raise AssertionError(f"No form has the button {button!r}: {self.text}")
+
     def field(self, name):
-        return html.unescape(re.search(rf'name="{name}" value="([^"]*)"', self.html)[1])
+        return html.unescape(re.search(rf'name="{name}"[^>]* value="([^"]*)"', self.html)[1])
 
     @property
     def typed(self):
@@ -66,6 +78,15 @@ class Site:
 
     def post(self, page, form, /, **query):
         return self.ask(self.path(page, **query), encode(form), origin=f"http://{self.host}")
+
+    def arrive(self, answer):
+        """The page that the answer redirects to, or else the answer itself."""
+        return self.arrive(self.ask(answer.headers["location"])) if answer.status == 303 else answer
+
+    def press(self, answer, button, about="", /, **typed):
+        """Send a form of the page as a browser would, and return the page that follows."""
+        action, values = answer.form(button, about)
+        return self.arrive(self.ask(action, encode(values | typed), origin=f"http://{self.host}"))
 
     def walk(self, answer, label):
         """This page, and all that the link leads on to."""

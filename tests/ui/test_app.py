@@ -42,7 +42,7 @@ def test_bad_addresses_name_their_fault(site):
         (site.get("runs", cursor="?"), 400, "cursor"),
         (site.get("runs", scope=""), 400, "1 to 512 bytes"),
         (site.ask(site.base + "run?id=%ff"), 400, "garbled"),
-        (site.post("runs", {}), 404, "no such page"),
+        (site.post("runs", {}), 404, "no such form"),
         (site.post("stores", {"name": "n" * 2**24}), 413, "at most 16 MiB"),
     ]:
         assert (answer.status, cause in answer.text) == (status, True), answer.text
@@ -93,12 +93,12 @@ def test_read_only_offers_no_write_and_refuses_all(serve, tmp_path, by_setting):
     archive.retention.hold("run", "x")
     site = serve(s3store.open(tmp_path, read_only=by_setting), read_only=not by_setting)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    for page in "stores", "store", "key", "retention", "holds", "space", "cleanup":
+    for page in "stores", "store", "key", "retention", "holds", "space", "cleanup", "trash":
         query = {"store": {"id": "x"}, "key": {"id": "x", "key": "k"}}.get(page, {})
         answer = site.get(page, **query)
         assert answer.status == 200
         assert 'method="post"' not in answer.html
-    for page in "stores", "store", "key", "retention":
-        form = {"name": "n", "value": "2", "action": "delete"}
-        assert site.post(page, form, id="x", key="k", kind="run").status == 403
+    for name in pytest.importorskip("s3store.ui.forms").FORMS:
+        form = {"form": name, "name": "n", "value": "2", "id": "x", "key": "k", "kind": "run"}
+        assert site.post("stores", form).status == 403
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}

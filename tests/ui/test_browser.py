@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import s3store
-from s3store import Plan, Run, ToolCall, cli
+from s3store import NewMemory, Plan, Run, ToolCall, cli
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -185,7 +185,6 @@ def fill_every_field(root, text):
     value = {text: [text, b"<\xff", float("nan")]}
     archive = root.scope(text)
     cut = archive.outputs.truncate(f"{text}\n" * 9, max_lines=3, conversation_id=text)
-    archive.outputs.save(text, text)
     archive.plans.save(Plan(id=text, query=text, data=value, metadata=value))
     words = dict.fromkeys(("id", "tool_name", "step", "error", "status"), text)
     call = ToolCall(**words, input=value, output=cut.preview, metadata=value)
@@ -203,6 +202,12 @@ def fill_every_field(root, text):
     archive.checkpoints.add_writes(text, text, value, namespace=text)
     archive.stores.open(text)[text] = {text: text}
     archive.retention.hold("store", text, text)
+    archive.stores.open(text)[text] = [text]
+    archive.memories.open(text).write([NewMemory([text.replace(".", "")], text, value)])
+    archive.outputs.save(f"{text}2", text)
+    archive.retention.set(outputs="0.001ms")
+    archive.gc()
+    archive.outputs.save(text, text)
     archive.retention.set(runs="1ms")
 
 
@@ -226,8 +231,9 @@ def test_markup_in_every_field_stays_text_on_every_page(site, page):
             showed.add(name)
         links = page.eval_on_selector_all("a", "links => links.map(link => link.href)")
         queue += [link for link in links if "scope=" in link and "#" not in link]
-    # The first three are seen inside the retention page, and the others are downloads.
-    assert PAGES.keys() - showed == {"holds", "space", "cleanup", "artifact-file", "output-file"}
+    unseen = {name for name in PAGES.keys() - showed if not name.endswith("-file")}
+    # The first three are seen inside the retention page, and the last is a redirect.
+    assert unseen == {"holds", "space", "cleanup", "shortened"}
 
     for name, field in ("run", "id"), ("runs", "since"), ("runs", "state"), ("scopes", "name"):
         page.goto(site.address(name, **{field: MARKUP}))

@@ -1,19 +1,22 @@
-"""Every page by its name. Only `ACTIONS` write, and only a POST reaches them."""
+"""Every page by its name. Only forms write, and only a POST reaches them."""
 
 from collections.abc import Callable
 
 from starlette.responses import Response
 
+from s3store.ui import forms
 from s3store.ui.pages import (
     artifacts,
     checkpoints,
     conversations,
+    holds,
     outputs,
     plans,
     retention,
     runs,
     scopes,
     stores,
+    trash,
     truncated,
 )
 from s3store.ui.rendering import templates
@@ -45,16 +48,15 @@ PAGES: dict[str, Callable[[Visit], Response]] = {
     "store": stores.show,
     "key": stores.key,
     "retention": retention.show,
-    "holds": retention.holds,
+    "holds": holds.index,
+    "kept": holds.kept,
+    "kept-file": holds.download,
     "space": retention.space,
     "cleanup": retention.cleanup,
+    "trash": trash.index,
     "scopes": scopes.index,
 }
 templates.globals["PAGES"] = PAGES  # A record is linked to if a page has the name of its kind.
 
-ACTIONS: dict[str, Callable[[Visit], Response]] = {
-    "stores": stores.create,
-    "store": stores.delete,
-    "key": stores.edit,
-    "retention": retention.change_hold,
-}
+forms.FORMS.update(stores.FORMS | holds.FORMS | trash.FORMS)
+templates.globals["fill"] = forms.Filled

@@ -1,34 +1,26 @@
 """The retention policy, holds, the space in use, and what `gc` would delete.
 
 The last three read the whole scope, so each is a page of its own, which the first opens in place.
+That of the holds is in `holds`.
 """
 
 from collections import Counter
 
 from starlette.responses import Response
 
+from s3store import CorruptError
 from s3store.collections import kinds
+from s3store.ui.problems import explain
 from s3store.ui.visit import Visit
 
 
 def show(visit: Visit) -> Response:
-    policy = visit.archive.retention.get()
-    exists = visit.archive.exists()
-    holdable = [*kinds.holdable(), "scope"]
-    return visit.render("retention", policy=policy, exists=exists, holdable=holdable)
-
-
-def holds(visit: Visit) -> Response:
-    return visit.render("holds", page=visit.part_of(visit.archive.retention.holds()))
-
-
-def change_hold(visit: Visit) -> Response:
-    retention = visit.archive.retention
-    if "id" in visit.query:
-        retention.release(visit["kind"], visit["id"])
-        return visit.redirect("retention", done="released")
-    retention.hold(visit.typed("kind"), visit.typed("id").strip(), visit.typed("reason").strip())
-    return visit.redirect("retention", done="held")
+    policy, problem = None, None
+    try:
+        policy = visit.archive.retention.get()
+    except CorruptError as damage:  # The holds are still worth showing.
+        problem = explain(damage)
+    return visit.render("retention", policy=policy, problem=problem, exists=visit.archive.exists())
 
 
 def space(visit: Visit) -> Response:
@@ -44,4 +36,5 @@ def space(visit: Visit) -> Response:
 def cleanup(visit: Visit) -> Response:
     report = visit.archive.gc(dry_run=True)
     names = {word: kind.name for kind in kinds.every() for word in (kind.folder, kind.name)}
-    return visit.render("cleanup", report=report, page=visit.part_of(report.items), names=names)
+    page, holdable = visit.part_of(report.items), kinds.holdable()
+    return visit.render("cleanup", report=report, page=page, names=names, holdable=holdable)

@@ -8,123 +8,117 @@ from typing import Any
 
 from starlette.responses import Response
 
-from s3store import ConflictError, InvalidValueError, NotFoundError, S3StoreError, Store, codec
+from s3store import InvalidValueError, NotFoundError, StaleError, Store, StoreInfo, codec
 from s3store.ui import values
+from s3store.ui.forms import ChangedError, Done, Field, Filled, Form
 from s3store.ui.pages._shared import listing
-from s3store.ui.problems import explain
+from s3store.ui.rendering import count
 from s3store.ui.visit import PAGE_SIZE, Visit
 
 LOCK_WAIT = 5.0
 _ABSENT: Any = object()
 
 
-class _StaleError(ConflictError):
-    """The key holds something other than what the page showed."""
-
-    def __init__(self, text: str, stored: Any) -> None:
-        super().__init__(text)
-        self.stored = stored
-
-
 def index(visit: Visit) -> Response:
     return listing(visit, "store", visit.archive.stores.list)
-
-
-def create(visit: Visit) -> Response:
-    store = visit.archive.stores.create(visit.typed("name").strip())
-    return visit.redirect("store", id=store.name)
 
 
 def show(visit: Visit) -> Response:
     info = visit.archive.stores.info(visit["id"])
     prefix, cursor = visit.query.get("prefix", ""), visit.query.get("cursor")
     page = visit.archive.stores.open(info.name).page(prefix, limit=PAGE_SIZE, cursor=cursor)
-    return visit.render("store", info=info, page=page)
-
-
-def delete(visit: Visit) -> Response:
-    try:
-        seen = datetime.fromisoformat(visit.typed("seen"))
-    except ValueError:
-        raise InvalidValueError("The form is incomplete. Load the store's page again.") from None
-    visit.archive.stores.delete(visit["id"], if_updated_at=seen)
-    return visit.redirect("stores", done="deleted")
+    return visit.render("store", info=info, page=page, as_seen=_as_seen(info))
 
 
 def key(visit: Visit) -> Response:
-    """The form for a key, or without one, for a new key."""
-    store = _open(visit)
-    if "key" not in visit.query:
-        return _form(visit, "", "", _digest(_ABSENT))
-    value = store.get(visit["key"], _ABSENT)
+    """The form for a key, or without one, for a new key.
+
+    On Back, a browser loads the page anew and puts in what was typed over the old value. So the
+    digest of that value is in the address, as `was`, which is all that stays as it was.
+    """
+    store, name, was = visit["id"], visit.query.get("key"), visit.query.get("was")
+    value = _ABSENT if name is None else visit.archive.stores.open(store).get(name, _ABSENT)
     if value is _ABSENT:
-        raise NotFoundError(f"The store {store.name!r} has no key {visit['key']!r}.")
-    if visit.wants_json:
+        visit.archive.stores.info(store)
+        if name is not None and (not was or visit.wants_json):
+            raise NotFoundError(f"The store {store!r} has no key {name!r}.")
+    elif visit.wants_json:
         return visit.download(visit["key"], value)
-    text = None if visit.read_only else _editable(value)
-    return _form(visit, visit["key"], text, _digest(value), stored=[value])
+    elif not (was or visit.read_only):
+        return visit.redirect("key", **visit.query | {"was": _digest(value)})
+    stored, now = [] if value is _ABSENT else [value], _digest(value)
+    text = None if visit.read_only else _editable(value) if stored else ""
+    return visit.render("key", name=name, text=text, stored=stored, now=now, was=was or now)
 
 
-def edit(visit: Visit) -> Response:
-    """Save or delete a key. Whatever goes wrong, the form comes back as it was typed."""
-    is_new, deleting = "key" not in visit.query, visit.typed("action") == "delete"
-    name = visit.typed("key").strip() if is_new else visit["key"]
-    text, seen = dict(visit.form).get("value"), visit.typed("seen")
+def _create(sent: Filled) -> Done:
+    store = sent.archive.stores.create(sent["name"])
+    return Done(sent.say("Created the store {name}."), "store", {"id": store.name})
+
+
+def _delete(sent: Filled) -> Done:
+    stores = sent.archive.stores
     try:
-        if is_new and not name:
-            raise InvalidValueError("Give the key a name.")
-        value = _ABSENT if deleting else _parse(text or "")
-        store = _open(visit)
-        with store.transaction(wait=LOCK_WAIT):
-            _check_unchanged(store.get(name, _ABSENT), seen, is_new)
-            if deleting:
-                store.pop(name, None)
-            else:
-                store[name] = value
-    except _StaleError as error:
-        # The page now shows what is stored, so sending it again is an informed choice.
-        stored = [] if error.stored is _ABSENT else [error.stored]
-        return _form(visit, name, text, _digest(error.stored), stored=stored, error=error)
-    except S3StoreError as error:
-        return _form(visit, name, text, seen, error=error)
-    if deleting:
-        return visit.redirect("store", id=store.name, done="deleted")
-    return visit.redirect("key", id=store.name, key=name, done="saved")
+        seen = datetime.fromisoformat(sent["seen"])
+    except ValueError:
+        raise InvalidValueError("The form is incomplete. Load the store's page again.") from None
+    try:
+        stores.delete(sent["id"], if_updated_at=seen)
+    except StaleError:
+        text = "This store was written to after you opened it, so nothing was deleted."
+        raise ChangedError(text, (), **_as_seen(stores.info(sent["id"]))) from None
+    return Done(sent.say("Deleted the store {id}."), "stores")
 
 
-def _open(visit: Visit) -> Store:
+def _as_seen(info: StoreInfo) -> dict[str, str]:
+    return {"id": info.name, "seen": info.updated_at.isoformat(), "keys": count(info.count, "key")}
+
+
+def _save_key(sent: Filled) -> Done:
+    is_new = "key" not in sent.fixed
+    if is_new and not sent["key"]:
+        raise InvalidValueError("Give the key a name.")
+    value, store = _parse(sent.typed.get("value", "")), _open(sent)
+    with store.transaction(wait=LOCK_WAIT):
+        _check_unchanged(sent, store.get(sent["key"], _ABSENT), "Save again to replace it.")
+        store[sent["key"]] = value
+    return Done(sent.say("Saved the key {key}."), "key", {"id": store.name, "key": sent["key"]})
+
+
+def _delete_key(sent: Filled) -> Done:
+    store = _open(sent)
+    with store.transaction(wait=LOCK_WAIT):
+        if (stored := store.get(sent["key"], _ABSENT)) is not _ABSENT:
+            _check_unchanged(sent, stored, "Delete it again if it should still go.")
+            del store[sent["key"]]
+    text = "The key {key} was gone already." if stored is _ABSENT else "Deleted the key {key}."
+    return Done(sent.say(text), "store", {"id": store.name})
+
+
+def _open(sent: Filled) -> Store:
     """Open the store only if it exists, since a write would bring a deleted one back."""
-    return visit.archive.stores.open(visit.archive.stores.info(visit["id"]).name)
+    return sent.archive.stores.open(sent.archive.stores.info(sent["id"]).name)
 
 
-def _form(
-    visit: Visit,
-    name: str,
-    text: str | None,
-    seen: str,
-    *,
-    stored: list[Any] | None = None,
-    error: Exception | None = None,
-) -> Response:
-    problem = explain(error) if error else None
-    fields = {"name": name, "text": text, "seen": seen, "stored": stored, "problem": problem}
-    return visit.render("key", status=problem.status if problem else 200, **fields)
-
-
-def _check_unchanged(stored: Any, seen: str, is_new: bool) -> None:
-    if _digest(stored) == seen:
+def _check_unchanged(sent: Filled, stored: Any, advice: str) -> None:
+    """Refuse unless the user has seen this value. A new key can be renamed after a refusal."""
+    seen = _digest(stored)
+    if seen == sent["seen"] and sent.fixed.get("about", sent["key"]) == sent["key"]:
+        return
+    if stored is _ABSENT and "key" not in sent.fixed:
         return
     if stored is _ABSENT:
-        what = "This key was deleted after you opened it"
-    elif is_new:
-        what = "This key is in the store already"
+        what, advice = "was deleted after you opened it", "Save again to put it back."
     else:
-        what = "This key changed after you opened it"
-    raise _StaleError(f"{what}, so nothing was written. Send the form again to go ahead.", stored)
+        what = "changed after you opened it" if "key" in sent.fixed else "is in the store already"
+    text = f"This key {what}, so nothing was written. {advice}"
+    raise ChangedError(text, [] if stored is _ABSENT else [stored], seen=seen, about=sent["key"])
 
 
 def _digest(value: Any) -> str:
-    return "absent" if value is _ABSENT else hashlib.sha256(json.dumps(value).encode()).hexdigest()
+    if value is _ABSENT:
+        return "absent"
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
 def _editable(value: Any) -> str | None:
@@ -148,3 +142,32 @@ def _parse(text: str) -> Any:
         ) from None
     except ValueError as error:
         raise InvalidValueError(f"The value cannot be stored: {error}.") from None
+
+
+_VALUE = Field(
+    "value", "Value, as JSON", hint='"text", 42, true, [1, 2] or {"a": 1}', multiline=True
+)
+FORMS = {
+    "create-store": Form(
+        "stores", "Create a store", "Create store", _create, [Field("name", "Name of a new store")]
+    ),
+    "delete-store": Form(
+        "stores",
+        "Delete the store {id}",
+        "Delete for good",
+        _delete,
+        warning="It has {keys}. This cannot be undone.",
+        is_final=True,
+    ),
+    "save-key": Form(
+        "stores", "Save the key {key}", "Save", _save_key, [Field("key", "Key"), _VALUE]
+    ),
+    "delete-key": Form(
+        "stores",
+        "Delete the key {key}",
+        "Delete for good",
+        _delete_key,
+        warning="This cannot be undone.",
+        is_final=True,
+    ),
+}

@@ -1,5 +1,8 @@
 from datetime import timedelta
 
+import pytest
+
+import s3store
 from s3store import Run
 from s3store.units import format_size
 
@@ -14,13 +17,13 @@ def test_the_preview_lists_what_expired_and_deletes_nothing(site):
     for id in "old", "held":
         archive.scope("acme").runs.save(Run(id=id, state="COMPLETE"))
     archive.retention.set(runs=timedelta(microseconds=1), plans="90 days", keep_checkpoints=3)
-    assert site.post("retention", {"kind": "run", "id": " held "}, scope="acme").status == 303
+    site.press(site.get("retention", scope="acme"), "Hold", "Kind", kind="run", id=" held ")
     policy = site.get("retention").text
     assert "Plans 90d" in policy and "last 3 checkpoints" in policy
     preview = site.get("cleanup")
     assert not preview.link("held")
     assert site.ask(preview.link("old")).status == 200
-    assert site.post("retention", {}, kind="run", id="held", scope="acme").status == 303
+    site.press(site.get("holds", scope="acme"), "Release for good")
     assert site.get("cleanup").link("held")
 
 
@@ -44,12 +47,19 @@ def test_the_pages_tell_the_trash_from_what_goes_for_good(site):
     assert "a conversation in the trash for good" in site.get("cleanup").text
 
 
-def test_a_scope_is_held_and_released_from_the_scope_around_it(site):
-    site.archive.scope("acme").conversations.append("c", "hi")
-    assert site.post("retention", {"kind": "scope", "id": "acme", "reason": "Case 1"}).status == 303
-    assert "Scope acme Case 1" in site.get("holds").text
-    assert site.get("holds", scope="acme").text.count("Release for good") == 1
-    refused = site.post("retention", {}, kind="conversation", id="c", scope="acme")
-    assert "Release the scope" in refused.text
-    assert site.post("retention", {}, kind="scope", id="acme").status == 303
-    assert site.archive.scope("acme").retention.holds() == []
+@pytest.mark.parametrize("scope", [(), ("Acme Ltd", "Ann")])
+def test_an_output_is_named_and_linked_whatever_its_id(site, scope):
+    site.archive.scope(*scope).outputs.save("call_AbC123", "the text")
+    site.archive.retention.set(outputs=timedelta(microseconds=1))
+    assert "the text" in site.ask(site.get("cleanup").link("call_AbC123")).text
+    site.archive.gc()
+    site.archive.retention.set(trash="off")
+    assert "Output call_AbC123" in site.ask(site.get("cleanup").link("call_AbC123")).text
+
+
+def test_a_damaged_policy_leaves_the_rest_of_the_page(serve, tmp_path):
+    s3store.open(tmp_path).retention.set(runs="1d")
+    [head] = tmp_path.glob("heads/retention/*")
+    head.write_bytes(b"torn")
+    page = serve(s3store.open(tmp_path)).get("retention")
+    assert "is damaged" in page.text and page.link("List the holds")

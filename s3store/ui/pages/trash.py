@@ -1,0 +1,70 @@
+"""The trash of a scope and of the scopes inside it, and restoring from it."""
+
+from starlette.responses import Response
+
+from s3store import CorruptError, InvalidValueError, Trashed, units
+from s3store.ui.forms import Done, Field, Filled, Form
+from s3store.ui.problems import explain
+from s3store.ui.rendering import count
+from s3store.ui.visit import Visit
+
+
+def index(visit: Visit) -> Response:
+    items: list[Trashed] = []
+    damaged: list[CorruptError] = []
+    problem, typed = None, visit.query.get("since", "").strip()
+    try:
+        since = units.parse_moment(typed) if typed else None
+        items = visit.archive.trash.list(since=since, on_damage=damaged.append)
+    except InvalidValueError as error:
+        problem = explain(error)
+    if wanted := visit.query.get("name", "").strip().casefold():
+        items = [item for item in items if wanted in item.id.casefold()]
+    # Restored without an `item`, the last record with an id brings what was pruned from it along.
+    last = {(item.scope, item.kind, item.id): item for item in reversed(items)}
+    whole = {item for item in last.values() if item.pruned is None}
+    context = {"page": visit.part_of(items, damaged), "items": items, "whole": whole}
+    return visit.render(
+        "trash", status=problem.status if problem else 200, problem=problem, **context
+    )
+
+
+def _restore(sent: Filled) -> Done:
+    kind, id, new_id = sent["kind"], sent["id"], sent["new_id"] or None
+    report = sent.archive.trash.restore(kind, id, new_id=new_id, item=sent["item"] or None)
+    text = sent.say("Restored {what}{where}" + (" as {new_id}." if new_id else "."))
+    if cited := {(item.kind, item.id) for item in report.items} - {(kind, id)}:
+        text += f" With it came {count(len(cited), 'record')} that it cites."
+    link = sent.visit.link(sent["page"], id=new_id or id, scope=sent.scope)
+    see = ("Open it", link) if sent["page"] else None
+    return Done(text, "trash", _filters(sent), see, report.failures)
+
+
+def _restore_all(sent: Filled) -> Done:
+    report = sent.archive.trash.restore(since=sent["since"])
+    text = f"Restored {count(len(report.items), 'item')}."
+    return Done(text, "trash", _filters(sent), failures=report.failures)
+
+
+def _filters(sent: Filled) -> dict[str, str | None]:
+    return {name: sent.visit.query.get(name) for name in ("since", "name")}
+
+
+_AGAIN = "Change the policy first, or gc will take {} again."
+FORMS = {
+    "restore": Form(
+        "trash",
+        "Restore {what}{where}",
+        "Restore it",
+        _restore,
+        [Field("new_id", "New id", required=False, hint="Only if its own id is in use again")],
+        warning=_AGAIN.format("it"),
+    ),
+    "restore-all": Form(
+        "trash",
+        "Restore all that went to the trash since {time}",
+        "Restore them",
+        _restore_all,
+        warning="That is {items}, here and in the scopes inside. " + _AGAIN.format("them"),
+    ),
+}

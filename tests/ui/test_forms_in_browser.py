@@ -1,0 +1,65 @@
+"""Double clicks and the Back button, in Chromium, with JavaScript and without."""
+
+import time
+
+import pytest
+
+from s3store import Run
+from tests.ui.test_browser import browser, expect, follow, press  # noqa: F401
+
+
+@pytest.fixture(params=[True, False], ids=["scripts", "no scripts"])
+def page(browser, request):  # noqa: F811
+    with browser.new_context(java_script_enabled=request.param) as context:
+        context.set_default_timeout(60_000)
+        yield context.new_page()
+
+
+def double_click(page, name, gap=0.25):
+    """Click twice on one spot, whatever the first click brings there."""
+    button = page.get_by_role("button", name=name, exact=True).first
+    button.hover()
+    for count in 1, 2:
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+        time.sleep(gap)
+
+
+def test_double_clicks_release_one_hold_after_a_confirmation(site, page):
+    for id in "abc":
+        site.archive.runs.save(Run(id=id))
+        site.archive.retention.hold("run", id)
+    page.goto(site.address("holds"))
+    double_click(page, "Release")
+    expect(page.get_by_role("heading", name="Release the run a?")).to_be_visible()
+    assert len(site.archive.retention.holds()) == 3
+    double_click(page, "Release for good")
+    expect(page.get_by_role("status")).to_have_text("Released the hold on the run a.")
+    assert [hold.id for hold in site.archive.retention.holds()] == ["b", "c"]
+
+
+def test_a_double_click_that_sends_a_form_twice_succeeds(site, page, monkeypatch):
+    stores, sent = site.archive.stores, []
+    create = stores.create
+    monkeypatch.setattr(type(stores), "create", lambda _, name: (create(name), time.sleep(0.5))[0])
+    page.on("request", lambda request: sent.append(request.method))
+    page.goto(site.address("stores"))
+    page.get_by_label("Name of a new store").fill("s")
+    double_click(page, "Create store", gap=0.1)
+    expect(page.get_by_role("status")).to_have_text("Created the store s.")
+    assert sent.count("POST") == 2
+
+
+def test_an_edit_that_back_brings_back_meets_a_conflict(site, page):
+    store = site.archive.stores.open("s")
+    store["k"] = 1
+    page.goto(site.address("key", id="s", key="k"))
+    page.get_by_label("Value").fill("2")
+    follow(page, "Back to the store")
+    store["k"] = 99
+    page.go_back()
+    expect(page.get_by_label("Value")).to_have_value("2")
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("changed after you opened it")
+    expect(page.get_by_label("Value")).to_have_value("2")
+    assert store["k"] == 99
