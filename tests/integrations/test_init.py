@@ -37,6 +37,7 @@ def test_they_import_only_what_is_exported_or_documented():
         ("adk", "google.adk", "AdkSessionService", []),
         ("burr", "burr", "AsyncActionRecorder", []),
         ("burr", "burr", "AsyncBurrPersister", []),
+        ("claude_agent", "claude_agent_sdk", "ClaudeSessionStore", []),
         ("deepagents", "deepagents", "DeepAgentsBackend", ["c1"]),
         ("harness_utils", "s3store", "HarnessStorage", []),
         ("langchain", "langchain", "OutputMiddleware", []),
@@ -44,6 +45,7 @@ def test_they_import_only_what_is_exported_or_documented():
         ("langgraph", "langgraph", "LangGraphStore", []),
         ("openai_agents", "agents", "OpenAISession", ["session"]),
         ("otel", "opentelemetry.sdk", "SpanRecorder", []),
+        ("pydantic_ai", "pydantic_ai", "PydanticConversationStore", []),
         ("strands", "strands", "StrandsSessionManager", ["session"]),
         ("strands", "strands", "StrandsStorage", []),
     ],
@@ -65,6 +67,7 @@ def error_of(code):
     [
         ("adk", "google", "AdkSessionService"),
         ("burr", "burr", "BurrPersister"),
+        ("claude-agent", "claude_agent_sdk", "ClaudeSessionStore"),
         ("deepagents", "deepagents", "DeepAgentsBackend"),
         ("harness-utils", "harnessutils", "conversation_manager"),
         ("langchain", "langchain", "OutputMiddleware"),
@@ -72,6 +75,7 @@ def error_of(code):
         ("openai-agents", "agents", "OpenAISession"),
         ("otel", "opentelemetry", "SpanRecorder"),
         ("portia", "portia", "attach"),
+        ("pydantic-ai", "pydantic_ai", "PydanticConversationStore"),
         ("strands", "strands", "StrandsSessionManager"),
     ],
 )
