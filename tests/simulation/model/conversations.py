@@ -1,6 +1,6 @@
 """A conversation, with its artifacts and the outputs that it owns."""
 
-from s3store.errors import TooManyError
+from s3store.errors import NotFoundError, TooManyError
 from tests.simulation.model.record import Record
 
 MAX_ARTIFACTS = 2
@@ -27,7 +27,9 @@ class Conversation(Record):
         return self.version
 
     def pop(self, id):
-        self.require(id is None or id in self.messages)
+        if id is not None and id not in self.messages:
+            return self.delete_in_trash("messages", id)
+        self.require()
         if not self.messages:
             return None
         self.version = self.following(self.version)
@@ -70,10 +72,34 @@ class Conversation(Record):
         return {name: [v for v, _ in versions] for name, versions in self.artifacts.items()}
 
     def remove(self, name):
+        if not self.exists:
+            self.delete_in_trash("artifacts", name)
+            return
         version, _ = self.get(name)
         self.require_free()
         self.highest_deleted = max(self.highest_deleted, version)
         del self.artifacts[name]
+
+    def delete_in_trash(self, field, key):
+        """Delete it from each trashed conversation, and return what the newest had."""
+        found, entries = [], []
+        for entry in reversed(self.trash):
+            if key in entry.content[field]:
+                self.require_free()
+                content = entry.content | {field: entry.content[field].copy()}
+                found.append(content[field].pop(key))
+                entry = entry._replace(content=content)
+                if field == "messages":
+                    content["version"] += 1
+                    content["writers"] = {w: line for w, line in content["writers"].items() if line}
+                    if content["version"] > self.highest:
+                        self.highest = self.highest_deleted = content["version"]
+                        entry = entry._replace(highest=self.highest)
+            entries.insert(0, entry)
+        if not found:
+            raise NotFoundError
+        self.trash = tuple(entries)
+        return found[0]
 
     def save_output(self, text):
         self.exists, self.outputs["out"] = True, text

@@ -18,6 +18,8 @@ ANSWERS = (HeldError, InvalidValueError, LogTakenError, NotFoundError, StaleErro
 """Errors that say something about the record, so that the model must give them too."""
 BLOBS = ("artifacts", "outputs")
 """The sections whose kept items have bytes, which take a read of their own."""
+_OUTSIDE = ("trash", "highest", "highest_deleted")
+"""What a delete within the trash changes, which leaves the age of the present record alone."""
 
 
 class Guard(NamedTuple):
@@ -81,7 +83,7 @@ class Record:
         except (*ANSWERS, LeaseLostError) as error:
             return self, type(error)
         if call.role == "write":
-            if vars(new) != vars(self):
+            if vars(new) | {name: vars(self)[name] for name in _OUTSIDE} != vars(self):
                 new.written = call.time
             new.written_by = max(self.written_by, call.until)
             new.holder = call.holder  # Anyone else's write ends a lease.
