@@ -16,7 +16,7 @@ class Cache:
     """
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+        self.capacity = capacity
         self.reset()
         reset_after_fork(self)
 
@@ -40,10 +40,10 @@ class Cache:
         """Cache the value. Eviction passes over it `lives` times after each use."""
         with self._lock:
             self._remove(key)
-            if size <= self._capacity:
+            if size <= self.capacity:
                 self._entries[key] = (value, size, lives)
                 self.size += size
-            while self.size > self._capacity:
+            while self.size > self.capacity:
                 self._evict(next(iter(self._entries)))
 
     def discard(self, key: Hashable) -> None:

@@ -94,6 +94,16 @@ def delta_channels(state: Any, metadata: Any) -> list[str]:
     return [name for name in names if type(name) is str and name in absent]
 
 
+def steps_since_snapshot(metadata: Any, names: Iterable[str]) -> int:
+    """How many steps back the oldest snapshot of these delta channels lies, or else 0."""
+    counts = [0]
+    for name in names:
+        match _dict_in(metadata, DELTA_COUNTERS).get(name):
+            case [_, int(steps)]:
+                counts.append(steps)
+    return max(counts)
+
+
 def time_of(state: Any) -> datetime | None:
     """When LangGraph made the checkpoint with this state, if it says."""
     with suppress(ValueError, TypeError, KeyError, OverflowError):

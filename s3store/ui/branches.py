@@ -19,6 +19,8 @@ class Row(NamedTuple):
     """The lanes of its children, which come down to it. More than one make a fork."""
     passing: list[int]
     """The lanes that go by it, from a newer checkpoint to an older one."""
+    inner: set[int]
+    """Which of its lanes belong to a namespace, such as a subgraph's, and so are no branches."""
     parent: int | None
     """The parent's number, if that is stored."""
     starts_branch: bool
@@ -42,13 +44,14 @@ def rows(parents: Mapping[Key, str | None]) -> dict[Key, Row]:
         above = sorted(lane for lane, wanted in lanes.items() if wanted == key)
         # The first lane is kept for the main graph, so that a subgraph is always drawn beside it.
         lane = above[0] if above else next(n for n in count(1 if key[0] else 0) if n not in lanes)
+        inner = {n for n, (namespace, _) in (lanes | {lane: key}).items() if namespace}
         for ended in above:
             del lanes[ended]
         passing, link = sorted(lanes), links.get(key)
         if link:
             lanes[lane] = link
         below, is_fork = (numbers[link], children[link] > 1) if link else (None, False)
-        found[key] = Row(number, lane, above, passing, below, is_fork, key in aside)
+        found[key] = Row(number, lane, above, passing, inner, below, is_fork, key in aside)
     return found
 
 

@@ -179,7 +179,8 @@ def _rising(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _id(item: Any) -> str | None:
-    return id if type(item) is dict and type(id := item.get("id")) is str else None
+    id = item.get("id") if type(item) is dict else None
+    return id if type(id) is str else None
 
 
 def _is_single(write: Any) -> bool:

@@ -165,3 +165,23 @@ def test_what_release_0_1_stored(tmp_path):
 async def test_the_async_twin(archive):
     archive.conversations.extend("c", [said("a"), said("b")])
     assert texts(await archive.aio.readable("c", last=1)) == ["b"]
+
+
+def test_an_excerpt_counts_only_the_messages_that_are_left():
+    archive = s3store.open("memory://")
+    archive.conversations.extend("c", ["gone"] * 3)
+    sent = archive.conversations.replace("c", [*"abcdefg"])
+
+    def excerpt(**window):
+        messages, start, total = archive.excerpt("c", count=3, **window)
+        return "".join(message.text for message in messages), start, total
+
+    assert excerpt() == excerpt(start=99) == excerpt(around=sent[6].id) == ("efg", 4, 7)
+    archive.conversations.pop("c", sent[2].id)
+    assert excerpt(start=1) == excerpt(around=sent[3].id) == ("bde", 1, 6)
+    assert (excerpt(start=5), excerpt(around=sent[0].id)) == (("g", 5, 6), ("abd", 0, 6))
+    with pytest.raises(s3store.NotFoundError, match="has no message"):
+        excerpt(around=sent[2].id)
+    for bad in {"start": -1}, {"start": 0, "around": "m"}:
+        with pytest.raises(s3store.InvalidValueError):
+            excerpt(**bad)

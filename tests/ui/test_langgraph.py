@@ -157,11 +157,12 @@ def test_a_link_to_a_subagents_message_opens_at_it(site):
 @pytest.mark.slow
 @pytest.mark.parametrize("state", [MessagesState, Deltas])
 def test_the_pages_of_a_long_thread_take_four_trips(serve, wire, state):
-    with s3store.open(**wire.options) as archive:
-        app = chain(archive, state, reply=says("Hi"))
-        for turn in range(40):
-            ask(app, " ".join(f"{hash((turn, n)):x}" for n in range(300)))
-        last, [old] = archive.checkpoints.get("t").id, archive.readable("t", first=1)
+    archive = s3store.open("memory://")
+    app = chain(archive, state, **{f"n{n}": says("Hi") for n in range(10)})
+    for turn in range(25):
+        ask(app, " ".join(f"{hash((turn, n)):x}" for n in range(300)))
+    last, [old] = archive.checkpoints.get("t").id, archive.readable("t", first=1)
+    archive.copy(s3store.open(**wire.options))
     trips = {}
     for page, query in [
         ("thread", {"id": "t"}),

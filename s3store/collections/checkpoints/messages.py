@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from s3store.collections.checkpoints import ancestry, pending, sharing
 from s3store.collections.checkpoints.collection import Checkpoints
-from s3store.collections.checkpoints.origins import Origins
+from s3store.collections.checkpoints.origins import STEPS, Origins
 from s3store.collections.checkpoints.plain import PlainThread
 from s3store.collections.kinds import Snapshot
 from s3store.journal.view import View
@@ -22,6 +22,8 @@ from s3store.readable.form import PLACE
 
 _UNNAMED = ("__start__", "agent", "model", "tools")
 """Nodes that every prebuilt agent has, so that their names tell no agent from another."""
+_RECENT = 64
+"""The steps of so many last messages are few enough to need no reading ahead."""
 
 
 class ThreadMessages(MessageList):
@@ -33,7 +35,7 @@ class ThreadMessages(MessageList):
     def __init__(self, snapshot: Snapshot, subgraphs: bool) -> None:
         view, checkpoints = snapshot.view, Checkpoints._as_of(snapshot)
         latest, seen = ancestry.latest_ids(view), dict[str, Any]()
-        plain = PlainThread(checkpoints, view.id)
+        self._plain = plain = PlainThread(checkpoints, view.id)
         graph = partial(_Graph, checkpoints, plain, seen)
         self._traced_from = math.inf
         self._graphs = [graph("")] if "" in latest else []
@@ -52,6 +54,10 @@ class ThreadMessages(MessageList):
         if start >= self._traced_from:
             return False
         self._traced_from = start
+        total = sum(len(graph.messages) for graph in self._graphs)
+        if (back := total - start) > _RECENT:
+            steps = self._plain.thread.checkpoint_count * back // total
+            self._plain.read_ahead(min(steps, STEPS))
         for graph in self._graphs:
             graph.trace(start)
         return True

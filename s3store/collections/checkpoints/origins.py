@@ -15,7 +15,7 @@ from s3store.collections.checkpoints.reading import Checkpoint
 from s3store.journal import forms
 from s3store.readable import langgraph, states
 
-_STEPS = 2000
+STEPS = 2000
 """How many checkpoints back to look."""
 _ENDS_BELOW = 4
 """How many ends must lie before the wanted messages. One alone may be the edit of an old one."""
@@ -45,7 +45,7 @@ class Origins:
         """Each item's origin, from the last back to index `start`. `now` is the latest's time."""
         ends: dict[int, Origin] = {}
         later, below = now, 0
-        for step in islice(lineage, _STEPS):
+        for step in islice(lineage, STEPS):
             time = self._plain.time(step)
             for index, origin in self._ends(step, time, later):
                 ends[index] = origin

@@ -5,6 +5,7 @@ from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 
+from s3store.collections.checkpoints import reading
 from s3store.collections.checkpoints.attempts import Attempt
 from s3store.collections.checkpoints.reading import Checkpoint
 from s3store.journal import forms
@@ -93,8 +94,14 @@ class PlainThread:
         """The plain message in an entry of a transcript."""
         return self.value(entry.get("value", entry) if type(entry) is dict else entry)
 
+    def read_ahead(self, count: int) -> None:
+        """Prepare a walk back through so many checkpoints, if the thread is read as of one head."""
+        if snapshot := self._checkpoints._snapshot:
+            reading.read_ahead(snapshot.view, count)
+
     def _history(self, checkpoint: Checkpoint, names: list[str]) -> dict[str, dict[str, Any]]:
         """Each delta channel's last `snapshot`, or None, and the `writes` since."""
+        self.read_ahead(langgraph.steps_since_snapshot(self.value(checkpoint.metadata), names))
         snapshots: dict[str, Any] = {}
         backwards: dict[str, list[Any]] = {name: [] for name in names}
         lineage = self._checkpoints.lineage(

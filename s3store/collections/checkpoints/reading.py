@@ -1,5 +1,6 @@
 """What a reader gets of a thread, and putting it together in few trips."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -144,6 +145,22 @@ def history(
         if len(rows) < batch:
             return
         stop, born, batch = rows[-1], view.facts["created"], _READ_BATCH
+
+
+def read_ahead(view: View, count: int) -> None:
+    """Cache about what the last `count` checkpoints need, in one trip, before a walk back.
+
+    `history` would take two trips for each of its batches.
+    """
+
+    def last_of(name: str) -> None:
+        section = view[name]
+        share = min((count + _FIRST_BATCH) / max(len(view[SECTION]), 1), 1)
+        section.rows(section.end - math.ceil(len(section) * share))
+
+    if count and view.sealed and view.segments.cache.capacity:
+        sections = SECTION, pending.SECTION, documents.SECTION
+        together(view, *(partial(last_of, name) for name in sections))
 
 
 def together(view: View, *reads: Callable[[], Any]) -> list[Any]:

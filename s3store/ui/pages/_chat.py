@@ -4,9 +4,18 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
-from s3store import Excerpt, NotFoundError, Page, Run, RunState, S3StoreError
+from s3store import (
+    ArtifactInfo,
+    Excerpt,
+    NotFoundError,
+    OutputInfo,
+    Page,
+    Run,
+    RunState,
+    S3StoreError,
+)
 from s3store.ui import messages, values
 from s3store.ui.problems import Problem, explain
 from s3store.ui.visit import PAGE_SIZE, Visit
@@ -66,8 +75,8 @@ class Side(NamedTuple):
     """What is listed beside the messages. A list that could not be read is None."""
 
     runs: Page[Run] | None
-    artifacts: list[Any] | None
-    outputs: Page[Any] | None
+    artifacts: list[ArtifactInfo] | None
+    outputs: Page[OutputInfo] | None
     problems: list[Problem]
 
     @property
@@ -91,7 +100,7 @@ def window(visit: Visit, chat: Chat) -> Window:
     start, end, since = (visit.number(name) for name in ("from", "to", "since"))
     if since:
         found, before, total = read(count=_LIVE_MOST)
-        skipped = max(min(since - 1, total - PAGE_SIZE) - before, 0)
+        skipped = max((since - 1 if since <= total else total - PAGE_SIZE) - before, 0)
         return _window(Excerpt(found[skipped:], before + skipped, total))
     if end:
         return _window(read(count=min(end, PAGE_SIZE), start=max(end - PAGE_SIZE, 0)))
@@ -133,7 +142,7 @@ def settled(read: Future[T], problems: list[Problem]) -> T | None:
         return None
 
 
-def is_quiet(visit: Visit, summary: Callable[[str], Any]) -> bool:
+def is_quiet(visit: Visit, summary: Callable[[str], object]) -> bool:
     """Whether a live page asks, and neither its record nor the run that it waits for has changed.
 
     A page's first load has no stamp, since its parts are read side by side. A poll's answer has.
@@ -144,9 +153,7 @@ def is_quiet(visit: Visit, summary: Callable[[str], Any]) -> bool:
     if busy := visit.query.pop("busy", None):
         with suppress(NotFoundError):
             state = str(visit.archive.runs.get(busy).state)
-    record = summary(visit["id"])
-    size = getattr(record, "version", None) or getattr(record, "checkpoint_count", 0)
-    return visit.has_seen(record.updated_at, size, state)
+    return visit.has_seen(summary(visit["id"]), state)
 
 
 def pin(visit: Visit, shown: Window) -> None:

@@ -50,8 +50,14 @@ def thread(visit: Visit) -> Response:
         visit.name = "checkpoints"
         return steps(visit)
     _chat.pin(visit, window)
-    shown = {"thread": summary.result(), "tasks": tasks.result(), "side": finish_side()}
-    return visit.render("thread", chat=chat, window=window, **shown)
+    return visit.render(
+        "thread",
+        chat=chat,
+        window=window,
+        thread=summary.result(),
+        tasks=tasks.result(),
+        side=finish_side(),
+    )
 
 
 def steps(visit: Visit) -> Response:

@@ -1,6 +1,7 @@
 """Conversations, a window of messages at a time, and the pages of one message."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 from starlette.responses import Response
@@ -34,7 +35,9 @@ def show(visit: Visit) -> Response:
         # A thread's artifacts and outputs make a conversation that has had no write of its own.
         is_absent = isinstance(summary.exception(), NotFoundError)
         is_bare = is_absent or not (summary.result().version or window.result().total)
-        if is_bare and _chat.settled(threads.submit(archive.checkpoints.thread, chat.id), []):
+    if is_bare:
+        with suppress(NotFoundError):
+            archive.checkpoints.thread(chat.id)
             return visit.redirect("thread", id=chat.id, at=visit.query.get("at"))
     conversation, side = summary.result(), finish_side()
     _chat.pin(visit, window.result())
@@ -45,6 +48,7 @@ def show(visit: Visit) -> Response:
         window=window.result(),
         side=side,
         adk={name: _chat.settled(read, side.problems) for name, read in shared.items()},
+        session_state=_session_state(conversation.metadata),
         adk_files={"scope": [*visit.scope, _ADK_SCOPE], "conversation": _ADK_FILES},
     )
 
@@ -80,6 +84,13 @@ def find_message(visit: Visit) -> ReadableMessage:
     for found in visit.archive.readable(owner, kind=kind, ids=[visit["id"]], subgraphs=subgraphs):
         return found
     raise NotFoundError(f"The {kind} {owner!r} has no message {visit['id']!r}.")
+
+
+def _session_state(metadata: dict[str, Any]) -> dict[str, Any] | None:
+    """An ADK session's own state, or None if the metadata is not that of one."""
+    own = {k.removeprefix("state/"): v for k, v in metadata.items() if k.startswith("state/")}
+    others = {key for key in metadata if not key.startswith(("state/", "shared/"))}
+    return own if others == {"last_update_time"} else None
 
 
 def _adk(visit: Visit, threads: ThreadPoolExecutor) -> dict[str, Future[Any]]:

@@ -1,6 +1,7 @@
 // A page with the `.live` badge asks whether its record has changed, and gets 204 if it has not.
 // Otherwise each element with an id and `data-live` takes its children from the new page. A child
 // that is served as before is left alone, with whatever the reader has opened or selected in it.
+// With `data-live="follow"`, a reader who is at the end of the page stays at its end.
 // A new page without the badge ends the polling. Without this script, the page is an ordinary one.
 
 (() => {
@@ -36,12 +37,14 @@
 
   function update(page) {
     const root = document.documentElement;
-    const atEnd = root.scrollHeight - scrollY - innerHeight < 80;
+    const height = root.scrollHeight;
+    const atEnd = height - scrollY - innerHeight < 80;
     for (const fresh of regions(page)) {
       const region = document.getElementById(fresh.id);
       if (region) merge(region, fresh);
     }
-    if (atEnd && document.querySelector('[data-live="follow"]')) scrollTo(0, root.scrollHeight);
+    const follows = atEnd && document.querySelector('[data-live="follow"]');
+    if (follows && root.scrollHeight !== height) scrollTo(0, root.scrollHeight);
   }
 
   function say(text, isWell) {
