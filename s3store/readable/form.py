@@ -19,17 +19,18 @@ UNDATED = datetime.fromtimestamp(0, UTC)
 
 # The notices that name an output, each with the number that it gives the first line. They come
 # from `outputs.truncate` and `output_read`, from `truncate` in 0.1.0, and from harness-utils.
-_ID, _LINE = r"(?P<id>[^'\n]{1,512})", r"(?P<line>[0-9]{1,18})"
+# Where a tool's dict has been turned into text, quotes and newlines come after backslashes.
+_ID, _LINE = r"\\{0,15}'(?P<id>[^'\n]{1,512}?)\\{0,15}'", r"(?P<line>[0-9]{1,18})"
 _NOTICES = (
     (
         re.compile(
             rf"\[(?:Lines|Cut within lines|More from line) {_LINE}[-0-9a-z ]{{0,60}}\. "
-            rf"Read output '{_ID}': start=[0-9]{{1,18}}, end=[0-9]{{1,18}}\.\]"
+            rf"Read output {_ID}: start=[0-9]{{1,18}}, end=[0-9]{{1,18}}\.\]"
         ),
         1,
     ),
-    (re.compile(rf"Read output '{_ID}' from offset {_LINE}\.\]"), 0),
-    (re.compile(r"Full output saved to: (?P<id>[^\n]{1,512})(?P<line>)"), 0),
+    (re.compile(rf"Read output {_ID} from offset {_LINE}\.\]"), 0),
+    (re.compile(r"Full output saved to: (?P<id>[^\n\\]{1,512})(?P<line>)"), 0),
 )
 
 

@@ -43,7 +43,7 @@ def tasks(channels: Mapping[Any, Any], writes: Mapping[Any, Any]) -> list[Task]:
     """The tasks in a checkpoint's plain channels and pending writes."""
     due: list[str | None] = [name.removeprefix(_EDGE) for name in channels if _is_edge(name)]
     sent = [_node_of(send) for send in _listed(channels.get(_SENDS))]
-    due += [_INPUT] * (_INPUT in channels) + sent
+    due += sent
     found = []
     for path, written in _by_task(writes):
         node, send = langgraph.node_at(path), _BY_SEND.match(path)
@@ -52,6 +52,8 @@ def tasks(channels: Mapping[Any, Any], writes: Mapping[Any, Any]) -> list[Task]:
         if node in due:
             due.remove(node)
         found.append(_task(node, written))
+    if _INPUT in channels and not found:  # An entrypoint takes the input under its own name.
+        due.append(_INPUT)
     return found + [Task(node, "waiting") for node in due]
 
 

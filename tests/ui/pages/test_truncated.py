@@ -11,7 +11,7 @@ def opened(site, **query):
     return site.ask(site.ask(button).headers["location"])
 
 
-@pytest.mark.parametrize("dump", [json.dumps])
+@pytest.mark.parametrize("dump", [str, json.dumps, lambda value: str([str(value)])])
 def test_an_output_opens_from_within_a_dict_that_became_text(site, dump):
     cut = site.archive.outputs.truncate(TEXT + '"', max_lines=5, conversation_id="c")
     output = dump({"log": cut.preview, "code": 0})
