@@ -37,7 +37,7 @@ def paged(
 def print_list(
     archive: Archive,
     noun: str,
-    source: Iterable[T] | Callable[..., Iterator[T]],
+    source: Iterable[T] | Callable[..., Iterable[T]],
     columns: Mapping[str, Callable[[T], Any]],
     json: bool,
     *,

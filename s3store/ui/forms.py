@@ -95,7 +95,11 @@ class Filled:
         kept = dict(parse(given.pop("keep", "").encode()))
         asked = {each.name for each in FORMS[name].fields} - kept.keys()
         fixed = {key: value for key, value in given.items() if key not in {*asked, "once"}}
-        return cls(visit, name, fixed, {key: given[key] for key in asked & given.keys()})
+        filled = cls(visit, name, fixed, {key: given[key] for key in asked & given.keys()})
+        # A form with a garbled scope could not be shown again, so that is raised here.
+        filled.say(filled.form.title)
+        filled.asked()
+        return filled
 
     @property
     def form(self) -> Form:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from s3store.collections import kinds, scope_holds
-from s3store.collections._pages import every
 from s3store.collections.kinds import ListedJournal
 from s3store.collections.policy import PolicyKind
 from s3store.collections.scope_holds import ScopeHoldKind, hold_address
@@ -19,7 +18,6 @@ from s3store.journal import head, kept
 from s3store.journal.draft import HOLD, Draft
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
-from s3store.journal.listing import Found
 from s3store.journal.view import View
 from s3store.names import Address, Scope
 from s3store.units import counted, moment
@@ -167,8 +165,13 @@ def listed(engine: Engine, scope: Scope, on_damage: Callable[[CorruptError], obj
         except CorruptError as damage:
             return damage
 
-    found = engine.runtime.stream(read, places())
-    return sorted(every((Found(item, None) for item in found if item), on_damage))
+    holds = []
+    for found in engine.runtime.stream(read, places()):
+        if isinstance(found, CorruptError):
+            on_damage(found)
+        elif found:
+            holds.append(found)
+    return sorted(holds)
 
 
 def describe(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:

@@ -92,6 +92,11 @@ def test_the_same_values_are_no_repeat_from_another_load_or_later(site, monkeypa
     assert [site.press(page, "Create store", name="m").status for _ in range(2)] == [200, 409]
 
 
+@pytest.mark.parametrize("garbled", [{"within": "scope="}, {"listed": "%ff"}])
+def test_a_garbled_form_is_explained(site, garbled):
+    assert site.press(site.get("retention"), "Hold", kind="store", id="s", **garbled).status == 400
+
+
 def test_the_pages_about_one_record_take_four_trips(serve, wire, s3_options):
     archive, value = s3store.open(**s3_options), prose(3000)
     archive.stores.open("s").update({f"k{n}": f"{n}{value}" for n in range(100)})

@@ -63,3 +63,24 @@ def test_an_edit_that_back_brings_back_meets_a_conflict(site, page):
     expect(page.get_by_role("alert")).to_contain_text("changed after you opened it")
     expect(page.get_by_label("Value")).to_have_value("2")
     assert store["k"] == 99
+
+
+def test_a_second_click_cannot_answer_what_the_first_has_asked(site, page):
+    def click_is_ignored(name):
+        box = page.get_by_role("button", name=name, exact=True).bounding_box()
+        page.mouse.click(box["x"] + 5, box["y"] + 5)
+        time.sleep(0.3)
+        assert store["k"] == 99
+
+    store = site.archive.stores.open("s")
+    store["k"] = 1
+    page.goto(site.address("key", id="s", key="k"))
+    store["k"] = 99
+    # Time stands still for the pages, so that each click below comes at once on any machine.
+    (tools := page.context.new_cdp_session(page)).send("Animation.enable")
+    tools.send("Animation.setPlaybackRate", {"playbackRate": 0})
+    press(page, "Save")
+    click_is_ignored("Save")
+    page.goto(site.address("key", id="s", key="k"))
+    page.get_by_role("button", name="Delete key").click()
+    click_is_ignored("Delete for good")
