@@ -7,7 +7,7 @@ from datetime import datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from s3store import filenames, units
-from s3store.ui import values
+from s3store.ui import colours, values
 
 
 def local(moment: datetime) -> str:
@@ -46,6 +46,7 @@ templates = Environment(
 )
 templates.filters |= {
     "clip": values.clip,
+    "coloured": colours.coloured,
     "count": count,
     "digits": "{:,}".format,
     "duration": units.format_duration,
