@@ -55,6 +55,17 @@ def rows(parents: Mapping[Key, str | None]) -> dict[Key, Row]:
     return found
 
 
+def went_on(parents: Mapping[Key, str | None]) -> set[Key]:
+    """The checkpoints whose interrupts and errors are over, whatever became of their tasks.
+
+    Those have a child, or are a subgraph's from before the main graph's latest checkpoint.
+    LangGraph's ids rise with time.
+    """
+    latest = next((id for namespace, id in parents if not namespace), "")
+    with_child = {(namespace, parent) for (namespace, _), parent in parents.items()}
+    return {key for key in parents if key in with_child or (key[0] and key[1] < latest)}
+
+
 def _aside(parents: Mapping[Key, str | None], links: Mapping[Key, Key]) -> set[Key]:
     current = {*{key[0]: key for key in reversed([*parents])}.values()}
     for key, parent in links.items():

@@ -35,6 +35,17 @@ class Card(NamedTuple):
     omitted: range
     """The indexes of the parts that there was no room for."""
 
+    @property
+    def saved(self) -> list[tuple[str, int]]:
+        """The name and ADK's version of each file that an ADK event says was saved."""
+        said = self.message
+        # The actions of an event without content are its only part.
+        for actions in said.details.get("actions"), *(part.value for part in said.parts[:1]):
+            match said.shape, actions:
+                case "adk", {"artifact_delta": dict(files)}:
+                    return [(str(n), v) for n, v in files.items() if type(v) is int][:_LAST]
+        return []
+
 
 def card(message: ReadableMessage, room: int, parts: range | None = None) -> Card:
     """The message with these parts, or else with as many of its first and last as fit."""

@@ -61,7 +61,7 @@ def test_an_interrupt_is_pending_only_until_it_is_answered(site):
 
 def test_an_interrupt_that_new_input_passed_over_is_not_pending(site):
     app = chain(site.archive, approve=says("Fine"))
-    ask(chain(site.archive, approve=lambda _: interrupt("Pay?")))
+    ask(chain(site.archive, approve=chain(None, inner=lambda _: interrupt("Pay?"))))
     ask(app)
     text = site.get("checkpoints", id="t").text
     assert "Went on after an interrupt at approve" in text and "Paused" not in text

@@ -22,6 +22,8 @@ from s3store.ui.visit import PAGE_SIZE, Visit
 
 T = TypeVar("T")
 
+ADK_USER_FILES = "user", "files"
+"""The scope below a user's, and the conversation, in which ADK's `user:` files are."""
 _BESIDE = 10
 """How many runs and outputs are listed beside the messages."""
 _LIVE_MOST = 250
@@ -50,6 +52,10 @@ class Chat(NamedTuple):
     def link(self, visit: Visit, **fields: object) -> str:
         """The address of its own page."""
         return visit.link(self.kind, id=self.id, subgraphs=int(self.subgraphs) or None, **fields)
+
+    def user_files(self, visit: Visit) -> dict[str, object]:
+        """The fields of an address that lead from an ADK session to its user's files."""
+        return {"scope": [*visit.scope, ADK_USER_FILES[0]], "conversation": ADK_USER_FILES[1]}
 
     def message_link(self, visit: Visit, page: str, id: str, **fields: object) -> str:
         """The address of a page about one of its messages."""

@@ -76,6 +76,7 @@ def steps(visit: Visit) -> Response:
         "checkpoints",
         thread=summary.result(),
         tasks=tasks.result(),
+        over=branches.went_on(parents.result()),
         runs=_chat.settled(runs, []),
         page=Page([(step, row, changes.of_step(step)) for step, row in known], page.cursor),
         lanes=max((max(row.lane, *row.above, *row.passing, 0) for _, row in known), default=0) + 1,
@@ -94,4 +95,5 @@ def show(visit: Visit) -> Response:
         id for (space, id), up in parents.result().items() if (space, up) == (namespace, step.id)
     ]
     found = changes.of_step(step, _CHANGES_ALONE)
-    return visit.render("checkpoint", step=step, children=children, found=found)
+    is_over = (namespace, step.id) in branches.went_on(parents.result())
+    return visit.render("checkpoint", step=step, children=children, found=found, is_over=is_over)

@@ -14,7 +14,7 @@ from s3store.ui.pages._shared import listing
 from s3store.ui.visit import Visit, attachment
 
 # Where the ADK integration keeps what a user's sessions share. It cannot be imported without ADK.
-_ADK_STATE, _ADK_SCOPE, _ADK_FILES = "adk-state", "user", "files"
+_ADK_STATE = "adk-state"
 
 
 def index(visit: Visit) -> Response:
@@ -49,7 +49,6 @@ def show(visit: Visit) -> Response:
         side=side,
         adk={name: _chat.settled(read, side.problems) for name, read in shared.items()},
         session_state=_session_state(conversation.metadata),
-        adk_files={"scope": [*visit.scope, _ADK_SCOPE], "conversation": _ADK_FILES},
     )
 
 
@@ -104,5 +103,5 @@ def _adk(visit: Visit, threads: ThreadPoolExecutor) -> dict[str, Future[Any]]:
         name: threads.submit(lambda store: dict(store.items()), scope.stores.reserved(_ADK_STATE))
         for name, scope in scopes.items()
     }
-    files = visit.archive.scope(_ADK_SCOPE).artifacts
-    return reads | {"files": threads.submit(files.list, _ADK_FILES)}
+    below, owner = _chat.ADK_USER_FILES
+    return reads | {"files": threads.submit(visit.archive.scope(below).artifacts.list, owner)}

@@ -27,7 +27,7 @@ def test_a_page_of_a_long_conversation_reads_little_of_it(serve, tmp_path):
         writer.extend("c", [f"said {n} {n * 7919:x} " * 20 for n in range(start, start + 100)])
     site = serve(s3store.open(tmp_path))
     assert max(numbers(site.get("conversation", id="c"))) == 4999
-    assert site.archive.stats().requests <= 8
+    assert site.archive.stats().requests == 8  # Three are for its runs.
 
 
 def test_huge_messages_make_a_small_page_and_download_whole(site):
@@ -83,7 +83,15 @@ def test_an_adk_session_shows_what_its_user_and_its_app_share(site):
     asyncio.run(adk.AdkSessionService(site.archive).create_session(**who, state=state))
     file = {"filename": "user:cv.txt", "artifact": {"text": "Born in Ulm"}}
     asyncio.run(adk.AdkArtifactService(site.archive).save_artifact(**who, **file))
+    event = {
+        "author": "clerk",
+        "invocation_id": "i",
+        "actions": {"artifact_delta": {"user:cv.txt": 0}},
+    }
+    site.archive.scope("shop", "ann").conversations.append("s", event)
     page = site.get("conversation", scope=["shop", "ann"], id="s")
+    assert "Born in Ulm" in site.ask(page.link("user:cv.txt")).text
+    assert "Session's state JSON cart 2" in page.text
     assert "User's state tier gold App's state sale on" in page.text
     assert "Born in Ulm" in site.ask(page.link("<span>user:cv.txt")).text
 
