@@ -17,7 +17,7 @@ from s3store.collections.memories import Memory, MemoryStore, NewMemory
 from s3store.collections.outputs import OutputInfo, Truncated
 from s3store.collections.plans import Plan
 from s3store.collections.policy import Policy
-from s3store.collections.runs import ModelCall, Run, RunState, ToolCall
+from s3store.collections.runs import ModelCall, Run, RunDetails, RunState, ToolCall
 from s3store.collections.stores import Store, StoreInfo
 from s3store.collections.workspaces import (
     FileInfo,
@@ -140,6 +140,7 @@ __all__ = [
     "Report",
     "RestoreReport",
     "Run",
+    "RunDetails",
     "RunState",
     "S3StoreError",
     "Settings",

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, runtime_checkable
 
@@ -155,12 +155,14 @@ class Archive:
             scope = scope.child(name)
         return Archive(self._engine, scope)
 
-    def scopes(self, *, on_damage: OnDamage = None) -> list[str]:
+    def scopes(self, *, limit: int | None = None, on_damage: OnDamage = None) -> list[str]:
         """The names of the scopes directly inside this one that hold anything, sorted.
 
-        A scope that has only damaged records raises `CorruptError`, or goes to `on_damage`.
+        Each name costs two requests, so `limit` stops at so many, which need not be those that
+        sort first. A scope that has only damaged records raises `CorruptError`, or goes to
+        `on_damage`.
         """
-        return scopes.children(self._engine, self._scope, on_damage)
+        return scopes.children(self._engine, self._scope, on_damage, limit)
 
     def readable(
         self,
@@ -353,6 +355,19 @@ class Archive:
 
         with one_call(self):
             return index(self._engine, self._scope, shard, rebuild, progress)
+
+    def indexed_as_of(self) -> datetime | None:
+        """The time before which a catalog has all of this scope's writes. It takes one trip.
+
+        None means that there is no complete catalog, so that `search` and `sql` read every record.
+
+        >>> archive = open("memory://")
+        >>> archive.indexed_as_of() is None
+        True
+        """
+        from s3store.catalog import reading
+
+        return reading.read(self._engine, self._scope, lambda catalog: catalog.as_of)
 
     def sql(
         self,

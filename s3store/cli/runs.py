@@ -61,10 +61,11 @@ def show(
 ) -> None:
     """Show a run, its tool calls and its model calls."""
     runs = open_archive(ctx).runs
-    run, calls = runs.get(id, version=version), runs.tool_calls(id, last=last)
-    requests = runs.model_calls(id, last=last)
+    details = runs.details(id, version=version, last=last)
+    run, calls, requests = details.run, details.tool_calls, details.model_calls
     if json:
-        print_json(dict(run) | {"tool_calls": calls, "model_calls": requests})
+        values = {name: runs.value(id, name) for name in details.value_names}
+        print_json(dict(run) | {"tool_calls": calls, "model_calls": requests, "values": values})
         return
     heading(f"Run {run.id}")
     fields(
@@ -84,6 +85,7 @@ def show(
             "output": run.output,
             "metadata": run.metadata,
             "data": run.data,
+            "values": ", ".join(details.value_names) or None,
         },
         indent=2,
     )

@@ -497,6 +497,11 @@ def copy_outputs(source: View, draft: Draft) -> None:
         draft[_OUTPUTS].append(row.key, row.value, row.objects)
 
 
+def output_ids(view: View) -> list[str]:
+    """The ids of the outputs that a conversation or a run owns, in the order of saving."""
+    return [row.key for row in view[_OUTPUTS].rows(values=False)]
+
+
 def output_rows(view: View) -> Rows:
     """The exported rows of the outputs that a conversation or a run owns."""
     for row in view[_OUTPUTS].rows():

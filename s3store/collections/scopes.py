@@ -4,16 +4,23 @@ A hashed name is kept only inside the scope's own records, so making a scope cos
 erasing one leaves no name behind.
 """
 
+from itertools import islice
+
 from s3store import names
 from s3store.collections import kinds
+from s3store.collections._base import check_count
 from s3store.collections._pages import OnDamage, every
 from s3store.errors import CorruptError
 from s3store.journal.engine import Engine
 from s3store.journal.listing import Found
+from s3store.runtime import WORKERS
 
 
-def children(engine: Engine, scope: names.Scope, on_damage: OnDamage = None) -> list[str]:
-    """The names of the scopes directly inside this one that hold anything, sorted."""
+def children(
+    engine: Engine, scope: names.Scope, on_damage: OnDamage = None, limit: int | None = None
+) -> list[str]:
+    """Do the work of `Archive.scopes`."""
+    check_count("limit", limit, 1)
 
     def name_of(folder: str) -> str | CorruptError | None:
         slug = folder.removeprefix(scope.children).removesuffix("/")
@@ -31,5 +38,6 @@ def children(engine: Engine, scope: names.Scope, on_damage: OnDamage = None) -> 
                 return next((name for name in path if names.slug(name) == slug), slug)
         return damage
 
-    found = engine.runtime.stream(name_of, engine.client.folders(scope.children))
-    return sorted(every((Found(name, None) for name in found if name), on_damage))
+    folders, ahead = engine.client.folders(scope.children), min(limit or WORKERS, WORKERS)
+    found = filter(None, engine.runtime.stream(name_of, folders, ahead))
+    return sorted(every((Found(name, None) for name in islice(found, limit)), on_damage))

@@ -26,7 +26,7 @@ def create_app(archive: Archive, token: str, *, read_only: bool) -> ASGIApp:
     receipts = Receipts()
 
     async def endpoint(request: Request) -> Response:
-        name, query = request.path_params["name"] or "runs", request.scope["query_string"]
+        name, query = request.path_params["name"] or "overview", request.scope["query_string"]
         form = await _form(request) if request.method == "POST" else None
         visit = Visit(archive, f"/{token}/", name, read_only)
         return await run_in_threadpool(_answer, visit, query, form, receipts)

@@ -7,7 +7,7 @@ from datetime import datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from s3store import filenames, units
-from s3store.ui import colours, values
+from s3store.ui import colours, inner, timeline, tracebacks, values
 
 
 def local(moment: datetime) -> str:
@@ -32,6 +32,14 @@ def seconds(amount: float | None) -> str:
     return f"{amount / 86_400:,.4g} days"
 
 
+def brief(number: int) -> str:
+    """A large number in about three digits, such as `12.3k`."""
+    for unit, name in (10**12, "T"), (10**9, "B"), (10**6, "M"), (1000, "k"):
+        if number >= unit * 0.9995:
+            return f"{number / unit:.3g}{name}"
+    return str(number)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
@@ -45,16 +53,25 @@ templates = Environment(
     auto_reload=False,
 )
 templates.filters |= {
+    "brief": brief,
     "clip": values.clip,
     "coloured": colours.coloured,
     "count": count,
     "digits": "{:,}".format,
     "duration": units.format_duration,
+    "gist": tracebacks.gist,
     "line": values.line,
     "local": local,
     "seconds": seconds,
     "size": units.format_size,
+    "started": timeline.started,
+    "took": timeline.duration,
     "tree": values.tree,
     "visible": filenames.visible,
 }
-templates.globals |= {"ITEM": values.ITEM, "PAGE": values.PAGE, "zone": zone}
+templates.globals |= {
+    "ITEM": values.ITEM,
+    "PAGE": values.PAGE,
+    "holding": inner.holding,
+    "zone": zone,
+}

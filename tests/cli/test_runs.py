@@ -61,6 +61,12 @@ def test_show_prints_model_calls_and_their_totals(cli, runs):
     assert len(cli("runs", "show", "new", "--json").json["model_calls"]) == 2
 
 
+def test_show_has_the_values_beside_a_run(cli, runs):
+    runs.set_value("new", "draft", [1, 2])
+    assert "draft" in cli("runs", "show", "new").out
+    assert cli("runs", "show", "new", "--json").json["values"] == {"draft": [1, 2]}
+
+
 def test_history_and_earlier_versions(cli):
     assert cli("runs", "history", "new").column == ["1", "2"]
     saves = cli("runs", "history", "new", "--json").json["items"]

@@ -208,3 +208,17 @@ def test_optional_fields_are_set_and_cleared():
     assert dict(runs.upsert("r", **fields)).items() >= fields.items()
     run = runs.update("r", name=None, input=None)
     assert (run.name, run.input, run.output) == (None, None, False)
+
+
+def test_details_have_a_run_with_all_that_belongs_to_it():
+    runs = s3store.open("memory://").runs
+    calls = [ToolCall(tool_name=name) for name in "ab"]
+    runs.upsert("r", data=1, tool_calls=calls, model_calls=[s3store.ModelCall(model="m")])
+    runs.update("r", data=2)
+    runs.set_value("r", "draft", "text")
+    whole = runs.get("r"), runs.tool_calls("r"), runs.model_calls("r"), ["draft"], []
+    assert runs.details("r") == s3store.RunDetails(*whole)
+    part = runs.details("r", version=1, last=1)
+    assert (part.run.data, [call.tool_name for call in part.tool_calls]) == (1, ["b"])
+    with pytest.raises(s3store.NotFoundError):
+        runs.details("absent")

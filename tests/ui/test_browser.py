@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import s3store
-from s3store import NewMemory, Plan, Run, ToolCall, cli
+from s3store import ModelCall, NewMemory, Plan, Run, ToolCall, cli
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -61,6 +61,7 @@ def press(page, name):
 def test_find_the_demos_failing_call_and_download_its_report(serve, demo_archive, page):
     [run] = demo_archive.runs.list()
     page.goto(serve(demo_archive).url)
+    follow(page, "Runs")
     follow(page, "Complete")
     page.get_by_label("Since").fill("12 hours")
     press(page, "Filter")
@@ -71,7 +72,7 @@ def test_find_the_demos_failing_call_and_download_its_report(serve, demo_archive
     expect(page.locator(".call")).to_contain_text("read_file")
     expect(page.get_by_text("No such file or directory: TODO.txt")).to_be_visible()
 
-    page.locator(".facts div", has_text="Conversation").get_by_role("link").click()
+    page.locator(".facts div", has_text="Conversation").get_by_role("link").first.click()
     follow(page, "report.md")
     report = demo_archive.artifacts.get(run.id, "report.md").data
     assert page.locator(".source").text_content() == report.decode()
@@ -129,13 +130,13 @@ def test_a_run_is_reached_by_keyboard_alone(site, page):
     def tab_to(text):
         page.keyboard.press("Tab")
         page.keyboard.press("Enter")  # The first stop skips the menu.
-        for _ in range(20):
+        for _ in range(30):
             page.keyboard.press("Tab")
             if text in page.evaluate("document.activeElement.textContent"):
                 return page.keyboard.press("Enter")
         raise AssertionError(f"Tab never reached {text!r}")
 
-    page.goto(site.url)
+    page.goto(site.address("runs"))
     tab_to("r1")
     page.wait_for_url("**/run?id=r1")
     tab_to("search")
@@ -188,9 +189,11 @@ def fill_every_field(root, text):
     archive.plans.save(Plan(id=text, query=text, data=value, metadata=value))
     words = dict.fromkeys(("id", "tool_name", "step", "error", "status"), text)
     call = ToolCall(**words, input=value, output=cut.preview, metadata=value)
-    words = dict.fromkeys(("id", "plan_id", "conversation_id", "parent_id", "error"), text)
+    words = dict.fromkeys(("id", "plan_id", "conversation_id", "parent_id", "error", "name"), text)
     archive.runs.save(Run(**words, data=value, metadata=value), tool_calls=[call])
-    archive.runs.update(text, data={text: text}, state="FAILED")
+    asked = ModelCall(**dict.fromkeys(("id", "model", "provider", "error"), text), metadata=value)
+    archive.runs.update(text, data={text: text}, state="FAILED", model_calls=[asked])
+    archive.runs.set_value(text, text, value)
     parts = [text, value, {"type": text, text: text}, {"type": "artifact", "name": "a.html"}]
     parts.append({"type": "tool_call", "tool": text, "input": value})
     metadata = {"title": text, **value}
@@ -215,7 +218,11 @@ def test_markup_in_every_field_stays_text_on_every_page(site, page):
     from s3store.ui.pages import PAGES
 
     fill_every_field(site.archive, MARKUP + ODD)
-    queue, seen, showed = [site.address("scopes")], set(), set()
+    queue, seen, showed = (
+        [site.address("scopes"), site.address("search", q="intruder")],
+        set(),
+        set(),
+    )
     while queue:
         url = urlsplit(address := queue.pop())
         name = url.path.rpartition("/")[2]
@@ -229,7 +236,9 @@ def test_markup_in_every_field_stays_text_on_every_page(site, page):
         assert page.locator("#intruder, main img").count() == 0, name
         if MARKUP[:50] in page.locator("main").text_content():
             showed.add(name)
-        links = page.eval_on_selector_all("a", "links => links.map(link => link.href)")
+        links = page.eval_on_selector_all(
+            "a", "links => links.map(link => new URL(link.getAttribute('href'), location).href)"
+        )
         queue += [link for link in links if "scope=" in link and "#" not in link]
     unseen = {name for name in PAGES.keys() - showed if not name.endswith("-file")}
     # The first three are seen inside the retention page, and the last is a redirect.

@@ -17,8 +17,8 @@ def test_calls_lie_at_their_start_or_after_the_one_before():
         ToolCall(tool_name="d", duration=-1),
     ]
     assert [(bar.start, bar.length, bar.failed) for bar in bars(calls)] == [
-        (1, 2, False),
         (0, 5, True),
+        (1, 2, False),
         (5, 0, True),
         (5, 0, False),
     ]

@@ -10,9 +10,20 @@ from s3store.collections.runs.models import (
     ModelCall,
     Run,
     RunChanges,
+    RunDetails,
     RunFields,
     RunState,
     ToolCall,
 )
 
-__all__ = ["ModelCall", "Run", "RunChanges", "RunFields", "RunKind", "RunState", "Runs", "ToolCall"]
+__all__ = [
+    "ModelCall",
+    "Run",
+    "RunChanges",
+    "RunDetails",
+    "RunFields",
+    "RunKind",
+    "RunState",
+    "Runs",
+    "ToolCall",
+]

@@ -1,6 +1,7 @@
 """`archive.runs`: saving, reading and listing runs."""
 
 import builtins
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
@@ -26,6 +27,7 @@ from s3store.collections._pages import (
     position_of,
     time_of,
 )
+from s3store.collections.outputs import output_ids
 from s3store.collections.runs import format_1
 from s3store.collections.runs.calls import (
     MODEL_CALLS,
@@ -40,6 +42,7 @@ from s3store.collections.runs.models import (
     ModelCall,
     Run,
     RunChanges,
+    RunDetails,
     RunFields,
     RunFilters,
     RunState,
@@ -211,17 +214,35 @@ class Runs(Collection):
     def get(self, id: Id, *, version: int | None = None, writer: Writer | None = None) -> Run:
         """Return the run as it is, or as the save with that `version` left it."""
         check_count("version", version)
+        return self._read(id, partial(_load_version, version=version), writer)
 
-        def reader(view: View) -> Run:
-            view.require()
-            if version in (None, view.facts["version"]):
-                return _load(view)
-            position = version - view.facts["first"]
-            if not 0 <= position < documents.count(view):
-                raise NotFoundError(f"The {view.address} has no version {version}.")
-            return _run(view, Chains.reaching(view, position, position + 1).build(position))
+    def details(self, id: Id, *, version: int | None = None, last: int | None = None) -> RunDetails:
+        """Return the run with its calls and the names of its values, all as of one moment.
 
-        return self._read(id, reader, writer)
+        `version` picks a save of the run itself, and `last` keeps so many calls of each type.
+
+        >>> import s3store
+        >>> runs = s3store.open("memory://").runs
+        >>> _ = runs.upsert("r1", tool_calls=[s3store.ToolCall(tool_name="search")])
+        >>> runs.set_value("r1", "draft", "A long text")
+        >>> details = runs.details("r1")
+        >>> details.run.id, len(details.tool_calls), details.value_names
+        ('r1', 1, ['draft'])
+        """
+        check_count("version", version)
+        check_count("last", last)
+
+        def reader(view: View) -> RunDetails:
+            parts: builtins.list[Callable[[], Any]] = [
+                partial(_load_version, view, version),
+                partial(TOOL_CALLS.read, view, last),
+                partial(MODEL_CALLS.read, view, last),
+                lambda: [row.key for row in view[VALUES].rows(values=False)],
+                partial(output_ids, view),
+            ]
+            return RunDetails(*self._engine.runtime.map(operator.call, parts))
+
+        return self._journal(id).read(reader)
 
     def history(self, id: Id) -> Iterator[Run]:
         """Yield the run as each of its saves left it, oldest first."""
@@ -465,6 +486,16 @@ def _latest(view: View) -> dict[str, Tree]:
 def _load(view: View) -> Run:
     view.require()
     return _run(view, documents.load(view, Ref(*view.facts["latest"])))
+
+
+def _load_version(view: View, version: int | None) -> Run:
+    view.require()
+    if version in (None, view.facts["version"]):
+        return _load(view)
+    position = version - view.facts["first"]
+    if not 0 <= position < documents.count(view):
+        raise NotFoundError(f"The {view.address} has no version {version}.")
+    return _run(view, Chains.reaching(view, position, position + 1).build(position))
 
 
 def _run(view: View, tree: Tree) -> Run:

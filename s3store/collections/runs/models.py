@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any, Self, TypedDict
@@ -163,6 +164,19 @@ class ModelCall(Model):
     duration: _Seconds = None
     """In seconds."""
     metadata: dict[str, Any] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class RunDetails:
+    """A run with all that belongs to it, as of one moment. `Runs.details` gives it."""
+
+    run: Run
+    tool_calls: list[ToolCall]
+    model_calls: list[ModelCall]
+    value_names: list[str]
+    """The names that `Runs.value` takes."""
+    output_ids: list[str]
+    """The long outputs that a recorder kept with the run. `Outputs.read` takes these ids."""
 
 
 class RunChanges(RunFields, total=False):

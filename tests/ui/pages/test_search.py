@@ -1,0 +1,74 @@
+import html
+import re
+
+import pytest
+
+from s3store import ModelCall, Plan, ToolCall
+
+
+def hits(answer):
+    found = re.findall(r'(?s)<header>\s*<a href="([^"]*)">(.*?)</a>', answer.html)
+    return {" ".join(re.sub(r"<[^>]*>", "", w).split()): html.unescape(href) for href, w in found}
+
+
+def test_every_kind_of_hit_opens_where_it_matched(serve, archive):
+    site, ann = serve(archive.scope("acme")), archive.scope("acme", "ann")
+    text = "".join("the needle\n" if n == 1500 else f"hay {n}\n" for n in range(3000))
+    said = [{"role": "user", "content": "needle" if n == 3 else "hay"} for n in range(200)]
+    ann.conversations.extend("c", said)
+    ann.outputs.save("owned", text, conversation_id="c")
+    ann.outputs.save("loose", text)
+    ann.artifacts.put("c", "notes.txt", text)
+    ann.plans.save(Plan(id="p", query="needle"))
+    tools = [ToolCall(tool_name="t", output="needle" if n == 70 else "hay") for n in range(80)]
+    ann.runs.upsert("r", input="needle", tool_calls=tools, model_calls=[ModelCall(error="needle")])
+    archive.plans.save(Plan(id="outside", query="needle"))
+
+    found = hits(site.get("search", q="Needle", scope="elsewhere"))
+    assert sorted(found) == [
+        "Artifact notes.txt in the conversation c, line 1,501",
+        "Message in the conversation c",
+        "Model call in the run r",
+        "Output in the conversation c, line 1,501",
+        "Output loose, line 1,501",
+        "Plan p",
+        "Run r",
+        "Tool call in the run r",
+    ]
+    for words, href in found.items():
+        opened = site.ask(href)
+        assert (opened.status, "needle" in opened.text) == (200, True), words
+    timeline = site.ask(found["Tool call in the run r"]).link("Show in the timeline")
+    address, anchor = timeline.split("#")
+    assert re.search(rf'id="{anchor}"[^>]* open>', site.ask(address).html)
+
+
+def test_pages_keep_the_filters_and_mark_the_words(site):
+    site.archive.scope("bob").conversations.append("other", "Müller")
+    site.archive.scope("ann").plans.save(Plan(id="other", query="Müller"))
+    site.archive.scope("ann").conversations.extend("c", [f"<b>Müller n{n}" for n in range(45)])
+    first = site.get("search", q="muller", kind="message", only=1, scope="ann")
+    pages = [*site.walk(first, "Older")]
+    assert [n for page in pages for n in re.findall(r"\bn(\d+)", page.text)] == [
+        str(n) for n in range(44, -1, -1)
+    ]
+    assert not any("other" in page.text for page in pages)
+    assert "&lt;b&gt;<mark>Müller</mark> n44" in first.html
+
+
+def test_a_scan_says_that_an_index_would_be_faster(site):
+    site.archive.conversations.append("c", "needle")
+    assert "s3store index" in site.get("search", q="needle").text
+    pytest.importorskip("duckdb")
+    site.archive.index()
+    answer = site.get("search", q="needle")
+    assert hits(answer) and "s3store index" not in answer.text
+
+
+def test_the_box_is_on_every_page_and_takes_any_text(site):
+    for page in "overview", "runs", "stores", "no/such/page":
+        assert 'role="search"' in site.get(page).html
+    assert "Type some words" in site.get("search").text
+    assert "Nothing matches" in site.get("search", q='"(*\0\ud83d').text
+    refused = site.get("search", q="kept", since="soon")
+    assert (refused.status, refused.field("q")) == (400, "kept") and "not a time" in refused.text

@@ -1,0 +1,35 @@
+"""The charts, the search box and a run in progress, in Chromium."""
+
+import pytest
+
+from s3store import ModelCall, ToolCall
+from tests.ui.test_browser import browser, expect, follow, page  # noqa: F401
+
+
+def test_from_a_narrow_chart_to_a_live_run_and_a_search(site, page):  # noqa: F811
+    pytest.importorskip("duckdb")
+    runs = site.archive.scope("ann").runs
+    site.archive.index()
+    runs.upsert("late", state="IN_PROGRESS", tool_calls=[ToolCall(tool_name="pay", output="paid")])
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(site.url)  # The index lacks the run, and the page catches up by itself.
+    column = page.get_by_role("link", name="1 run from")
+    column.focus()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    follow(page, "late")
+
+    page.locator(".call summary").click()
+    asked = ModelCall(model="big", input_tokens=1200, duration=2)
+    runs.update("late", state="COMPLETE", model_calls=[asked])
+    expect(page.locator("#state")).to_have_text("Complete")
+    expect(page.locator(".step-model summary")).to_contain_text("1,200 in")
+    expect(page.get_by_text("paid")).to_be_visible()
+
+    page.get_by_role("searchbox").fill("PAID")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    follow(page, "Tool call in the run late")
+    expect(page.get_by_role("heading", level=1)).to_have_text("pay")
