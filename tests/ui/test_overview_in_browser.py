@@ -9,6 +9,7 @@ from tests.ui.test_browser import browser, expect, follow, page  # noqa: F401
 def test_from_a_narrow_chart_to_a_live_run_and_a_search(site, page):  # noqa: F811
     pytest.importorskip("duckdb")
     runs = site.archive.scope("ann").runs
+    site.archive.conversations.append("c", "hi")
     site.archive.index()
     runs.upsert("late", state="IN_PROGRESS", tool_calls=[ToolCall(tool_name="pay", output="paid")])
 
