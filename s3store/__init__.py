@@ -13,7 +13,7 @@ from s3store.collections.artifacts import Artifact, ArtifactInfo, ArtifactStore
 from s3store.collections.checkpoints import Attempt, Checkpoint, LogTakenError, LogWrite, Thread
 from s3store.collections.checkpoints.steps import Step
 from s3store.collections.conversations import Conversation, Message, NewMessage, Transcript
-from s3store.collections.memories import Memory, MemoryStore, NewMemory
+from s3store.collections.memories import Memory, MemoryStore, NamespaceInfo, NewMemory
 from s3store.collections.outputs import OutputInfo, Truncated
 from s3store.collections.plans import Plan
 from s3store.collections.policy import Policy
@@ -122,6 +122,7 @@ __all__ = [
     "MemoryStore",
     "Message",
     "ModelCall",
+    "NamespaceInfo",
     "NewMemory",
     "NewMessage",
     "NotFoundError",

@@ -203,6 +203,10 @@ class AsyncMemoryStore(_Twin[MemoryStore]):
 class AsyncMemories(_Twin[Memories]):
     """`archive.memories`, with `await`."""
 
+    info = _awaited(Memories.info)
+    list = _awaited(Memories.list)
+    iter = _iterated(Memories.iter)
+
     def open(self, name: Id) -> AsyncMemoryStore:
         """The memory store of that name. Makes no request."""
         return AsyncMemoryStore(self.sync.open(name))

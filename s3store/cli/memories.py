@@ -6,7 +6,8 @@ import typer
 
 from s3store import Memory, MemoryStore, NewMemory, NotFoundError
 from s3store.cli._common import Json, delete_each, new_app, open_archive
-from s3store.cli._listing import print_list
+from s3store.cli._listing import All, Cursor, Since, paged, print_list
+from s3store.cli._listing import Limit as PageLimit
 from s3store.cli._output import print_json
 
 app = new_app("Long-term memories, such as those of LangGraph's store.")
@@ -40,6 +41,31 @@ def ls(
         },
         json,
         cut=True,
+    )
+
+
+@app.command()
+def namespaces(
+    ctx: typer.Context,
+    since: Since = None,
+    limit: PageLimit = None,
+    cursor: Cursor = None,
+    all: All = False,
+    json: Json = False,
+) -> None:
+    """List the namespaces of all memory stores, most recently written first."""
+    archive = open_archive(ctx)
+    print_list(
+        archive,
+        "such namespaces" if since else "namespaces",
+        paged(archive.memories, limit, cursor, all, since=since),
+        {
+            "store": lambda info: info.store,
+            "namespace": lambda info: ".".join(info.namespace),
+            "items": lambda info: info.count,
+            "updated": lambda info: info.updated_at,
+        },
+        json,
     )
 
 

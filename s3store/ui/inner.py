@@ -21,6 +21,7 @@ _LISTINGS: dict[str, Callable[[Archive], Any]] = {
     "conversations": lambda archive: archive.conversations,
     "outputs": lambda archive: archive.outputs,
     "stores": lambda archive: archive.stores,
+    "memories": lambda archive: archive.memories,
 }
 """The collection that each page lists."""
 

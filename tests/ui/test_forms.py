@@ -108,6 +108,7 @@ def test_the_pages_about_one_record_take_four_trips(serve, wire, s3_options):
         ("store", {"id": "s"}),
         ("key", {"id": "s", "key": "k1"}),
         ("kept", {"kind": "store", "id": "s"}),
+        ("memory", {"id": "m.ann"}),
     ]:
         cold = serve(s3store.open(**wire.options))
         with wire.measure(quiet=0.1) as cost:

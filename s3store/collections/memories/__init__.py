@@ -9,6 +9,6 @@ format_1    items from before namespaces had journals of their own
 """
 
 from s3store.collections.memories.items import Memory
-from s3store.collections.memories.store import Memories, MemoryStore, NewMemory
+from s3store.collections.memories.store import Memories, MemoryStore, NamespaceInfo, NewMemory
 
-__all__ = ["Memories", "Memory", "MemoryStore", "NewMemory"]
+__all__ = ["Memories", "Memory", "MemoryStore", "NamespaceInfo", "NewMemory"]

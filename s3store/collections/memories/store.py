@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from s3store import codec, names, units
 from s3store.buckets.base import Listed
 from s3store.collections._base import Collection, check_count, check_size
+from s3store.collections._pages import ByRecency
 from s3store.collections.memories import items, paths
 from s3store.collections.memories.format_1 import SharedStore, old_key, old_prefix
 from s3store.collections.memories.items import ITEMS, Memory, Write
@@ -56,7 +57,20 @@ class NewMemory:
     """How long after its last write, or the last read that renews it, `gc` deletes it."""
 
 
-class Memories(Collection):
+@dataclass(frozen=True, slots=True)
+class NamespaceInfo:
+    """One namespace of a memory store, without its items."""
+
+    id: str
+    """What holds, the trash and reports call it, such as `notes.users.ann`."""
+    store: str
+    namespace: Namespace
+    count: int
+    """How many items it has, not counting the namespaces under it."""
+    updated_at: datetime
+
+
+class Memories(ByRecency[NamespaceInfo]):
     """`archive.memories`: stores of items in namespaces, such as one for each user.
 
     >>> import s3store
@@ -64,6 +78,8 @@ class Memories(Collection):
     >>> store.write([s3store.NewMemory(("users", "ann"), "theme", {"color": "green"})])
     >>> [memory.value for memory in store.search(("users",))]
     [{'color': 'green'}]
+
+    `list` and `iter` give the namespaces of all stores.
     """
 
     kind = MemoryKind.folder
@@ -71,6 +87,15 @@ class Memories(Collection):
     def open(self, name: Id) -> "MemoryStore":
         """The memory store of that name. Makes no request."""
         return MemoryStore(self._engine, self._scope, names.check_id(name, "store name"))
+
+    def info(self, id: Id) -> NamespaceInfo:
+        """The namespace with this id. Raises `NotFoundError` if it does not exist."""
+        return self._journal(id).read(self._load)
+
+    def _load(self, view: View) -> NamespaceInfo:
+        view.require()
+        place = paths.name_of(view.id), paths.namespace_of(view.id)
+        return NamespaceInfo(view.id, *place, len(view[ITEMS]), units.moment(view.head.written))
 
 
 class MemoryStore(Collection):

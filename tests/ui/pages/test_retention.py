@@ -54,7 +54,8 @@ def test_an_output_is_named_and_linked_whatever_its_id(site, scope):
     assert "the text" in site.ask(site.get("cleanup").link("call_AbC123")).text
     site.archive.gc()
     site.archive.retention.set(trash="off")
-    assert "Output call_AbC123" in site.ask(site.get("cleanup").link("call_AbC123")).text
+    trash = site.ask(site.get("cleanup").link("call_AbC123"))
+    assert "Restore the output call_AbC123" in trash.text
 
 
 def test_a_damaged_policy_leaves_the_rest_of_the_page(serve, tmp_path):
