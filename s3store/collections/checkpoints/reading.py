@@ -150,12 +150,13 @@ def history(
 def read_ahead(view: View, count: int) -> None:
     """Cache about what the last `count` checkpoints need, in one trip, before a walk back.
 
-    `history` would take two trips for each of its batches.
+    `history` would take two trips for each of its batches. It reads a whole batch past what is
+    wanted, and a patch needs the states before it, so this adds a margin.
     """
 
     def last_of(name: str) -> None:
         section = view[name]
-        share = min((count + _FIRST_BATCH) / max(len(view[SECTION]), 1), 1)
+        share = min((count + 3 * _FIRST_BATCH) / max(len(view[SECTION]), 1), 1)
         section.rows(section.end - math.ceil(len(section) * share))
 
     if count and view.sealed and view.segments.cache.capacity:
