@@ -84,3 +84,16 @@ def test_a_second_click_cannot_answer_what_the_first_has_asked(site, page):
     page.goto(site.address("key", id="s", key="k"))
     page.get_by_role("button", name="Delete key").click()
     click_is_ignored("Delete for good")
+
+
+@pytest.mark.parametrize("page", [True], indirect=True)
+def test_the_cleanup_list_tells_the_form_above_it_where_a_record_is(site, page):
+    (acme := site.archive.scope("Acme")).runs.save(Run(id="r", state="COMPLETE"))
+    site.archive.retention.set(runs="0.001ms")
+    page.goto(site.address("retention"))
+    expect(page.locator("#cleanup")).to_contain_text("Acme")
+    page.get_by_label("Kind of record").select_option("run")
+    page.get_by_label("Id", exact=True).fill("r")
+    press(page, "Hold")
+    expect(page.get_by_role("status")).to_contain_text("The run r in the scope Acme is on hold.")
+    assert [hold.id for hold in acme.retention.holds()] == ["r"]
