@@ -6,11 +6,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from s3store import Part, ReadableMessage
-from s3store.ui import values
+from s3store.ui import previews, values
 
 _FIRST, _LAST = 10, 30
 """How many of a long message's first and last parts are shown. The last hold a turn's answer."""
-_IMAGES = {f"image/{kind}" for kind in ("avif", "bmp", "gif", "jpeg", "png", "svg+xml", "webp")}
 SILENT_CUT = re.compile(
     r"\.\.\. \((?:code )?truncated\)|\.\.\. [0-9]+ (?:items|frames|info lines) truncated \.\.\."
     r"|=== (?:ERRORS|WARNINGS|INFO \(sampled\)) ==="
@@ -65,7 +64,7 @@ def card(message: ReadableMessage, room: int, parts: range | None = None) -> Car
 def image(part: Part) -> tuple[bytes, str] | None:
     """The bytes and the type of an image that the part itself holds. An address is not fetched."""
     media_type = (part.media_type or "").lower()
-    if part.kind != "file" or media_type not in _IMAGES:
+    if part.kind != "file" or media_type not in previews.IMAGES:
         return None
     if isinstance(part.value, bytes):
         return part.value, media_type

@@ -75,7 +75,9 @@ def test_find_the_demos_failing_call_and_download_its_report(serve, demo_archive
     page.locator(".facts div", has_text="Conversation").get_by_role("link").first.click()
     follow(page, "report.md")
     report = demo_archive.artifacts.get(run.id, "report.md").data
-    assert page.locator(".source").text_content() == report.decode()
+    expect(page.locator(".markdown")).to_be_visible()
+    follow(page, "Source")
+    assert page.locator(".viewer li").all_text_contents() == report.decode().splitlines()
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
     assert download.value.suggested_filename == "report.md"
@@ -88,7 +90,7 @@ def test_a_truncated_output_opens_and_pages_in_place(site, page):
     site.archive.conversations.append("c", {"role": "tool", "content": cut.preview})
     page.goto(address := site.address("conversation", id="c"))
     page.get_by_role("link", name="Open the full output").click()
-    expect(page.locator(".message li").first).to_have_text("row 3")
+    expect(page.locator(".message li.marked")).to_have_text("row 3")
     page.get_by_role("link", name="Later").click()
     expect(page.locator(".message li").last).to_have_text("row 1000")
     assert page.url == address
@@ -199,6 +201,8 @@ def fill_every_field(root, text):
     metadata = {"title": text, **value}
     archive.conversations.append(text, {"role": text, **value}, parts, id=text, metadata=metadata)
     archive.artifacts.put(text, "a.html", MARKUP, MARKUP, metadata=value)
+    for content in MARKUP, f"{MARKUP}2":
+        archive.workspaces.open(text).write(MARKUP.replace("/", ""), content)
     place = {"namespace": text, "metadata": value, "framework": text}
     archive.checkpoints.save(text, text, value, **place)
     archive.checkpoints.save(text, f"{text}2", {text: text}, parent=text, **place)
@@ -241,8 +245,8 @@ def test_markup_in_every_field_stays_text_on_every_page(site, page):
         )
         queue += [link for link in links if "scope=" in link and "#" not in link]
     unseen = {name for name in PAGES.keys() - showed if not name.endswith("-file")}
-    # The first three are seen inside the retention page, and the last is a redirect.
-    assert unseen == {"holds", "space", "cleanup", "shortened"}
+    # The first four are seen inside other pages, and the last is a redirect.
+    assert unseen == {"holds", "space", "cleanup", "file-diff", "shortened"}
 
     for name, field in ("run", "id"), ("runs", "since"), ("runs", "state"), ("scopes", "name"):
         page.goto(site.address(name, **{field: MARKUP}))
@@ -255,7 +259,7 @@ def test_an_artifact_never_runs(site, page, kind):
     site.archive.artifacts.put("c", "a", content, kind)
     page.goto(site.address("artifact", conversation="c", name="a"))
     if kind == "text/html":
-        expect(page.locator(".source")).to_have_text(content)
+        expect(page.locator(".viewer li")).to_have_text(content)
     else:
         expect(page.locator("main img")).to_have_js_property("naturalWidth", 7)
     with page.expect_download():

@@ -29,7 +29,13 @@ from s3store.collections.workspaces.packs import PIECE, Packer
 from s3store.collections.workspaces.paths import PathLike
 from s3store.collections.workspaces.restoring import Restore
 from s3store.collections.workspaces.tree import Changes, Entry
-from s3store.errors import ConflictError, InvalidValueError, NotFoundError, StaleError
+from s3store.errors import (
+    ConflictError,
+    InvalidValueError,
+    NotFoundError,
+    StaleError,
+    TooLargeError,
+)
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
@@ -151,10 +157,22 @@ class Workspace:
 
         return self._journal.commit(change)
 
-    def read(self, path: PathLike, *, snapshot: str | None = None) -> bytes:
-        """A file's bytes."""
+    def read(
+        self, path: PathLike, *, snapshot: str | None = None, max_bytes: int | None = None
+    ) -> bytes:
+        """A file's bytes. If it has more than `max_bytes`, this raises `TooLargeError` instead."""
         key, id = paths.check(path), _id(snapshot)
-        return self._journal.read(lambda view: b"".join(packs.read_one(view, _file(view, key, id))))
+        check_count("max_bytes", max_bytes)
+
+        def reader(view: View) -> bytes:
+            entry = _file(view, key, id)
+            if max_bytes is not None and entry.size > max_bytes:
+                raise TooLargeError(
+                    f"{key!r} has {entry.size:,} bytes, and max_bytes is {max_bytes:,}.", max_bytes
+                )
+            return b"".join(packs.read_one(view, entry))
+
+        return self._journal.read(reader)
 
     def read_many(
         self, wanted: Iterable[PathLike], /, *, snapshot: str | None = None

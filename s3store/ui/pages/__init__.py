@@ -21,6 +21,7 @@ from s3store.ui.pages import (
     stores,
     trash,
     truncated,
+    workspaces,
 )
 from s3store.ui.rendering import templates
 from s3store.ui.visit import Visit
@@ -49,6 +50,12 @@ PAGES: dict[str, Callable[[Visit], Response]] = {
     "shortened": truncated.unnamed,
     "artifact": artifacts.show,
     "artifact-file": artifacts.download,
+    "files": workspaces.folder,
+    "file": workspaces.file,
+    "workspace-file": workspaces.download,
+    "snapshots": workspaces.snapshots,
+    "file-changes": workspaces.changes,
+    "file-diff": workspaces.diff,
     "outputs": outputs.index,
     "output": outputs.show,
     "output-file": outputs.download,

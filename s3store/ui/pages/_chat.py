@@ -15,6 +15,7 @@ from s3store import (
     Run,
     RunState,
     S3StoreError,
+    WorkspaceSnapshot,
 )
 from s3store.ui import messages, values
 from s3store.ui.problems import Problem, explain
@@ -83,6 +84,7 @@ class Side(NamedTuple):
     runs: Page[Run] | None
     artifacts: list[ArtifactInfo] | None
     outputs: Page[OutputInfo] | None
+    snapshots: list[WorkspaceSnapshot] | None
     problems: list[Problem]
 
     @property
@@ -124,6 +126,7 @@ def start_side(visit: Visit, id: str, threads: ThreadPoolExecutor) -> Callable[[
     runs = threads.submit(archive.runs.list, conversation_id=id, limit=_BESIDE)
     artifacts = threads.submit(archive.artifacts.list, id)
     outputs = threads.submit(archive.outputs.list, conversation_id=id, limit=_BESIDE)
+    snapshots = threads.submit(archive.workspaces.open(id).snapshots)
 
     def finish() -> Side:
         problems: list[Problem] = []
@@ -131,6 +134,7 @@ def start_side(visit: Visit, id: str, threads: ThreadPoolExecutor) -> Callable[[
             settled(runs, problems),
             settled(artifacts, problems),
             settled(outputs, problems),
+            settled(snapshots, problems),
             problems,
         )
 

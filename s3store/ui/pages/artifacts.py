@@ -1,63 +1,64 @@
-"""Artifacts. None is ever served as a type that a browser would treat as a page of ours."""
+"""An artifact, in any of its versions."""
 
-import codecs
 from pathlib import Path
 
 from starlette.responses import Response
 
-from s3store import ArtifactInfo, filenames
-from s3store.ui import values
+from s3store import ArtifactInfo, NotFoundError, filenames
+from s3store.ui import previews
 from s3store.ui.pages._shared import spooled
 from s3store.ui.visit import Visit
 
-PREVIEW_MAX_BYTES = 16 * 2**20
-# In an <img>, an SVG runs no script. Opened any other way, it is an attachment in a sandbox.
-_IMAGES = {f"image/{kind}" for kind in ("avif", "bmp", "gif", "jpeg", "png", "svg+xml", "webp")}
+_ADK_METADATA = {"part", "body"}
+"""What the ADK integration puts in a file's metadata. It cannot be imported without ADK."""
 
 
 def show(visit: Visit) -> Response:
-    artifacts, place = visit.archive.artifacts, _place(visit)
-    current = artifacts.info(*place)
-    version = visit.number("version") or current.version
-    info = current if version == current.version else artifacts.info(*place, version=version)
-    fits, image, text = info.size <= PREVIEW_MAX_BYTES, _media_type(info) in _IMAGES, None
-    if fits and not image:
-        text = _text(artifacts.get(*place, version=version).data)
-    return visit.render(
+    versions, number = _versions(visit)
+    info = versions[number]
+    visit.query["version"] = str(number)  # So that paging stays in it when a newer one is saved.
+    return previews.render(
+        visit,
         "artifact",
+        _file(info),
+        lambda: visit.archive.artifacts.get(*_place(visit), version=info.version).data,
         info=info,
-        versions=[*current.previous_versions[-19:], current.version][::-1],
-        fits=fits,
-        image=image,
-        text=text,
+        number=number,
+        versions=[*versions.items()][::-1],
     )
 
 
 def download(visit: Visit) -> Response:
+    versions, number = _versions(visit)
+    info = versions[number]
+
     def fetch(path: Path) -> tuple[str, str]:
-        version = visit.number("version") or None
-        info = visit.archive.artifacts.get_file(*_place(visit), path, version=version)
-        return info.filename, _media_type(info)
+        visit.archive.artifacts.get_file(*_place(visit), path, version=info.version)
+        return info.filename, _file(info).served_as
 
     return spooled(fetch)
+
+
+def _versions(visit: Visit) -> tuple[dict[int, ArtifactInfo], int]:
+    """Each version by its number, and the number that the address names or else the latest.
+
+    ADK counts a file's versions from 0, and its sessions name them so. Its files go by that count.
+    """
+    infos = visit.archive.artifacts.versions(*_place(visit))
+    is_adk = any(info.metadata.keys() >= _ADK_METADATA for info in infos)
+    versions = dict(enumerate(infos)) if is_adk else {info.version: info for info in infos}
+    number = visit.number("version") if visit.query.get("version") else max(versions)
+    if number not in versions:
+        raise NotFoundError(
+            f"The artifact {infos[-1].filename!r} has no version {number}. "
+            f"Its latest is {max(versions)}."
+        )
+    return versions, number
 
 
 def _place(visit: Visit) -> tuple[str, str]:
     return visit["conversation"], filenames.as_typed(visit["name"])
 
 
-def _media_type(info: ArtifactInfo) -> str:
-    declared = info.content_type.partition(";")[0].strip().lower()
-    unsaid = declared in (filenames.BINARY, "text/plain")  # Writers' usual defaults.
-    kind = filenames.content_type(info.filename) if unsaid else declared
-    return kind if kind in _IMAGES else filenames.BINARY
-
-
-def _text(data: bytes) -> str | None:
-    """The start of the artifact, if it is UTF-8."""
-    start = data[: values.PAGE]
-    try:
-        text = codecs.getincrementaldecoder("utf-8")().decode(start, final=start == data)
-    except UnicodeDecodeError:
-        return None
-    return None if "\0" in text else text
+def _file(info: ArtifactInfo) -> previews.File:
+    return previews.File(info.filename, info.size, info.content_type)

@@ -1,16 +1,19 @@
-"""Truncated outputs, a few hundred lines at a time."""
+"""Truncated outputs, a page of lines at a time."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from starlette.responses import Response
 
-from s3store import NotFoundError, OutputInfo
-from s3store.ui import values
+from s3store import NotFoundError
+from s3store.ui import lines
 from s3store.ui.pages._shared import spooled
 from s3store.ui.visit import PAGE_SIZE, Visit
 
-LINES = 500
+T = TypeVar("T")
 
 
 def index(visit: Visit) -> Response:
@@ -20,40 +23,34 @@ def index(visit: Visit) -> Response:
 
 
 def show(visit: Visit) -> Response:
-    info, offset = _find(visit), visit.number("offset")
-    text = visit.archive.outputs.read(
-        info.id,
-        offset=offset,
-        limit=LINES,
-        max_bytes=values.PAGE,
-        conversation_id=info.conversation_id,
-    )
-    *lines, rest = text.split("\n")
-    # A line that the byte limit may have cut starts the next page, unless it fills this one.
-    cut = bool(rest) and len(text.encode(errors="surrogatepass")) > values.PAGE - 4
-    if rest and not (cut and lines):
-        lines.append(rest)
-    else:
-        cut = False
-    return visit.render("output", info=info, offset=offset, lines=lines, cut=cut, step=LINES)
+    outputs, id = visit.archive.outputs, visit["id"]
+
+    def page(owner: str | None) -> Response:
+        def read(start: int, line: int, size: int) -> lines.Chunk:
+            piece = outputs.read_bytes(id, start, size, offset=line, conversation_id=owner)
+            return lines.Chunk(piece.text.encode(errors="surrogatepass"), piece.start, piece.line)
+
+        with ThreadPoolExecutor() as threads:
+            info = threads.submit(outputs.info, id, conversation_id=owner)
+            shown = lines.page(visit, read)
+        return visit.render("output", info=info.result(), shown=shown)
+
+    return _with_owner(visit, page)
 
 
 def download(visit: Visit) -> Response:
-    info = _find(visit)
+    outputs, id = visit.archive.outputs, visit["id"]
 
     def fetch(path: Path) -> tuple[str, str]:
-        visit.archive.outputs.get_file(info.id, path, conversation_id=info.conversation_id)
-        return f"{info.id}.txt", "text/plain"
+        _with_owner(visit, lambda owner: outputs.get_file(id, path, conversation_id=owner))
+        return f"{id}.txt", "text/plain"
 
     return spooled(fetch)
 
 
-def _find(visit: Visit) -> OutputInfo:
-    """The conversation's output of that id, or else the unowned one: a link does not say which."""
-    if owner := visit.query.get("conversation"):
+def _with_owner(visit: Visit, read: Callable[[str | None], T]) -> T:
+    """Read the conversation's output, or else the unowned one: a link does not say which."""
+    for owner in dict.fromkeys([visit.query.get("conversation") or None, None]):
         with suppress(NotFoundError):
-            return visit.archive.outputs.info(visit["id"], conversation_id=owner)
-    try:
-        return visit.archive.outputs.info(visit["id"])
-    except NotFoundError:
-        raise NotFoundError(f"There is no output {visit['id']!r}. It may have expired.") from None
+            return read(owner)
+    raise NotFoundError(f"There is no output {visit['id']!r}. It may have expired.")

@@ -174,3 +174,13 @@ async def test_the_async_twin(archive, tmp_path):
     await files.snapshot(fill(tmp_path / "in", {"a": b"1"}))
     await files.write("b", "2")
     assert (await files.restore(tmp_path / "out")).written == ["a", "b"]
+
+
+def test_read_refuses_a_file_over_max_bytes():
+    files = s3store.open("memory://").workspaces.open("c")
+    files.write("a", "four")
+    assert files.read("a", max_bytes=4) == b"four"
+    with pytest.raises(s3store.TooLargeError, match="has 4 bytes, and max_bytes is 3"):
+        files.read("a", max_bytes=3)
+    with pytest.raises(s3store.InvalidValueError, match="max_bytes"):
+        files.read("a", max_bytes=-1)

@@ -27,7 +27,7 @@ def test_a_page_of_a_long_conversation_reads_little_of_it(serve, tmp_path):
         writer.extend("c", [f"said {n} {n * 7919:x} " * 20 for n in range(start, start + 100)])
     site = serve(s3store.open(tmp_path))
     assert max(numbers(site.get("conversation", id="c"))) == 4999
-    assert site.archive.stats().requests == 8  # Three are for its runs.
+    assert site.archive.stats().requests == 9  # Three are for its runs, one for its workspace.
 
 
 def test_huge_messages_make_a_small_page_and_download_whole(site):

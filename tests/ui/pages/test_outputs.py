@@ -1,19 +1,25 @@
-import re
-
 import pytest
 
-
-@pytest.mark.parametrize("width", [1, 2000])
-def test_paging_passes_every_line_whole(site, width):
-    lines = [f"{n}{'é' * width}" for n in range(600)]
-    site.archive.outputs.save("o", "\n".join(lines))
-    pages = [*site.walk(site.get("output", id="o", conversation="not the owner"), "Later")]
-    assert [line for page in pages for line in re.findall("<li>(.*?)</li>", page.html)] == lines
-    assert site.ask(pages[0].link("Download")).html == "\n".join(lines)
+import s3store
 
 
-def test_a_line_longer_than_a_page_is_cut_and_passed(site):
-    site.archive.outputs.save("o", "x" * 10**6 + "\nend", conversation_id="c")
-    first, second = site.walk(site.get("output", id="o", conversation="c"), "Later")
-    assert "the rest of this line" in first.text and len(first.body) < 400_000
-    assert "<li>end</li>" in second.html
+def test_an_output_is_found_with_or_without_its_owner(site):
+    site.archive.outputs.save("o", "unowned")
+    site.archive.outputs.save("o", "owned", conversation_id="c")
+    for owner, text in ("c", "owned"), ("not the owner", "unowned"):
+        page = site.get("output", id="o", conversation=owner)
+        assert f"<li>{text}</li>" in page.html
+        assert site.ask(page.link("Download")).html == text
+    assert "may have expired" in site.get("output", id="p", conversation="c").text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("owner", [None, "c"])
+def test_a_page_amid_a_large_output_takes_four_trips(serve, wire, owner):
+    text = "\n".join(f"{hash((n, 1)):x}" for n in range(100_000))
+    s3store.open(**wire.options).outputs.save("o", text, conversation_id=owner)
+    for place in {"line": 50_000}, {"end": 500_000}:
+        site = serve(s3store.open(**wire.options))
+        with wire.measure(0.2) as cost:
+            assert site.get("output", id="o", conversation=owner or "", **place).status == 200
+        assert cost.trips <= 4, (place, cost)

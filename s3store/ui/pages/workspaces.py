@@ -1,0 +1,138 @@
+"""A conversation's workspace: its files, its snapshots, and what changed between two of them."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from s3store import FileInfo, NotFoundError, Workspace
+from s3store.ui import diffs, previews
+from s3store.ui.pages._shared import spooled
+from s3store.ui.visit import Visit
+
+_DIFF_MAX_BYTES, _DIFF_ROWS = 2**20, 500
+
+
+class Change(NamedTuple):
+    """What two snapshots have at a path, where None stands for no file or link."""
+
+    path: str
+    old: FileInfo | None
+    new: FileInfo | None
+
+    @property
+    def kind(self) -> str:
+        return "changed" if self.old and self.new else "added" if self.new else "removed"
+
+
+def folder(visit: Visit) -> Response:
+    workspace, id = _open(visit)
+    with ThreadPoolExecutor() as threads:
+        history = threads.submit(workspace.snapshots)
+        found = workspace.list(visit.query.get("path", ""), snapshot=id)
+    found.sort(key=lambda info: info.kind != "folder")
+    shown = next((s for s in reversed(history.result()) if id in (None, s.id)), None)
+    return visit.render("files", page=visit.part_of(found), snapshot=shown)
+
+
+def file(visit: Visit) -> Response:
+    (workspace, id), path = _open(visit), visit["path"]
+    info, read = _fetch(workspace, path, id, previews.MAX_BYTES)
+    if info.kind == "folder":
+        return visit.redirect("files", conversation=visit["conversation"], path=path, snapshot=id)
+    return previews.render(visit, "file", previews.File(path, info.size), read, info=info)
+
+
+def download(visit: Visit) -> Response:
+    workspace, id = _open(visit)
+
+    def fetch(destination: Path) -> tuple[str, str]:
+        info = workspace.read_file(visit["path"], destination, snapshot=id)
+        return info.path, previews.File(info.path, info.size).served_as
+
+    return spooled(fetch)
+
+
+def snapshots(visit: Visit) -> Response:
+    history = _open(visit)[0].snapshots()
+    return visit.render("snapshots", page=visit.part_of(history[::-1]))
+
+
+def changes(visit: Visit) -> Response:
+    """What leads from `base` to `snapshot`. By default, those are the last two."""
+    workspace, id = _open(visit)
+    history = {snapshot.id: snapshot for snapshot in workspace.snapshots()}
+    if not history:
+        raise NotFoundError(f"The conversation {visit['conversation']!r} has no workspace.")
+    id = id or [*history][-1]
+    base = visit.query.get("base") or dict(zip([*history][1:], history, strict=False)).get(id)
+
+    def tree(snapshot: str | None) -> dict[str, FileInfo]:
+        found = workspace.list(recursive=True, snapshot=snapshot) if snapshot else []
+        return {info.path: info for info in found if info.kind != "folder"}
+
+    with ThreadPoolExecutor() as threads:
+        old, new = threads.map(tree, (base, id))
+    both = (Change(path, old.get(path), new.get(path)) for path in sorted(old.keys() | new.keys()))
+    found = [change for change in both if _content(change.old) != _content(change.new)]
+    visit.query["snapshot"] = id
+    return visit.render(
+        "file_changes",
+        page=visit.part_of(found),
+        total=len(found),
+        base=history[base] if base else None,
+        snapshot=history[id],
+    )
+
+
+def diff(visit: Visit) -> Response:
+    """The lines of one file that differ between `base`, if there is one, and `snapshot`."""
+    workspace, path = _open(visit)[0], visit["path"]
+    ids = visit.query.get("base"), visit["snapshot"]
+    with ThreadPoolExecutor() as threads:
+        history = threads.submit(workspace.snapshots)
+        (old, old_text), (new, new_text) = threads.map(partial(_side, workspace, path), ids)
+    if lost := {*filter(None, ids)} - {snapshot.id for snapshot in history.result()}:
+        raise NotFoundError(f"There is no snapshot {min(lost)!r}. It may have been pruned.")
+    if not (old or new):
+        raise NotFoundError(f"Neither snapshot has a file {path!r}.")
+    rows = None if old_text is None or new_text is None else diffs.rows(old_text, new_text)
+    context = {"rows": rows, "start": visit.number("row"), "step": _DIFF_ROWS}
+    return visit.render("file_diff", change=Change(path, old, new), **context)
+
+
+def _open(visit: Visit) -> tuple[Workspace, str | None]:
+    """The workspace and the snapshot that the address names."""
+    return visit.archive.workspaces.open(visit["conversation"]), visit.query.get("snapshot") or None
+
+
+def _fetch(
+    workspace: Workspace, path: str, id: str | None, max_bytes: int
+) -> tuple[FileInfo, Callable[[], bytes]]:
+    """What is at a path, and the function that gives a file's bytes. Both share their trips."""
+    with ThreadPoolExecutor() as threads:
+        data = threads.submit(workspace.read, path, snapshot=id, max_bytes=max_bytes)
+        return workspace.info(path, snapshot=id), data.result
+
+
+def _side(workspace: Workspace, path: str, id: str | None) -> tuple[FileInfo | None, str | None]:
+    """A snapshot's file or link at a path, and its text unless that cannot be compared."""
+    if not id:
+        return None, ""
+    try:
+        info, read = _fetch(workspace, path, id, _DIFF_MAX_BYTES)
+    except NotFoundError:
+        return None, ""
+    if info.kind == "folder":
+        return None, ""
+    if info.kind == "link":
+        return info, f"A link to {info.target}\n"
+    is_text = info.size <= _DIFF_MAX_BYTES and previews.is_text(read())
+    return info, read().decode(errors="backslashreplace") if is_text else None
+
+
+def _content(info: FileInfo | None) -> object:
+    return info and (info.sha256, info.target, info.executable)
