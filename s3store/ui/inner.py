@@ -11,7 +11,7 @@ from s3store import Archive, CorruptError, S3StoreError
 from s3store.archive import at_once
 
 MOST_SCOPES = 32
-"""How many scopes a page looks into, unless it was asked for all of them."""
+"""How many scopes an empty listing looks into."""
 _AT_ONCE = 8
 
 _LISTINGS: dict[str, Callable[[Archive], Any]] = {
@@ -39,19 +39,19 @@ class Scopes:
         return iter(self.found)
 
 
-def scopes(archive: Archive, *, complete: bool = False) -> Scopes:
-    """The scopes inside this one at any depth: all if `complete`, or else `MOST_SCOPES` of them.
+def scopes(archive: Archive, most: int | None) -> Scopes:
+    """The scopes inside this one at any depth: so many at `most`, or with None all of them.
 
     It goes down before it goes on, because records are mostly in the innermost scopes.
     """
-    result, limit = Scopes(), None if complete else MOST_SCOPES + 1
+    result, limit = Scopes(), None if most is None else most + 1
 
     def children(scope: Archive) -> list[Archive]:
         return [*map(scope.scope, scope.scopes(limit=limit, on_damage=result.damaged.append))]
 
     waiting = children(archive)
-    while waiting and (complete or len(result.found) < MOST_SCOPES):
-        count = len(waiting) if complete else min(_AT_ONCE, MOST_SCOPES - len(result.found))
+    while waiting and len(result.found) != most:
+        count = len(waiting) if most is None else min(_AT_ONCE, most - len(result.found))
         turn, waiting = waiting[:count], waiting[count:]
         result.found += turn
         below = at_once(archive, *(partial(children, scope) for scope in turn))
@@ -68,7 +68,7 @@ def holding(archive: Archive, page: str) -> Scopes:
         return bool(first.items or first.damaged)
 
     try:
-        every = scopes(archive)
+        every = scopes(archive, MOST_SCOPES)
         answers = at_once(archive, *(partial(has_any, scope) for scope in every))
     except S3StoreError:  # This is only a hint, and the page's own listing has succeeded.
         return Scopes(is_partial=True)

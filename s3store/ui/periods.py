@@ -28,28 +28,28 @@ class Column(NamedTuple):
 
 
 class Period(NamedTuple):
-    """So many steps up to now. Without a `count` it reaches back to the first run."""
+    """So many `steps` up to now. Without them, it reaches back to the first run."""
 
     name: str
     label: str
     step: timedelta
-    count: int | None
+    steps: int | None
 
     def start(self, now: datetime) -> datetime | None:
         """When the first column begins. `now` is in this machine's zone, and does not name it."""
-        return self._edges(now)[0] if self.count else None
+        return self._edges(now)[0] if self.steps else None
 
     def fitted(self, now: datetime, slots: Sequence[Slot]) -> "Period":
-        """The period with a `count`. If it had none, its columns reach back to the first slot."""
-        if self.count:
+        """The period with `steps`. If it had none, its columns reach back to the first slot."""
+        if self.steps:
             return self
         first = datetime.fromtimestamp(min(slots).start) if slots else now
         days = max((now.date() - first.date()).days + 1, 7)
         step = math.ceil(days / _MOST_COLUMNS)
-        return self._replace(step=step * _DAY, count=math.ceil(days / step))
+        return self._replace(step=step * _DAY, steps=math.ceil(days / step))
 
     def columns(self, now: datetime, slots: Sequence[Slot]) -> list[Column]:
-        """The slots added up, in a period that has a `count`."""
+        """The slots added up, in a period that has `steps`."""
         edges = self._edges(now)
         times = [edge.timestamp() for edge in edges]
         runs, failed = [0] * len(edges), [0] * len(edges)
@@ -72,7 +72,7 @@ class Period(NamedTuple):
     def _edges(self, now: datetime) -> list[datetime]:
         midnight = now.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
         end = midnight + ((now - midnight) // min(self.step, _DAY) + 1) * min(self.step, _DAY)
-        starts = (end - steps * self.step for steps in range(self.count or 1, 0, -1))
+        starts = (end - n * self.step for n in range(self.steps or 1, 0, -1))
         return sorted({start.astimezone() for start in starts})  # An hour may be skipped.
 
 

@@ -7,19 +7,24 @@ There are two sources with the same answers. `Indexed` asks the catalog, and nee
 from datetime import datetime
 from importlib.util import find_spec
 
-from s3store import Archive
+from s3store import Archive, InvalidValueError
 from s3store.ui.activity.indexed import Indexed
 from s3store.ui.activity.models import Source
-from s3store.ui.activity.reading import Reading
+from s3store.ui.activity.reading import Limit, Reading
+
+LIMITS = {"": Limit(runs=40, scopes=8), "more": Limit(runs=400, scopes=48), "all": None}
+"""How much is read without a catalog: for a page's first sight, its second, and on request."""
 
 
-def source(archive: Archive, since: datetime | None, *, complete: bool) -> Source:
+def source(archive: Archive, since: datetime | None, effort: str) -> Source:
     """The best source for the runs that were last saved at or after `since`.
 
-    Unless it must be `complete`, its cost does not grow with the archive: it answers as of the
-    catalog's last pass, or else from a limited number of runs.
+    `effort` is a key of `LIMITS`. Unless it is `all`, the source answers as of the catalog's last
+    pass, or else from a limited number of runs, and so it need not list the archive.
     """
+    if effort not in LIMITS:
+        raise InvalidValueError(f"read must be more or all, not {effort!r:.40}.")
     has_extra = find_spec("duckdb") and find_spec("pyarrow")
     if has_extra and (as_of := archive.indexed_as_of()):
-        return Indexed(archive, since, None if complete else as_of)
-    return Reading(archive, since, complete)
+        return Indexed(archive, since, None if effort == "all" else as_of)
+    return Reading(archive, since, LIMITS[effort])

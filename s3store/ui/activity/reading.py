@@ -12,8 +12,15 @@ from s3store.archive import at_once
 from s3store.ui import inner, timeline
 from s3store.ui.activity.models import SLOT, Found, Selection, Slot, Summary, Tokens, Tool
 
-MOST_RUNS = 200
-"""How many runs are read at a time, and in all unless the answer must be complete."""
+_ROUND = 200
+"""How many runs are read at a time, where there is no limit."""
+
+
+class Limit(NamedTuple):
+    """How much is read at most."""
+
+    runs: int
+    scopes: int
 
 
 class _Call(NamedTuple):
@@ -31,12 +38,12 @@ class _Read(NamedTuple):
 
 
 class Reading:
-    """A `Source` that reads the newest runs of the nearest scopes, or if `complete` all of them."""
+    """A `Source` that reads the newest runs of some scopes, or without a limit all of them."""
 
     as_of: datetime | None = None
 
-    def __init__(self, archive: Archive, since: datetime | None, complete: bool) -> None:
-        self._archive, self._since, self._complete = archive, since, complete
+    def __init__(self, archive: Archive, since: datetime | None, limit: Limit | None) -> None:
+        self._archive, self._since, self._limit = archive, since, limit
         self.is_partial = False
         self.damaged: list[CorruptError] = []
 
@@ -64,10 +71,10 @@ class Reading:
 
     def _read(self, with_calls: bool) -> Iterator[_Read]:
         """The period's runs. In each round, the scopes that have more share the runs to be read."""
-        scopes = inner.scopes(self._archive, complete=self._complete)
+        scopes = inner.scopes(self._archive, self._limit.scopes if self._limit else None)
         self.damaged += scopes.damaged
         waiting: list[tuple[Archive, str | None]] = [(s, None) for s in (self._archive, *scopes)]
-        left = MOST_RUNS
+        left = self._limit.runs if self._limit else _ROUND
         while waiting and left > 0:
             share = max(left // len(waiting), 1)
             turn, waiting = waiting[:left], waiting[left:]
@@ -78,7 +85,7 @@ class Reading:
                 waiting += [(scope, page.cursor)] if page.cursor else []
                 jobs += [partial(self._keep, scope, run, with_calls) for run in page]
             yield from filter(None, at_once(self._archive, *jobs))
-            left -= 0 if self._complete else len(jobs)
+            left -= len(jobs) if self._limit else 0
         self.is_partial = bool(waiting) or scopes.is_partial
 
     def _page(self, scope: Archive, cursor: str | None, limit: int) -> Page[Run]:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 def show(visit: Visit) -> Response:
     period, now = periods.named(visit.query.get("period", "7d")), datetime.now()
-    source = activity.source(visit.archive, since := period.start(now), complete=_complete(visit))
+    source = activity.source(visit.archive, since := period.start(now), visit.query.get("read", ""))
     slots, tools, models, scopes = source.summary()
     period = period.fitted(now, slots)
 
@@ -56,16 +56,12 @@ def runs(visit: Visit) -> Response:
         "failing" in query,
     )
     since = _moment(visit, "since")
-    source = activity.source(visit.archive, since, complete=_complete(visit))
+    source = activity.source(visit.archive, since, visit.query.get("read", ""))
     found, total = source.select(wanted, skip, PAGE_SIZE)
     page = Page(found, str(skip + PAGE_SIZE) if skip + PAGE_SIZE < total else None)
     return visit.render(
         "activity", source=source, since=since, wanted=wanted, page=page, total=total
     )
-
-
-def _complete(visit: Visit) -> bool:
-    return visit.query.get("read") == "all"
 
 
 def _ranked(items: Iterable[T], size: Callable[[T], float]) -> list[T]:

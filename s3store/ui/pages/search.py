@@ -63,6 +63,8 @@ def address(visit: Visit, hit: Hit) -> str:
             page, fields = "output", {"id": hit.item or hit.id, "conversation": owner}
         case "artifact":
             page, fields = "artifact", {"conversation": hit.id, "name": hit.item}
+        case "file":
+            page, fields = "file", {"conversation": hit.id, "path": hit.item}
         case _:
             page, fields = hit.kind, {"id": hit.id}
     return visit.link(page, scope=visit.below_root(hit.scope), **fields, offset=hit.line)

@@ -10,8 +10,7 @@ from s3store import ModelCall, ToolCall
 
 pytest.importorskip("s3store.ui", exc_type=ImportError)
 
-from s3store.ui import inner
-from s3store.ui.activity import reading
+from s3store.ui.activity import LIMITS, Limit
 
 
 def links(answer):
@@ -115,8 +114,8 @@ def test_without_the_extra_an_indexed_archive_is_read(site, monkeypatch):
 
 @pytest.mark.parametrize("many", ["runs", "scopes"])
 def test_a_large_archive_costs_no_more_and_says_what_was_left_out(serve, monkeypatch, many):
-    monkeypatch.setattr(reading, "MOST_RUNS", 6)
-    monkeypatch.setattr(inner, "MOST_SCOPES", 3)
+    monkeypatch.setitem(LIMITS, "", Limit(runs=6, scopes=3))
+    monkeypatch.setitem(LIMITS, "more", Limit(runs=10, scopes=5))
     costs = []
     for size in 15, 45:
         site = serve(archive := s3store.open("memory://"))
@@ -125,7 +124,8 @@ def test_a_large_archive_costs_no_more_and_says_what_was_left_out(serve, monkeyp
         before = archive.stats()
         front = site.get("overview")
         costs.append(archive.stats().requests - before.requests)
-        assert "only a part" in front.text
+        assert "only a first look" in front.text
+        assert "only a part" in (front := site.ask(front.link("Read more runs"))).text
         assert f"Runs {size}" in links(whole := site.ask(front.link("Read them all")))
         assert "only a part" not in whole.text
     assert costs[1] <= costs[0] + 6  # A few scopes may have been read ahead.
@@ -134,7 +134,8 @@ def test_a_large_archive_costs_no_more_and_says_what_was_left_out(serve, monkeyp
 def test_many_runs_come_in_pages(site):
     for n in range(60):
         site.archive.scope(n % 2).runs.upsert(f"run-{n}")
-    pages = site.walk(site.ask(site.get("runs").link("Include the scopes inside")), "Next")
+    first = site.ask(site.get("runs").link("Include the scopes inside"))
+    pages = site.walk(site.ask(first.link("Read more runs")), "Next")
     assert [id for page in pages for id in runs_in(page)] == [f"run-{n}" for n in range(59, -1, -1)]
 
 
@@ -154,6 +155,7 @@ def test_an_empty_archive_and_bad_addresses(site):
     assert "scopes inside this one are not empty" in site.get("overview").text
     for answer, cause in [
         (site.get("overview", period="soon"), "is not a period"),
+        (site.get("overview", read="some"), "more or all"),
         (site.get("activity", start="soon"), "is not a time"),
         (site.get("activity", state="asleep"), "is not a state"),
         (site.get("activity", within="[1"), "a list in JSON"),

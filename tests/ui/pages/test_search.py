@@ -18,18 +18,24 @@ def test_every_kind_of_hit_opens_where_it_matched(serve, archive):
     ann.conversations.extend("c", said)
     ann.outputs.save("owned", text, conversation_id="c")
     ann.outputs.save("loose", text)
+    ann.checkpoints.save("t", "k", {"channel_values": {"messages": said}}, framework="langgraph")
     ann.artifacts.put("c", "notes.txt", text)
+    ann.workspaces.open("c").write("a/b.txt", text)
     ann.plans.save(Plan(id="p", query="needle"))
     tools = [ToolCall(tool_name="t", output="needle" if n == 70 else "hay") for n in range(80)]
     ann.runs.upsert("r", input="needle", tool_calls=tools, model_calls=[ModelCall(error="needle")])
+    ann.outputs.save("out-0123456789abcdef@run:r", text)
     archive.plans.save(Plan(id="outside", query="needle"))
 
     found = hits(site.get("search", q="Needle", scope="elsewhere"))
     assert sorted(found) == [
         "Artifact notes.txt in the conversation c, line 1,501",
+        "File a/b.txt in the conversation c, line 1,501",
         "Message in the conversation c",
+        "Message in the thread t",
         "Model call in the run r",
         "Output in the conversation c, line 1,501",
+        "Output in the run r, line 1,501",
         "Output loose, line 1,501",
         "Plan p",
         "Run r",
