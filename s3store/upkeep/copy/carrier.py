@@ -202,6 +202,8 @@ class Carrier:
         is_restorable = kinds.of(address) in kinds.restorable()
         held = head.hold.since if head.hold else None
         inner = work.path(source.address.scope.slugs[len(work.scope.slugs) :])
+        # With `read_data`, a size is not proof enough that an object is sound.
+        trusted = () if self._read_data else self._target.journal(address).objects
         return Transfer(
             source,
             stamp=Origin(place, head.written, held, head.seq, self._at_source.after(source)),
@@ -210,6 +212,7 @@ class Carrier:
             source_is_restored=self._source_is_restored,
             check=partial(self._check, address),
             has_trash=lambda: is_restorable and self._has_trash(address.scope),
+            sizes={entry.key: entry.size for entry in trusted},
         )
 
     def _left_out(self, record: str, in_use: bool = False) -> Outcome:

@@ -4,7 +4,7 @@ Whether the destination's record may be replaced is decided inside that commit (
 the origins of the two records. What the destination loses by it goes to the destination's trash.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -25,6 +25,9 @@ from s3store.upkeep.removal import sealed_bytes
 
 RULE = "copy"
 """The rule that the trash gives for what a copy replaced."""
+
+_Blobs = dict[tuple[str, str, bytes], tuple[str, ...]]
+"""The objects of rows, by their section, key and value. The value has the blob's checksum."""
 
 
 class Outcome(Enum):
@@ -55,6 +58,8 @@ class Transfer:
     """Raises if something outside the record forbids the write. It is told if that overwrites."""
     has_trash: Callable[[], bool]
     """Whether the destination's policy keeps a trash."""
+    sizes: Mapping[str, int]
+    """The size of each of the destination's objects that may stay, by its key."""
 
     def update(self, draft: Draft) -> Outcome:
         """Bring the draft up to date. Raises `ConflictError` if that would destroy work."""
@@ -71,7 +76,7 @@ class Transfer:
             draft.check_not_held()
         self.check(not follows)
         self._set_aside(draft, whole=not follows)
-        self._replace(draft, self.stamp)
+        self._replace(draft, self.stamp, self._blobs_in(draft))
         return Outcome.COPIED
 
     def repair(self, draft: Draft) -> Outcome:
@@ -80,7 +85,7 @@ class Transfer:
             return self.update(draft)
         own_hold = draft.hold if origin.has_own_hold(draft) else None
         draft.mark({})
-        self._replace(draft, self.stamp._replace(held=None) if own_hold else self.stamp)
+        self._replace(draft, self.stamp._replace(held=None) if own_hold else self.stamp, {})
         draft.hold = own_hold or draft.hold
         return Outcome.REPAIRED
 
@@ -136,12 +141,23 @@ class Transfer:
             if part and self.has_trash():
                 trash.put_part(draft, RULE, part, "gone from the source of a copy")
 
-    def _replace(self, draft: Draft, stamp: Origin) -> None:
+    def _blobs_in(self, draft: Draft) -> _Blobs:
+        """The draft's rows that have a blob of the right size, which need not be sent again."""
+        found: _Blobs = {}
+        with suppress(CorruptError, Missing):
+            for name in draft.live_sections():
+                for row in draft[name].rows() if _has_blobs(draft.head.sections[name]) else ():
+                    blob = blobs.Blob(draft, row) if row.objects else None
+                    if blob and self.sizes.get(blob.key) == blob.size:
+                        found[name, row.key, row.value] = row.objects
+        return found
+
+    def _replace(self, draft: Draft, stamp: Origin, present: _Blobs) -> None:
         draft.restore(replace(self.source.head, scope=self.scope_names))
         draft.facts[origin.FACT] = stamp.stored()
         for name in draft.live_sections():
             draft[name].clear()
-        _fill(draft, self.source)
+        _fill(draft, self.source, present)
         draft.wants_purge = True  # What was deleted from a segment stays behind.
 
 
@@ -158,7 +174,7 @@ def are_equal(present: View, source: View) -> bool:
     return present.exists and _fingerprint(present) == _fingerprint(source)
 
 
-def _fill(draft: Draft, source: View) -> None:
+def _fill(draft: Draft, source: View, present: _Blobs) -> None:
     """Copy the sections. Segments go as they are unless they name blobs, which get new names."""
 
     def upload(segment: Segment) -> Upload:
@@ -177,7 +193,10 @@ def _fill(draft: Draft, source: View) -> None:
     for name in source.live_sections():
         contents = source.head.sections[name]
         if _has_blobs(contents):
-            draft[name].restore(blobs.adopt(draft, source, source[name].rows()), contents.end)
+            rows = [(row, present.get((name, row.key, row.value))) for row in source[name].rows()]
+            sent = iter(blobs.adopt(draft, source, (row for row, own in rows if not own)))
+            filled = (row._replace(objects=own) if own else next(sent) for row, own in rows)
+            draft[name].restore(filled, contents.end)
         else:
             copies = draft.attach([*map(upload, contents.segments)])
             renamed = zip(contents.segments, copies, strict=True)
