@@ -10,9 +10,9 @@ A kind whose records are too many and too simple for a journal each is an `Objec
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
@@ -189,9 +189,26 @@ class JournalKind(Kind):
     links: ClassVar[Sequence[tuple[str, str]]] = ()
     """The facts that hold the id of another record in the scope, each with that record's folder.
     A record does not expire while one that is kept links to it."""
+    namesakes: ClassVar[Sequence[str]] = ()
+    """The folders in which it links to the record that has its own id."""
 
     head_tells_unfinished: ClassVar[bool] = True
     """Otherwise `unfinished` may take reads, and `gc` asks it only of a record that is old."""
+
+    @property
+    def cited_folders(self) -> set[str]:
+        """The folders of the kinds to which its records can link."""
+        return {*self.namesakes, *(folder for _, folder in self.links)}
+
+    def cited(self, address: Address, facts: Mapping[str, Any]) -> list[Address]:
+        """The records to which one with these facts links, whether or not they exist."""
+        ids = ((folder, facts.get(fact)) for fact, folder in self.links)
+        linked = [address.scope.address(folder, id) for folder, id in ids if id]
+        return linked + self.namesakes_of(address) if facts else []
+
+    def namesakes_of(self, address: Address) -> list[Address]:
+        """Those of them that can be told without reading the record."""
+        return [replace(address, kind=folder) for folder in self.namesakes]
 
     def unfinished(self, view: View) -> bool:
         """Whether the record is of work that has not ended. This is passed on to `age_limit`."""

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from s3store import ToolResult, aio
 from s3store.archive import ArchiveLike
-from s3store.extras import private_name, requires
+from s3store.extras import requires
 from s3store.tools.toolkit import (
     ArtifactKit,
     ArtifactOptions,
@@ -24,11 +24,10 @@ with requires("langchain"):
     from langchain_core.tools import BaseTool, StructuredTool, ToolException
     from langgraph.types import Command
 
-    from s3store.integrations.langgraph import LangGraphSaver
+    from s3store.integrations.langgraph._finding import find_thread
 
 __all__ = ["OutputMiddleware", "artifact_tools"]
 
-_CHECKPOINTER = private_name("langgraph", "langgraph._internal._constants:CONFIG_KEY_CHECKPOINTER")
 _HINT = 'Pass config={"configurable": {"thread_id": ...}}'
 
 _Result = ToolMessage | Command[Any]
@@ -102,10 +101,7 @@ def artifact_tools(
 
 
 def _find(runtime: ToolRuntime[Any, Any]) -> Found:
-    configurable = runtime.config.get("configurable", {})
-    saver = configurable.get(_CHECKPOINTER)
-    stored_in = saver.archive if isinstance(saver, LangGraphSaver) else None
-    return Found(configurable.get("thread_id"), stored_in=stored_in)
+    return find_thread(runtime.config)
 
 
 def _tool(kit: Toolkit, name: str) -> BaseTool:

@@ -26,6 +26,13 @@ class Found(NamedTuple):
     stored_in: Archive | None = None
     """The archive of its session or checkpointer, whose scope is then taken."""
 
+    def within(self, archive: Archive) -> Archive:
+        """The conversation's scope, in this archive."""
+        if not self.stored_in:
+            return archive.scope(*self.scope)
+        own, its = archive.scope_names, self.stored_in.scope_names
+        return archive.scope(*(its[len(own) :] if its[: len(own)] == own else its))
+
 
 class Place(NamedTuple):
     """The conversation of one call, and its scope."""
@@ -86,9 +93,8 @@ class Toolkit:
 
     def place(self, context: Any) -> Place:
         """Where this call's conversation is. Raises `ConfigError` if it has none."""
-        id, scope, stored_in = self._find(context)
-        if self._conversation:
-            id = self._conversation(context)
+        found = self._find(context)
+        id = self._conversation(context) if self._conversation else found.conversation_id
         if id is None:
             raise ConfigError(
                 f"The tools {', '.join(self.SPECS)} need a conversation, and this run has none. "
@@ -97,10 +103,8 @@ class Toolkit:
         if self._scope:
             chosen = self._scope(context)
             scope = chosen if isinstance(chosen, list | tuple) else [check_id(chosen, "scope")]
-        elif stored_in:
-            own, its = self.archive.scope_names, stored_in.scope_names
-            scope = its[len(own) :] if its[: len(own)] == own else its
-        return Place(self.archive.scope(*scope), check_id(id, "conversation id"))
+            found = Found(id, scope)
+        return Place(found.within(self.archive), check_id(id, "conversation id"))
 
     def call(self, context: Any, name: str, arguments: Arguments) -> ToolResult:
         """Run a tool in this call's conversation."""

@@ -8,7 +8,7 @@ Runs expire first. A plan or conversation then goes only if no run that is still
 No commit spans two journals, so a run may begin to cite p after step 3. By then p is only in the
 trash. The job looks at the runs again when it has expired all, and once more before it deletes p
 from the trash, and either time restores p if a kept run cites it.
-A run stands here for a record of any kind that has `links`.
+A run stands here for any record that cites another, as a thread does the conversation of its id.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from s3store.collections import kinds
-from s3store.collections.kinds import ListedJournal
+from s3store.collections.kinds import JournalKind, ListedJournal
 from s3store.journal.recency import version_of
 from s3store.names import Address, Scope
 from s3store.runtime import WORKERS
@@ -28,7 +28,14 @@ from s3store.upkeep.work import Work
 
 def cited_kinds() -> set[str]:
     """The folders of the kinds whose records another record can keep from expiring."""
-    return {folder for kind in kinds.journals() for _, folder in kind.links}
+    return {folder for kind in kinds.journals() for folder in kind.cited_folders}
+
+
+def _reach(run: ListedJournal, wanted: set[str]) -> set[str]:
+    """Those of the wanted records that this one might cite, as far as a listing tells."""
+    if run.kind.links:
+        return wanted
+    return wanted.intersection(map(tag, run.kind.namesakes_of(run.address)))
 
 
 class Citations:
@@ -49,34 +56,44 @@ class Citations:
 
     def spared(self, expired: Iterable[Address]) -> set[str]:
         """Those of these records that a run may still need."""
-        wanted: dict[Scope, set[str]] = defaultdict(set)
+        wanted: dict[Scope, set[Address]] = defaultdict(set)
         cited = cited_kinds()
         for address in expired:
             if address.kind in cited:
-                wanted[address.scope].add(tag(address))
+                wanted[address.scope].add(address)
+        # Runs come before threads, so that no thread is expired here while a run cites it.
+        citing = sorted(kinds.journals(), key=lambda kind: kind.folder in cited)
 
         def in_scope(scope: Scope) -> set[str]:
-            scan = partial(self._scan, scope, wanted[scope])
-            needed = self._work.attempt(f"{scope.prefix}heads/", scan)
-            return wanted[scope] if needed is None else needed
+            spared: set[str] = set()
+            for kind in citing:
+                if left := {tag(a) for a in wanted[scope] if a.kind in kind.cited_folders} - spared:
+                    scan = partial(self._scan, scope, kind, left)
+                    needed = self._work.attempt(f"{scope.prefix}heads/", scan)
+                    spared |= left if needed is None else needed
+            return spared
 
         return set().union(*self._work.engine.runtime.stream(in_scope, wanted))
 
-    def _scan(self, scope: Scope, wanted: set[str], again: bool = True) -> set[str]:
+    def _scan(
+        self, scope: Scope, kind: JournalKind, wanted: set[str], again: bool = True
+    ) -> set[str]:
         cited: set[str] = set()
         unsure = []
-        citing = (kind for kind in kinds.journals() if kind.links)
-        for run in (r for kind in citing for r in inventory.heads(self._work.engine, scope, kind)):
+        for run in inventory.heads(self._work.engine, scope, kind):
+            if not _reach(run, wanted):
+                continue
             state = self._unchanged(run)
             if state is None or self._in_the_way(run, state, wanted):
                 unsure.append(run)
             else:
                 cited |= self._certain(wanted, state)
-        for links in self._work.each(partial(self._links, wanted), unsure):
-            cited |= wanted if links is None else links  # A damaged run might cite anything.
+        read = self._work.each(partial(self._links, wanted), unsure)
+        for run, links in zip(unsure, read, strict=True):
+            cited |= _reach(run, wanted) if links is None else links  # It is damaged.
         if again and len(unsure) > WORKERS and cited != wanted:
             # Runs may have changed during those reads. A second scan reads only those that did.
-            cited |= self._scan(scope, wanted, again=False)
+            cited |= self._scan(scope, kind, wanted, again=False)
         return cited
 
     def _links(self, wanted: set[str], run: ListedJournal) -> set[str]:

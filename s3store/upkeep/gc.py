@@ -172,13 +172,15 @@ class _Pass:
 
         mine = [r for r in found.journals if self._shard.owns(r.address.head) and chosen(r)]
         others = [record for record in found.others if chosen(record)]
-        runs = [record for record in found.journals if record.kind.links and record.live]
+        runs = [record for record in found.journals if record.kind.cited_folders and record.live]
         work.expect(len(mine) + len(others))
         citable = cited_kinds()
         self._tend([r for r in mine if r.address.kind not in citable], BATCH)
-        self._citations.note(runs)
         # Each of these batches lists the runs again. Growing with them keeps the pass linear.
-        self._tend([r for r in mine if r.address.kind in citable], max(BATCH, len(runs) // 10))
+        cited, batch = [r for r in mine if r.address.kind in citable], max(BATCH, len(runs) // 10)
+        for also_cites in True, False:  # A thread is judged before the conversation that it keeps.
+            self._citations.note(runs)
+            self._tend([r for r in cited if bool(r.kind.cited_folders) == also_cites], batch)
         self._restore_cited()
         self._tend_others(others)
         return found
@@ -204,7 +206,7 @@ class _Pass:
         if address is None:
             return True
         kind = kinds.of(address)
-        cites = isinstance(kind, JournalKind) and kind.links
+        cites = isinstance(kind, JournalKind) and kind.cited_folders
         shared = (cites or isinstance(kind, PolicyKind | ScopeHoldKind)) and key == address.head
         return shared or self._shard.owns(kind.key(address))
 

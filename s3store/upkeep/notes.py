@@ -44,10 +44,9 @@ class ExpiryState(NamedTuple):
     @classmethod
     def of(cls, view: View, *, old: bool = True) -> Self:
         """The state of the record as of this head. `old` is whether any age limit may apply."""
-        head, scope, kind = view.head, view.address.scope, kinds.of_journal(view.address)
+        head, kind = view.head, kinds.of_journal(view.address)
         until = FOR_EVER if head.hold else head.lease.expires if head.lease else 0.0
-        ids = ((folder, view.facts.get(fact)) for fact, folder in kind.links)
-        links = tuple(tag(scope.address(folder, id)) for folder, id in ids if id)
+        links = tuple(map(tag, kind.cited(view.address, view.facts)))
         unfinished = kind.unfinished(view) if old or kind.head_tells_unfinished else None
         written = head.written if view.exists else FOR_EVER
         return cls(written, until, unfinished, links, trash.oldest(view))

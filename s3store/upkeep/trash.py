@@ -209,8 +209,7 @@ class _Restore:
         self._work.forget(address)
         for entry, left in done.entries.values():
             self.items.append(_describe(done.view, entry))
-            cited = ((folder, entry.facts.get(fact)) for fact, folder in kind.links)
-            self._cited.update(address.scope.address(folder, id) for folder, id in cited if id)
+            self._cited.update(kind.cited(address, entry.facts))
             if left:
                 taken = f"Some of what was pruned from the {address} has been written again"
                 self._work.fail(address.head, f"{taken}, and stays in the trash.", done.view.id)

@@ -74,3 +74,47 @@ def test_runs_that_cannot_be_listed_might_too(world, archive):
 
     report = world.racing("page", "heads/runs/", refuse).gc()
     assert (report.items, len(report.failures)) == ([], 1)
+
+
+@pytest.mark.parametrize("why", ["recent", "no limit", "held", "cited"])
+def test_a_kept_thread_keeps_the_conversation_of_its_id(world, why):
+    archive = world.archive
+    for id in "t", "alone":
+        archive.workspaces.open(id).write("plan.md", "Ship it")
+    archive.checkpoints.save("t", "k1", {})
+    archive.retention.set(conversations="7d", checkpoints=None if why == "no limit" else "7d")
+    world.wait(days=1)
+    archive.gc()
+    world.wait(days=7)
+    if why == "recent":
+        archive.checkpoints.save("t", "k2", {})
+    elif why == "held":
+        archive.retention.hold("thread", "t")
+    elif why == "cited":
+        archive.runs.save(Run(id="r", conversation_id="t"))
+    gone = [world.open().gc(shard=shard).items for shard in ((0, 3), (1, 3), (2, 3), None)]
+    assert [item.id for items in gone for item in items] == ["alone"]
+    assert archive.workspaces.open("t").read("plan.md") == b"Ship it"
+
+
+@pytest.mark.parametrize("workers", [1, 5])
+def test_a_thread_expires_and_is_restored_with_its_conversation(world, workers):
+    archive = world.archive
+    archive.outputs.save("log", "text", conversation_id="t")
+    archive.checkpoints.save("t", "k1", {})
+    archive.retention.set(conversations="7d", checkpoints="7d")
+    world.wait(days=8)
+    assert archive.gc(dry_run=True).counts == {"conversation": 1, "thread": 1}
+    gone = [item.kind for n in range(workers) for item in world.open().gc(shard=(n, workers)).items]
+    assert sorted(gone) == ["conversation", "thread"]
+    archive.trash.restore("thread", "t")
+    assert archive.outputs.get("log", conversation_id="t") == "text"
+
+
+def test_a_damaged_thread_keeps_only_its_own_conversation(world, archive):
+    archive.conversations.append("t", "hi")
+    archive.checkpoints.save("t", "k1", {})
+    world.wait(days=8)
+    archive._engine.client.put(archive._scope.address("checkpoints", "t").head, b"x" * 300)
+    report = world.open().gc()
+    assert report.failures and sorted(item.id for item in report.items) == ["Plan 1", "c"]

@@ -41,6 +41,7 @@ class ThreadKind(kinds.JournalKind):
     table_names = (CONVERSATIONS, MESSAGES)
     facts = _Facts
     head_tells_unfinished = False
+    namesakes = ("conversations",)  # It owns the thread's outputs, artifacts and workspace.
 
     def unfinished(self, view: View) -> bool:
         return waiting.is_waiting(view)

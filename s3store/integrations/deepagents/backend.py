@@ -40,6 +40,7 @@ from s3store import (
 )
 from s3store.archive import ArchiveLike, as_archive
 from s3store.extras import private_name
+from s3store.integrations.langgraph._finding import find_thread
 from s3store.names import Id, check_id
 
 P = ParamSpec("P")
@@ -72,7 +73,8 @@ def _awaited(
 class DeepAgentsBackend(BackendProtocol):
     """Gives a deep agent a conversation's workspace, and answers as `FilesystemBackend` does.
 
-    Without a `conversation_id`, each call uses that of the running graph's `thread_id`.
+    Without a `conversation_id`, each call uses that of the running graph's `thread_id`, in the
+    scope of its `LangGraphSaver`.
 
     >>> backend = DeepAgentsBackend("memory://", "c1")
     >>> backend.write("/notes.md", "Draft").path
@@ -93,14 +95,15 @@ class DeepAgentsBackend(BackendProtocol):
     @property
     def workspace(self) -> Workspace:
         """The workspace that a call made here would use."""
-        id = self.conversation_id
-        with suppress(RuntimeError, KeyError):  # No graph is running, or it has no thread.
-            id = id or str(get_config()["configurable"]["thread_id"])
-        if id is None:
-            raise InvalidValueError(
-                "DeepAgentsBackend needs a conversation_id, or a thread_id in the graph's config."
-            )
-        return self.archive.workspaces.open(id)
+        if self.conversation_id is not None:
+            return self.archive.workspaces.open(self.conversation_id)
+        with suppress(RuntimeError):  # No graph is running.
+            found = find_thread(get_config())
+            if found.conversation_id is not None:
+                return found.within(self.archive).workspaces.open(str(found.conversation_id))
+        raise InvalidValueError(
+            "DeepAgentsBackend needs a conversation_id, or a thread_id in the graph's config."
+        )
 
     def ls(self, path: str) -> LsResult:
         """The files and folders that are directly in a folder."""

@@ -31,7 +31,7 @@ from s3store import (
     aio,
 )
 from s3store.archive import ArchiveLike, as_archive
-from s3store.integrations.langgraph import _listing, _runs, _versions, _writes
+from s3store.integrations.langgraph import _belongings, _listing, _runs, _versions, _writes
 from s3store.integrations.langgraph._backlog import Backlog, Backlogs
 from s3store.integrations.langgraph._private import (
     Transcript,
@@ -206,9 +206,10 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         return histories
 
     def delete_thread(self, thread_id: str) -> None:
-        """Delete the thread, if it exists."""
+        """Delete the thread, if it exists, with its truncated tool results. Its files stay."""
         with suppress(NotFoundError):
             self.archive.checkpoints.delete(str(thread_id))
+            _belongings.delete_results(self.archive, str(thread_id))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Delete the checkpoints of these runs, which takes reading every thread.
@@ -235,9 +236,10 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
             raise damage[0]
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """Copy a whole thread. Raises `ConflictError` if the target exists."""
+        """Copy a thread with its outputs and files. Raises `ConflictError` if the target exists."""
         with suppress(NotFoundError):
             self.archive.checkpoints.fork(str(source_thread_id), str(target_thread_id))
+            _belongings.copy(self.archive, str(source_thread_id), str(target_thread_id))
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """Keep only what each thread's latest state needs, or with "delete", nothing."""

@@ -136,3 +136,14 @@ def test_the_example():
         "app/[id]/page.tsx: // Done",
         "before: // TODO",
     ]
+
+
+def test_threads_of_one_id_in_two_scopes_share_no_files(archive):
+    backend, config = DeepAgentsBackend(archive), {"configurable": {"thread_id": "t"}}
+    for user in "ann", "bob":
+        step = [("write_file", {"file_path": f"/{user}.md", "content": user})]
+        agent = deep_agent(backend, step, checkpointer=LangGraphSaver(archive.scope(user)))
+        agent.invoke({"messages": "Write."}, config)
+    for user in "ann", "bob":
+        assert archive.scope(user).workspaces.open("t").glob("**") == [f"{user}.md"]
+    assert not archive.conversations.list()
