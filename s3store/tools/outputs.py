@@ -1,5 +1,6 @@
 """`output_read` and `output_grep`, bound to one conversation."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
@@ -21,6 +22,14 @@ MIN_BYTES = 1000
 _MATCHES = 100
 _SECONDS = 5
 _LARGEST = 10**15  # No number in a notice is longer than this.
+_PITFALLS = {
+    r"\\[|+?{]": r"The syntax is that of grep -E, in which \|, \+, \? and \{ are plain characters.",
+    r"\\[<>]": r"For the edge of a word, write \b.",
+    r"\\n": "A match cannot span lines.",
+    r"\{,\d": "For up to n repeats, write {0,n}.",
+    r"^[\w .:]+[(\[][^|\\*+?]*$|(?<!\\)\$\w": "To find brackets or $ as they are, set literal.",
+}
+"""What a pattern may have that means something else in grep or Python, and what to say then."""
 
 
 class OutputTools(Tools):
@@ -109,7 +118,7 @@ class OutputTools(Tools):
             {"line": match.line + 1, "start": match.start, "text": without_surrogates(match.text)}
             for match in shown
         ]
-        output = without_surrogates("\n".join(lines)) or "Nothing matches."
+        output = without_surrogates("\n".join(lines)) or _nothing("" if literal else pattern)
         return ToolResult(output, {"id": id, "matches": matches, "next": resume})
 
     def _reach(self, id: str, read: Callable[..., T]) -> T:
@@ -122,7 +131,10 @@ class OutputTools(Tools):
         if self._unowned and run_of(id) is None:
             with suppress(NotFoundError):
                 return read(id)
-        raise NotFoundError(f"This conversation has no output {id!r:.200}.")
+        raise NotFoundError(
+            f"This conversation has no output {id!r:.200}. "
+            "One that was stored without this conversation_id cannot be read here."
+        )
 
 
 def listing(matches: list[OutputMatch]) -> Iterator[list[str]]:
@@ -142,6 +154,12 @@ def _lines(match: OutputMatch, seen: int, following: int) -> list[str]:
         f"{match.line + 1} (start={match.start}{', in part' * (not match.whole)}): {match.text}",
         *(f"{n + 1}- {text}" for n, text in after if n < following),
     ]
+
+
+def _nothing(pattern: str) -> str:
+    """The answer without matches. A model must not conclude from a slip that the text has none."""
+    hints = (hint for sign, hint in _PITFALLS.items() if re.search(sign, pattern))
+    return " ".join(["Nothing matches.", *hints])
 
 
 def _more(start: int) -> str:

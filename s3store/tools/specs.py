@@ -116,8 +116,8 @@ OUTPUT_SPECS = {
         "the start from which output_read reads on.",
         {
             "id": _ID,
-            "pattern": "A regular expression that matches within a line, without lookaround or "
-            "backreferences.",
+            "pattern": "A regular expression as for grep -E, such as error|warn. It matches within "
+            "a line, and has no lookaround or backreferences.",
             "context": f"How many lines to show on each side of a match, up to {MAX_CONTEXT}.",
             "ignore_case": "Whether to ignore case.",
             "literal": "Whether the pattern is plain text.",

@@ -21,3 +21,11 @@ def read_back(preview):
         notice = NOTICE.search(answer)
         text += answer[: notice.start() - 1] if notice else answer
     return text + tail
+
+
+def refusal(id):
+    """What the tools say of an output that is missing, and likewise of one that is out of reach."""
+    return (
+        f"This conversation has no output {id!r}. "
+        "One that was stored without this conversation_id cannot be read here."
+    )

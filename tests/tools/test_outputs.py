@@ -10,7 +10,7 @@ from s3store import OutputTools, Run
 from s3store.collections import _text
 from s3store.collections.outputs import cut_for_run
 from s3store.readable import outputs_named_in
-from tests.support.reading import NOTICE, read_back
+from tests.support.reading import NOTICE, read_back, refusal
 
 ONE_LINE = json.dumps([{"id": n, "name": f"row {n} é"} for n in range(9000)], ensure_ascii=False)
 
@@ -84,7 +84,7 @@ def test_only_its_own_outputs_are_in_reach(archive):
             for name, more in ("output_read", {}), ("output_grep", {"pattern": "s"}):
                 result = call(name, {"id": id, **more})
                 assert result.status == "not_found"
-                assert result.output == f"This conversation has no output {id!r}."
+                assert result.output == refusal(id)
 
 
 def test_grep_shows_each_line_once(archive):
@@ -144,3 +144,23 @@ def test_bad_arguments(archive, name, arguments, words):
     result = OutputTools("c1", archive).call(name, {"id": "o", **arguments})
     assert result.status == "invalid_arguments"
     assert words in result.output and len(result.output) < 1000
+
+
+@pytest.mark.parametrize(
+    ("slip", "hint", "mended"),
+    [
+        (r"error\|warn", "grep -E", {"pattern": "error|warn"}),
+        (r"r\{2\}", "grep -E", {"pattern": "r{2}"}),
+        (r"\<error\>", r"\b", {"pattern": r"\berror\b"}),
+        (r"HOME\nnext", "span lines", {"pattern": "HOME$"}),
+        ("er{,2}or", "{0,n}", {"pattern": "er{0,2}or"}),
+        ("load(x)", "literal", {"literal": True}),
+        ("$HOME", "literal", {"literal": True}),
+    ],
+)
+def test_a_pattern_in_another_syntax_is_not_just_said_to_match_nothing(slip, hint, mended):
+    archive = s3store.open("memory://")
+    archive.outputs.save("log", "error in load(x) at $HOME\nnext\n", conversation_id="c")
+    tools, arguments = OutputTools("c", archive), {"id": "log", "pattern": slip}
+    assert hint in tools.call("output_grep", arguments).output
+    assert tools.call("output_grep", arguments | mended).output.startswith("1 (start=0): error")

@@ -12,7 +12,7 @@ from s3store import ConfigError, InvalidValueError
 from s3store.buckets.base import Transient
 from s3store.tools.toolkit import Found, OutputKit
 from tests.support.agents import Adk, LangChain, OpenAI, Pydantic
-from tests.support.reading import NOTICE, read_back
+from tests.support.reading import NOTICE, read_back, refusal
 
 every = pytest.mark.parametrize("framework", [LangChain, OpenAI, Adk, Pydantic])
 ROWS = {"rows": [{"id": n, "name": f"é{n}"} for n in range(1500)], "total": 1500}
@@ -91,7 +91,7 @@ async def test_one_agent_keeps_users_and_conversations_apart(framework, archive)
     read = ("output_read", {"id": own.id, "end": 5})
     assert [await agent.run(once(read), *place) for place in places] == [
         ["annc1"],
-        *[[f"This conversation has no output {own.id!r}."]] * 2,
+        *[[refusal(own.id)]] * 2,
     ]
 
 
