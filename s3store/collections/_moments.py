@@ -46,10 +46,11 @@ class Moment:
 
     def __init__(self, view: View, message_id: str | None) -> None:
         self._head, self._messages = view.address.head, view[MESSAGES]
-        self.message_id, self._next = message_id, None
+        self.message_id, self._next, self._position = message_id, None, None
         if message_id is not None:
             if (row := self._messages.find(message_id)) is None:
                 raise NotFoundError(f"The {view.address} has no message {message_id!r}.")
+            self._position = row.position
             self._next = next(iter(self._messages.first(1, row.position + 1)), None)
 
     @property
@@ -58,18 +59,26 @@ class Moment:
         return self._next.position if self._next else None
 
     def count(self, writes: Iterable[Mark | float]) -> int:
-        """How many of these successive writes had been made. Format 1 has a time for a mark."""
-        writes = list(writes)
-        if self._next is None:
+        """How many of these successive writes had been made. Format 1 has a time for a mark.
+
+        A write in reply to a later message is no part of the moment, even if that message has been
+        taken out since, as by a rewind. Such a write counts only as the history of one that is.
+        """
+        writes, count = list(writes), 0
+        if self._position is None:
             return len(writes)
         ids = {write["message"] for write in writes if isinstance(write, dict)}
         self._messages.look_up(filter(None, ids), values=False)
-        for number, write in enumerate(writes):
-            if isinstance(write, dict):
-                row = self._messages.find(write["message"]) if write["message"] else None
-                is_later = (row.position if row else write["end"] - 1) >= self._next.position
-            else:
-                is_later = write > _DATED.load(self._head, self._next.value)["created"]
-            if is_later:
-                return number
-        return len(writes)
+        for number, write in enumerate(writes, 1):
+            if not isinstance(write, dict):
+                if self._next and write > _DATED.load(self._head, self._next.value)["created"]:
+                    break
+                count = number
+                continue
+            row = self._messages.find(write["message"]) if write["message"] else None
+            position = row.position if row else write["end"] - 1
+            if self._next and position >= self._next.position:
+                break
+            if position < self._position or write["message"] in (None, self.message_id):
+                count = number
+        return count

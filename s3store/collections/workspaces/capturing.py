@@ -15,6 +15,7 @@ from s3store.collections.workspaces.folder import (
     Selection,
     chunks_of,
     is_executable,
+    reason_for,
     sha256_of,
 )
 from s3store.collections.workspaces.models import LeftOut, Reason, WorkspaceSnapshot
@@ -103,12 +104,10 @@ def _read(
         calls.current().check()
         try:
             entry = readers[kind](path)
-        except FileNotFoundError:
-            continue
-        except OSError as error:
+        except OSError as error:  # One that has vanished may have been moved, so it is not dropped.
             if error.filename is None:  # Such as a full disk under the packer's temporary file.
                 raise
-            entry = "unreadable" if isinstance(error, PermissionError) else "changing"
+            entry = reason_for(error)
         if isinstance(entry, Entry):
             local[path] = entry
         else:

@@ -100,12 +100,10 @@ class Folder:
                 listed = self.list(folder)
                 if selection.gitignore:
                     rules = rules.extended(folder, self._ignore_lines(folder, listed))
-            except FileNotFoundError:
-                continue
-            except OSError:
+            except OSError as error:
                 if not folder:
                     raise
-                yield LeftOut(folder, "unreadable")
+                yield LeftOut(folder, reason_for(error))
                 continue
             deciding = Rules((*rules.rules, *own.rules))
             for path, status in listed.items():
@@ -149,6 +147,12 @@ class Folder:
 def kind_of(status: os.stat_result) -> Kind | None:
     """What a workspace would call it; None for a pipe, a socket or a device."""
     return _KINDS.get(stat.S_IFMT(status.st_mode))
+
+
+def reason_for(error: OSError) -> Reason:
+    """Why something that a listing showed could not be read."""
+    is_replaced = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
+    return "changing" if is_replaced else "unreadable"
 
 
 def is_executable(status: os.stat_result) -> bool:

@@ -63,7 +63,12 @@ class Restore:
 
         Whatever a snapshot would leave out stays, by the `.gitignore` files of before or of now.
         """
-        deleted = []
+        replaced = {path for path, entry in wanted.items() if entry.kind != "folder"}
+        deleted = [  # These went with a folder whose place a file or a link has taken.
+            path
+            for path, kind in self._deletable.items()
+            if kind != "folder" and not replaced.isdisjoint(paths.parents(path))
+        ]
         for path, kind in sorted(self._selected().items(), reverse=True):
             if path in wanted or path not in self._deletable:
                 continue
@@ -74,7 +79,7 @@ class Restore:
             else:
                 with suppress(OSError):  # It still holds something that must stay.
                     os.rmdir(name, dir_fd=folder)
-        return deleted[::-1]
+        return sorted(deleted)
 
     def _selected(self) -> dict[str, str]:
         walked = self._folder.walk(self._selection) if self._delete else ()

@@ -82,8 +82,23 @@ def test_a_file_that_changes_is_never_stored_torn(files, tmp_path, monkeypatch):
     monkeypatch.setattr(capturing, "sha256_of", then_change)
     fill(tmp_path, {"a": None})
     vanish = lambda *_: (tmp_path / "gone").unlink(missing_ok=True)  # noqa: E731
-    assert files.snapshot(tmp_path, progress=vanish).left_out == [("restless", "changing")]
-    assert stored_files(files) == {"restless": b"old", "log": b"line\n", "once": b"after"}
+    left_out = files.snapshot(tmp_path, progress=vanish).left_out
+    assert left_out == [("gone", "changing"), ("restless", "changing")]
+    kept = {"gone": b"", "restless": b"old"}
+    assert stored_files(files) == kept | {"log": b"line\n", "once": b"after"}
+
+
+def test_a_file_that_is_moved_meanwhile_is_not_lost(files, tmp_path):
+    files.snapshot(fill(tmp_path, {"a": b"1", "src/main.py": b"2"}))
+
+    def move(*_):
+        if (tmp_path / "src").exists():
+            (tmp_path / "src").rename(tmp_path / "lib")
+
+    assert files.snapshot(tmp_path, progress=move).left_out == [("src/main.py", "changing")]
+    assert stored_files(files) == {"a": b"1", "src/main.py": b"2"}
+    files.snapshot(tmp_path)
+    assert stored_files(files) == {"a": b"1", "lib/main.py": b"2"}
 
 
 def test_what_cannot_be_read_keeps_its_last_version(files, tmp_path, monkeypatch):

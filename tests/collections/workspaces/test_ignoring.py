@@ -6,8 +6,9 @@ import pytest
 
 from tests.support.folders import fill
 
-NAMES = ["a", "b", "a.log", "b.py", ".x", "a b", "#c", "[d]"]
+NAMES = ["a", "b", "a.log", "b.py", ".x", "a b", "#c", "[d]", "é", "a\r", "B1"]
 PARTS = ["a", "b", "*", "**", "*.log", "?.py", "[ab]", "a*", ".x", "a b", r"\#c", r"\[d\]", "#c"]
+PARTS += ["??", "[!a]", "é", "a\r\r", "b\t", "[[:upper:]][[:digit:]]"]
 
 
 def pattern(rng):
@@ -29,7 +30,7 @@ def test_a_snapshot_takes_what_git_would(files, tmp_path):
     fill(tmp_path, contents)
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     command = ["git", "ls-files", "-z", "--others", "--exclude-per-directory=.gitignore"]
-    expected = subprocess.check_output(command, cwd=tmp_path, text=True).split("\0")[:-1]
+    expected = subprocess.check_output(command, cwd=tmp_path).decode().split("\0")[:-1]
     files.snapshot(tmp_path)
     assert len(contents) / 4 < len(expected) < len(contents)
     assert set(files.glob("**")) == set(expected)

@@ -71,7 +71,7 @@ def test_a_moment_whose_message_was_removed_goes_by_its_place(archive, story):
     archive.conversations.pop("c", "m1")
     archive.conversations.pop("c", "m4")
     for source in ("c", forked(archive)[0]):
-        assert forked(archive, source, at="m0")[1] == FIRST
+        assert forked(archive, source, at="m0")[1] == {}
         assert forked(archive, source, at="m2")[1] == LAST
 
 
@@ -162,3 +162,42 @@ def test_search_and_sql_cover_names_and_text(archive, files):
     assert archive.sql("select count(*), max(size) from files").fetchall() == [(3, 50_000)]
     files.delete("src", recursive=True)
     assert not [*archive.search("walrus")]
+
+
+def test_what_answered_a_message_that_was_rewound_is_not_of_an_earlier_moment(
+    archive, files, story, tmp_path
+):
+    chats = archive.conversations
+    chats.rewind("c", [], after="m1")
+    files.restore(tmp_path, at="m1")
+    assert describe(tmp_path) == {"a": b"1", "large": LARGE}
+    chats.append("c", "again", id="n2")
+    chats.fork("c", "before", at="m1")
+    assert stored_files(archive.workspaces.open("before")) == {"a": b"1", "large": LARGE}
+    assert [(a.name, a.version) for a in archive.artifacts.list("before")] == [("kept", 1)]
+
+    chats.pop("c")
+    files.write("a", "3")
+    chats.fork("c", "after", at="m1")
+    assert stored_files(archive.workspaces.open("after")) == stored_files(files)
+
+
+def test_a_backup_sends_only_the_packs_that_it_lacks(archive, files):
+    backup, rng = s3store.open(f"memory://{uuid4().hex}"), random.Random(1)
+    files.write_many({"old": rng.randbytes(500_000), "pruned": "x"})
+    archive.artifacts.put("c", "a", rng.randbytes(200_000))
+    archive.copy(backup)
+    backup.gc(min_age="0s")
+    files.write("new", LARGE)
+    sent = backup.stats().bytes_sent
+    assert archive.copy(backup).counts == {"conversation": 1}
+    assert backup.stats().bytes_sent - sent < len(LARGE) + 10_000
+    backup.gc(min_age="0s")
+    assert stored_files(backup.workspaces.open("c")) == stored_files(files)
+
+    client = backup._engine.client
+    client.put(max(client.objects(""), key=lambda entry: entry.size).key, b"cut short")
+    files.write("newer", "x")
+    archive.copy(backup)
+    assert stored_files(backup.workspaces.open("c")) == stored_files(files)
+    assert backup.check(read_data=True).ok

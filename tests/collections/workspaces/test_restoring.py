@@ -116,3 +116,9 @@ def test_a_snapshot_that_is_pruned_meanwhile_is_not_mixed_with_another(options, 
 
         with pytest.raises(NotFoundError, match="no snapshot"):
             files.restore(tmp_path, progress=prune)
+
+
+def test_what_went_with_a_replaced_folder_is_reported(files, tmp_path):
+    files.write("x", "file")
+    fill(tmp_path, {"x/y/work": b"1", "z": b"2"})
+    assert files.restore(tmp_path, overwrite=True, delete=True).deleted == ["x/y/work", "z"]
