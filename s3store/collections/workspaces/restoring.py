@@ -36,7 +36,8 @@ class Restore:
     ) -> None:
         self._folder, self._selection, self._progress = folder, selection, on
         self._overwrite, self._delete = overwrite, delete
-        self._deletable = self._selected()
+        selected = self._selected().items()
+        self._deletable = {p: kind for p, kind in selected if kind != "file" or self._can_read(p)}
 
     def write(self, view: View, wanted: Tree, written: list[str]) -> None:
         """Give the folder all that the tree has, and add each file and link to `written`."""
@@ -84,6 +85,11 @@ class Restore:
     def _selected(self) -> dict[str, str]:
         walked = self._folder.walk(self._selection) if self._delete else ()
         return {item.path: item.kind for item in walked if isinstance(item, Found)}
+
+    def _can_read(self, path: str) -> bool:
+        with suppress(OSError), self._folder.reading(path):
+            return True
+        return False
 
     def _plan(self, wanted: Tree) -> _Plan:
         """What to write. Raises `ConflictError` if that would destroy more than was allowed."""

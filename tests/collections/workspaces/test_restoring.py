@@ -5,6 +5,7 @@ import pytest
 
 import s3store
 from s3store import ConflictError, CorruptError, NotFoundError, codec
+from s3store.collections.workspaces.folder import Folder
 from tests.support.folders import Link, Program, describe, fill
 
 
@@ -122,3 +123,16 @@ def test_what_went_with_a_replaced_folder_is_reported(files, tmp_path):
     files.write("x", "file")
     fill(tmp_path, {"x/y/work": b"1", "z": b"2"})
     assert files.restore(tmp_path, overwrite=True, delete=True).deleted == ["x/y/work", "z"]
+
+
+def test_a_file_that_no_snapshot_could_read_is_not_deleted(files, tmp_path, monkeypatch):
+    reading = Folder.reading
+
+    def refusing(self, path):  # Modes would not stop a test that runs as root.
+        if path == "private":
+            raise PermissionError(13, "Permission denied", path)
+        return reading(self, path)
+
+    monkeypatch.setattr(Folder, "reading", refusing)
+    assert files.snapshot(fill(tmp_path, {"private": b"1"})).left_out == [("private", "unreadable")]
+    assert files.restore(fill(tmp_path, {"other": b"2"}), delete=True).deleted == ["other"]
