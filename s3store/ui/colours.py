@@ -37,6 +37,11 @@ def lines(texts: Iterable[str]) -> list[Markup]:
     return [Markup("").join(_stretches(text, style)) for text in texts]
 
 
+def plain(text: str) -> str:
+    """The text without its escapes, for a summary that has no colours."""
+    return _ESCAPE.sub("", text)
+
+
 def _stretches(text: str, style: dict[str, str]) -> Iterator[Markup]:
     pieces = _ESCAPE.split(text)
     for stretch, codes in zip(pieces[::2], [*pieces[1::2], None], strict=True):

@@ -2,6 +2,8 @@
 
 import re
 
+from s3store.ui import colours
+
 _FRAME = re.compile(r'^[ |]*File ".*", line \d+', re.MULTILINE)
 _UNINDENTED = re.compile(r"^(?: *\| )?([^\s|].*)", re.MULTILINE)
 
@@ -12,6 +14,7 @@ def gist(error: str) -> str:
     >>> gist('Traceback (most recent call last):\\n  File "a", line 1\\n    f()\\nKeyError: 7\\n')
     'KeyError: 7'
     """
+    error = colours.plain(error)
     last_frame = max((frame.end() for frame in _FRAME.finditer(error)), default=None)
     if last_frame and (found := _UNINDENTED.search(error, last_frame)):
         return found[1].strip()

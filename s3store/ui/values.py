@@ -8,6 +8,7 @@ from typing import Any
 
 from s3store import codec, units
 from s3store.readable import outputs_named_in
+from s3store.ui import colours
 
 # Room is counted in characters. Every node costs some for its markup.
 ITEM, PAGE = 20_000, 300_000
@@ -103,7 +104,7 @@ def name(key: Any) -> str:
 def line(value: Any, room: int = 200) -> str:
     """The start of the value on one line, much as JSON has it."""
     if isinstance(value, str):
-        return f'"{clip(value, room)}"'
+        return f'"{clip(colours.plain(value[: 10 * max(room, 20)]), room)}"'
     if isinstance(value, bytes | bytearray):
         more = f"… ({units.format_size(len(value))})" if len(value) > 32 else ""
         return repr(bytes(value[:32])) + more

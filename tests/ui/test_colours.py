@@ -2,6 +2,7 @@ import pytest
 
 pytest.importorskip("s3store.ui", exc_type=ImportError)
 
+from s3store import Run, ToolCall
 from s3store.ui.colours import coloured, lines
 
 
@@ -29,3 +30,12 @@ def test_a_tools_colours_show_in_its_message(site):
     site.archive.conversations.append("c", {"role": "tool", "content": "\x1b[31m1 failed\x1b[0m"})
     page = site.get("conversation", id="c").html
     assert '<span class="t-ink-red">1 failed</span>' in page and "\x1b" not in page
+
+
+def test_no_page_about_a_coloured_failure_shows_an_escape(site):
+    text = "\x1b[31m3 tests failed\x1b[0m"
+    call = ToolCall(tool_name="pytest", input={"log": text}, output=text, error=text)
+    site.archive.runs.save(Run(id="r", state="FAILED", error=text, data=[text]), tool_calls=[call])
+    for page, query in ("runs", {}), ("run", {"id": "r"}), ("search", {"q": "tests"}):
+        html = site.get(page, **query).html
+        assert "failed" in html and "\x1b" not in html and "[0m" not in html, page

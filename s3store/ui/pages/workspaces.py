@@ -100,8 +100,8 @@ def diff(visit: Visit) -> Response:
     if not (old or new):
         raise NotFoundError(f"Neither snapshot has a file {path!r}.")
     rows = None if old_text is None or new_text is None else diffs.rows(old_text, new_text)
-    context = {"rows": rows, "start": visit.number("row"), "step": _DIFF_ROWS}
-    return visit.render("file_diff", change=Change(path, old, new), **context)
+    change, start = Change(path, old, new), visit.number("row")
+    return visit.render("file_diff", change=change, rows=rows, start=start, step=_DIFF_ROWS)
 
 
 def _open(visit: Visit) -> tuple[Workspace, str | None]:
