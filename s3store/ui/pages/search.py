@@ -7,6 +7,7 @@ from itertools import pairwise
 from starlette.responses import Response
 
 from s3store import Hit, InvalidValueError, Page
+from s3store.ui import colours
 from s3store.ui.problems import explain
 from s3store.ui.visit import Visit
 
@@ -76,6 +77,7 @@ def marked(snippet: str, query: str) -> list[str]:
     >>> marked("Frau Müller, not Müllers", "muller")
     ['Frau ', 'Müller', ', not Müllers']
     """
+    snippet = colours.plain(snippet)
     words = sorted({*re.findall(r"[^\W_]+", _plain(query))}, key=len, reverse=True)
     origins = [at for at, char in enumerate(snippet) for _ in _plain(char)] + [len(snippet)]
     pattern = "|".join(rf"(?<![a-z0-9]){w}(?![a-z0-9])" if w.isascii() else w for w in words)
