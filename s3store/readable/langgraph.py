@@ -20,6 +20,8 @@ FRAMEWORK = "langgraph"
 """The label of LangGraph's threads."""
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 """The item of a checkpoint's metadata that names the delta channels."""
+STOPS = "__interrupt__", "__error__"
+"""The channels of the pending writes with which a task stops before its end."""
 CLASS = "(class)"
 """The key under which a plain value names the class that it had."""
 

@@ -8,7 +8,8 @@ from typing import Any, Literal
 from s3store.readable import langgraph
 
 _INPUT, _EDGE, _JOIN, _SENDS = "__start__", "branch:to:", "join:", "__pregel_tasks"
-_INTERRUPT, _ANSWERS, _ERROR = "__interrupt__", "__resume__", "__error__"
+_INTERRUPT, _ERROR = langgraph.STOPS
+_ANSWERS = "__resume__"
 _CONTROL = {_INTERRUPT, _ANSWERS, _ERROR, "__error_source_node__"}
 _BY_SEND = re.compile(r"~__pregel_push, ([0-9]{1,10})\b")
 
@@ -45,39 +46,48 @@ def tasks(channels: Mapping[Any, Any], writes: Mapping[Any, Any]) -> list[Task]:
     sent = [_node_of(send) for send in _listed(channels.get(_SENDS))]
     due += sent
     found = []
-    for path, written in _by_task(writes):
+    for path, rows in _by_task(writes):
         node, send = langgraph.node_at(path), _BY_SEND.match(path)
         if send and int(send[1]) < len(sent):
             node = sent[int(send[1])]
         if node in due:
             due.remove(node)
-        found.append(_task(node, written))
+        found.append(_task(node, rows))
     if _INPUT in channels and not found:  # An entrypoint takes the input under its own name.
         due.append(_INPUT)
     return found + [Task(node, "waiting") for node in due]
 
 
 def _by_task(writes: Mapping[Any, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """Each task's path, and its values by channel. What has no path came from outside the graph."""
+    """Each task's path, and its writes by channel. What has no path came from outside the graph."""
     found: dict[tuple[str, str], dict[str, Any]] = {}
     for key, write in writes.items():
         match key, write:
-            case (str(task), _), {"path": str(path), "channel": str(name), "value": value} if path:
-                found.setdefault((path, task), {})[name] = value
+            case (str(task), _), {"path": str(path), "channel": str(name), "value": _} if path:
+                found.setdefault((path, task), {})[name] = write
     return [(path, found[path, task]) for path, task in sorted(found)]
 
 
-def _task(node: str | None, written: dict[str, Any]) -> Task:
+def _task(node: str | None, rows: dict[str, Any]) -> Task:
+    written = {channel: write["value"] for channel, write in rows.items()}
     asked = _listed(written.get(_INTERRUPT))
     questions = [each.get("value") if type(each) is dict else each for each in asked]
-    told = questions, (answers := _listed(written.get(_ANSWERS))), written.get(_ERROR)
+    told = questions, _listed(written.get(_ANSWERS)), written.get(_ERROR)
     if written.keys() - _CONTROL:
         return Task(node, "done", *told)
-    # A task keeps both its last question and its last error, in the order in which each first came.
-    if _ERROR in written and (answers or not asked or [*written][-1] == _ERROR):
+    if _ERROR in written and (not asked or _failed_after_asking(rows)):
         was_stopped = str(written[_ERROR]).startswith("CancelledError(")
         return Task(node, "waiting") if was_stopped else Task(node, "failed", *told)
     return Task(node, "paused" if asked else "waiting", *told)
+
+
+def _failed_after_asking(rows: dict[str, Any]) -> bool:
+    """Which came later, of the last question and the last error that a task keeps."""
+    match rows[_INTERRUPT].get("at"), rows[_ERROR].get("at"):
+        case float(asked), float(failed) if asked != failed:
+            return failed > asked
+    # Imported writes and those of 0.1.0 have only the order in which each first came.
+    return _ANSWERS in rows or [*rows][-1] == _ERROR
 
 
 def _is_edge(channel: Any) -> bool:

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 
 import s3store
@@ -51,6 +53,38 @@ def test_tasks_follow_an_interrupt_an_error_and_a_retry(archive, durability, by_
     assert tasks() == [("buy", "failed", ["Pay?"], "ValueError('No stock')")]
     app.invoke(answer, T, durability=durability)
     assert tasks() == [] and archive.checkpoints.step("t").nodes == ["buy"]
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_task_is_paused_or_failed_by_whichever_came_last(archive, durability):
+    types = pytest.importorskip("langgraph.types")
+    from tests.ui.graphs import T, chain
+
+    broken = set()
+
+    def buy(_):
+        for question in "Pay?", "Ship?":
+            if question in broken:
+                raise ValueError("No stock")
+            types.interrupt(question)
+
+    def after(given, *faults):
+        broken.clear()
+        broken.update(faults)
+        with pytest.raises(ValueError) if faults else nullcontext():
+            app.invoke(given, T, durability=durability)
+        [task] = archive.checkpoints.tasks("t")
+        return task.status, task.questions
+
+    def yes():
+        return types.Command(resume={app.get_state(T).interrupts[0].id: "yes"})
+
+    app = chain(archive, buy=buy)
+    assert after({"messages": []}, "Pay?") == ("failed", [])
+    assert after(None) == ("paused", ["Pay?"])
+    assert after(yes(), "Ship?") == ("failed", ["Pay?"])
+    assert after(None) == ("paused", ["Ship?"])
+    assert after(yes(), "Pay?") == ("failed", ["Ship?"])
 
 
 def test_an_entrypoint_of_the_functional_api_is_named(archive):

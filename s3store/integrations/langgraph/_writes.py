@@ -1,5 +1,6 @@
 """A checkpoint's pending writes as they are stored, and which of them a reader is shown."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from s3store import Attempt
 from s3store import Checkpoint as Saved
 from s3store.integrations.langgraph._private import NULL_TASK_ID, is_task_output
 from s3store.integrations.langgraph._values import dump_channel
+from s3store.readable.langgraph import STOPS
 
 Rows = dict[tuple[str, int], dict[str, Any]]
 """From a task's id and a write's index, to the write's `path`, `channel` and `value`."""
@@ -22,12 +24,17 @@ def to_rows(
     task_id: str,
     task_path: str,
 ) -> Rows:
-    """One task's writes. An error, an interrupt and an answer each have a negative index."""
+    """One task's writes. An error, an interrupt and an answer each have a negative index.
+
+    A task keeps both its last error and its last interrupt, so these say `at` what time they came.
+    """
+    now = time.time()
     return {
         (task_id, WRITES_IDX_MAP.get(channel, index)): {
             "path": task_path,
             "channel": channel,
             "value": dump_channel(serde, value, thread),
+            **({"at": now} if channel in STOPS else {}),
         }
         for index, (channel, value) in enumerate(writes)
     }
