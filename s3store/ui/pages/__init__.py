@@ -52,6 +52,7 @@ PAGES: dict[str, Callable[[Visit], Response]] = {
     "artifact-file": artifacts.download,
     "files": workspaces.folder,
     "file": workspaces.file,
+    "file-latest": workspaces.latest,
     "workspace-file": workspaces.download,
     "snapshots": workspaces.snapshots,
     "file-changes": workspaces.changes,

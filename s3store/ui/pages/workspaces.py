@@ -46,6 +46,16 @@ def file(visit: Visit) -> Response:
     return previews.render(visit, "file", previews.File(path, info.size), read, info=info)
 
 
+def latest(visit: Visit) -> Response:
+    """Lead from a path in an earlier snapshot to the same in the latest, or say that it is gone."""
+    owner, path = visit["conversation"], visit.query.get("path") or None
+    try:
+        is_file = path and visit.archive.workspaces.open(owner).info(path).kind != "folder"
+    except NotFoundError:
+        return visit.redirect("files", conversation=owner, gone=path)
+    return visit.redirect("file" if is_file else "files", conversation=owner, path=path)
+
+
 def download(visit: Visit) -> Response:
     workspace, id = _open(visit)
 

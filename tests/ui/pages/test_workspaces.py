@@ -107,3 +107,20 @@ def test_the_pages_of_a_large_workspace_and_its_artifact_take_four_trips(serve, 
             assert site.get(page, conversation="c", **query).status == 200
         trips[page] = cost.trips
     assert max(trips.values()) <= 4, trips
+
+
+def test_an_earlier_path_leads_to_the_latest_or_is_said_to_be_gone(site):
+    workspace = site.archive.workspaces.open("c")
+    first = workspace.write_many({"old/a.txt": "bye", "src/b.txt": "one"})
+    workspace.delete("old")
+    workspace.write("src/b.txt", "two")
+    for page, path, expected in [
+        ("file", "old/a.txt", "The latest snapshot has no old/a.txt"),
+        ("files", "old", "The latest snapshot has no old"),
+        ("file", "src/b.txt", "two"),
+        ("files", "src", "b.txt"),
+        ("files", "", "src/"),
+    ]:
+        earlier = site.get(page, conversation="c", path=path, snapshot=first.id)
+        latest = site.arrive(site.ask(earlier.link("Go to the latest")))
+        assert latest.status == 200 and expected in latest.text and first.id not in latest.text
