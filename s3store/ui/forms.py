@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from s3store import Archive, ConflictError, Failure, NotFoundError
+from s3store import Archive, ConflictError, Failure, InvalidValueError, NotFoundError
 from s3store.ui import values
 from s3store.ui.visit import Visit, parse
 
@@ -44,6 +44,14 @@ class ChangedError(ConflictError):
     def __init__(self, text: str, stored: Sequence[Any] = (), **fixed: str) -> None:
         super().__init__(text)
         self.stored, self.fixed = stored, fixed
+
+
+class AmbiguousError(InvalidValueError):
+    """What was typed fits several records. The form comes back with these values, to choose."""
+
+    def __init__(self, text: str, **fixed: str) -> None:
+        super().__init__(text)
+        self.fixed = fixed
 
 
 @dataclass(frozen=True)
@@ -142,7 +150,7 @@ class Filled:
 
     def after(self, error: Exception) -> "Filled":
         """The form to offer after this refusal."""
-        news = error.fixed if isinstance(error, ChangedError) else {}
+        news = error.fixed if isinstance(error, ChangedError | AmbiguousError) else {}
         return replace(self, fixed={**self.fixed, **news})
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from s3store.collections import kinds, scope_holds
+from s3store.collections._pages import Found, OnDamage, every
 from s3store.collections.kinds import ListedJournal
 from s3store.collections.policy import PolicyKind
 from s3store.collections.scope_holds import ScopeHoldKind, hold_address
@@ -144,7 +145,7 @@ def release_scope(engine: Engine, scope: Scope) -> bool:
     return True
 
 
-def listed(engine: Engine, scope: Scope, on_damage: Callable[[CorruptError], object]) -> list[Hold]:
+def listed(engine: Engine, scope: Scope, on_damage: OnDamage) -> list[Hold]:
     """The holds on the scope's records, on the scopes directly inside it, and on or around it."""
 
     def places() -> Iterator[_Place]:
@@ -165,13 +166,8 @@ def listed(engine: Engine, scope: Scope, on_damage: Callable[[CorruptError], obj
         except CorruptError as damage:
             return damage
 
-    holds = []
-    for found in engine.runtime.stream(read, places()):
-        if isinstance(found, CorruptError):
-            on_damage(found)
-        elif found:
-            holds.append(found)
-    return sorted(holds)
+    found = filter(None, engine.runtime.stream(read, places()))
+    return sorted(every((Found(item, None) for item in found), on_damage))
 
 
 def describe(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:
@@ -180,7 +176,8 @@ def describe(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:
         # The caller may know the scope only by its slug, and the head has its name.
         named = view.head.scope[-1:] if scope and view.head.scope else scope[-1:]
         return _describe_scope((*scope[:-1], *named), hold)
-    return Hold(scope, kinds.of(view.address).name, view.id, moment(hold.since), hold.reason)
+    kind, in_trash = kinds.of(view.address).name, view.head.has_trash and not view.exists
+    return Hold(scope, kind, view.id, moment(hold.since), hold.reason, in_trash)
 
 
 def _describe_scope(path: tuple[str, ...], hold: head.Hold) -> Hold:

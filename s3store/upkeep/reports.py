@@ -59,6 +59,8 @@ class Hold:
     id: str
     since: datetime
     reason: str
+    in_trash: bool = False
+    """Whether the record has expired, so that the hold keeps only what is in the trash."""
 
 
 @dataclass(frozen=True, kw_only=True)

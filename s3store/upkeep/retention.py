@@ -1,11 +1,11 @@
 """The retention policy, which is stored in the archive, and holds."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Unpack
 
 from s3store import names
 from s3store.collections import files, kinds
+from s3store.collections._pages import OnDamage
 from s3store.collections.files import FilePath, Progress
 from s3store.collections.policy import (
     KEEP_ALL,
@@ -16,7 +16,7 @@ from s3store.collections.policy import (
     stored_policy,
     to_facts,
 )
-from s3store.errors import CorruptError, InvalidValueError, log_damage
+from s3store.errors import InvalidValueError
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
@@ -127,13 +127,13 @@ class Retention:
 
         return self._journal(kind, id).read(reader)
 
-    def holds(self, *, on_damage: Callable[[CorruptError], object] | None = None) -> list[Hold]:
+    def holds(self, *, on_damage: OnDamage = None) -> list[Hold]:
         """The holds on this scope's records, on the scopes directly inside it, and on or around it.
 
         It reads every record's head. One that is damaged may have a hold or not: its `CorruptError`
-        goes to `on_damage`, or else to the log, and the other holds are returned.
+        is raised, unless `on_damage` is given to take it. The other holds are then returned.
         """
-        return holds.listed(self._engine, self._scope, on_damage or log_damage)
+        return holds.listed(self._engine, self._scope, on_damage)
 
     def _journal(self, kind: str, id: Id) -> Journal:
         holdable = kinds.holdable()

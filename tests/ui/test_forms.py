@@ -92,7 +92,7 @@ def test_the_same_values_are_no_repeat_from_another_load_or_later(site, monkeypa
     assert [site.press(page, "Create store", name="m").status for _ in range(2)] == [200, 409]
 
 
-@pytest.mark.parametrize("garbled", [{"within": "scope="}, {"listed": "%ff"}])
+@pytest.mark.parametrize("garbled", [{"within": "scope="}, {"among": "%ff"}])
 def test_a_garbled_form_is_explained(site, garbled):
     assert site.press(site.get("retention"), "Hold", kind="store", id="s", **garbled).status == 400
 

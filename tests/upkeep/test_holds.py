@@ -128,7 +128,7 @@ def test_a_copy_carries_the_hold_and_its_release(world, other_world):
 
 
 @pytest.mark.parametrize("key", ["runs/torn", "holds/scope"])
-def test_a_damaged_head_hides_no_other_hold(tmp_path, caplog, key):
+def test_a_damaged_head_is_raised_or_handed_over_beside_the_other_holds(tmp_path, key):
     acme = (archive := s3store.open(tmp_path)).scope("acme")
     for id in "sound", "torn":
         acme.runs.save(Run(id=id))
@@ -137,8 +137,9 @@ def test_a_damaged_head_hides_no_other_hold(tmp_path, caplog, key):
     archive.retention.hold("run", "top")
     (tmp_path / "scopes/acme/heads" / key).write_bytes(b"torn")
     archive, damaged = s3store.open(tmp_path), []
-    assert "top" in [hold.id for hold in archive.retention.holds()]
+    assert "top" in [hold.id for hold in archive.retention.holds(on_damage=lambda _: None)]
     holds = archive.scope("acme").retention.holds
-    assert len(holds()) == 2 and f"acme/heads/{key}" in caplog.text
-    assert holds(on_damage=damaged.append) == holds()
+    with pytest.raises(s3store.CorruptError, match=f"acme/heads/{key}"):
+        holds()
+    assert len(holds(on_damage=damaged.append)) == 2
     assert [error.key for error in damaged] == [f"scopes/acme/heads/{key}"]

@@ -1,18 +1,23 @@
 """Holds on records and scopes, and what they have kept."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from starlette.responses import Response
 
-from s3store import CorruptError, InvalidValueError, Kept, NotFoundError
+from s3store import Archive, CorruptError, Kept, NotFoundError
+from s3store.archive import at_once
 from s3store.collections import kinds
+from s3store.errors import log_damage
 from s3store.readable import langgraph
-from s3store.ui.forms import Done, Field, Filled, Form, scope_in, scope_label
+from s3store.ui import inner
+from s3store.ui.forms import AmbiguousError, Done, Field, Filled, Form, scope_in, scope_label
 from s3store.ui.pages._shared import spooled
-from s3store.ui.visit import Visit, parse
+from s3store.ui.visit import PAGE_SIZE, Visit
 
 
 def index(visit: Visit) -> Response:
@@ -54,12 +59,8 @@ def _document(item: Kept, value: Any) -> dict[str, object]:
 
 
 def _hold(sent: Filled) -> Done:
-    if "within" not in sent and (inside := _listed_inside(sent)):
-        if len(inside) > 1 or _exists(sent):
-            raise InvalidValueError(
-                sent.say("More than one scope has the {kind} {id}. Choose which to hold.")
-            )
-        sent = Filled(sent.visit, sent.name, {**sent.fixed, "within": inside[0]}, sent.typed)
+    if "within" not in sent and sent["kind"] != "scope":
+        sent = replace(sent, fixed={**sent.fixed, "within": _only_scope(sent)})
     hold = sent.archive.retention.hold(sent["kind"], sent["id"], sent["reason"])
     elsewhere = hold.kind != "scope" and sent.scope != sent.visit.scope
     see = ("See the holds there", sent.visit.link("retention", scope=sent.scope))
@@ -67,29 +68,36 @@ def _hold(sent: Filled) -> Done:
     return Done(text, "retention", see=see if elsewhere else None)
 
 
-def _listed_inside(sent: Filled) -> list[str]:
-    """The inner scopes in which the cleanup list beside the form showed the record that was typed.
+def _only_scope(sent: Filled) -> str:
+    """The scope, encoded, that has the record whose id was typed. If several have, the form asks.
 
-    That list adds its rows to the form as `listed`: encoded queries, with spaces between them.
+    The id may come from the cleanup list, which shows the scopes inside too.
     """
-    rows = ((row, dict(parse(row.encode()))) for row in sent["listed"].split())
-    meant = (
-        row for row, its in rows if (its.get("kind"), its.get("id")) == (sent["kind"], sent["id"])
-    )
-    return [*dict.fromkeys(sent.visit.encode(scope=scope_in(row)) for row in meant)]
+    visit, kind, id = sent.visit, sent["kind"], sent["id"]
 
-
-def _exists(sent: Filled) -> bool:
-    with suppress(NotFoundError):
-        sent.archive.retention.kept(sent["kind"], sent["id"])
+    def has_it(scope: Archive) -> bool:
+        try:
+            scope.retention.kept(kind, id)
+        except (NotFoundError, CorruptError) as error:
+            return isinstance(error, CorruptError)
         return True
-    return False
+
+    scopes = [visit.archive, *inner.scopes(visit.archive, None)]
+    live = compress(scopes, at_once(visit.archive, *(partial(has_it, scope) for scope in scopes)))
+    trashed = visit.archive.trash.list(kind, on_damage=log_damage)
+    names = {scope.scope_names for scope in live} | {t.scope for t in trashed if t.id == id}
+    found = [visit.encode(scope=visit.below_root(scope)) for scope in sorted(names)]
+    if len(found) > 1:
+        text = f"{len(found):,} scopes have the {{kind}} {{id}}. Choose which to hold."
+        if len(found) > PAGE_SIZE:
+            text += " If it is not among these, open its scope and hold it there."
+        raise AmbiguousError(sent.say(text), kind=kind, id=id, among=" ".join(found[:PAGE_SIZE]))
+    return found[0] if found else visit.encode()
 
 
 def _scopes(sent: Filled) -> dict[str, str]:
-    inside, root = _listed_inside(sent), sent.visit.root
-    choices = [*inside, sent.visit.encode()] if inside else []
-    return {within: scope_label(root.scope(*scope_in(within))) for within in choices}
+    among = sent["among"].split(" ") if "among" in sent else []
+    return {within: scope_label(sent.visit.root.scope(*scope_in(within))) for within in among}
 
 
 def _kinds(sent: Filled) -> dict[str, str]:

@@ -1,4 +1,6 @@
+import html
 import json
+import re
 from datetime import timedelta
 
 import pytest
@@ -26,15 +28,38 @@ def test_a_row_of_the_cleanup_list_holds_its_own_record(site):
     assert "Acme" in site.ask(done.link("See the holds there")).html
 
 
+@pytest.mark.parametrize("trashed", [False, True])
 @pytest.mark.parametrize("namesake", [False, True])
-def test_an_id_that_is_typed_from_the_cleanup_list_means_that_record(site, namesake):
-    listed = expiring(site, ("Acme",), *[()] * namesake).field("listed")
-    page = site.press(site.get("retention"), "Hold", kind="run", id="r", reason="1", listed=listed)
+def test_a_typed_id_is_sought_in_the_scopes_inside_too(site, namesake, trashed):
+    expiring(site, ("Acme", "ann"), *[()] * namesake)
+    if trashed:
+        assert site.archive.gc().items
+    ann = site.archive.scope("Acme", "ann")
+    page = site.press(site.get("retention"), "Hold", kind="run", id="r", reason="1")
     if namesake:
-        assert "Choose which to hold" in page.text
-        assert held(site.archive.scope("Acme")) == []
-        site.press(page, "Hold")
-    assert (held(site.archive.scope("Acme")), held(site.archive)) == ([("run", "r", "1")], [])
+        assert "2 scopes have the run r. Choose which to hold" in page.text
+        assert held(ann) == held(site.archive) == []
+        [within] = re.findall(r'value="([^"]*)">the scope Acme / ann', page.html)
+        site.press(page, "Hold", within=html.unescape(within))
+    assert (held(ann), held(site.archive)) == ([("run", "r", "1")], [])
+
+
+def test_the_namesake_in_the_present_scope_can_be_chosen(site):
+    expiring(site, ("Acme",), ())
+    site.press(site.press(site.get("retention"), "Hold", kind="run", id="r"), "Hold")
+    assert (held(site.archive.scope("Acme")), held(site.archive)) == ([], [("run", "r", "")])
+
+
+def test_a_held_record_that_is_in_the_trash_leads_there(site):
+    expiring(site, ())
+    site.archive.gc()
+    assert site.archive.retention.hold("run", "r").in_trash
+    page = site.get("holds")
+    assert "In the trash" in page.text and not page.link("What it kept")
+    assert site.get("run", id="r").link("the trash")
+    site.press(site.ask(page.link("r<")), "Restore it")
+    assert [hold.in_trash for hold in site.archive.retention.holds()] == [False]
+    assert site.ask(site.get("holds").link("What it kept")).status == 200
 
 
 def test_a_scope_is_held_and_released_from_around_it_or_from_inside(site):
