@@ -112,7 +112,7 @@ def test_the_pages_of_a_large_workspace_and_its_artifact_take_four_trips(serve, 
 def test_an_earlier_path_leads_to_the_latest_or_is_said_to_be_gone(site):
     workspace = site.archive.workspaces.open("c")
     first = workspace.write_many({"old/a.txt": "bye", "src/b.txt": "one"})
-    workspace.delete("old")
+    workspace.delete("old", recursive=True)
     workspace.write("src/b.txt", "two")
     for page, path, expected in [
         ("file", "old/a.txt", "The latest snapshot has no old/a.txt"),
