@@ -361,7 +361,7 @@ class Client:
                 cause = str(error)
                 if error.sent:
                     failure = in_doubt
-            except UnavailableError as error:
+            except S3StoreError as error:  # To refuse a repeat says nothing of the first send.
                 if failure is UnavailableError:
                     raise
                 raise failure(str(error)) from error

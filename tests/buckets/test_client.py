@@ -67,6 +67,17 @@ def test_an_outage_names_its_cause(wire):
         client.put("k", b"")
 
 
+def test_a_put_stays_in_doubt_when_its_repeat_is_denied(wire, client):
+    replies = iter([DROP_REPLY])
+    wire.set(rule=lambda request: next(replies, Reply(403)))
+    with pytest.raises(PutInDoubt):
+        client.put("k", b"1")
+    with pytest.raises(AccessDeniedError):
+        client.put("other", b"1")
+    wire.set(rule=None)
+    assert client.get("k", limit=BIG).data == b"1"
+
+
 def test_a_put_that_never_left_is_not_in_doubt():
     options = {"url": "s3://b", "endpoint_url": f"http://127.0.0.1:{free_port()}"}
     with pytest.raises(UnavailableError) as caught:
