@@ -27,6 +27,7 @@ _ASCII = bytes(
 )
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
 _DAY_BEFORE_TIME = re.compile(rb"(-\d\d)[Tt](?=\d)")  # So that a date is found in a timestamp.
+_TERMINAL_CODE = re.compile(rb"\x1b\[[0-9;:?]*[A-Za-z]")  # Its letter would join the next word.
 _NEIGHBOURS = re.compile(rb"\t([\x80-\xff]+)\t(?=\t([\x80-\xff]+))")
 _DECIMALS = re.compile(rb"\r(?<=\d\r)\d")
 _NUMBERS = re.compile(rb"(?<!\S)(\d+)\r(?=(\d+)(?!\S))")
@@ -66,7 +67,10 @@ _STEP = 4096
 
 def fold(text: str) -> bytes:
     """The text's words in lower case and without accents, as UTF-8. Line ends stay."""
-    folded = _DAY_BEFORE_TIME.sub(rb"\1 ", text.encode(errors="replace")).translate(_ASCII)
+    data = text.encode(errors="replace")
+    if b"\x1b" in data:
+        data = _TERMINAL_CODE.sub(lambda code: b" " * len(code[0]), data)
+    folded = _DAY_BEFORE_TIME.sub(rb"\1 ", data).translate(_ASCII)
     return folded if folded.isascii() else _NOT_ASCII.sub(_fold_match, folded)
 
 

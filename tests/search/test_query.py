@@ -11,6 +11,8 @@ from s3store.search.words import fold, terms
 
 UUID = "3f2b8c1e-9d4a-4b7e-a1c5-0e6f7d8a9b2c"
 FOUND = [
+    ("failed", "case \x1b[1;31mFAILED\x1b[0m"),
+    ('"größe 5"', "\x1b[2KGröße\x1b[0m \x1b[32m5"),
     ("2026-01-31", "at 2026-01-31T10:00:00Z"),
     ("2026-01-31t10:00", "at 2026-01-31 10:00:00"),
     ('"src\\test\\run.py"', "see src\\test\\run.py"),
