@@ -108,6 +108,8 @@ class ReadableMessage:
     created_at: datetime = UNDATED
     version: int = 0
     """The version that its last write gave its conversation. In a thread, it is 0."""
+    subgraph: str | None = None
+    """The namespace of the subgraph or subagent that has it, if the thread's own state has not."""
 
     @property
     def text(self) -> str:

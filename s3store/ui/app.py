@@ -10,7 +10,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from s3store import Archive, errors, units
+from s3store import AccessDeniedError, Archive, NotFoundError, S3StoreError, TooLargeError, units
 from s3store.ui.forms import ChangedError, Filled, Receipts
 from s3store.ui.guard import Guard
 from s3store.ui.pages import PAGES
@@ -53,20 +53,20 @@ def _answer(visit: Visit, query: bytes, form: bytes | None, receipts: Receipts) 
         visit.enter(parse(query))
         if form is not None:
             if visit.read_only:
-                raise errors.AccessDeniedError("The dashboard is read-only. Nothing was written.")
+                raise AccessDeniedError("The dashboard is read-only. Nothing was written.")
             if len(form) > FORM_MAX_BYTES:
                 limit = units.format_size(FORM_MAX_BYTES)
-                raise errors.TooLargeError(f"A form can send at most {limit}.", FORM_MAX_BYTES)
+                raise TooLargeError(f"A form can send at most {limit}.", FORM_MAX_BYTES)
             visit.form = parse(form)
             receipt, done = receipts.submit(sent := Filled.sent(visit))
             return visit.redirect(done.page, **done.query, done=receipt)
         visit.done = receipts.find(visit.query.get("done", ""))
         handler = PAGES.get(visit.name)
         if handler is None:
-            raise errors.NotFoundError("The dashboard has no such page.")
+            raise NotFoundError("The dashboard has no such page.")
         return handler(visit)
     except Exception as error:
-        if not isinstance(error, errors.S3StoreError):
+        if not isinstance(error, S3StoreError):
             log.exception("The dashboard could not show the page %r.", visit.name)
         problem = explain(error)
         if sent:

@@ -2,7 +2,18 @@
 
 from typing import NamedTuple
 
-from s3store import errors
+from s3store import (
+    AccessDeniedError,
+    ConflictError,
+    CorruptError,
+    HeldError,
+    InvalidNameError,
+    InvalidValueError,
+    LimitError,
+    NotFoundError,
+    OutcomeUnknownError,
+    S3StoreError,
+)
 
 
 class Problem(NamedTuple):
@@ -12,16 +23,16 @@ class Problem(NamedTuple):
 
 
 _PROBLEMS: list[tuple[type[Exception], int, str]] = [
-    (errors.NotFoundError, 404, "Not found"),
-    (errors.ConflictError, 409, "Someone else wrote first"),
-    (errors.HeldError, 409, "On hold"),
-    (errors.InvalidNameError, 400, "That name will not do"),
-    (errors.InvalidValueError, 400, "That value will not do"),
-    (errors.LimitError, 413, "Over the limit"),
-    (errors.AccessDeniedError, 403, "Not allowed"),
-    (errors.CorruptError, 500, "Damaged"),
-    (errors.OutcomeUnknownError, 503, "The write may have landed"),
-    (errors.S3StoreError, 503, "The archive is not available"),
+    (NotFoundError, 404, "Not found"),
+    (ConflictError, 409, "Someone else wrote first"),
+    (HeldError, 409, "On hold"),
+    (InvalidNameError, 400, "That name will not do"),
+    (InvalidValueError, 400, "That value will not do"),
+    (LimitError, 413, "Over the limit"),
+    (AccessDeniedError, 403, "Not allowed"),
+    (CorruptError, 500, "Damaged"),
+    (OutcomeUnknownError, 503, "The write may have landed"),
+    (S3StoreError, 503, "The archive is not available"),
 ]
 
 

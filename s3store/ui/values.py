@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from s3store import codec, units
-from s3store.readable import outputs_named_in
+from s3store import Part, codec, units
 from s3store.ui import colours
 
 # Room is counted in characters. Every node costs some for its markup.
@@ -63,7 +62,7 @@ def tree(value: Any, room: int = ITEM, depth: int = 0) -> Node:
 
 
 def _text(value: str, room: int) -> Node:
-    node = Node("text", value, outputs=[*islice(outputs_named_in(value), _OUTPUTS)], whole=value)
+    node = Node("text", value, outputs=Part("text", value).outputs[:_OUTPUTS], whole=value)
     if len(value) > room:
         node.gap, node.omitted = room // 2, len(value) - room
         node.text = value[: node.gap] + value[node.gap + node.omitted :]

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from s3store import Archive, Page, codec, errors, filenames
+from s3store import Archive, CorruptError, InvalidValueError, NotFoundError, Page, codec, filenames
 from s3store.ui import values, whole
 from s3store.ui.rendering import templates
 
@@ -34,7 +34,7 @@ def parse(encoded: bytes) -> Fields:
         given = fields(encoded.decode())
         return given + fields(dict(given).get("keep", ""))
     except ValueError:
-        raise errors.InvalidValueError("The address or the form is garbled.") from None
+        raise InvalidValueError("The address or the form is garbled.") from None
 
 
 def attachment(name: str) -> dict[str, str]:
@@ -67,16 +67,16 @@ class Visit:
 
     def __getitem__(self, name: str) -> str:
         if name not in self.query:
-            raise errors.InvalidValueError(f"The address lacks its {name}.")
+            raise InvalidValueError(f"The address lacks its {name}.")
         return self.query[name]
 
     def number(self, name: str) -> int:
         text = self.query.get(name, "").strip() or "0"
         if not re.fullmatch(r"[0-9]{1,18}", text):
-            raise errors.InvalidValueError(f"{name} must be a whole number, not {text!r:.40}.")
+            raise InvalidValueError(f"{name} must be a whole number, not {text!r:.40}.")
         return int(text)
 
-    def part_of(self, items: Sequence[T], damaged: Sequence[errors.CorruptError] = ()) -> Page[T]:
+    def part_of(self, items: Sequence[T], damaged: Sequence[CorruptError] = ()) -> Page[T]:
         """The page of a whole list that the cursor names."""
         start = self.number("cursor")
         stop = start + PAGE_SIZE
@@ -110,7 +110,7 @@ class Visit:
         hops = self._hops if status == 200 else []
         for hop in hops:
             if hop.digest not in self._cut:
-                raise errors.NotFoundError("That value has changed. Go back and reload its page.")
+                raise NotFoundError("That value has changed. Go back and reload its page.")
             value, owner = self._cut[hop.digest]
             piece = whole.piece(value, hop.start)
             html = templates.get_template("whole.html").render(visit=self, piece=piece, owner=owner)

@@ -14,13 +14,14 @@ import s3store
 ROOT = Path(__file__).parents[2]
 
 
-def test_they_import_only_what_is_exported_or_documented():
+@pytest.mark.parametrize("package", ["integrations", "ui"])
+def test_they_and_the_dashboard_import_only_what_is_exported_or_documented(package):
     page = (ROOT / "docs/integrations/your-own.md").read_text()
-    allowed = {"s3store.integrations", *re.findall(r"`(s3store\.[\w.]+)`", page)}
+    allowed = {f"s3store.{package}", *re.findall(r"`(s3store\.[\w.]+)`", page)}
     allowed |= {f"s3store.{name}" for name in s3store.__all__}
     used = {
         f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
-        for path in ROOT.glob("s3store/integrations/**/*.py")
+        for path in ROOT.glob(f"s3store/{package}/**/*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Import | ast.ImportFrom)
         for alias in node.names

@@ -143,6 +143,7 @@ def test_a_thread_and_its_run_lead_to_each_other(site):
     [run] = site.archive.runs.list()
     page = site.ask(site.get("conversation", id=run.conversation_id).headers["location"])
     assert f"run?id={run.id}" in page.html and "report.md" in page.text
+    assert site.get("run", id=run.id).link("t<") == site.path("thread", id="t")
 
 
 def test_a_link_to_a_subagents_message_opens_at_it(site):
@@ -152,6 +153,7 @@ def test_a_link_to_a_subagents_message_opens_at_it(site):
     assert "Private" not in site.get("thread", id="t").text
     page = site.ask(site.get("thread", id="t", at=private.id).headers["location"])
     assert "Private" in page.html.partition("message marked")[2]
+    assert private.subgraph.startswith("call:") and page.text.count("In a subagent") == 1
 
 
 @pytest.mark.slow

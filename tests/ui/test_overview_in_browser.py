@@ -17,6 +17,7 @@ def test_from_a_narrow_chart_to_a_live_run_and_a_search(site, page):  # noqa: F8
     page.goto(site.url)  # The index lacks the run, and the page catches up by itself.
     column = page.get_by_role("link", name="1 run from")
     column.focus()
+    assert page.evaluate("document.getAnimations().length") == 0  # No link ignores a click.
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     with page.expect_navigation():
         page.keyboard.press("Enter")

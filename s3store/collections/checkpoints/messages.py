@@ -133,6 +133,7 @@ class _Graph:
             message = channel.messages[index] = translate(states.spelled_out(item), id=id)
             message.created_at = self._now
             if self._name:
+                message.subgraph = self._name
                 _name(message, langgraph.node_of(self._name))
         seen |= mine
         return channel

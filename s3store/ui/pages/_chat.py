@@ -8,6 +8,7 @@ from typing import NamedTuple, Self, TypeVar
 
 from s3store import (
     ArtifactInfo,
+    Conversation,
     Excerpt,
     NotFoundError,
     OutputInfo,
@@ -150,6 +151,11 @@ def settled(read: Future[T], problems: list[Problem]) -> T | None:
     except S3StoreError as error:
         problems.append(explain(error))
         return None
+
+
+def is_bare(conversation: Conversation) -> bool:
+    """Whether it has had no write of its own, as when it only owns the files of a thread."""
+    return not (conversation.version or conversation.message_count)
 
 
 def is_quiet(visit: Visit, summary: Callable[[str], object]) -> bool:

@@ -32,13 +32,11 @@ def show(visit: Visit) -> Response:
         summary = threads.submit(archive.conversations.get, chat.id)
         window = threads.submit(_chat.window, visit, chat)
         finish_side, shared = _chat.start_side(visit, chat.id, threads), _adk(visit, threads)
-        # A thread's artifacts and outputs make a conversation that has had no write of its own.
         is_absent = isinstance(summary.exception(), NotFoundError)
-        is_bare = is_absent or not (summary.result().version or window.result().total)
-    if is_bare:
-        with suppress(NotFoundError):
-            archive.checkpoints.thread(chat.id)
-            return visit.redirect("thread", id=chat.id, at=visit.query.get("at"))
+        if is_absent or _chat.is_bare(summary.result()):
+            with suppress(NotFoundError):
+                archive.checkpoints.thread(chat.id)
+                return visit.redirect("thread", id=chat.id, at=visit.query.get("at"))
     conversation, side = summary.result(), finish_side()
     _chat.pin(visit, window.result())
     return visit.render(

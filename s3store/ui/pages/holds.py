@@ -11,9 +11,9 @@ from starlette.responses import Response
 
 from s3store import Archive, CorruptError, Kept, NotFoundError
 from s3store.archive import at_once
-from s3store.collections import kinds
+from s3store.collections.kinds import holdable
 from s3store.errors import log_damage
-from s3store.readable import langgraph
+from s3store.readable.langgraph import FRAMEWORK, Values
 from s3store.ui import inner
 from s3store.ui.forms import AmbiguousError, Done, Field, Filled, Form, scope_in, scope_label
 from s3store.ui.pages._shared import spooled
@@ -48,8 +48,8 @@ def download(visit: Visit) -> Response:
 def _decoder(visit: Visit) -> Callable[[Any], Any]:
     """What makes the record's kept values plain. Only those of LangGraph's threads are not."""
     thread = visit.archive.checkpoints.thread(visit["id"]) if visit["kind"] == "thread" else None
-    if thread and thread.framework == langgraph.FRAMEWORK:
-        return langgraph.Values().plain
+    if thread and thread.framework == FRAMEWORK:
+        return Values().plain
     return lambda value: value
 
 
@@ -101,7 +101,7 @@ def _scopes(sent: Filled) -> dict[str, str]:
 
 
 def _kinds(sent: Filled) -> dict[str, str]:
-    return {name: name for name in (*kinds.holdable(), "scope")}
+    return {name: name for name in (*holdable(), "scope")}
 
 
 def _release(sent: Filled) -> Done:

@@ -9,7 +9,7 @@ from collections import Counter
 from starlette.responses import Response
 
 from s3store import CorruptError
-from s3store.collections import kinds
+from s3store.collections.kinds import every, holdable
 from s3store.ui.problems import explain
 from s3store.ui.visit import Visit
 
@@ -25,7 +25,7 @@ def show(visit: Visit) -> Response:
 
 def space(visit: Visit) -> Response:
     sizes, records = Counter[str](), Counter[str]()
-    labels = {kind.folder: kind.plural or kind.folder for kind in kinds.every()}
+    labels = {kind.folder: kind.plural or kind.folder for kind in every()}
     labels["trash"] = "trash"
     for row in visit.archive.du():
         sizes[labels[row.collection]] += row.bytes
@@ -35,6 +35,6 @@ def space(visit: Visit) -> Response:
 
 def cleanup(visit: Visit) -> Response:
     report = visit.archive.gc(dry_run=True)
-    names = {word: kind.name for kind in kinds.every() for word in (kind.folder, kind.name)}
-    page, holdable = visit.part_of(report.items), kinds.holdable()
-    return visit.render("cleanup", report=report, page=page, names=names, holdable=holdable)
+    names = {word: kind.name for kind in every() for word in (kind.folder, kind.name)}
+    page = visit.part_of(report.items)
+    return visit.render("cleanup", report=report, page=page, names=names, holdable=holdable())

@@ -9,6 +9,7 @@ from typing import Any
 from starlette.responses import Response
 
 from s3store import (
+    Conversation,
     ModelCall,
     NotFoundError,
     Page,
@@ -21,6 +22,7 @@ from s3store import (
 )
 from s3store.archive import at_once
 from s3store.ui import changes, timeline
+from s3store.ui.pages._chat import is_bare
 from s3store.ui.pages._shared import listing
 from s3store.ui.problems import Problem, explain
 from s3store.ui.timeline import Bar
@@ -148,15 +150,19 @@ def _plan(visit: Visit, run: Run) -> tuple[Plan | None, Problem | None]:
 def _chat(visit: Visit, run: Run) -> str | None:
     """The page that shows the run's conversation or thread, or None if neither is stored."""
 
-    def exists(read: Callable[[str], object]) -> bool:
+    def find(read: Callable[[str], object]) -> object:
         try:
-            return bool(run.conversation_id and read(run.conversation_id))
+            return run.conversation_id and read(run.conversation_id)
         except S3StoreError as error:  # Its own page will explain any other failure.
             return not isinstance(error, NotFoundError)
 
     reads = visit.archive.conversations.get, visit.archive.checkpoints.thread
-    is_conversation, is_thread = at_once(visit.archive, *(partial(exists, read) for read in reads))
-    return "conversation" if is_conversation else "thread" if is_thread else None
+    conversation, thread = at_once(visit.archive, *(partial(find, read) for read in reads))
+    if thread and (
+        not conversation or (type(conversation) is Conversation and is_bare(conversation))
+    ):
+        return "thread"
+    return "conversation" if conversation else None
 
 
 def _is_wanted(visit: Visit, bar: Bar) -> bool:
