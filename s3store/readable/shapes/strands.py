@@ -4,9 +4,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-import content_types
-
-from s3store import codec
+from s3store import codec, filenames
 from s3store.readable.form import PLACE, Part, ReadableMessage
 from s3store.readable.shapes import _rules as rules
 from s3store.readable.shapes import chat
@@ -93,7 +91,7 @@ def _wrapped_text(block: Fields) -> list[Part] | None:
 def _file(block: Fields) -> list[Part] | None:
     match [*block.values()]:
         case [{"format": str(format), "source": source} as media]:
-            media_type = content_types.get_content_type(f"file.{format}")
+            media_type = filenames.content_type(f"file.{format}")
             content = at(source, "bytes")  # In a snapshot, bytes are a dict that holds base64.
             content = rules.data_url(at(content, "data"), media_type) or content
             return rules.file(
