@@ -24,6 +24,7 @@ def hang(archive, monkeypatch):
     hung = []
 
     def request(*args, **kwargs):
+        time.sleep(0.2)  # Calls that have begun reach the queue meanwhile, as they would in 20 s.
         hung.append(args)
         raise Transient("timed out")
 
