@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from s3store.collections import kinds, scope_holds
-from s3store.collections._pages import Found, OnDamage, every
+from s3store.collections._pages import OnDamage, every
 from s3store.collections.kinds import ListedJournal
 from s3store.collections.policy import PolicyKind
 from s3store.collections.scope_holds import ScopeHoldKind, hold_address
@@ -19,6 +19,7 @@ from s3store.journal import head, kept
 from s3store.journal.draft import HOLD, Draft
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
+from s3store.journal.listing import Found
 from s3store.journal.view import View
 from s3store.names import Address, Scope
 from s3store.units import counted, moment
