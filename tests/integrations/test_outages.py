@@ -65,6 +65,7 @@ def test_a_langgraph_run_whose_saves_queue_up(archive, hang):
     graphs = pytest.importorskip("langgraph.graph")
     from s3store.integrations.langgraph import LangGraphSaver
 
+    archive.conversations.append("c", "The server check is over before the hang.")
     hung, nodes = [], [(f"step {n}", lambda state: state) for n in range(5)]
     nodes[0] = "step 0", lambda state: hung.append(hang()) or state
     builder = graphs.StateGraph(dict).add_sequence(nodes).set_entry_point("step 0")
