@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 def index(visit: Visit) -> Response:
     owner, cursor = visit.query.get("conversation"), visit.query.get("cursor")
+    if id := visit.query.get("id", "").strip():
+        return visit.redirect("output", id=id, conversation=owner)
     page = visit.archive.outputs.list(conversation_id=owner, limit=PAGE_SIZE, cursor=cursor)
     return visit.render("outputs", page=page, owner=owner)
 

@@ -158,11 +158,9 @@ def _chat(visit: Visit, run: Run) -> str | None:
 
     reads = visit.archive.conversations.get, visit.archive.checkpoints.thread
     conversation, thread = at_once(visit.archive, *(partial(find, read) for read in reads))
-    if thread and (
-        not conversation or (type(conversation) is Conversation and is_bare(conversation))
-    ):
+    if thread and isinstance(conversation, Conversation) and is_bare(conversation):
         return "thread"
-    return "conversation" if conversation else None
+    return "conversation" if conversation else "thread" if thread else None
 
 
 def _is_wanted(visit: Visit, bar: Bar) -> bool:

@@ -23,3 +23,9 @@ def test_a_page_amid_a_large_output_takes_four_trips(serve, wire, owner):
         with wire.measure(0.2) as cost:
             assert site.get("output", id="o", conversation=owner or "", **place).status == 200
         assert cost.trips <= 4, (place, cost)
+
+
+def test_an_output_is_opened_by_its_id(site):
+    site.archive.outputs.save("call_AbC123", "found it")
+    assert "Exact id" in site.get("outputs").html
+    assert "found it" in site.arrive(site.get("outputs", id=" call_AbC123 ")).text
