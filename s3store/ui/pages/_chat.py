@@ -110,15 +110,15 @@ def window(visit: Visit, chat: Chat) -> Window:
     if since:
         found, before, total = read(count=_LIVE_MOST)
         skipped = max((since - 1 if since <= total else total - PAGE_SIZE) - before, 0)
-        return _window(Excerpt(found[skipped:], before + skipped, total))
+        return _window(visit, Excerpt(found[skipped:], before + skipped, total))
     if end:
-        return _window(read(count=min(end, PAGE_SIZE), start=max(end - PAGE_SIZE, 0)))
+        return _window(visit, read(count=min(end, PAGE_SIZE), start=max(end - PAGE_SIZE, 0)))
     if start:
-        return _window(read(count=PAGE_SIZE, start=start - 1))
+        return _window(visit, read(count=PAGE_SIZE, start=start - 1))
     if at := visit.query.get("at"):
         with suppress(NotFoundError):
-            return _window(read(count=PAGE_SIZE, around=at))
-    return _window(read(count=PAGE_SIZE), lost=bool(at))
+            return _window(visit, read(count=PAGE_SIZE, around=at))
+    return _window(visit, read(count=PAGE_SIZE), lost=bool(at))
 
 
 def start_side(visit: Visit, id: str, threads: ThreadPoolExecutor) -> Callable[[], Side]:
@@ -180,6 +180,8 @@ def pin(visit: Visit, shown: Window) -> None:
             visit.query.pop(name, None)
 
 
-def _window(excerpt: Excerpt, *, lost: bool = False) -> Window:
-    cards = [messages.card(message, values.ITEM) for message in excerpt.messages]
+def _window(visit: Visit, excerpt: Excerpt, *, lost: bool = False) -> Window:
+    """The marked message gets a whole page's room, since a search may have matched its middle."""
+    at = visit.query.get("at")
+    cards = [messages.card(m, values.PAGE if m.id == at else values.ITEM) for m in excerpt.messages]
     return Window(cards, excerpt.start + 1, excerpt.total, lost)

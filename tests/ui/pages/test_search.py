@@ -78,3 +78,10 @@ def test_the_box_is_on_every_page_and_takes_any_text(site):
     assert "Nothing matches" in site.get("search", q='"(*\0\ud83d').text
     refused = site.get("search", q="kept", since="soon")
     assert (refused.status, refused.field("q")) == (400, "kept") and "not a time" in refused.text
+
+
+def test_a_hit_in_the_middle_of_a_long_message_is_on_its_page(site):
+    filler = "a b\n" * 10_000
+    site.archive.conversations.append("c", {"role": "user", "content": f"{filler}zebra\n{filler}"})
+    assert "zebra" not in site.get("conversation", id="c").text
+    assert "zebra" in site.ask(site.get("search", q="zebra").link("Message in")).text
