@@ -1,6 +1,7 @@
 """Double clicks and the Back button, in Chromium, with JavaScript and without."""
 
 import time
+from datetime import timedelta
 
 import pytest
 
@@ -97,3 +98,14 @@ def test_the_cleanup_list_tells_the_form_above_it_where_a_record_is(site, page):
     press(page, "Hold")
     expect(page.get_by_role("status")).to_contain_text("The run r in the scope Acme is on hold.")
     assert [hold.id for hold in acme.retention.holds()] == ["r"]
+
+
+def test_a_rows_button_is_in_sight_on_a_narrow_screen(site, page):
+    runs = site.archive.scope("a tenant with a long name").runs
+    runs.upsert("an-id-" * 12, state="COMPLETE")
+    site.archive.retention.set(runs=timedelta(microseconds=1))
+    site.archive.gc()
+    page.set_viewport_size({"width": 360, "height": 900})
+    page.goto(site.address("trash"))
+    box = page.get_by_role("button", name="Restore", exact=True).bounding_box()
+    assert box["x"] + box["width"] <= 360
