@@ -20,12 +20,13 @@ def others_are_idle():
     try:
         before = _cpu_times()
         return all(map(_sleeps, before)) and _cpu_times() == before
-    except (OSError, TypeError):  # A thread is just starting or ending.
+    except OSError:  # A thread is just ending.
         return False
 
 
 def _cpu_times():
-    ids = [t.native_id for t in threading.enumerate() if t is not threading.current_thread()]
+    # `threading.enumerate` will not do: it goes on listing a native thread that has ended.
+    ids = {*map(int, os.listdir(_TASKS))} - {threading.get_native_id()}
     # Linux derives a thread's CPU clock from its id. Python's own way to ask for that clock
     # can crash on a thread that has ended.
     return {id: time.clock_gettime_ns(~id << 3 | 6) for id in ids}
