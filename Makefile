@@ -14,7 +14,7 @@ demo: $(VENV)/.has-core
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -m 'not slow' $(PYTEST_ARGS)
 
-# The tests that need MinIO, PostgreSQL or Chromium, and a few others that take long.
+# The tests that need MinIO, PostgreSQL or Chromium, the examples, and a few others that take long.
 test-slow: $(VENV)/.has-test
 	$(BIN)/python -m pytest -m slow $(PYTEST_ARGS)
 

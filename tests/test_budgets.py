@@ -102,6 +102,7 @@ def test_a_run_in_a_new_state(writer, cold, budget):
         archive.runs.save(run.model_copy(update={"state": "COMPLETE"}))
 
 
+@pytest.mark.slow
 def test_artifacts(writer, cold, budget):
     in_parallel(lambda n: writer.artifacts.put("c", f"n{n}", "x", metadata={"m": prose(n)}), 199)
     writer.artifacts.put("small", "n", "x")
@@ -123,6 +124,7 @@ def test_artifacts(writer, cold, budget):
 
 
 @pytest.mark.parametrize(("count", "requests"), [(50, 1), (1000, 12), (100_000, 40)])
+@pytest.mark.slow
 def test_resuming_a_conversation(writer, cold, budget, count, requests):
     step = 1 if count < 100 else 8 if count < 10_000 else 120  # Sealed as single appends would be.
     for start in range(0, count, step):
@@ -159,6 +161,7 @@ def test_a_hundred_lines_of_fifty_megabytes(writer, cold, budget, owner):
     assert piece.text.encode() == text.encode()[piece.start : piece.next]
 
 
+@pytest.mark.slow
 def test_saving_and_expiring_outputs(writer, cold, budget):
     archive = cold()
     with earlier(archive, hours=3), earlier(writer, hours=3):

@@ -24,6 +24,7 @@ def name(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name)
+@pytest.mark.slow
 def test_code_runs(page, tmp_path, monkeypatch):
     code = "\n\n".join(blocks(page))
     for module in re.findall(r"^(?:from|import) ([\w.]+)", code, re.MULTILINE):

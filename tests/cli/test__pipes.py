@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from s3store import Filename
 
 PIECES = [
@@ -45,6 +47,7 @@ def test_any_output_comes_back_whole_and_in_ranges_of_lines(cli, folder):
         assert cli("outputs", "show", "o", "--lines", "2-").raw == rest
 
 
+@pytest.mark.slow
 def test_real_pipes_in_the_c_locale(folder):
     def run(*args, stdin=b"", status=0):
         command, env = [sys.executable, "-m", "s3store", *args], os.environ | C_LOCALE

@@ -106,6 +106,7 @@ def test_a_save_in_the_same_state_is_no_change_of_state(archive, old):
         archive.runs.update("long ago", error="saved by this release")
 
 
+@pytest.mark.slow
 def test_a_page_takes_two_trips_whatever_else_is_stored(wire, s3_options):
     writer = s3store.open(**s3_options)
     for n in range(110):

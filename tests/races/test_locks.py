@@ -46,6 +46,7 @@ def add_twenty_five(archive, number, start):
     return seen
 
 
+@pytest.mark.slow
 def test_a_counter_under_the_lock_reaches_exactly_200(lossy_options):
     seen = race(add_twenty_five, lossy_options | {"lease_seconds": PATIENCE})
 
@@ -73,6 +74,7 @@ def stall_half_way(archive, pipe):
         pipe.recv()
 
 
+@pytest.mark.slow
 def test_transfers_keep_their_total_while_workers_are_killed(shared_options):
     options, dice, acknowledged = shared_options | {"lease_seconds": 1}, random.Random(0), set()
     store = open_archive(shared_options).stores.open("s")

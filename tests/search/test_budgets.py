@@ -18,6 +18,7 @@ def cost_of(wire, query, *scope, **options):
     return hits, cost
 
 
+@pytest.mark.slow
 def test_a_search_reads_only_the_records_of_its_hits(wire, s3_options, monkeypatch):
     monkeypatch.setattr("s3store.catalog.merging.PART_WEIGHT", 600_000)
     monkeypatch.setattr("s3store.catalog.merging._SMALLEST", 1000)

@@ -14,6 +14,7 @@ from tests.simulation.world import SeedFailed, World, run_seeds
 QUICK = 600
 
 
+@pytest.mark.slow
 def test_quick_set_passes_and_reaches_every_fault_and_path():
     tally = Counter()
     with paths.counting(tally):

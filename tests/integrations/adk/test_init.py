@@ -151,6 +151,7 @@ def test_the_manuals_services_yaml_builds_both_services(tmp_path, monkeypatch):
     assert sessions.archive.url == files.archive.url == url
 
 
+@pytest.mark.slow
 def test_the_example_runs(monkeypatch):
     monkeypatch.delenv("OTEL_SDK_DISABLED")
     printed = run_example("adk_services")

@@ -133,6 +133,7 @@ def test_recording_takes_a_request_a_step_whatever_the_inputs(memory):
     assert not recorder._apps
 
 
+@pytest.mark.slow
 def test_the_example_resumes_in_a_second_process_and_the_command_line_shows_it(s3_options):
     output = run_example("burr_counter", s3_options)
     assert output.endswith("4 report {'text': 'Counted to 4.'}\nThe run is COMPLETE\n")

@@ -286,6 +286,7 @@ def test_processes_that_share_a_conversation_lose_nothing(shared_options):
     assert reader.storage.load_conversation("c")["metadata"]["velocity"]["turn_deltas"] == [5] * 9
 
 
+@pytest.mark.slow
 def test_the_example(tmp_path):
     output = run_example("harness_utils_resume", {"url": tmp_path})
     assert "resumed 2 messages" in output

@@ -394,6 +394,7 @@ def test_encrypted_state_is_stored_in_linear_room(url):
     assert len({item for items in lists for item in items}) == 40
 
 
+@pytest.mark.slow
 def test_the_example_resumes_in_a_second_process(s3_options):
     output = run_example("langgraph_approval", s3_options)
     assert "ai: Refund order 1042 in full.\nhuman: Approved.\n" in output

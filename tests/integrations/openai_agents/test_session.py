@@ -263,6 +263,7 @@ async def test_an_outage_is_never_an_empty_session(wire):
                 await call()
 
 
+@pytest.mark.slow
 def test_the_example_runs():
     output = run_example("openai_agents_session")
     assert "the model was sent 3 items\nruns: COMPLETE COMPLETE\n" in output

@@ -203,6 +203,7 @@ def test_a_disabled_sdk_is_not_passed_over_in_silence(untraced, memory, monkeypa
     assert "OTEL_SDK_DISABLED" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_example_records_a_run_and_its_subagent(untraced):
     pytest.importorskip("pydantic_ai")
     lines = run_example("pydantic_ai_runs").splitlines()

@@ -479,6 +479,7 @@ async def test_the_event_loop_runs_during_every_save(wire):
     assert archive.stats().retries == 0
 
 
+@pytest.mark.slow
 def test_the_example_runs(monkeypatch):
     monkeypatch.delenv("OTEL_SDK_DISABLED")
     printed = run_example("strands_session")
