@@ -5,13 +5,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, runtime_checkable
 
 from s3store import calls, names
 from s3store import settings as settings_module
 from s3store.buckets.counters import Stats
-from s3store.cache import Cache
+from s3store.cache import Cache, cached_property
 from s3store.catalog import kind as _catalog_kind  # noqa: F401  It registers itself.
 from s3store.catalog.results import SqlResult
 from s3store.collections import _following, _readable, kinds, scopes

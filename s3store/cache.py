@@ -1,11 +1,25 @@
 """A least-recently-used cache, limited in bytes."""
 
+import functools
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 from s3store.runtime import reset_after_fork
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Without Python 3.11's lock, under which all instances' requests would take turns."""
+
+        def __init__(self, func):
+            super().__init__(func)
+            self.lock = nullcontext()
 
 
 class Cache:

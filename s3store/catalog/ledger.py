@@ -10,11 +10,11 @@ has since lost, the part is *dirty*, and `gc` and `erase` do not end before it i
 
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from s3store import codec, names
 from s3store.buckets.base import BINARY
+from s3store.cache import cached_property
 from s3store.catalog.kind import StoredPart
 from s3store.collections import tables
 from s3store.errors import ConflictError, CorruptError

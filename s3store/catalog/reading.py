@@ -7,10 +7,11 @@ the records that it should have had count as changed, so an answer is only slowe
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from s3store import names
+from s3store.cache import cached_property
 from s3store.catalog import kind, ledger, records
 from s3store.catalog.ledger import ABSENT, Entry
 from s3store.catalog.records import Opened, Record

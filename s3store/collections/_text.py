@@ -10,11 +10,11 @@ import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
 from s3store import codec
+from s3store.cache import cached_property
 from s3store.collections.kinds import Rows
 from s3store.errors import CorruptError, InvalidValueError
 from s3store.journal import frames

@@ -17,13 +17,13 @@ notes/1 - a note has no valid `words`
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Annotated, Any, Generic, TypeAlias, TypeVar, overload
 
 from pydantic import ConfigDict, FailFast, Field, Strict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict, is_typeddict
 
 from s3store import codec
+from s3store.cache import cached_property
 from s3store.codec import Tree
 from s3store.errors import CorruptError, InvalidValueError
 

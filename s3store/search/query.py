@@ -7,9 +7,9 @@ is a query.
 
 import re
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
+from s3store.cache import cached_property
 from s3store.collections import searchable
 from s3store.search import words
 from s3store.search.words import EDGE, PLUS, POINT, SHARP, fold

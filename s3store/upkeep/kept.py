@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from s3store import filenames
+from s3store.cache import cached_property
 from s3store.codec import Tree
 from s3store.collections.outputs import text_of
 from s3store.errors import InvalidValueError, NotFoundError

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property, partial
+from functools import partial
 from operator import call
 from typing import Any
 
+from s3store.cache import cached_property
 from s3store.codec import Tree
 from s3store.collections.checkpoints import ancestry, attempts, pending, sharing
 from s3store.collections.checkpoints.ancestry import SECTION, Outline
