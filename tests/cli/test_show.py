@@ -91,6 +91,7 @@ assert main(["export", "out"]) == 0
 
 
 def test_langgraph_threads_are_readable_where_langgraph_cannot_be_imported(folder, tmp_path):
+    pytest.importorskip("langgraph")
     graphs = pytest.importorskip("tests.collections.test_checkpoints_messages")
     states = "MessagesState", "Transcribed", "Deltas"
     for state in states:

@@ -178,6 +178,7 @@ def test_strands_snapshots(archive, chats):
 
 @pytest.mark.parametrize("state", ["MessagesState", "Transcribed", "Deltas"])
 def test_a_graph_through_a_summary_a_prune_and_a_branch(archive, state):
+    pytest.importorskip("langgraph")
     graphs = pytest.importorskip("tests.collections.test_checkpoints_messages")
     graph, config = (
         graphs.echo(archive, getattr(graphs, state)),
