@@ -4,7 +4,7 @@ import functools
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ else:
     class cached_property(functools.cached_property):
         """Without Python 3.11's lock, under which all instances' requests would take turns."""
 
-        def __init__(self, func):
+        def __init__(self, func: Callable[[Any], Any]) -> None:
             super().__init__(func)
             self.lock = nullcontext()
 

@@ -1,5 +1,9 @@
 """Paging through an output, and what a preview may load, in Chromium."""
 
+import pytest
+
+pytest.importorskip("playwright.sync_api")
+
 import s3store
 from tests.ui.test_browser import browser, expect, page  # noqa: F401
 

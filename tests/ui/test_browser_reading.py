@@ -2,6 +2,8 @@
 
 import pytest
 
+pytest.importorskip("playwright.sync_api")
+
 from tests.ui.test_browser import browser, expect, follow, page, press  # noqa: F401
 
 # ruff: noqa: F811

@@ -5,6 +5,8 @@ from datetime import timedelta
 
 import pytest
 
+pytest.importorskip("playwright.sync_api")
+
 from s3store import Run
 from tests.ui.test_browser import browser, expect, follow, press  # noqa: F401
 

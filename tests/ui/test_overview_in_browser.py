@@ -2,6 +2,8 @@
 
 import pytest
 
+pytest.importorskip("playwright.sync_api")
+
 from s3store import ModelCall, ToolCall
 from tests.ui.test_browser import browser, expect, follow, page  # noqa: F401
 
