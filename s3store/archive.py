@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, runtime_checkable
 
@@ -287,8 +287,8 @@ class Archive:
         """Delete everything here and in every scope inside, the trash too, but for what is on hold.
 
         The report's `held` and `failures` name whatever stayed. It leaves a mark, by which no
-        `copy` brings the records back and the next one removes them from a backup.
-
+        `copy` brings the records back and the next one removes them from a backup. If the whole
+        archive was erased, that copy needs `allow_erase_all`.
         >>> ann = open("memory://").scope("ann")
         >>> _ = ann.conversations.append("c1", "Hello")
         >>> ann.erase().counts
@@ -436,6 +436,7 @@ class Archive:
         only: Iterable[tuple[str, Id]] | None = None,
         overwrite: bool = False,
         read_data: bool = False,
+        allow_erase_all: bool = False,
         progress: Progress = None,
         **settings: Any,
     ) -> CopyReport:
@@ -444,6 +445,9 @@ class Archive:
         Run again, it copies what has changed and repairs what the destination has lost; with
         `read_data`, also what has wrong bytes there. It never brings back what was erased, and
         removes that from the destination. `only` names records of this scope, by kind and id.
+
+        If this archive was erased as a whole, copying would empty the destination for good. It
+        then raises `ConflictError` and changes nothing, unless `allow_erase_all` is given.
 
         A record with work of its own at the destination is a failure in the report. `overwrite`
         replaces it, and puts that work in the destination's trash.
@@ -459,19 +463,28 @@ class Archive:
         """
         from s3store.upkeep.copy import copy
 
-        if isinstance(destination, HasArchive):
-            destination = destination.sync
-        if not isinstance(destination, Archive):
-            mine = self.settings.model_dump(exclude={"url"}) | {"read_only": False}
-            with open(os.fspath(destination), **mine | settings) as opened:
-                return self.copy(
-                    opened, only=only, overwrite=overwrite, read_data=read_data, progress=progress
+        with ExitStack() as stack:
+            if isinstance(destination, HasArchive):
+                destination = destination.sync
+            if not isinstance(destination, Archive):
+                mine = self.settings.model_dump(exclude={"url"}) | {"read_only": False}
+                destination = stack.enter_context(open(os.fspath(destination), **mine | settings))
+            elif settings:
+                raise InvalidValueError(
+                    f"copy has no option {min(settings)!r}, and an open archive takes no settings."
                 )
-        with one_call(self):
-            ends = self._engine, self._scope, destination._engine, destination._scope
-            return copy(
-                *ends, only=only, overwrite=overwrite, read_data=read_data, progress=progress
-            )
+            with one_call(self):
+                return copy(
+                    self._engine,
+                    self._scope,
+                    destination._engine,
+                    destination._scope,
+                    only=only,
+                    overwrite=overwrite,
+                    read_data=read_data,
+                    allow_erase_all=allow_erase_all,
+                    progress=progress,
+                )
 
     def export(
         self,

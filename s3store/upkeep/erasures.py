@@ -48,6 +48,8 @@ class Erasure(NamedTuple):
     state: State
     learnt: float = math.inf
     """When this archive stored its first mark."""
+    is_of_root: bool = False
+    """Whether it erased the whole archive, as `erase --all` does, and not a named scope."""
 
     @classmethod
     def beginning(cls, engine: Engine) -> Self:
@@ -95,9 +97,9 @@ class Erasures:
             mine = _path(self.scope)
             if path[: len(mine)] == mine[: len(path)]:
                 at, until = int(match["at"]) / 1e6, int(match["until"]) / 1e6
-                state, path = State(match["state"]), path[len(mine) :]
-                erasure = Erasure(match["id"], path, at, until, state, entry.modified)
-                _merge(self._by_path[path], erasure)
+                state, inner = State(match["state"]), path[len(mine) :]
+                erasure = Erasure(match["id"], inner, at, until, state, entry.modified, not path)
+                _merge(self._by_path[inner], erasure)
 
 
 def last_erased(engine: Engine, scope: Scope) -> float | None:

@@ -153,3 +153,10 @@ def test_a_wrong_place_is_refused(tmp_path):
         archive.scope("x").copy(f"{tmp_path}/a/scopes/x/")
     with pytest.raises(s3store.ConfigError):
         archive.copy("")
+
+
+def test_a_mistyped_option_is_refused_also_for_an_open_destination(world, other_world):
+    world.archive.conversations.append("c", "Hello")
+    with pytest.raises(s3store.InvalidValueError, match="no option 'onyl'"):
+        world.archive.copy(other_world.archive, onyl=[("run", "r")])
+    assert other_world.objects() == {}

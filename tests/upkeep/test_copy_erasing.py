@@ -94,7 +94,7 @@ def test_any_scope_copied_to_any_other_follows_any_erasure_over_it(
     source.copy(backup)
     world.archive.scope(*erased).erase()
     assert backup.copy(source).left_out == 2
-    assert len(source.copy(backup).erased) == 2
+    assert len(source.copy(backup, allow_erase_all=not erased).erased) == 2
     assert world.holding("secret") == other_world.holding("secret") == []
     assert read(other_world.archive.scope("backups", "two")) == {"public"}
 
@@ -104,7 +104,7 @@ def test_the_policy_of_an_erased_archive_stays_in_both(pair):
     policy = live.retention.set(runs="9d")
     live.copy(backup)
     live.erase()
-    assert live.copy(backup).ok
+    assert live.copy(backup, allow_erase_all=True).ok
     fresh = s3store.open("memory://")
     assert backup.copy(fresh).counts == {"policy": 1}
     assert backup.retention.get() == fresh.retention.get() == policy
@@ -237,7 +237,7 @@ def test_a_scope_on_hold_at_the_source_stays_whole(pair, new_world):
     live, backup = pair
     live.retention.hold("scope", ANN)
     live.erase()
-    assert live.copy(backup).erased == []
+    assert live.copy(backup, allow_erase_all=True).erased == []
     backup.copy(fresh := new_world().archive)
     assert fresh.scope(ANN).outputs.get("o") == "secret"
     assert fresh.scope(ANN).artifacts.get("c", "f").data == b"secret"
@@ -384,3 +384,39 @@ def test_a_restore_from_the_backups_trash_undoes_no_erasure(world, other_world, 
     assert (report.failures, report.left_out, world.holding("secret")) == ([], 3, [])
     report = live.copy(backup)
     assert (report.failures, len(report.erased), other_world.holding("secret")) == ([], 3, [])
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda live, backup: live.copy(backup),
+        lambda live, backup: live.copy(backup, overwrite=True),
+        lambda live, backup: live.copy(backup, only=[("conversation", "new")]),
+        lambda live, backup: live.scope(ANN).copy(backup.scope(ANN)),
+    ],
+)
+def test_erasing_the_whole_archive_reaches_the_backup_only_when_allowed(
+    pair, other_world, new_world, copy
+):
+    live, backup = pair
+    live.erase()
+    live.conversations.append("new", "afterwards")
+    before = other_world.objects()
+    with pytest.raises(s3store.ConflictError, match=r"erased as a whole.*allow_erase_all"):
+        copy(live, backup)
+    assert other_world.objects() == before
+
+    assert backup.copy(rescued := new_world().archive).ok
+    assert read(rescued.scope(ANN)) == {"secret"}
+
+    assert len(live.copy(backup, allow_erase_all=True).erased) == 2
+    assert other_world.holding("secret") == []
+    assert live.copy(backup).unchanged == 1
+
+
+def test_an_archive_that_was_once_erased_starts_a_new_backup_unasked(world, other_world):
+    write(world.archive, "before").erase()
+    write(world.archive, "afterwards")
+    other_world.archive.retention.set(trash="30d")
+    assert world.archive.copy(other_world.archive).counts == {"conversation": 1, "output": 1}
+    assert world.archive.copy(other_world.archive).unchanged == 2

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from s3store.collections.kinds import Kind, ListedJournal, ListedObjects, ListedRecord
-from s3store.collections.policy import policy_address
+from s3store.collections.policy import PolicyKind, policy_address
 from s3store.collections.scope_holds import hold_address
 from s3store.errors import ConflictError
 from s3store.journal import trash
@@ -16,7 +16,8 @@ from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
 from s3store.names import ROOT, Address, Scope
-from s3store.upkeep import erase, holds, origin
+from s3store.units import counted, moment
+from s3store.upkeep import erase, holds, inventory, origin
 from s3store.upkeep.copy.judge import Judge
 from s3store.upkeep.copy.notes import Notes
 from s3store.upkeep.copy.sides import Side
@@ -24,6 +25,26 @@ from s3store.upkeep.copy.transfer import Outcome
 from s3store.upkeep.erasures import Erasure, State
 from s3store.upkeep.reports import Failure, Hold, Removal
 from s3store.upkeep.work import Work
+
+
+def refuse_erase_all(source: Side, target: Side) -> None:
+    """Raise `ConflictError` if the copy would carry an `erase --all` to a destination in use.
+
+    Otherwise one mistaken command, followed by the nightly copy, would destroy the backup too.
+    """
+    known = target.erasures.along(())
+    if not (times := [e.at for e in source.erasures if e.is_of_root and e.id not in known]):
+        return
+    # The whole scope is listed, since even a copy of one record would hand over the erasure mark.
+    records = inventory.take(target.engine, target.scope).records.values()
+    if count := sum(bool(r.live or r.trash) for r in records if not isinstance(r.kind, PolicyKind)):
+        raise ConflictError(
+            f"The source was erased as a whole at {moment(max(times)):%Y-%m-%d %H:%M} UTC, and "
+            f"the destination still has {counted(count, 'record')}. Nothing was copied or removed. "
+            "To erase the destination too, for good, copy with --allow-erase-all "
+            "(allow_erase_all=True). If the erasure was a mistake, copy the destination into a new "
+            "archive. To keep it as it is, back up to a new place."
+        )
 
 
 class Eraser:

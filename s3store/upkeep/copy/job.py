@@ -13,7 +13,7 @@ from s3store.journal.engine import Engine
 from s3store.names import Id, Scope
 from s3store.upkeep import inventory, origin
 from s3store.upkeep.copy.carrier import Carrier, Done
-from s3store.upkeep.copy.erasing import Eraser
+from s3store.upkeep.copy.erasing import Eraser, refuse_erase_all
 from s3store.upkeep.copy.notes import Notes
 from s3store.upkeep.copy.sides import Side, select
 from s3store.upkeep.copy.transfer import Outcome
@@ -30,6 +30,7 @@ def copy(
     only: Iterable[tuple[str, Id]] | None,
     overwrite: bool,
     read_data: bool,
+    allow_erase_all: bool,
     progress: Progress,
 ) -> CopyReport:
     """Do the work of `Archive.copy`."""
@@ -40,6 +41,8 @@ def copy(
     target.prepare_to_write()
     works = Work(engine, scope, progress), Work(target, target_scope)
     source, destination = (Side(work, selection) for work in works)
+    if not allow_erase_all:
+        refuse_erase_all(source, destination)
     report = _Copy(source, destination, overwrite=overwrite, read_data=read_data).run()
     figures = report.counts, report.bytes, len(report.erased), len(report.failures)
     log.info("copy: %s, %d bytes; %d erased, %d failures", *figures)
