@@ -743,7 +743,13 @@ class ConversationKind(kinds.JournalKind):
 
     folder, name = Conversations.kind, "conversation"
     holdable = by_recency = has_messages = True
-    table_names = (tables.CONVERSATIONS, tables.MESSAGES, tables.ARTIFACTS, tables.OUTPUTS)
+    table_names = (
+        tables.CONVERSATIONS,
+        tables.MESSAGES,
+        tables.ARTIFACTS,
+        tables.OUTPUTS,
+        tables.FILES,
+    )
     facts = _Facts
 
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import s3store
-from s3store import ToolCall
+from s3store import ModelCall, Plan, ToolCall
+from s3store.collections.tables import TABLES
 from tests.upkeep.conftest import World
 
 pytest.importorskip("duckdb")
@@ -61,6 +62,31 @@ def test_it_is_fresh_unless_it_is_told_not_to_be(world):
     assert fresh.as_of - stale.as_of > timedelta(hours=23)
     world.archive.scope("ann").erase()
     assert world.archive.sql(FAILURES, fresh=False).fetchall() == [("look", 2)]
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_each_table_is_right_without_a_catalog_and_after_its_last_pass(table):
+    archive = World().archive
+
+    def write(id):
+        archive.conversations.append(id, "Hello")
+        archive.artifacts.put(id, "a.md", "A")
+        archive.outputs.save("o", "O", conversation_id=id)
+        archive.workspaces.open(id).write("a.py", "A")
+        archive.plans.save(Plan(id=id))
+        archive.runs.upsert(id, tool_calls=[ToolCall(tool_name="look")], model_calls=[ModelCall()])
+
+    def count():
+        return archive.sql(f"select count(*) from {table}").fetchone()[0]
+
+    write("a")
+    assert count() == 1
+    archive.index()
+    write("b")
+    assert count() == 2
+    for collection in (archive.conversations, archive.plans, archive.runs):
+        collection.delete("a")
+    assert count() == 1
 
 
 def test_only_the_columns_that_are_used_are_fetched(world):
