@@ -1,6 +1,6 @@
 """s3store against its peers: the rows, their targets, and how a row is judged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import mean
 
 from benchmarks.figures import heading, milliseconds, number, size, typical
@@ -25,8 +25,12 @@ class Line:
     within: float = 0
     ours: str = "s3store"
     measure: str = "median"
-    """Or "mean", or "stored"."""
+    """Or "mean", "stored" or "requests"."""
     spare_trip: bool = False
+    at_most: float = 0
+    """A target for s3store's bytes or requests alone, whatever the peer's are."""
+    tenth: int | None = None
+    """From 0 to 9, to take only that tenth of the samples."""
 
 
 @dataclass(frozen=True)
@@ -36,13 +40,25 @@ class Row:
     lines: list
     weigh: bool = True
     """Whether to add up what is stored."""
+    beyond: dict = field(default_factory=dict)
+    """Name -> another contender, whose times are taken off that one's, sample by sample."""
 
+
+LEVEL = 1.05
+"""Times that are this close count as level."""
 
 PUT = "a bare boto3 PUT"
 OBJECTS = "an object a message, 32 threads"
 AS_STORED = "reading them as stored"
 SESSIONS = "`S3SessionManager`"
 SNAPSHOTS = "a snapshot a message"
+SNAPSHOT = "`SnapshotSessionManager` on `S3Storage`"
+WINDOWED = "`SnapshotSessionManager`, which keeps only the window"
+UNWINDOWED = "`SnapshotSessionManager`, keeping every message"
+IN_MEMORY = "`InMemorySaver`"
+POSTGRES = "`PostgresSaver` on loopback"
+TRIPS = "two bare trips"
+BATCHES = "an object a batch, 32 threads"
 SAVER = "`langgraph-checkpoint-objectstorage`, zstd"
 FLAT = "the same chat without a subgraph"
 RECORDS = "an object a value"
@@ -70,6 +86,23 @@ def _readable(count):
     contenders = {"s3store": ("messages.read_turns", count, True)}
     contenders[AS_STORED] = ("messages.read_turns", count, False)
     return Row(contenders, [Line(f"`readable` of {count:,} messages", "read", AS_STORED)])
+
+
+def _agent():
+    works = {"s3store": "ours", IN_MEMORY: "in_memory", POSTGRES: "postgres", TRIPS: "trips"}
+    turn = "`create_agent`: a turn beyond `InMemorySaver`'s, turns"
+    chat = "`create_agent`, 200 turns"
+    lines = [
+        Line(f"{turn} {20 * n + 1} to {20 * n + 20}", "turn", peer, within=within, tenth=n)
+        for peer, within in ((TRIPS, 1.15), (POSTGRES, 0))
+        for n in (0, 5, 9)
+    ]
+    lines += [
+        Line(f"{chat}: bytes stored", "turn", POSTGRES, measure="stored", at_most=0.58e6),
+        Line(f"{chat}: requests a turn", "turn", TRIPS, measure="requests", at_most=6.3),
+    ]
+    contenders = {who: (f"langchain.{work}", 200) for who, work in works.items()}
+    return Row(contenders, lines, beyond={"s3store": IN_MEMORY, POSTGRES: IN_MEMORY})
 
 
 PARTS = {
@@ -104,11 +137,39 @@ PARTS = {
         },
         [
             Line("Strands: resume 1,000 messages", "resume", SESSIONS, 25),
-            Line("Strands: resume 1,000 messages", "resume", SNAPSHOTS),
             Line("Strands: a turn at 1,000 messages", "turn", SESSIONS, within=1.15),
             Line("Strands: a turn at 1,000 messages", "turn", SNAPSHOTS, 2),
         ],
     ),
+    "strands-resume": Row(
+        {"s3store": ("strands.ours", 1000, 1), SNAPSHOT: ("strands.snapshots", 1000, 1)},
+        [Line("Strands: resume 1,000 messages", "resume", SNAPSHOT, within=LEVEL)],
+    ),
+    "strands-resume-long": Row(
+        {
+            "s3store": ("strands.ours", 10_000, 1),
+            "s3store, windowed": ("strands.ours", 10_000, 1, 40),
+            UNWINDOWED: ("strands.snapshots", 10_000, 1),
+            WINDOWED: ("strands.snapshots", 10_000, 1, 40),
+        },
+        [
+            Line("Strands: resume 10,000 messages", "resume", UNWINDOWED, within=LEVEL),
+            *(
+                Line(
+                    "Strands: resume the last 40 of 10,000", "resume", to, 2, 0, "s3store, windowed"
+                )
+                for to in (UNWINDOWED, WINDOWED)
+            ),
+        ],
+    ),
+    "claude": Row(
+        _pair("claude_agent", BATCHES, 1000),
+        [
+            Line("Claude: append 1,000 entries, each", "append", BATCHES, 0, LEVEL, measure="mean"),
+            Line("Claude: load them", "load", BATCHES, 20),
+        ],
+    ),
+    "create-agent": _agent(),
     "langgraph": Row(
         _pair("langgraph", SAVER, 0, 100),
         [
@@ -220,8 +281,9 @@ def lines(stage, name):
     samples, prefixes = stage.run(row.contenders)
     stored = {who: stage.stored(prefix) for who, prefix in prefixes.items() if row.weigh}
     for line in row.lines:
-        pair = [samples[who][line.label] for who in (line.ours, line.peer)]
-        weights = [stored[line.ours], stored[line.peer]] if stored else []
+        sides = line.ours, line.peer
+        pair = [samples_of(samples, row, line, who) for who in sides]
+        weights = [samples[who][line.label][-1].stored or stored[who] for who in sides if stored]
         times = [
             mean(sample.seconds for sample in side)
             if line.measure == "mean"
@@ -236,12 +298,33 @@ def lines(stage, name):
             map(size, weights),
             (number(side[-1].peak / 1e6) for side in pair),
         ]
-        verdict = judge(line, *(weights if line.measure == "stored" else times))
+        counts = {"stored": weights, "requests": [typical(side, "requests") for side in pair]}
+        verdict = judge(line, *counts.get(line.measure, times))
         yield [line.work, line.peer, *verdict, *(" / ".join(both) for both in figures)]
+
+
+def samples_of(samples, row, line, who):
+    """The contender's samples that the line is about."""
+    found = samples[who][line.label]
+    if who in row.beyond:
+        found = [
+            replace(own, seconds=own.seconds - other.seconds, cpu=own.cpu - other.cpu)
+            for own, other in zip(found, samples[row.beyond[who]][line.label], strict=True)
+        ]
+    if line.tenth is None:
+        return found
+    start = len(found) * line.tenth // 10
+    return found[start : start + max(len(found) // 10, 1)]
 
 
 def judge(line, ours, theirs):
     """The ratio, the target and whether it is met."""
+    if line.at_most:
+        show = size if line.measure == "stored" else number
+        verdict = "met" if ours <= line.at_most else "**missed**"
+        return f"{show(ours)} to {show(theirs)}", f"at most {show(line.at_most)}", verdict
+    if min(ours, theirs) <= 0:  # A difference of two times can be.
+        return "lost in the noise", "none", ""
     if line.within:
         met = ours <= theirs * line.within + LATENCY * line.spare_trip
         ratio = f"{ours / theirs:.2f}x the {'size' if line.measure == 'stored' else 'time'}"

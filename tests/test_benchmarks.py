@@ -1,8 +1,11 @@
 """The benchmark's rows that need no peer package, at tiny sizes. Contenders check their reads."""
 
+import shutil
+
 import pytest
 
 from benchmarks import search, table, wide
+from benchmarks.bench import Sample
 from benchmarks.stage import Stage
 from tests.support.prose import prose
 
@@ -56,6 +59,37 @@ def test_a_chat_is_weighed_with_and_without_its_subgraph(stage):
     assert line["Ratio"].endswith("x the size")
 
 
+def test_a_turn_of_an_agent_is_timed_without_its_model(stage):
+    pytest.importorskip("langchain")
+    pytest.importorskip("langgraph.checkpoint.postgres")
+    if not shutil.which("postgres"):
+        pytest.skip("`postgres` is not on PATH")
+    *_, stored, requests = cells(table, stage, "create-agent")
+    assert requests["Requests"].endswith(" / 2")
+    assert (stored["Target"], stored["Result"]) == ("at most 580 KB", "met")
+    assert " 0 B" not in stored["Stored"]
+
+
+def test_a_baseline_is_taken_off_each_sample_of_the_chosen_tenth():
+    def turns(seconds):
+        return {"turn": [Sample("turn", seconds=seconds(n), cpu=0) for n in range(20)]}
+
+    row = table.Row({}, [], beyond={"s3store": "memory"})
+    samples = {"s3store": turns(lambda n: 3 * n), "memory": turns(lambda n: n)}
+    chosen = table.samples_of(samples, row, table.Line("", "turn", "", tenth=9), "s3store")
+    assert [sample.seconds for sample in chosen] == [36, 38]
+
+
+def test_a_transcript_is_loaded_in_one_request_against_one_for_each_entry(stage):
+    pytest.importorskip("claude_agent_sdk")
+    assert cells(table, stage, "claude")[1]["Requests"] == "1 / 5"
+
+
+def test_a_short_strands_session_resumes_in_one_request_like_a_snapshot(stage):
+    pytest.importorskip("strands")
+    assert {line["Requests"] for line in cells(table, stage, "strands-resume-long")} == {"1 / 1"}
+
+
 def test_the_command_line_lists_a_folder(stage):
     (line,) = cells(table, stage, "startup")
     assert line["Requests"] == "0 / 0"
@@ -79,6 +113,7 @@ def test_a_contender_that_fails_gives_no_figures(stage):
         ({"better": 2}, 1, 2, ("2x faster", "2x", "met")),
         ({"better": 2}, 3, 1, ("3x slower", "2x", "**missed**")),
         ({"better": 5, "measure": "stored"}, 1, 4, ("4x smaller", "5x", "**missed**")),
+        ({"at_most": 6.3, "measure": "requests"}, 7, 2, ("7 to 2", "at most 6.3", "**missed**")),
         ({"within": 1.1}, 0.125, 0.1, ("1.25x the time", "within 1.1x", "**missed**")),
         (
             {"within": 1.1, "spare_trip": True},

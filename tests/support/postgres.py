@@ -38,7 +38,8 @@ def postgres_server():
         with subprocess.Popen(command, **run) as server:
             try:
                 deadline = time.monotonic() + 120
-                while subprocess.run(["pg_isready", "-U", "test", "-q", *where]).returncode:
+                is_ready = ["pg_isready", "-U", "test", "-d", "postgres", "-q", *where]
+                while subprocess.run(is_ready).returncode:
                     if server.poll() is not None or time.monotonic() > deadline:
                         raise RuntimeError(f"{command} did not start.")
                     time.sleep(0.05)
