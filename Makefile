@@ -2,24 +2,35 @@ PYTHON ?= python3
 VENV ?= .venv
 LOWEST_VENV ?= .venv-lowest
 PYTEST_ARGS ?= -n 2
+# With EXTRAS=all, the tests have every framework but Portia.
+EXTRAS ?= test
 
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip --disable-pip-version-check install
 
-.PHONY: demo test test-slow test-localstack lowest simulate mutate races bench lint
+.PHONY: demo test test-slow test-localstack wheel lowest simulate mutate races bench lint
 
 demo: $(VENV)/.has-core
 	$(BIN)/s3store demo
 
-test: $(VENV)/.has-test
+test: $(VENV)/.has-$(EXTRAS)
 	$(BIN)/python -m pytest -m 'not slow' $(PYTEST_ARGS)
 
 # The tests that need MinIO, PostgreSQL or Chromium, the examples, and a few others that take long.
-test-slow: $(VENV)/.has-test
+test-slow: $(VENV)/.has-$(EXTRAS)
 	$(BIN)/python -m pytest -m slow $(PYTEST_ARGS)
 
-test-localstack: $(VENV)/.has-test
+test-localstack: $(VENV)/.has-$(EXTRAS)
 	localstack/run $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# Builds dist/, the wheel from the source archive, and runs the demo from it outside the checkout.
+wheel: $(VENV)/.has-uv
+	rm -rf dist
+	$(BIN)/uv build --quiet --python $(BIN)/python
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
+	$(BIN)/uv venv --quiet --python $(BIN)/python "$$folder/venv" && \
+	$(BIN)/uv pip install --quiet --python "$$folder/venv" dist/*.whl && \
+	cd "$$folder" && PYTHONPATH= venv/bin/s3store demo
 
 # The examples, with each dependency at the lowest version that pyproject.toml allows.
 lowest: $(VENV)/.has-uv

@@ -14,7 +14,7 @@ import hypothesis
 import pytest
 
 import s3store
-from tests.support import no_skips, servers
+from tests.support import no_skips, servers, summary
 from tests.support.postgres import new_database, postgres_server
 from tests.support.proxy import Proxy
 
@@ -35,6 +35,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out of `make test`, and run by `make test-slow`")
+    config.pluginmanager.register(summary)
     if os.environ.get("S3STORE_TEST_NO_SKIPS") == "1":
         config.pluginmanager.register(no_skips)
 
