@@ -8,6 +8,7 @@ from s3store.cli._common import Json, new_app
 from s3store.cli._output import heading, print_json, say, table
 from s3store.cli._upkeep import path
 from s3store.cli.sql import Fresh, answer
+from s3store.collections.runs.measures import HAS_FAILED_SQL, VALID_DURATION_SQL
 from s3store.units import parse_moment
 
 
@@ -26,9 +27,10 @@ _SECTIONS = {
     ),
     "tools": _Section(
         "Failures and latency by tool",
-        """SELECT tool_name AS tool, count(*) AS calls,
-            count(*) FILTER (error IS NOT NULL OR status = 'FAILED') AS failures,
-            median(duration) AS median_seconds, quantile_cont(duration, 0.95) AS p95_seconds
+        f"""SELECT tool_name AS tool, count(*) AS calls,
+            count(*) FILTER ({HAS_FAILED_SQL}) AS failures,
+            median({VALID_DURATION_SQL}) AS median_seconds,
+            quantile_cont({VALID_DURATION_SQL}, 0.95) AS p95_seconds
         FROM tool_calls WHERE $since IS NULL OR time >= $since GROUP BY ALL""",
         "failures DESC, calls DESC, tool",
     ),

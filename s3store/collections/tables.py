@@ -84,6 +84,7 @@ RUNS = declare(
     plan_id="text",
     created_at="time",
     updated_at="time",
+    state_changed_at="time",
     started_at="time",
     duration="number",
     **_TOKENS,

@@ -17,7 +17,7 @@ _MOST_COLUMNS = 30
 
 
 class Column(NamedTuple):
-    """The runs that were last saved from `start` on and before `stop`."""
+    """The runs that entered their state from `start` on and before `stop`."""
 
     start: datetime
     stop: datetime | None

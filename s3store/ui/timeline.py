@@ -5,15 +5,15 @@ from datetime import datetime
 from typing import NamedTuple
 
 from s3store import ModelCall, Run, RunState, ToolCall, units
+from s3store.collections.runs.measures import has_failed, valid_duration
 from s3store.ui import values
-
-LONGEST = 1e12  # Seconds. Sums of anything longer could overflow.
-FAILED_STATUSES = ("FAILED", "FAILURE", "ERROR")
 
 Step = ToolCall | ModelCall | Run
 
 
 class Bar(NamedTuple):
+    """One step of a run, as the timeline draws it."""
+
     number: int
     step: Step
     start: float
@@ -32,7 +32,9 @@ class Bar(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        return has_failed(self.step)
+        """Whether the step is a failed call, or a run in the state `FAILED`."""
+        step = self.step
+        return step.state == RunState.FAILED if isinstance(step, Run) else has_failed(step)
 
 
 def bars(*kinds: Sequence[Step]) -> list[Bar]:
@@ -52,25 +54,17 @@ def bars(*kinds: Sequence[Step]) -> list[Bar]:
     return [bar._replace(number=number) for number, bar in enumerate(placed, 1)]
 
 
-def has_failed(step: Step) -> bool:
-    """Whether a run is in the state `FAILED`, or a call has an error or a status that says so."""
-    if isinstance(step, Run):
-        return step.state == RunState.FAILED
-    status = step.status.upper() if isinstance(step, ToolCall) else ""
-    return bool(step.error) or status in FAILED_STATUSES
-
-
 def started(step: Step) -> datetime | None:
-    """When the step began. For a run that does not say, it is the time of its first save."""
+    """When the step began. For a run without `started_at`, it is the time of its first save."""
     return step.started_at or (step.created_at if isinstance(step, Run) else None)
 
 
 def duration(step: Step) -> float | None:
-    """The step's seconds, if they make sense. A run that does not say lasts until its last save."""
+    """How many seconds the step took. A run that stored no duration lasts until its last save."""
     seconds = step.duration
     if seconds is None and isinstance(step, Run) and step.updated_at and (at := started(step)):
         seconds = max(_seconds(step.updated_at) - _seconds(at), 0.0)
-    return seconds if seconds is not None and 0 <= seconds < LONGEST else None
+    return valid_duration(seconds)
 
 
 def _seconds(moment: datetime) -> float:

@@ -25,3 +25,13 @@ def test_runs_tools_and_tokens(cli, folder):
     ]
     assert cli("stats").out.splitlines()[-1].split() == ["ann", "m", "3", "3,000", "-", "15", "-"]
     assert cli("stats", "--since", "soon").status == 2
+
+
+def test_failures_and_durations_count_as_on_the_dashboard(cli, folder):
+    calls = [
+        ToolCall(tool_name="pay", status=status, duration=2) for status in ("error", "FAILURE")
+    ]
+    calls += [ToolCall(tool_name="pay", error="", duration=n) for n in (-50, -50, -50)]
+    folder.runs.upsert("r", tool_calls=calls)
+    [pay] = cli("stats", "--json").json["tools"]
+    assert (pay["calls"], pay["failures"], pay["median_seconds"]) == (5, 2, 2)

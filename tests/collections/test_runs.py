@@ -217,7 +217,7 @@ def test_details_have_a_run_with_all_that_belongs_to_it():
     runs.update("r", data=2)
     runs.set_value("r", "draft", "text")
     whole = runs.get("r"), runs.tool_calls("r"), runs.model_calls("r"), ["draft"], []
-    assert runs.details("r") == s3store.RunDetails(*whole)
+    assert runs.details("r") == s3store.RunDetails(*whole, runs.get("r").created_at)
     part = runs.details("r", version=1, last=1)
     assert (part.run.data, [call.tool_name for call in part.tool_calls]) == (1, ["b"])
     with pytest.raises(s3store.NotFoundError):

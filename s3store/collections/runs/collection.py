@@ -239,6 +239,7 @@ class Runs(Collection):
                 partial(MODEL_CALLS.read, view, last),
                 lambda: [row.key for row in view[VALUES].rows(values=False)],
                 partial(output_ids, view),
+                lambda: moment(state_changed(view)),
             ]
             return RunDetails(*self._engine.runtime.map(operator.call, parts))
 

@@ -177,6 +177,8 @@ class RunDetails:
     """The names that `Runs.value` takes."""
     output_ids: list[str]
     """The long outputs that a recorder kept with the run. `Outputs.read` takes these ids."""
+    state_changed_at: datetime
+    """When the run entered its present state. The filter `updated_since` goes by this."""
 
 
 class RunChanges(RunFields, total=False):

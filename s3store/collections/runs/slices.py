@@ -10,6 +10,7 @@ from s3store.collections.kinds import Snapshot
 from s3store.collections.outputs import output_slices
 from s3store.collections.runs.calls import MODEL_CALLS, TOOL_CALLS, CallSection
 from s3store.collections.runs.collection import Runs
+from s3store.collections.runs.indexes import state_changed
 from s3store.collections.tables import SPAN, Item, Slice
 from s3store.journal.layer import Row
 from s3store.journal.view import View
@@ -27,7 +28,8 @@ def of_run(snapshot: Snapshot) -> Iterator[Slice]:
     def item() -> tuple[dict[str, Any], list[Any]]:
         run = Runs._as_of(snapshot).get(view.id)
         searched = [run.name, run.input, run.output, run.error, run.data]
-        return vars(run) | {"state": str(run.state)}, searched
+        state = {"state": str(run.state), "state_changed_at": moment(state_changed(view))}
+        return vars(run) | state, searched
 
     yield _slices.own(tables.RUNS, view, item)
     for table, section in (tables.TOOL_CALLS, TOOL_CALLS), (tables.MODEL_CALLS, MODEL_CALLS):

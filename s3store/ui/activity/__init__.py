@@ -1,7 +1,7 @@
 """What the runs of a scope and of all the scopes inside it add up to.
 
-There are two sources with the same answers. `Indexed` asks the catalog, and needs the extra
-`search`. `Reading` reads the runs themselves, and works on any archive.
+`source` has the queries. Two subclasses supply the tables that they read: `Indexed` takes them from
+the catalog, and needs the extra `search`. `Reading` reads the runs, and works on any archive.
 """
 
 from datetime import datetime
@@ -9,15 +9,15 @@ from importlib.util import find_spec
 
 from s3store import Archive, InvalidValueError
 from s3store.ui.activity.indexed import Indexed
-from s3store.ui.activity.models import Source
 from s3store.ui.activity.reading import Limit, Reading
+from s3store.ui.activity.source import Source
 
 LIMITS = {"": Limit(runs=40, scopes=8), "more": Limit(runs=400, scopes=48), "all": None}
-"""How much is read without a catalog: for a page's first sight, its second, and on request."""
+"""How much is read without a catalog: at first, when the page refreshes itself, and on request."""
 
 
-def source(archive: Archive, since: datetime | None, effort: str) -> Source:
-    """The best source for the runs that were last saved at or after `since`.
+def best_source(archive: Archive, since: datetime | None, effort: str) -> Source:
+    """The best source for the runs that entered their present state at or after `since`.
 
     `effort` is a key of `LIMITS`. Unless it is `all`, the source answers as of the catalog's last
     pass, or else from a limited number of runs, and so it need not list the archive.

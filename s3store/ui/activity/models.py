@@ -1,18 +1,16 @@
 """The questions that the front page asks about runs, and their answers."""
 
 from datetime import datetime
-from typing import NamedTuple, Protocol
-
-from s3store import CorruptError
+from typing import NamedTuple
 
 SLOT = 900
-"""Runs are counted for every so many seconds, so that they add up to any zone's hours and days."""
+"""The seconds in one slot. A quarter of an hour fits into any time zone's hours and days."""
 TOP = 8
 """How many tools, models or scopes a chart has."""
 
 
 class Slot(NamedTuple):
-    """The runs that were last saved in the `SLOT` from `start`, which is in Unix seconds."""
+    """The runs that entered their state in the `SLOT` from `start`, which is in Unix seconds."""
 
     start: int
     runs: int
@@ -52,11 +50,11 @@ class Summary(NamedTuple):
     tools: list[Tool]
     models: list[Tokens]
     scopes: list[Tokens]
-    """It has at least the `TOP` that used most, and one more if there is any."""
+    """The `TOP` scopes that used the most tokens, and one more to show that there are others."""
 
 
 class Selection(NamedTuple):
-    """The runs behind one part of a chart. A field that is None lets all of them through."""
+    """The runs behind one part of a chart. A field that is None filters nothing."""
 
     start: datetime | None = None
     stop: datetime | None = None
@@ -70,29 +68,13 @@ class Selection(NamedTuple):
 
 
 class Found(NamedTuple):
-    """A run that a selection has."""
+    """One of the runs that a `Selection` picks."""
 
     scope: tuple[str, ...]
     id: str
     name: str | None
     state: str
     error: str | None
-    saved: datetime
+    state_changed_at: datetime
     amount: float | None
-    """The selected tool's failures or else its longest call, or the selected tokens."""
-
-
-class Source(Protocol):
-    """Answers for the runs of one period. Its attributes are final once it has answered."""
-
-    as_of: datetime | None
-    """Set if the answers lack what was written after this time."""
-    is_partial: bool
-    """Whether runs or scopes were left out to save time."""
-    damaged: list[CorruptError]
-
-    def summary(self) -> Summary:
-        """The totals of all the period's runs."""
-
-    def select(self, wanted: Selection, skip: int, limit: int) -> tuple[list[Found], int]:
-        """Some selected runs and the number of all: the largest `amount` first, then the newest."""
+    """What the run adds to the chart: a tool's failures or its longest call, or tokens."""

@@ -17,7 +17,8 @@ T = TypeVar("T")
 
 def show(visit: Visit) -> Response:
     period, now = periods.named(visit.query.get("period", "7d")), datetime.now()
-    source = activity.source(visit.archive, since := period.start(now), visit.query.get("read", ""))
+    since = period.start(now)
+    source = activity.best_source(visit.archive, since, visit.query.get("read", ""))
     slots, tools, models, scopes = source.summary()
     period = period.fitted(now, slots)
 
@@ -56,7 +57,7 @@ def runs(visit: Visit) -> Response:
         "failing" in query,
     )
     since = _moment(visit, "since")
-    source = activity.source(visit.archive, since, visit.query.get("read", ""))
+    source = activity.best_source(visit.archive, since, visit.query.get("read", ""))
     found, total = source.select(wanted, skip, PAGE_SIZE)
     page = Page(found, str(skip + PAGE_SIZE) if skip + PAGE_SIZE < total else None)
     return visit.render(

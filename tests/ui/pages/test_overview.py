@@ -88,6 +88,22 @@ def test_periods_and_a_dashboard_on_a_scope(serve, busy):
     assert "All of these" not in site.get("overview", scope="ann").text
 
 
+def test_a_later_save_moves_a_run_neither_in_the_charts_nor_in_the_list(site, busy):
+    busy.scope("acme", "ann").runs.update("run-earlier", data="annotated today")
+    scope = ["acme", "ann"]
+    for period, since, failed in ("24h", "23h", ["run-a"]), ("7d", "6d", ["run-a", "run-earlier"]):
+        found = links(site.get("overview", scope=scope, period=period, read="all"))
+        listed = site.get("runs", scope=scope, state="failed", since=since)
+        assert runs_in(site.ask(found[f"Runs {len(failed)}"])) == runs_in(listed) == failed
+    assert sum("failed run" in words for words in found) == 2  # They are three days apart.
+
+
+def test_odd_text_is_summed_without_a_catalog(site):
+    site.archive.runs.upsert("run-a", error="\ud800", tool_calls=[tool('\ud800"\0', error="No")])
+    [href] = [href for words, href in links(site.get("overview")).items() if "1 of 1" in words]
+    assert runs_in(site.ask(href)) == ["run-a"]
+
+
 def test_an_answer_from_the_index_says_so_and_leads_to_the_latest(site):
     pytest.importorskip("duckdb")
     site.archive.runs.upsert("run-old")
