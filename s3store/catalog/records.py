@@ -13,7 +13,7 @@ from s3store.collections.kinds import Kind, ListedObjects, ListedRecord, ObjectK
 from s3store.collections.tables import Slice, digest
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
-from s3store.journal.recency import version_of
+from s3store.journal.recency import clock_tick, version_of
 from s3store.journal.view import View
 from s3store.names import Address, Scope
 from s3store.runtime import WORKERS
@@ -25,7 +25,6 @@ T = TypeVar("T")
 Record = ListedRecord[Kind]
 
 _BYTES_AHEAD = 16 * 2**20
-_TICK, _COARSE_TICK = 0.02, 2.0
 
 
 class Opened(NamedTuple):
@@ -104,7 +103,7 @@ def wait_out_ticks(engine: Engine, some: Iterable[Record]) -> None:
     read after that tick has the later of them.
     """
     if times := [record.head.modified for record in some if record.head and not record.etag]:
-        tick = _COARSE_TICK if all(time == int(time) for time in times) else _TICK
+        tick = clock_tick(times)
         engine.runtime.sleep(min(max(max(times) + tick - engine.client.now(), 0), tick))
 
 

@@ -11,7 +11,7 @@ record is in the trash.
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple, Self, TypeVar, cast
 
@@ -40,7 +40,7 @@ _Hints = dict[str, Time]
 _CURSOR = re.compile(r"((?:\d{1,12}\.\d+~){5})([\w-]+)", re.ASCII)
 _HINTS = Form("a hint", _Hints)
 _TRASHED = 0.0
-"""The hint for a head without a record."""
+"""The hint for a head whose record is in the trash."""
 
 
 class _Cursor(NamedTuple):
@@ -153,9 +153,9 @@ def write_hints(
     is_trashed: Callable[[Listed], bool] = lambda entry: False,
     reads: bool = True,
 ) -> None:
-    """Note when the heads were written that no user wrote last, or else `all_heads`.
+    """Store the time of the last user write for the heads that upkeep wrote last, or `all_heads`.
 
-    A hint counts only while the listing shows the very head that it was made of. `is_trashed`
+    A hint counts only while the listing shows the same head that it was made from. `is_trashed`
     says which heads the caller knows to have only trash. Without `reads`, only those get new hints.
     """
     heads, old = live_heads(engine, scope, kind, _HINTS)
@@ -200,30 +200,39 @@ class _ToCome:
 
 def read_hints(engine: Engine, listed: Listed | None) -> _Hints:
     """The times in a listed object of hints, by `hint_name`. Unreadable hints cost only time."""
-    return hints.read(engine, listed.key, _HINTS) if listed and listed.size else {}
+    return _read_listed(engine, listed, _HINTS)
 
 
 def hint_name(head: Listed) -> str:
-    """A digest that stands for this very head."""
+    """A digest that stands for this version of this head."""
     return names.digest(f"{head.key.rpartition('/')[2]} {version_of(head)}")[1:17]
 
 
 def version_of(head: Listed | None) -> str:
     """What tells a listed head from the journal's others.
 
-    A folder lists no ETags. Size and time nearly always do as well, but nothing is deleted on them.
+    A folder lists no ETags. Size and time nearly always serve as well, but no delete relies on
+    them.
     """
     return (head.etag or f"{head.size} {head.modified}") if head else ""
+
+
+def clock_tick(times: Iterable[float]) -> float:
+    """Within how many seconds two writes may get the same time, in a folder that lists these."""
+    return 0.02 if any(time % 1 for time in times) else 2.0
 
 
 def live_heads(
     engine: Engine, scope: names.Scope, kind: str, form: Form[dict[str, T]]
 ) -> tuple[list[Listed], dict[str, T]]:
-    """The heads of one kind that are no tombstones, and the hints that lie among them."""
+    """List the heads of one kind, without the tombstones, and read that kind's hints."""
     listed = {entry.key: entry for entry in engine.client.objects(scope.heads(kind))}
-    stored = listed.pop(scope.order_hints(kind), None)
-    found = hints.read(engine, stored.key, form) if stored and stored.size else {}
+    found = _read_listed(engine, listed.pop(scope.order_hints(kind), None), form)
     return [entry for entry in listed.values() if entry.size != TOMBSTONE_SIZE], found
+
+
+def _read_listed(engine: Engine, listed: Listed | None, form: Form[dict[str, T]]) -> dict[str, T]:
+    return hints.read(engine, listed.key, form) if listed and listed.size else {}
 
 
 def _read(engine: Engine, entry: Listed, reader: Callable[[View], T]) -> T:

@@ -1,9 +1,13 @@
 """Looking after an archive as a whole. All that it knows of a kind is in `collections.kinds`.
 
-retention, kept                      the policy and holds, and what holds keep
+retention, holds, kept               the policy, holds, and what holds keep
 gc, rules, citations, notes, order   the retention job
-erase, erasures, removal             deleting a scope; its marks; the steps that it shares with gc
+trash, restoring                     the trash as users see it, and taking records out of it
+erase, erasures, removal             deleting a scope; erasure marks; the steps shared with gc
 check, doctor, du                    verifying and measuring
 copy, origin, export                 taking an archive elsewhere; what a copied record remembers
-inventory, work, reports             what all of these share
+inventory, work, shards, reports     what all of these share
+
+Most records are journals. The rest are *plain records*: those of an `ObjectKind`, such as unowned
+outputs, which are stored as plain objects and have no commits.
 """

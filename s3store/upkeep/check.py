@@ -35,7 +35,7 @@ def check(engine: Engine, scope: names.Scope, *, read_data: bool, progress: Prog
         work.forget(record.address)
         return record.kind.name if view.facts else None
 
-    def other(record: ListedObjects) -> str:
+    def plain(record: ListedObjects) -> str:
         work.learn(record.kind.verify(engine, record, read_data))
         return record.kind.name
 
@@ -45,8 +45,8 @@ def check(engine: Engine, scope: names.Scope, *, read_data: bool, progress: Prog
                 record.kind.verify(engine, replace(record, head=item.object), read_data)
 
     counts = Counter(work.through(journal, found.journals, reads_data=read_data))
-    counts.update(work.through_current(other, found.others, reads_data=read_data))
-    list(work.each(trashed, (record for record in found.others if record.trash), ahead=8))
+    counts.update(work.through_current(plain, found.plain_records, reads_data=read_data))
+    list(work.each(trashed, (record for record in found.plain_records if record.trash), ahead=8))
     size = sum(
         e.size for record in found.records.values() for e in (*record.entries, *record.trash)
     )

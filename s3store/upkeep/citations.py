@@ -8,7 +8,8 @@ Runs expire first. A plan or conversation then goes only if no run that is still
 No commit spans two journals, so a run may begin to cite p after step 3. By then p is only in the
 trash. The job looks at the runs again when it has expired all, and once more before it deletes p
 from the trash, and either time restores p if a kept run cites it.
-A run stands here for any record that cites another, as a thread does the conversation of its id.
+"Run" stands here for any record that cites another. A thread, too, cites the conversation that has
+its id.
 """
 
 from collections import defaultdict
@@ -31,7 +32,7 @@ def cited_kinds() -> set[str]:
     return {folder for kind in kinds.journals() for folder in kind.cited_folders}
 
 
-def _reach(run: ListedJournal, wanted: set[str]) -> set[str]:
+def _might_cite(run: ListedJournal, wanted: set[str]) -> set[str]:
     """Those of the wanted records that this one might cite, as far as a listing tells."""
     if run.kind.links:
         return wanted
@@ -39,7 +40,10 @@ def _reach(run: ListedJournal, wanted: set[str]) -> set[str]:
 
 
 class Citations:
-    """Records are named by their `tag`. `expire` deletes a run, and tells whether it did."""
+    """Finds which records the kept runs cite, during one pass. Records are named by their `tag`.
+
+    `expire` is a function that expires a run, and returns whether it did.
+    """
 
     def __init__(
         self, work: Work, notes: Notes, rules: Rules, expire: Callable[[ListedJournal], bool]
@@ -49,7 +53,7 @@ class Citations:
         """The records that a kept run is known to cite, as opposed to those that one might."""
 
     def note(self, runs: Iterable[ListedJournal]) -> None:
-        """Take in what the notes say that kept runs cite. That can never doom a record."""
+        """Add what kept runs cite according to the notes. A wrong note can only spare a record."""
         known = ((run.address, note.state) for run in runs if (note := self._notes.get(run)))
         kept = (state for run, state in known if not self._rules.expiry(run, state))
         self.cited.update(link for state in kept for link in state.links)
@@ -78,44 +82,48 @@ class Citations:
     def _scan(
         self, scope: Scope, kind: JournalKind, wanted: set[str], again: bool = True
     ) -> set[str]:
+        """Those of the wanted records that the scope's kept runs of one kind may cite."""
         cited: set[str] = set()
         unsure = []
         for run in inventory.heads(self._work.engine, scope, kind):
-            if not _reach(run, wanted):
+            if not _might_cite(run, wanted):
                 continue
-            state = self._unchanged(run)
-            if state is None or self._in_the_way(run, state, wanted):
+            state = self._noted_state(run)
+            if state is None or self._is_expired_but_cites(run, state, wanted):
                 unsure.append(run)
             else:
-                cited |= self._certain(wanted, state)
-        read = self._work.each(partial(self._links, wanted), unsure)
+                cited |= self._note_cited(wanted, state)
+        read = self._work.each(partial(self._cited_by, wanted), unsure)
         for run, links in zip(unsure, read, strict=True):
-            cited |= _reach(run, wanted) if links is None else links  # It is damaged.
+            cited |= _might_cite(run, wanted) if links is None else links  # None is damage.
         if again and len(unsure) > WORKERS and cited != wanted:
             # Runs may have changed during those reads. A second scan reads only those that did.
             cited |= self._scan(scope, kind, wanted, again=False)
         return cited
 
-    def _links(self, wanted: set[str], run: ListedJournal) -> set[str]:
-        state = self._unchanged(run) or self._read(run)
+    def _cited_by(self, wanted: set[str], run: ListedJournal) -> set[str]:
+        """Those of the wanted records that the run cites, unless it can be expired."""
+        state = self._noted_state(run) or self._read(run)
         # An expired run that still cites a record is usually in another worker's shard. Delete it
         # here, or the record would have to wait for the next gc.
-        if self._in_the_way(run, state, wanted):
+        if self._is_expired_but_cites(run, state, wanted):
             if self._expire(run):
                 self._work.forget(run.address)
                 return set()
             state = self._read(run)
         self._work.forget(run.address)
-        return self._certain(wanted, state)
+        return self._note_cited(wanted, state)
 
-    def _certain(self, wanted: set[str], run: ExpiryState) -> set[str]:
+    def _note_cited(self, wanted: set[str], run: ExpiryState) -> set[str]:
         self.cited.update(links := wanted.intersection(run.links))
         return links
 
-    def _in_the_way(self, run: ListedJournal, state: ExpiryState, wanted: set[str]) -> bool:
+    def _is_expired_but_cites(
+        self, run: ListedJournal, state: ExpiryState, wanted: set[str]
+    ) -> bool:
         return not wanted.isdisjoint(state.links) and bool(self._rules.expiry(run.address, state))
 
-    def _unchanged(self, run: ListedJournal) -> ExpiryState | None:
+    def _noted_state(self, run: ListedJournal) -> ExpiryState | None:
         """The run's state from the notes, if an ETag proves that the run is unchanged."""
         note = self._notes.get(run)
         return note.state if note and run.etag else None

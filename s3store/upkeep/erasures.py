@@ -1,4 +1,4 @@
-"""The marks by which an archive remembers that a scope was erased, so that no copy undoes it.
+"""Erasure marks, by which an archive remembers that a scope was erased, so that no copy undoes it.
 
 A mark is an empty object whose key says everything, so a listing is enough to know all erasures.
 It names no record, and names a scope only by digests. Marks are never deleted.
@@ -16,14 +16,15 @@ from s3store.journal.engine import Engine
 from s3store.names import Scope
 
 Path = tuple[str, ...]
-"""Leads from a scope to one inside it, with a digest for each step."""
+"""The way from a scope to one inside it: a digest of each scope's slug in turn."""
 
 before_erase: list[Callable[[Engine, Scope], None]] = []
-"""Each is told of a scope that is about to be erased, and stores what this process has queued."""
+"""Functions that `erase` calls first. Recorders add one that stores their queued runs, which would
+otherwise land after the erasure."""
 
 
 class State(StrEnum):
-    """What an erasure is to one archive."""
+    """What one archive knows of an erasure."""
 
     BEGUN = "begun"
     """`erase` ran here, and was killed or had failures, or is still running."""
@@ -36,18 +37,22 @@ class State(StrEnum):
 
 
 class Erasure(NamedTuple):
-    """One run of `erase`, as one archive knows it."""
+    """One call of `erase`, as one archive knows it."""
 
     id: str
     path: Path
-    """The erased scope, from the job's scope. It is empty also for a scope around the job's."""
+    """The way from the job's scope to the erased one. It is empty if that is the job's scope, or
+    one around it."""
     at: float
     """When it began, on this archive's clock."""
     until: float
-    """No record that it erased was created later, on the clock of whichever server created it."""
+    """The latest time at which any erased record was created, by the clock that dated that record.
+
+    It is later than `at` if a record was copied here from a server whose clock is ahead.
+    """
     state: State
     learnt: float = math.inf
-    """When this archive stored its first mark."""
+    """When this archive stored its first mark of the erasure."""
     is_of_root: bool = False
     """Whether it erased the whole archive, as `erase --all` does, and not a named scope."""
 
@@ -67,7 +72,11 @@ class Erasures:
     """The erasures that an archive knows of in one scope, inside it and around it."""
 
     def __init__(self, engine: Engine, scope: Scope, listed: Iterable[Listed] | None = None):
-        """`listed` has the marks in and inside the scope. Without it, none inside are known."""
+        """List the erasure marks of the scope and of those around it.
+
+        `listed` gives the marks in and inside the scope, if the caller has listed those. Without
+        it, erasures of inner scopes are left out.
+        """
         self.scope = scope
         self._by_path: dict[Path, dict[str, Erasure]] = defaultdict(dict)
         folders = [outer.erasures for outer in scope.upwards() if listed is None or outer != scope]
@@ -80,7 +89,7 @@ class Erasures:
         return (erasure for some in self._by_path.values() for erasure in some.values())
 
     def over(self, scope: Scope) -> dict[str, Erasure]:
-        """The erasures that took in this scope, which is the job's or one inside it, by id."""
+        """The erasures of this scope or of one around it, by id. It must lie within the job's."""
         return self.along(_path(scope)[len(self.scope.slugs) :]) if self._by_path else {}
 
     def along(self, path: Path) -> dict[str, Erasure]:
@@ -103,7 +112,7 @@ class Erasures:
 
 
 def last_erased(engine: Engine, scope: Scope) -> float | None:
-    """When this scope, or one around it, was last erased; None if the archive knows of no time."""
+    """When this scope, or one around it, was last erased; None if the archive knows of none."""
     return max((erasure.at for erasure in Erasures(engine, scope)), default=None)
 
 
@@ -120,6 +129,6 @@ def _path(scope: Scope) -> Path:
 
 
 def _digits(time: float) -> str:
-    """A time in microseconds. It is rounded up, so that it still bounds what it bounded."""
+    """A time in microseconds, rounded up so that it is still no earlier than any erased record."""
     micros = int(names.rank(time))
     return f"{micros + (micros / 1e6 < time):017d}"

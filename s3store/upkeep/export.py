@@ -39,7 +39,7 @@ from s3store.upkeep.work import Work, log
 FILE_BYTES = 256 * 2**20
 _SPOOL_BYTES = 2**20
 _KEPT_VERSIONS = 10
-"""How many versions of one large kept value are written. All could take quadratic space."""
+"""How many versions of one large kept value are written. Writing all could take quadratic space."""
 
 
 def empty_folder(folder: FilePath) -> Path:
@@ -61,7 +61,7 @@ def export(
     work = Work(engine, scope, progress)
     found = work.take()
     records = [record for record in found.journals if record.live]
-    work.expect(len(records) + len(found.others))
+    work.expect(len(records) + len(found.plain_records))
     root.mkdir(parents=True, exist_ok=True)
 
     def journal(record: ListedJournal) -> _Spool:
@@ -77,7 +77,7 @@ def export(
         finally:
             work.forget(record.address)
 
-    def other(record: ListedObjects) -> _Spool:
+    def plain(record: ListedObjects) -> _Spool:
         scope_names, rows = record.kind.rows(engine, record)
         work.learn(scope_names)
         return _Spool(root, work.path(record.address.scope.slugs), rows)
@@ -85,7 +85,7 @@ def export(
     with _Files(root) as files:
         for spool in work.through(journal, records):
             files.add(spool)
-        for spool in work.through_current(other, found.others):
+        for spool in work.through_current(plain, found.plain_records):
             files.add(spool)
     size = files.publish()
     log.info("export: %s, %d bytes", dict(files.counts), size)
@@ -97,7 +97,7 @@ def _kept(view: View, history: bool) -> Rows:
     items = kept.items(view)
     left_out = set() if history else kept.superseded(items, _KEPT_VERSIONS)
     items.reverse()
-    while items:  # Each is let go once it is written: values that share patches are large apart.
+    while items:  # Drop each item once it is written, as its value is far larger than its patch.
         item = items.pop()
         value = None if item.id in left_out else json_text(item.value)
         yield "kept", owner | columns(item) | {"value": value}
@@ -130,7 +130,7 @@ class _Spool:
 
 
 def _time(time: datetime) -> str:
-    """One form for every row, which all engines read as a timestamp in UTC.
+    """The time as text that every query engine reads as a timestamp in UTC.
 
     A time that in UTC lies hours outside the years 1 to 9999 becomes the nearest one inside them.
     """
@@ -161,7 +161,7 @@ class _Files(ExitStack):
                 shutil.copyfileobj(lines, self._open[table])
 
     def publish(self) -> int:
-        """Returns the bytes written."""
+        """Give the files their final names. Returns the bytes written."""
         return sum(
             path.rename(path.with_name(path.stem[1:])).stat().st_size for path in self._paths
         )

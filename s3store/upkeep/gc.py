@@ -1,7 +1,7 @@
 """The retention job: expire what the stored policy allows, empty the trash, and sweep up garbage.
 
-It lists once, then takes records in batches: plan, then execute. A dry run only leaves out the
-writes. A plan is never trusted: each commit judges the head that it replaces (invariant 5).
+It lists once, then plans and executes for a batch of records at a time. A dry run leaves out the
+writes. A plan may be out of date, so each commit judges the head that it replaces (invariant 5).
 """
 
 import math
@@ -39,11 +39,11 @@ from s3store.upkeep import inventory, restoring, retention
 from s3store.upkeep.citations import Citations, cited_kinds
 from s3store.upkeep.inventory import Inventory
 from s3store.upkeep.notes import ExpiryState, Note, Notes, tag
-from s3store.upkeep.order import renew_hints, renew_own_hints
+from s3store.upkeep.order import renew_kinds_hints, renew_recency_hints
 from s3store.upkeep.removal import Expiry, Remover, sealed_bytes
 from s3store.upkeep.reports import GcReport
 from s3store.upkeep.rules import EmptyingRules, Rules
-from s3store.upkeep.shards import Shard
+from s3store.upkeep.shards import WHOLE, Shard
 from s3store.upkeep.work import Work, log
 
 BATCH = 500
@@ -59,20 +59,22 @@ class _Plan:
     id: str
     expired: bool
     overdue: bool
-    """Something in its trash is due to be deleted."""
+    """Whether something in its trash is due to be deleted."""
     restorable: trash.Entry | None
     """What would bring the record back, if only the trash has it."""
     trimmable: int
+    """How many checkpoints or memories are due to be removed from within it."""
     trimmable_bytes: int
     sweep: sweep.Sweep
     dead_bytes: int
     lapsed: bool
-    """Nothing is left in the head but a lease that ran out, and with it the record's id."""
+    """Whether the head has only a lease that ran out. It shows the record's id, so it must go."""
     hides_trash: bool
-    """A listing does not show that it has trash, because release 0.1.0 wrote the head."""
+    """Whether it has trash that a listing does not show, because release 0.1.0 wrote the head."""
 
     @property
     def removes(self) -> bool:
+        """Whether executing the plan removes any of a user's content."""
         return bool(self.expired or self.overdue or self.trimmable)
 
     @property
@@ -82,6 +84,7 @@ class _Plan:
 
     @property
     def tidies(self) -> bool:
+        """Whether executing the plan commits to a journal that is to stay."""
         return any(
             (self.trimmable, self.lapsed, self.hides_trash, self.sweep.garbage, self.sweep.dirty)
         )
@@ -98,7 +101,7 @@ def gc(
     """Do the work of `Archive.gc`."""
     share, seconds = Shard.parse(shard), _seconds(min_age)
     work = Work(engine, scope, progress)
-    return _run(work, Rules, lambda record: True, share, seconds, dry_run)
+    return _run(work, None, share, seconds, dry_run)
 
 
 def empty_trash(
@@ -114,12 +117,13 @@ def empty_trash(
         return record.may_have_trash and wanted(record.address)
 
     work = Work(engine, scope, progress)
-    return _run(work, EmptyingRules, chosen, Shard.parse(None), math.inf, dry_run)
+    return _run(work, chosen, WHOLE, math.inf, dry_run)
 
 
 def _run(
-    work: Work, rules: type[Rules], chosen: _Chosen, shard: Shard, min_age: float, dry_run: bool
+    work: Work, emptied: _Chosen | None, shard: Shard, min_age: float, dry_run: bool
 ) -> GcReport:
+    """Make a whole pass, or else only empty the trash of the records that `emptied` chooses."""
     policy = retention.policy_or_keep_all(work, work.scope)
     if policy in (Policy(), KEEP_ALL):  # Any other proves that there is an archive.
         inventory.require_archive(work.engine)
@@ -128,9 +132,10 @@ def _run(
     remover = Remover(work, dry_run, reads_ids=dry_run)
     notes = Notes(work.engine, work.scope.notes(*shard))
     with work.deleting():
-        job = _Pass(work, remover, notes, rules(work, notes, policy), shard, min_age, dry_run)
-        found = job.run(chosen)
-        if rules is Rules:
+        rules = (EmptyingRules if emptied else Rules)(work, notes, policy)
+        job = _Pass(work, remover, notes, rules, shard, min_age, dry_run)
+        found = job.run(emptied or (lambda record: True))
+        if not emptied:
             job.finish(found)
         if not dry_run:
             cleanup.after_gc(work, found, shard)
@@ -143,6 +148,8 @@ def _run(
 
 
 class _Pass:
+    """One pass over a shard. As in `citations`, "run" stands for any record that cites another."""
+
     def __init__(
         self,
         work: Work,
@@ -159,7 +166,7 @@ class _Pass:
         self._notes, self._rules = notes, rules
         expire = (lambda run: True) if dry_run else self._expire
         self._citations = Citations(work, notes, rules, expire)
-        self._touched: set[Address] = set()
+        self._changed: set[Address] = set()
         self._trashed: list[ListedJournal] = []
 
     def run(self, chosen: _Chosen) -> Inventory:
@@ -171,27 +178,29 @@ class _Pass:
         rules.find(found.journals)
 
         mine = [r for r in found.journals if self._shard.owns(r.address.head) and chosen(r)]
-        others = [record for record in found.others if chosen(record)]
+        plain = [record for record in found.plain_records if chosen(record)]
         runs = [record for record in found.journals if record.kind.cited_folders and record.live]
-        work.expect(len(mine) + len(others))
+        work.expect(len(mine) + len(plain))
         citable = cited_kinds()
-        self._tend([r for r in mine if r.address.kind not in citable], BATCH)
-        # Each of these batches lists the runs again. Growing with them keeps the pass linear.
+        self._process_journals([r for r in mine if r.address.kind not in citable], BATCH)
+        # Each batch of these lists the runs again. Larger batches for more runs keep that linear.
         cited, batch = [r for r in mine if r.address.kind in citable], max(BATCH, len(runs) // 10)
         for also_cites in True, False:  # A thread is judged before the conversation that it keeps.
             self._citations.note(runs)
-            self._tend([r for r in cited if bool(r.kind.cited_folders) == also_cites], batch)
+            self._process_journals(
+                [r for r in cited if bool(r.kind.cited_folders) == also_cites], batch
+            )
         self._restore_cited()
-        self._tend_others(others)
+        self._process_plain(plain)
         return found
 
     def finish(self, found: Inventory) -> None:
         """Abort old uploads, and leave the hints and notes that only a whole pass can."""
         work, rules = self._work, self._rules
-        self._remover.uploads(self._min_age, self._shard.owns)
+        self._remover.abort_uploads(self._min_age, self._shard.owns)
         if not self._dry_run:
-            renew_hints(work, found, self._notes, self._touched, self._shard.owns, self._shard.of)
-            renew_own_hints(work, found, self._notes, self._shard.owns, self._shard.of)
+            renew_recency_hints(work, found, self._notes, self._changed, self._shard)
+            renew_kinds_hints(work, found, self._notes, self._shard)
             work.attempt(self._notes.key, self._notes.save)
             self._remover.discard(
                 entry.key
@@ -202,7 +211,10 @@ class _Pass:
             self._remover.flush()
 
     def _wanted(self, key: str, address: Address | None) -> bool:
-        """Whether this worker needs the key: its shard's, hints, rules, and heads that cite."""
+        """Whether this shard needs the key.
+
+        Beside its own records it needs all hints, policies and scope holds, and the heads of runs.
+        """
         if address is None:
             return True
         kind = kinds.of(address)
@@ -210,7 +222,7 @@ class _Pass:
         shared = (cites or isinstance(kind, PolicyKind | ScopeHoldKind)) and key == address.head
         return shared or self._shard.owns(kind.key(address))
 
-    def _tend_others(self, records: list[ListedObjects]) -> None:
+    def _process_plain(self, records: list[ListedObjects]) -> None:
         rules = self._rules
 
         def overdue(record: ListedObjects, item: TrashedObject) -> str | None:
@@ -218,17 +230,17 @@ class _Pass:
 
         rules.confirm(r.address.scope for r in records if r.trash or rules.verdict(r))
         rules.refresh(record.address.scope for record in records if record.trash)
-        self._remover.others_trash(records, overdue)
+        self._remover.empty_plain_trash(records, overdue)
         due = [record for record in records if rules.verdict(record)]
         rest = [record for record in records if not rules.verdict(record)]
         for start in range(0, len(due), PAGE):
             rules.refresh(record.address.scope for record in due[start : start + PAGE])
-            self._remover.others(due[start : start + PAGE], rules.verdict)
-        self._remover.others(rest, lambda record: None)
+            self._remover.remove_plain(due[start : start + PAGE], rules.verdict)
+        self._remover.remove_plain(rest, lambda record: None)
 
-    def _tend(self, records: list[ListedJournal], batch: int) -> None:
+    def _process_journals(self, records: list[ListedJournal], batch: int) -> None:
         work = self._work
-        pending = [record for record in records if not self._settled(record)]
+        pending = [record for record in records if not self._needs_nothing(record)]
         work.advance(len(records) - len(pending))
         self._rules.confirm(record.address.scope for record in pending)
         for start in range(0, len(pending), batch):
@@ -252,8 +264,8 @@ class _Pass:
     def _is_cited(self, record: ListedJournal) -> bool:
         return tag(record.address) in self._citations.cited
 
-    def _settled(self, record: ListedJournal) -> bool:
-        """Whether it is known without a read that there is nothing to do."""
+    def _needs_nothing(self, record: ListedJournal) -> bool:
+        """Whether the listing and the notes show, without a read, that there is nothing to do."""
         address, rules = record.address, self._rules
         if not record.objects and (not record.live or isinstance(record.kind, PolicyKind)):
             return True
@@ -267,6 +279,7 @@ class _Pass:
         return state.exists if self._is_cited(record) else not rules.expiry(address, state)
 
     def _plan(self, record: ListedJournal) -> _Plan | None:
+        """Read the journal and note it. Returns what to do to it, or None for nothing."""
         address, min_age, rules = record.address, self._min_age, self._rules
         if record.head and not record.live:
             # What a delete left behind is not some writer's upload, so it need not wait.
@@ -312,20 +325,21 @@ class _Pass:
     def _execute(
         self, plans: dict[Address, _Plan], spared: set[str], record: ListedJournal
     ) -> None:
+        """Carry out a journal's plan. `spared` has the `tag` of each record that a run may need."""
         plan, is_spared = plans[record.address], tag(record.address) in spared
         journal = Journal(self._engine, record.address)
         if plan.restorable and self._is_cited(record):
             if self._dry_run:
-                self._remover.restored(record.address, plan.id, plan.restorable.size)
+                self._remover.note_restored(record.address, plan.id, plan.restorable.size)
             else:
                 self._restore(record)
             return
         if plan.overdue and not (plan.restorable and is_spared):
             with suppress(LeasedError):
-                self._remover.journal_trash(record, self._overdue)
+                self._remover.empty_journal_trash(record, self._overdue)
         if plan.expired and not is_spared and self._expire(record):
             return
-        self._remover.garbage(record, plan.id, plan.sweep, plan.dead_bytes)
+        self._remover.sweep_journal(record, plan.id, plan.sweep, plan.dead_bytes)
         trimmed = plan.trimmable
         if not self._dry_run and (plan.tidies or plan.overdue):
             if plan.hides_trash:
@@ -340,12 +354,14 @@ class _Pass:
             self._remover.report(scope, record.kind.folder, plan.id, reason, size, trashed)
 
     def _expire(self, record: ListedJournal) -> bool:
+        """Expire the record if its present head is still due, and return whether it was."""
+
         def why(view: View) -> Expiry | None:
             return self._rules.expiry(view.address, self._rules.state(view))
 
         to_trash = self._rules.has_trash(record.address.scope)
         with suppress(LeasedError):
-            if self._remover.journal(record, why, to_trash):
+            if self._remover.remove_journal(record, why, to_trash):
                 if not self._dry_run:
                     self._note_changed(record.address)
                     self._trashed += [record] * to_trash
@@ -360,10 +376,11 @@ class _Pass:
         with suppress(LeasedError):  # It stays in the trash for as long as the lease lasts.
             if done := restoring.cited(Journal(self._engine, record.address)):
                 size = sum(entry.size for entry, _ in done.entries.values())
-                self._remover.restored(record.address, done.view.id, size)
+                self._remover.note_restored(record.address, done.view.id, size)
                 self._note_changed(record.address)
 
     def _trim(self, draft: Draft, size: int) -> int:
+        """Remove the checkpoints or memories that are due, and return how many."""
         address, rules = draft.address, self._rules
         trimming = rules.trimming(address)
         if not (trimming and draft.facts) or rules.protected(address, rules.state(draft)):
@@ -379,7 +396,7 @@ class _Pass:
 
     def _note_changed(self, address: Address) -> None:
         """Note the head that this pass has just committed, or the next would read it again."""
-        self._touched.add(address)
+        self._changed.add(address)
         self._notes.drop(address)
         stored = self._engine.cache.get(address.head)
         if stored and (stored.head.facts or stored.head.has_trash):
@@ -391,6 +408,7 @@ class _Pass:
 
 
 def _write_again(draft: Draft) -> None:
+    """A change that has the head stored anew, at a size that tells a listing of its trash."""
     draft.wants_purge = True
 
 
@@ -399,4 +417,4 @@ def _seconds(min_age: timedelta | str) -> float:
     if min_age == timedelta(0) or re.fullmatch(r"\s*0+\s*[a-z]*\s*", str(min_age), re.IGNORECASE):
         return 0.0
     age = units.parse_duration(min_age)
-    return age.total_seconds() if age else float("inf")
+    return age.total_seconds() if age else math.inf

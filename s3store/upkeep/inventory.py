@@ -28,7 +28,8 @@ class Inventory:
 
     records: dict[Address, ListedRecord[Kind]] = field(default_factory=dict)
     derived: dict[Address, ListedRecord[Kind]] = field(default_factory=dict)
-    """The catalogs, wanted or not. They are no `records`, as few jobs treat them like data."""
+    """The catalogs, wanted or not. They are apart from `records`, as few jobs treat them as
+    data."""
     notes: list[Listed] = field(default_factory=list)
     """What earlier passes of `gc` left for the next."""
     order_hints: dict[tuple[Scope, str], Listed] = field(default_factory=dict)
@@ -36,7 +37,7 @@ class Inventory:
     copy_notes: list[Listed] = field(default_factory=list)
     """What earlier copies into the archive left for the next."""
     erasures: list[Listed] = field(default_factory=list)
-    """The marks of erasures."""
+    """The erasure marks."""
 
     @property
     def journals(self) -> list[ListedJournal]:
@@ -45,8 +46,8 @@ class Inventory:
         return cast(list[ListedJournal], found)
 
     @property
-    def others(self) -> list[ListedObjects]:
-        """The records that are plain objects."""
+    def plain_records(self) -> list[ListedObjects]:
+        """The records that are stored as plain objects, such as unowned outputs."""
         found = [r for r in self.records.values() if not isinstance(r.kind, JournalKind)]
         return cast(list[ListedObjects], found)
 

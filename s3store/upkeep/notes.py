@@ -1,6 +1,6 @@
 """What the last gc saw, so that the next need not read the heads that have not changed.
 
-A note counts only while the listing shows the very head that it was made of, and a head never
+A note counts only while the listing shows the same head that it was made from, and a head never
 comes back (invariant 3). Notes hold digests and times, no ids. Losing them costs only reads.
 """
 
@@ -26,11 +26,11 @@ class ExpiryState(NamedTuple):
     """All that decides whether a record may expire."""
 
     written: float
-    """`FOR_EVER` if there is no such record, as when it is in the trash."""
+    """When a user last wrote it. `FOR_EVER` if there is no such record, as in the trash."""
     protected_until: float
     """When its hold or lease ends."""
     unfinished: bool | None
-    """None if it was not worth finding out."""
+    """Whether it is of work that has not ended. None if that was not worth the reads."""
     links: tuple[str, ...]
     """The `tag` of each record that it cites, such as a run's plan."""
     trashed: float | None
@@ -56,8 +56,9 @@ class Note(NamedTuple):
     """What a pass learnt from one head."""
 
     version: str
+    """The `fingerprint` of the head's version in a listing."""
     objects: str
-    """A digest of the keys that should be stored. Empty if the journal itself needs tidying."""
+    """That of the keys of the objects that the head references. Empty if it has dead rows."""
     trim: tuple[int, float] | None
     """A `Trimming`'s setting, and when it is due under that setting; None if that is not known."""
     state: ExpiryState
@@ -75,17 +76,17 @@ class Note(NamedTuple):
         """The note for this head, which a listing shows with this version."""
         has_content = view.facts or view.head.has_trash
         tidy = has_content and not any(map(is_dirty, view.head.sections.values()))
-        objects = digest(view.references()) if tidy else ""
+        objects = fingerprint(view.references()) if tidy else ""
         trim = trimming and (trimming.setting, min(trimming.due(view), FOR_EVER))
         policy = stored_policy(view) if view.address.kind == PolicyKind.folder else None
         facts = to_facts(policy) if policy else None
         return cls(
-            digest([version]), objects, trim, state or ExpiryState.of(view, old=False), facts
+            fingerprint([version]), objects, trim, state or ExpiryState.of(view, old=False), facts
         )
 
     def accounts_for(self, record: ListedJournal) -> bool:
-        """Whether a sweep would find nothing."""
-        return self.objects == digest(entry.key for entry in record.objects)
+        """Whether the listed objects are just those that the head references."""
+        return self.objects == fingerprint(entry.key for entry in record.objects)
 
     def needs(self, trimming: Trimming, now: float) -> bool:
         """Whether the trimming may have something to remove."""
@@ -123,7 +124,7 @@ def _from_stored(fields: _StoredNote) -> Note:
 
 
 class Notes:
-    """One worker's notes. Those that a pass neither finds useful nor makes are not saved."""
+    """One shard's notes. A pass saves only those that it has used or made."""
 
     def __init__(self, engine: Engine, key: str) -> None:
         self._engine, self.key = engine, key
@@ -142,10 +143,10 @@ class Notes:
             hints.write(self._engine, self.key, {"notes": notes})
 
     def get(self, record: ListedJournal) -> Note | None:
-        """The note of the very head that was listed, if there is one."""
+        """The record's note, if it was made from the head that is listed."""
         name = tag(record.address)
         note = self._new.get(name) or self._old.get(name)
-        if note is None or note.version != digest([version_of(record.head)]):
+        if note is None or note.version != fingerprint([version_of(record.head)]):
             return None
         self._new[name] = note
         return note
@@ -155,7 +156,7 @@ class Notes:
         return self._new.get(tag(address))
 
     def changed(self, address: names.Address) -> bool:
-        """Whether this pass knows the record otherwise than the last one did."""
+        """Whether this pass's note of the record differs from the last pass's."""
         return self._new.get(tag(address)) != self._old.get(tag(address))
 
     def put(self, address: names.Address, note: Note) -> None:
@@ -169,9 +170,9 @@ class Notes:
 
 def tag(address: names.Address) -> str:
     """A short name for a journal that does not show its id."""
-    return digest([address.head])
+    return fingerprint([address.head])
 
 
-def digest(texts: Iterable[str]) -> str:
+def fingerprint(texts: Iterable[str]) -> str:
     """A short value that stands for these texts, in whatever order."""
     return hashlib.blake2b("\n".join(sorted(texts)).encode(), digest_size=8).hexdigest()

@@ -1,7 +1,11 @@
-"""Deciding when `gc` renews the hints that keep listings cheap."""
+"""Deciding when `gc` renews the hints that keep listings cheap.
+
+A listing by last write goes by the modification times of the heads. Such a time misleads after a
+hold, a sweep or a copy, and hints then give the true time (see `journal.recency`).
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Container
 from functools import partial
 from typing import cast
 
@@ -13,41 +17,32 @@ from s3store.journal.head import written_by_user
 from s3store.names import Address, Scope, owner
 from s3store.upkeep.inventory import Inventory
 from s3store.upkeep.notes import Note, Notes
+from s3store.upkeep.shards import Shard
 from s3store.upkeep.work import Work
 
 _FEW_TRASHED = 2
-"""A listing reads so many trashed heads for about the cost of the hints."""
+"""Up to this many trashed heads, a listing reads them as cheaply as it would read hints."""
 
 
-def renew_hints(
-    work: Work,
-    found: Inventory,
-    notes: Notes,
-    touched: Container[Address],
-    mine: Callable[[str], bool],
-    workers: int,
+def renew_recency_hints(
+    work: Work, found: Inventory, notes: Notes, changed: Container[Address], shard: Shard
 ) -> None:
-    """Renew the hints of each listing that has heads out of place, or that this pass `touched`.
+    """Renew the hints of each listing whose times mislead. This pass has `changed` some heads.
 
-    One of the workers sees to each listing, and judges it by its own share of the heads. Each
-    other adds the records that it has in the trash, which takes no reads.
+    Each listing belongs to one shard, which judges the whole of it by its own share of the heads.
+    Any other shard only adds hints for the records that it has trashed, which takes no reads.
     """
 
     def is_trashed(entry: Listed) -> bool:
         address = cast(Address, owner(entry.key))
         return _is_trashed(notes.get(ListedJournal(kinds.of_journal(address), address, entry)))
 
-    def renew(scope: Scope, kind: str, records: list[ListedJournal]) -> None:
+    def renew(scope: Scope, kind: str, records: list[ListedJournal], has_changed: bool) -> None:
         hints = recency.read_hints(work.engine, found.order_hints.get((scope, kind)))
-        loose, copied = any(record.address in touched for record in records), 0
-        for record in records:
-            if record.head and recency.hint_name(record.head) not in hints:
-                if not written_by_user(record.head.size):
-                    loose = True
-                elif note := notes.get(record):  # A file copier gives every head a new time.
-                    copied += record.head.modified > note.state.written + recency.SKEW
-        if (all_heads := copied * workers > recency.FEW) or loose:
-            reads = mine(scope.order_hints(kind))
+        by_upkeep, by_copier = _misleading(records, hints, notes)
+        all_heads = by_copier * shard.of > recency.FEW
+        if has_changed or by_upkeep or all_heads:
+            reads = shard.owns(scope.order_hints(kind))
             recency.write_hints(
                 work.engine, scope, kind, all_heads=all_heads, is_trashed=is_trashed, reads=reads
             )
@@ -58,39 +53,54 @@ def renew_hints(
             listings[record.address.scope, record.address.kind].append(record)
     for (scope, kind), records in listings.items():
         key = scope.order_hints(kind)
+        has_changed = any(record.address in changed for record in records)
+        lacks_hints = has_changed or (scope, kind) not in found.order_hints
         trashed = sum(_is_trashed(notes.latest(record.address)) for record in records)
-        is_new = (scope, kind) not in found.order_hints or any(
-            r.address in touched for r in records
-        )
-        is_large = mine(key) and len(records) * workers > recency.FEW
-        if is_large or (is_new and trashed > _FEW_TRASHED):
-            work.attempt(key, partial(renew, scope, kind, records))
+        is_large = shard.owns(key) and len(records) * shard.of > recency.FEW
+        if is_large or (lacks_hints and trashed > _FEW_TRASHED):
+            work.attempt(key, partial(renew, scope, kind, records, has_changed))
 
 
-def _is_trashed(note: Note | None) -> bool:
-    return note is not None and not note.state.exists
+def renew_kinds_hints(work: Work, found: Inventory, notes: Notes, shard: Shard) -> None:
+    """Renew the hints that a kind keeps for itself, if they are missing or its records changed.
 
-
-def renew_own_hints(
-    work: Work, found: Inventory, notes: Notes, mine: Callable[[str], bool], workers: int
-) -> None:
-    """Have each kind write the hints that it lacks, and renew those whose records have changed.
-
-    One of several workers cannot tell whether the others' records have changed, so it renews.
+    One of several shards cannot tell whether the others' records have changed, so it always renews.
     """
     due: dict[tuple[Scope, JournalKind], None] = {}
     for record in found.journals:
         scope, kind = record.address.scope, record.kind
         stored = found.order_hints.get((scope, kind.folder))
         if stored and stored.size:
-            if workers > 1 or notes.changed(record.address):
+            if shard.of > 1 or notes.changed(record.address):
                 due[scope, kind] = None
         elif kind.needs_hints(record):
             due[scope, kind] = None
 
     def renew(place: tuple[Scope, JournalKind]) -> None:
         scope, kind = place
-        if mine(key := scope.order_hints(kind.folder)):
+        if shard.owns(key := scope.order_hints(kind.folder)):
             work.attempt(key, partial(kind.write_hints, work.engine, scope))
 
     list(work.engine.runtime.stream(renew, due, ahead=8))
+
+
+def _misleading(
+    records: list[ListedJournal], hints: Container[str], notes: Notes
+) -> tuple[int, int]:
+    """Count the heads that have no hint, and whose modification time is not a user's last write.
+
+    The first count is of those that upkeep or a lease wrote last. The second is of those that look
+    like a user's write, but got a new time from a file copier such as `cp -r`.
+    """
+    by_upkeep = by_copier = 0
+    for record in records:
+        if record.head and recency.hint_name(record.head) not in hints:
+            if not written_by_user(record.head.size):
+                by_upkeep += 1
+            elif note := notes.get(record):
+                by_copier += record.head.modified > note.state.written + recency.SKEW
+    return by_upkeep, by_copier
+
+
+def _is_trashed(note: Note | None) -> bool:
+    return note is not None and not note.state.exists

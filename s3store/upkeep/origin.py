@@ -42,7 +42,7 @@ class Origin(NamedTuple):
     seq: int
     """The number of that head's commit; 0 if release 0.1.0 made the copy."""
     after: tuple[str, ...]
-    """The ids of the erasures that do not apply to the record, although its times say they do."""
+    """The ids of the erasures that the record outlived or followed, though it is dated earlier."""
 
     @classmethod
     def of(cls, view: View) -> Self | None:
@@ -80,7 +80,7 @@ def is_restored(view: View) -> bool:
 
 
 def note_restored(draft: Draft, before: View) -> None:
-    """Keep a replica one, though the restore that this draft makes gives it a fresh age."""
+    """Let a replica stay a replica, though restoring it from the trash gives it a fresh age."""
     if is_replica(before):
         draft.facts[FACT] = before.head.facts[FACT] | {"restored": draft.written}
 
@@ -99,8 +99,8 @@ def created(view: View) -> float:
 
 def same_record(one: View, other: View) -> bool:
     """Whether both are states of one record, and not two records that had the same id."""
-    began = (view.head.facts.get("created") for view in (one, other))
-    return one.exists and other.exists and next(began) == next(began)
+    began, other_began = (view.head.facts.get("created") for view in (one, other))
+    return one.exists and other.exists and began == other_began
 
 
 def place(engine: Engine, scope: names.Scope) -> str:

@@ -34,7 +34,8 @@ class Expiry(NamedTuple):
 class Remover:
     """Deletes for one job, and keeps the list of what went.
 
-    With `reads_ids`, it reads a plain object whose key has only a hash of its id or its scope.
+    The key of a plain record may have only a hash of its id or its scope's name. With `reads_ids`,
+    such a record is read, so that the report can give the true names.
     """
 
     def __init__(self, work: Work, dry_run: bool, *, reads_ids: bool = False) -> None:
@@ -47,15 +48,17 @@ class Remover:
     def report(
         self, scope: names.Scope, kind: str, id: str, reason: str, size: int, trashed: bool = False
     ) -> None:
-        """Add an item to the list."""
+        """Add an item to the list of what went."""
         self._items.append(Removal(tuple(scope.slugs), kind, id, reason, size, trashed))
 
-    def journal(
+    def remove_journal(
         self, record: ListedJournal, why: Callable[[View], Expiry | None], to_trash: bool = False
     ) -> bool:
-        """Remove a record if `why` gives a reason for the very head that the removal replaces.
+        """Remove a journal if `why` gives a reason, and return whether it did.
 
-        Unless it goes `to_trash`, it is deleted together with whatever it has there.
+        `why` is asked inside the commit, about the head that the commit replaces.
+
+        Unless the record goes `to_trash`, it is deleted together with whatever it has there.
         """
         address = record.address
         journal = Journal(self._work.engine, address)
@@ -97,7 +100,7 @@ class Remover:
             self._work.not_deleted(sweep.sweep(journal, strays, min_age=0).failures)
         return True
 
-    def journal_trash(
+    def empty_journal_trash(
         self, record: ListedJournal, why: Callable[[View, trash.Entry], str | None]
     ) -> None:
         """Delete each entry of a journal's trash for which `why` gives a reason."""
@@ -120,12 +123,12 @@ class Remover:
             what = f"{'part of ' * (entry.part is not None)}{_one(record.address.noun)}"
             self.report(record.address.scope, "trash", id, f"{what} {reason}", entry.size)
 
-    def others_trash(
+    def empty_plain_trash(
         self,
         records: Iterable[ListedObjects],
         why: Callable[[ListedObjects, TrashedObject], str | None],
     ) -> None:
-        """Of records that are no journals, delete each item of the trash that has a reason."""
+        """Delete each item in the trash of these plain records for which `why` gives a reason."""
         items = ((record, item) for record in records for item in record.kind.trashed(record))
         doomed = [(record, item, reason) for record, item in items if (reason := why(record, item))]
         self._identify((record, item.object) for record, item, _ in doomed)
@@ -136,12 +139,12 @@ class Remover:
                 reason, scope = f"{_one(record.kind.name)} {reason}", record.address.scope
                 self.report(scope, "trash", self._id(record), reason, item.object.size)
 
-    def restored(self, address: names.Address, id: str, size: int) -> None:
+    def note_restored(self, address: names.Address, id: str, size: int) -> None:
         """Note that a record has come back from the trash, where this job may have put it."""
         kind, reason = kinds.of(address).name, "a kept run cites it"
         self._restored.append(Removal(tuple(address.scope.slugs), kind, id, reason, size))
 
-    def garbage(
+    def sweep_journal(
         self, record: ListedJournal, id: str, planned: sweep.Sweep, dead_bytes: int = 0
     ) -> None:
         """Carry out a journal's planned sweep."""
@@ -155,12 +158,12 @@ class Remover:
             size = _size(planned.garbage) + dead_bytes
             self.report(record.address.scope, "garbage", id, reason, size)
 
-    def others(
+    def remove_plain(
         self,
         records: Sequence[ListedObjects],
         why: Callable[[ListedObjects], tuple[str, Verdict] | None],
     ) -> None:
-        """Of records that are no journals, delete those with a reason, and the rest's garbage."""
+        """Remove the plain records for which `why` gives a reason, and the garbage of the rest."""
         now = self._client.now()
         busy = [r for r in records if (r.live and why(r)) or r.kind.has_garbage(r, now)]
         self._work.advance(len(records) - len(busy))
@@ -172,10 +175,12 @@ class Remover:
                 verdicts = [(record, found and found[1]) for record, found in batch]
                 stayed = self._delete(partial(kind.remove, self._work.engine, verdicts))
                 for record, found in batch if stayed is not None else ():
-                    self._report_other(record, found, stayed or {})
+                    self._report_plain(record, found, stayed or {})
                 self._work.advance(len(batch))
 
-    def uploads(self, min_age: float, wanted: Callable[[str], bool] = lambda key: True) -> None:
+    def abort_uploads(
+        self, min_age: float, wanted: Callable[[str], bool] = lambda key: True
+    ) -> None:
         """Abort the unfinished uploads of that age."""
         work = self._work
 
@@ -194,7 +199,10 @@ class Remover:
         self._unused += keys
 
     def flush(self) -> None:
-        """Delete what the records left. After a kill, the next gc finds it under tombstones."""
+        """Delete the objects that the commits have dropped.
+
+        After a kill, the next gc sweeps them.
+        """
         keys, self._unused = self._unused, []
         if keys:
             self._delete(partial(self._client.delete, keys))
@@ -215,7 +223,8 @@ class Remover:
     def _commit(self, journal: Journal, change: Callable[[Draft], T]) -> tuple[T, set[str]]:
         """Commit a change, and return its result and the keys of the objects that it dropped.
 
-        Those are left to `flush`, which deletes a thousand to a request and reports failures.
+        The commit would delete those itself, so its counts of references are cleared. They are
+        left to `flush`, which deletes a thousand in one request and reports failures.
         """
         address = journal.address
 
@@ -228,7 +237,7 @@ class Remover:
         self._unused += [key for key in sorted(dropped) if names.owner(key) == address]
         return result, dropped
 
-    def _report_other(
+    def _report_plain(
         self, record: ListedObjects, found: tuple[str, Verdict] | None, stayed: Container[str]
     ) -> None:
         reason, trashed = found and found[0], bool(found and found[1].to_trash)
@@ -258,6 +267,10 @@ class Remover:
         return self._ids.get(record.address, record.address.slug)
 
     def _delete(self, request: Callable[[], dict[str, str]]) -> dict[str, str] | None:
+        """Make a delete.
+
+        Returns the keys that stayed, with reasons, or None if all of it failed.
+        """
         stayed = {} if self._dry_run else self._work.attempt(self._work.scope.prefix, request)
         self._work.not_deleted(stayed or {})
         return stayed

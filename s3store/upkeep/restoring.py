@@ -23,7 +23,7 @@ class Restored(NamedTuple):
     view: View
     """The journal that had the entries, as it was."""
     entries: dict[str, tuple[Entry, Part | None]]
-    """By its id, each entry that came back, with whatever of it could not."""
+    """Each entry that came back, by its id, with any of its content that had to stay."""
     refusals: list[ConflictError]
     """Why older entries stayed."""
 
@@ -108,15 +108,17 @@ def _put_back(draft: Draft, source: View, choice: Choice) -> Restored:
     return restored
 
 
-def _check_vacant(draft: Draft, entry: Entry, own: Sequence[Entry]) -> None:
-    """Raise `ConflictError` unless the entry can begin a record here. `own` is this id's trash.
+def _check_vacant(draft: Draft, entry: Entry, same_id: Sequence[Entry]) -> None:
+    """Raise `ConflictError` unless the entry can begin a record in this draft.
 
-    Versions only grow (invariant 3), so it cannot if a later record has had versions of its own.
+    `same_id` is the draft's trash if the entry comes from there, and is otherwise empty.
+
+    Versions only grow (invariant 3), so an entry cannot follow a later record that had versions.
     """
-    later = own[own.index(entry) + 1 :] if own else ()
+    later = same_id[same_id.index(entry) + 1 :] if same_id else ()
     if entry.part is not None and any(other.part is None for other in later):
         raise ConflictError(f"The {draft.address} is in the trash. Restore it before its parts.")
-    if draft.exists or (own and draft.highest_version > entry.top):
+    if draft.exists or (same_id and draft.highest_version > entry.top):
         raise ConflictError(
             f"The {draft.address} has been written again since it went to the trash. "
             "Restore the old one under a new id."

@@ -55,7 +55,7 @@ class Rules:
         self._read(unknown)
 
     def confirm(self, scopes: Iterable[Scope]) -> None:
-        """Read these scopes' policies, since nothing is deleted on the notes' word alone."""
+        """Read the policies over these scopes that came from notes, before they delete anything."""
         if self._unconfirmed:
             above = {s: self._unconfirmed.get(s) for scope in scopes for s in scope.upwards()}
             self._read([self._unconfirmed.pop(scope) for scope, record in above.items() if record])
@@ -79,7 +79,7 @@ class Rules:
         return ExpiryState.of(view, old=old)
 
     def expiry(self, address: Address, state: ExpiryState) -> Expiry | None:
-        """Why the record may go, if it may. Unless `unfinished` is known, that is a guess."""
+        """Why the record may expire, or None. If `unfinished` is unknown, either limit counts."""
         for unfinished in (False, True) if state.unfinished is None else (state.unfinished,):
             age = self._past(address, state.written, unfinished)
             if age and not self.protected(address, state):
@@ -89,7 +89,7 @@ class Rules:
         return None
 
     def verdict(self, record: ListedObjects) -> tuple[str, Verdict] | None:
-        """Why a record that is no journal may go, if it may, and which writes go with it."""
+        """Why a plain record may go, if it may, and which writes go with it."""
         address = record.address
         age = self._past(address, record.kind.written(record), False) if record.live else None
         if not age or self._held.covering(address.scope):

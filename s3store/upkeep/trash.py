@@ -175,7 +175,7 @@ class _Restore:
         address = kind.address(self._work.scope, id)
         target = address if new_id is None else kind.address(address.scope, new_id)
         if isinstance(kind, ObjectKind):
-            self._object(kind.find_with_trash(self._engine, address), target)
+            self._plain(kind.find_with_trash(self._engine, address), target)
         else:
             self._journal(address, target)
         self._finish()
@@ -184,7 +184,7 @@ class _Restore:
         def restore(record: ListedRecord[Kind]) -> None:
             with suppress(NotFoundError):  # Nothing of it went to the trash in that time.
                 if isinstance(record.kind, ObjectKind):
-                    refusals = self._object(record, record.address)
+                    refusals = self._plain(record, record.address)
                 else:
                     refusals = self._journal(record.address, record.address)
                 if refusals:
@@ -216,7 +216,7 @@ class _Restore:
         if done.view.head.format == 1:
             self._listings.add((kind, address.scope))
 
-    def _object(self, record: ListedRecord[Kind], target: names.Address) -> list[ConflictError]:
+    def _plain(self, record: ListedRecord[Kind], target: names.Address) -> list[ConflictError]:
         chosen = [item for item in _saves(record) if self._choice(item)]
         if not chosen or not (found := _describe_object(self._work, record, chosen[-1])):
             raise NotFoundError(f"The trash has no such {record.kind.name} {record.address.id!r}.")
@@ -227,7 +227,7 @@ class _Restore:
         return [ConflictError(older) for _ in chosen[:-1]]
 
     def _finish(self) -> None:
-        """Restore what the restored runs cite, and have listings find what 0.1.0 wrote."""
+        """Restore what the restored runs cite, and renew the hints that list the runs of 0.1.0."""
 
         def restore(address: names.Address) -> None:
             if done := restoring.cited(Journal(self._engine, address)):

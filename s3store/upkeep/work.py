@@ -28,6 +28,7 @@ Scoped = TypeVar("Scoped", Failure, Hold, Removal, Trashed)
 log = logging.getLogger("s3store")
 
 LARGE = 2**20
+"""From this many stored bytes, only a few records are read at once."""
 PATIENCE = 2 * WORKERS
 """After this many failures in a row, the job blames the server and stops."""
 
@@ -66,39 +67,42 @@ class Work:
             self._progress(self._done, self._total)
 
     def each(
-        self, job: Callable[[Record], R], records: Iterable[Record], ahead: int = WORKERS
+        self, function: Callable[[Record], R], records: Iterable[Record], ahead: int = WORKERS
     ) -> Iterator[R | None]:
-        """The job's results in order, with None for each record that it failed on."""
+        """The function's results in order, with None for each record that it failed on."""
         return self.engine.runtime.stream(
-            lambda record: self.attempt(record.key, lambda: job(record)), records, ahead
+            lambda record: self.attempt(record.key, lambda: function(record)), records, ahead
         )
 
     def through(
-        self, job: Callable[[Record], R | None], records: Sequence[Record], reads_data: bool = True
+        self,
+        function: Callable[[Record], R | None],
+        records: Sequence[Record],
+        reads_data: bool = True,
     ) -> Iterator[R]:
         """Like `each`, showing progress, with few large records at once, and without the Nones."""
         small = [r for r in records if not reads_data or r.bytes < LARGE]
         large = [r for r in records if reads_data and r.bytes >= LARGE]
-        for result in chain(self.each(job, small), self.each(job, large, ahead=2)):
+        for result in chain(self.each(function, small), self.each(function, large, ahead=2)):
             self.advance()
             if result is not None:
                 yield result
 
     def through_current(
         self,
-        job: Callable[[ListedObjects], R],
+        function: Callable[[ListedObjects], R],
         records: Sequence[ListedObjects],
         reads_data: bool = True,
     ) -> Iterator[R]:
-        """Like `through`. If a listed object is gone, the job gets whatever replaced it."""
-        return self.through(lambda r: r.kind.current(self.engine, r, job), records, reads_data)
+        """Like `through`. If a listed object is gone, the function gets whatever replaced it."""
+        return self.through(lambda r: r.kind.current(self.engine, r, function), records, reads_data)
 
-    def attempt(self, key: str, job: Callable[[], R]) -> R | None:
-        """The job's result; or None, if it failed, which is then noted under this key."""
+    def attempt(self, key: str, function: Callable[[], R]) -> R | None:
+        """The function's result; or None, if it failed, which is then noted under this key."""
         if self._gave_up:
             return None
         try:
-            result = job()
+            result = function()
         except CorruptError as damage:
             self.fail(damage.key, str(damage))
         except (ConflictError, HeldError, NoSpace) as refusal:
@@ -154,7 +158,7 @@ class Work:
         self.engine.cache.discard(address.head)
 
     def learn(self, scope_names: Iterable[str]) -> None:
-        """Note the names that a record gives its scopes: a hashed one is known in no other way."""
+        """Note the names of a record's scopes. A key may have only a hash of such a name."""
         self._names.update({names.slug(name): name for name in scope_names})
 
     def learn_all(self, found: Inventory) -> None:
@@ -174,5 +178,5 @@ class Work:
         return tuple(self._names.get(slug, slug) for slug in slugs)
 
     def named(self, items: Iterable[Scoped]) -> list[Scoped]:
-        """Sorted, with the names of their scopes in place of slugs as far as they are known."""
+        """The items in order, with their scopes' names in place of slugs where those are known."""
         return sorted(replace(i, scope=self.path(i.scope)) if i.scope else i for i in items)

@@ -23,7 +23,7 @@ from s3store.journal.turn import Turn
 from s3store.journal.view import MissingKeys, View
 from s3store.upkeep import holds, inventory, restoring
 from s3store.upkeep.copy import transfer
-from s3store.upkeep.erase import clear
+from s3store.upkeep.erase import _Clearing
 from s3store.upkeep.notes import ExpiryState
 from s3store.upkeep.removal import Remover
 from s3store.upkeep.rules import Rules
@@ -129,7 +129,11 @@ MUTATIONS = {
     "5: a delete ignores a hold": ["holds", (Draft.check_not_held, "if self.hold", "if False")],
     "5: expiry trusts its plan's age": [
         "expiry",
-        (Remover.journal, "why(view) if", "(not view.head.hold and Expiry('', 'planned')) if"),
+        (
+            Remover.remove_journal,
+            "why(view) if",
+            "(not view.head.hold and Expiry('', 'planned')) if",
+        ),
     ],
     "5: expiry ignores a lease": [
         "expiry of leased records",
@@ -307,14 +311,17 @@ MUTATIONS = {
         "erasure",
         (inventory.take, "scope.prefix", "scope.prefix.removesuffix('/')"),
     ],
-    "erase: it leaves what its records referenced": ["erasure", (clear, "remover.flush()", "")],
+    "erase: it leaves what its records referenced": [
+        "erasure",
+        (_Clearing.run, "remover.flush()", ""),
+    ],
     "erase: it spares an orphan whose time was rounded up": [
         "erasure",
         (sweep._cutoff, " if min_age else math.inf", ""),
     ],
     "copy: a record of the same length has not changed": [
         "copies",
-        (transfer._fingerprint, "view.head.written, ", ""),
+        (transfer._revision, "view.head.written, ", ""),
     ],
     "copy: it leaves blobs behind": ["copies", (transfer._fill, "_has_blobs(contents)", "False")],
     "hold: what a write replaces is not kept": [
@@ -345,7 +352,11 @@ MUTATIONS = {
     ],
     "trash: a restore replaces a later record": [
         "trash",
-        (restoring._check_vacant, "draft.exists or (own and", "(own and not draft.exists and"),
+        (
+            restoring._check_vacant,
+            "draft.exists or (same_id and",
+            "(same_id and not draft.exists and",
+        ),
     ],
     "trash: a restored record keeps its age": [
         "trash",

@@ -22,10 +22,11 @@ from s3store.upkeep.copy.notes import Notes
 from s3store.upkeep.copy.sides import Side
 from s3store.upkeep.copy.transfer import Outcome, Transfer, are_equal, refusal
 from s3store.upkeep.erasures import State
-from s3store.upkeep.notes import digest
+from s3store.upkeep.notes import fingerprint
 from s3store.upkeep.origin import Origin
 
 _LONGEST_SAVE = 60
+"""Within this many seconds of its start, a save of a plain record is taken to have landed."""
 
 
 class Done(NamedTuple):
@@ -41,11 +42,14 @@ class _Committed(NamedTuple):
 
     etag: str
     references: str
-    """A digest of the keys of its objects."""
+    """The `fingerprint` of the keys of its objects."""
 
 
 class Carrier:
-    """Copies the records of one run. Its methods may be called from the pool's threads."""
+    """Copies the records for one call of `copy`.
+
+    Its methods may be called from the pool's threads.
+    """
 
     def __init__(
         self, source: Side, target: Side, notes: Notes, overwrite: bool, read_data: bool
@@ -56,32 +60,32 @@ class Carrier:
         self._source_is_restored = source.has_notes_from(target)
         self._has_trash = cache(self._policy_has_trash)
         self.written: dict[Address, _Committed | None] = {}
-        """The destination's records that this run has written, or may have."""
+        """The destination's records that this copy has written, or may have."""
 
     def noted(self, record: ListedJournal) -> Done | None:
         """What would become of the journal, if the notes can tell."""
         if self._read_data or self._overwrite:
             return None
-        outcome = self._notes.get(self._moved(record.address))
+        outcome = self._notes.get(self._destination_of(record.address))
         return outcome and Done(outcome, record.kind.name, 0)
 
-    def journal(self, record: ListedJournal) -> Done:
+    def copy_journal(self, record: ListedJournal) -> Done:
         """Copy a journal."""
-        address = self._moved(record.address)
+        address = self._destination_of(record.address)
         try:
             outcome = self._source.work.read(record.address, self._bring)
         finally:
             self._source.work.forget(record.address)
             self._target.work.forget(address)
         if outcome is Outcome.ABSENT and not self._source.is_whole:
-            self.absent(record)
+            self.fail_as_absent(record)
         if outcome not in (Outcome.COPIED, Outcome.REPAIRED):
             self._notes.put(address, outcome)
         return Done(outcome, record.kind.name, record.bytes)
 
-    def other(self, record: ListedObjects) -> Done:
-        """Copy a record that is no journal."""
-        there, kind = self._target.other(self._moved(record.address)), record.kind
+    def copy_plain(self, record: ListedObjects) -> Done:
+        """Copy a plain record."""
+        there, kind = self._target.plain(self._destination_of(record.address)), record.kind
         head, target, outcome = record.entries[-1], self._target.engine, Outcome.COPIED
         what = f"{kind.name} {record.address.id or record.address.slug!r}"
         erased = self._at_source.reaches_object(record)
@@ -90,7 +94,8 @@ class Carrier:
         if same_write(record, there):
             if not self._is_sound(there, head.size):
                 outcome = Outcome.REPAIRED
-            # One that an erasure spared is stored again, which is how the destination knows that.
+            # If an erasure spared it, store it again. Its new time tells later copies that it
+            # stays.
             elif not self._at_target.reaches_object(there):
                 return Done(Outcome.UNCHANGED, kind.name, 0)
         elif there.live:
@@ -107,7 +112,7 @@ class Carrier:
         kind.copy(self._source.engine, record, target, there)
         return Done(outcome, kind.name, head.size)
 
-    def cleared_policy(self, record: ListedJournal) -> Done | None:
+    def clear_policy(self, record: ListedJournal) -> Done | None:
         """Clear the copy of a policy that the source has cleared.
 
         No other delete travels, but a wrong policy that stayed would go on destroying the backup.
@@ -122,13 +127,13 @@ class Carrier:
             draft.delete()
             return True
 
-        there = self._target.record(self._moved(record.address))
+        there = self._target.record(self._destination_of(record.address))
         with suppress(HeldError):
             if there.live and Journal(self._target.engine, there.address).commit(change):
                 return Done(Outcome.COPIED, record.kind.name, 0)
         return None
 
-    def absent(self, record: ListedRecord[Kind]) -> None:
+    def fail_as_absent(self, record: ListedRecord[Kind]) -> None:
         """Fail for a record that a user asked for, and that the source does not have."""
         raise ConflictError(f"The source has no {record.kind.name} {record.address.id!r}.")
 
@@ -138,17 +143,21 @@ class Carrier:
             record = self._target.record(address)
             if committed and (head := record.head):
                 same = head.etag == committed.etag if head.etag else not written_by_user(head.size)
-                if same and digest(entry.key for entry in record.objects) == committed.references:
+                if (
+                    same
+                    and fingerprint(entry.key for entry in record.objects) == committed.references
+                ):
                     self._notes.unsettled.discard(address)
                     self._notes.put(address, Outcome.UNCHANGED)
 
-    def _moved(self, address: Address) -> Address:
+    def _destination_of(self, address: Address) -> Address:
         return self._target.counterpart(address, self._source)
 
     def _bring(self, source: View) -> Outcome:
+        """Copy the journal as of this head, and repair the destination's objects if need be."""
         if not source.facts:
             return Outcome.ABSENT
-        address = replace(self._moved(source.address), id=source.id)
+        address = replace(self._destination_of(source.address), id=source.id)
         journal, transfer = Journal(self._target.engine, address), self._transfer(source, address)
         erased = self._at_source.reaching(source)
 
@@ -216,7 +225,10 @@ class Carrier:
         )
 
     def _left_out(self, record: str, in_use: bool = False) -> Outcome:
-        """Pass over an erased record. It fails if a user asked for it, or has written it there."""
+        """Pass over an erased record.
+
+        That is a failure if it was asked for, or is still `in_use`.
+        """
         if in_use:
             raise ConflictError(
                 f"The source's {record} is from before its scope was erased, so it was not "
@@ -257,7 +269,7 @@ class Carrier:
             return None  # The next copy looks whether what went to the trash was erased.
         with suppress(CorruptError):
             references = journal.read(View.references, listed_etag=stored.etag)
-            return _Committed(stored.etag, digest(references))
+            return _Committed(stored.etag, fingerprint(references))
         return None
 
     def _policy_has_trash(self, scope: Scope) -> bool:
@@ -267,6 +279,7 @@ class Carrier:
         return True
 
     def _check(self, address: Address, forced: bool) -> None:
+        """Raise unless the record may be written. `forced` says that this replaces other work."""
         if forced:
             scope_holds.check_not_held(self._target.engine, address.scope)
         if address.kind == PolicyKind.folder and not self._overwrite:
@@ -288,19 +301,22 @@ class Carrier:
         """Whether a record that the source lacks was written at the destination."""
         if isinstance(record.kind, ObjectKind):
             was_at_source = bool(original.head or original.trash)
-            return not was_at_source and _may_be_saved_there(self._target.other(record.address))
+            return not was_at_source and _may_be_saved_there(self._target.plain(record.address))
         view = self._target.work.read(record.address, lambda view: view)
         return view.exists and not origin.is_replica(view)
 
 
 def _is_restore_of(there: ListedObjects, original: ListedObjects) -> bool:
-    """Whether a record that is no journal is the original's write, back from the trash."""
+    """Whether the destination's plain record is the original, restored from the trash there."""
     kind, head = there.kind, there.entries[-1]
     created = kind.created(head)
     return created != kind.version(head)[0] and created == int(kind.created(original.entries[-1]))
 
 
 def _may_be_saved_there(record: ListedObjects) -> bool:
-    """Whether a record that is no journal was stored so soon after its write as to be no copy."""
+    """Whether a plain record may have been saved where it is, since it landed soon after it began.
+
+    A copy keeps the time at which the save began, and usually arrives much later.
+    """
     head = record.entries[-1]
     return abs(head.modified - record.kind.version(head)[0]) < _LONGEST_SAVE

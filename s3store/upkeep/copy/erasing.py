@@ -1,4 +1,4 @@
-"""Carrying erasures to a copy's destination: their marks first, and then the removal.
+"""Carrying erasures to a copy's destination: the erasure marks first, and then the removal.
 
 It removes only replicas. What was written at the destination is reported, for its owner to erase.
 """
@@ -61,35 +61,39 @@ class Eraser:
         """The records of which something is doomed."""
         self._scopes_in_use: set[Scope] = set()
 
-    def tell(self) -> bool:
+    def hand_over_marks(self) -> bool:
         """Give the destination a mark of each erasure that it lacks. Returns whether any."""
         target = self._target
 
-        def news(erasure: Erasure) -> Erasure | None:
+        def missing_mark(erasure: Erasure) -> Erasure | None:
             known = target.erasures.along(erasure.path).get(erasure.id)
             if known and known.until >= erasure.until:
                 return None
             at = (known or self._at_target.translated(erasure)).at
             return erasure._replace(at=at, state=State.COPIED)
 
-        marks = [*filter(None, map(news, self._source.erasures))]
+        marks = [*filter(None, map(missing_mark, self._source.erasures))]
         target.engine.runtime.map(lambda mark: mark.mark(target.engine, target.scope), marks)
         return bool(marks)
 
     def remove(self, too_late: Callable[[ListedObjects], bool] = lambda record: False) -> bool:
         """Remove what was erased. Returns whether the destination may have changed.
 
-        `too_late` picks further objects: those that arrived unaware of an erasure that had begun.
+        `too_late` chooses further plain records: those that were copied while an `erase` ran.
         """
         target, notes, by_scope = self._target, self._notes, self._erased_scopes()
         self._doomed, self._affected = erase.Doomed(), set()
         inside = {record.address for _, records in by_scope.values() for record in records}
         inside.discard(policy_address(ROOT))  # It names no scope, and `erase` leaves it.
         journals = [r for r in target.found.journals if r.address in inside and r.live]
-        list(target.work.each(self._examine, [r for r in journals if not notes.get(r.address)]))
-        for record in target.found.others:
+        list(
+            target.work.each(
+                self._examine_journal, [r for r in journals if not notes.get(r.address)]
+            )
+        )
+        for record in target.found.plain_records:
             if record.address in inside:
-                target.work.attempt(record.key, partial(self._examine_other, record, too_late))
+                target.work.attempt(record.key, partial(self._examine_plain, record, too_late))
 
         changed, unfinished = False, set()
         for scope, (erasures, records) in by_scope.items():
@@ -119,7 +123,7 @@ class Eraser:
                 inside += records
         return erased
 
-    def _examine(self, record: ListedJournal) -> None:
+    def _examine_journal(self, record: ListedJournal) -> None:
         address, settled = record.address, False
         try:
             settled = self._target.work.read(address, self._judge)
@@ -131,7 +135,7 @@ class Eraser:
             self._notes.put(address, Outcome.ABSENT)
 
     def _judge(self, view: View) -> bool:
-        """Doom what was erased of a journal. Returns whether nothing was."""
+        """Add the journal to the doomed if it was erased. Returns true if it needs nothing."""
         address = view.address
         if not (view.exists and self._at_target.reaching(view)):
             return self._judge_trash(view)
@@ -178,16 +182,17 @@ class Eraser:
             return False
         return Journal(self._target.engine, held.address).maintain(change)
 
-    def _examine_other(
+    def _examine_plain(
         self, record: ListedObjects, too_late: Callable[[ListedObjects], bool]
     ) -> None:
         address, judge = record.address, self._at_target
         trashed = (i for i in record.kind.trashed(record) if judge.reaches_trashed(record, i))
         keys = {item.object.key for item in trashed}
-        twin = self._source.other(self._source.counterpart(address, self._target))
+        twin = self._source.plain(self._source.counterpart(address, self._target))
         erased = record.live and judge.reaches_object(record)
         erased = erased and not self._at_source.spares_object(twin, record)
-        # Such a record has no origin. Beside journals of the destination's own, it counts as one.
+        # A plain record has no origin. It counts as the destination's own work if journals in its
+        # scope are.
         if erased and address.scope in self._scopes_in_use:
             raise _in_use(f"{record.kind.name} {address.slug!r}")
         if erased or (record.live and too_late(record)):

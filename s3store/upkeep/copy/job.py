@@ -1,4 +1,4 @@
-"""One run of `copy`: carry the erasures over, then the records, then look for new erasures."""
+"""One call of `copy`: carry the erasures over, then the records, then look for new erasures."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -58,15 +58,16 @@ class _Copy:
 
     def run(self) -> CopyReport:
         source, target, eraser, carrier = self._source, self._target, self._eraser, self._carrier
-        told, removed = eraser.tell(), eraser.remove()
-        if told or removed:
+        marked, removed = eraser.hand_over_marks(), eraser.remove()
+        if marked or removed:
             target.refresh()
         known = {erasure.id for side in (source, target) for erasure in side.erasures}
         done = self._bring_all()
         if carrier.written:
             target.engine.runtime.drain()
             target.refresh()
-            # An `erase` whose mark is not there yet has yet to list, and will see these records.
+            # Look for an `erase` that began at the destination meanwhile. One that begins after
+            # this listing will find the new records itself.
             if late := {erasure.id for erasure in target.erasures} - known:
                 eraser.remove(partial(self._arrived_unaware, late))
             else:
@@ -79,8 +80,8 @@ class _Copy:
     def _bring_all(self) -> list[Done]:
         work, found, carrier = self._source.work, self._source.found, self._carrier
         journals = [record for record in found.journals if record.live]
-        others = [record for record in found.others if record.live]
-        work.expect(len(journals) + len(others))
+        plain = [record for record in found.plain_records if record.live]
+        work.expect(len(journals) + len(plain))
         done, unsettled = [], []
         for record in journals:
             if noted := carrier.noted(record):
@@ -89,18 +90,18 @@ class _Copy:
                 unsettled.append(record)
         work.advance(len(done))
         cleared = [r for r in found.journals if _stage(r) == 0 and r.head and not r.live]
-        done += filter(None, work.each(carrier.cleared_policy, cleared))
+        done += filter(None, work.each(carrier.clear_policy, cleared))
         for stage in range(3):
-            done += work.through(carrier.journal, [r for r in unsettled if _stage(r) == stage])
-        done += work.through_current(carrier.other, others)
+            done += work.through(carrier.copy_journal, [r for r in unsettled if _stage(r) == stage])
+        done += work.through_current(carrier.copy_plain, plain)
         if not self._source.is_whole:
             for wanted in found.records.values():
                 if not wanted.live:
-                    work.attempt(wanted.key, partial(carrier.absent, wanted))
+                    work.attempt(wanted.key, partial(carrier.fail_as_absent, wanted))
         return done
 
     def _arrived_unaware(self, late: set[str], record: ListedObjects) -> bool:
-        """Whether this run brought the record, though an erasure that began meanwhile took it."""
+        """Whether this copy brought a record that one of the `late` erasures reaches."""
         erasures = self._target.erasures.over(record.address.scope).values()
         began, _ = record.kind.version(record.entries[-1])
         erased = any(erasure.id in late and began <= erasure.until for erasure in erasures)
@@ -137,7 +138,7 @@ class _Copy:
 
 
 def _stage(record: ListedJournal) -> int:
-    """When a record's turn comes.
+    """The stage of a copy, from 0 to 2, in which the record is brought.
 
     Policies go first, since they say whether there is a trash. Runs go next: until they are there,
     a gc of the destination would not know to keep the plans that they cite.

@@ -1,11 +1,14 @@
 """Telling which records were erased, whichever of a copy's two archives knows of the erasure.
 
-An erasure reaches the records that were created before it. Times alone cannot tell which those
-are, because two servers' clocks differ and a held record outlives an erasure. So:
+An erasure *reaches* a record if that record should be gone because of it: the record lies in the
+erased scope, and was created before the erasure. Times alone cannot tell that, because two servers'
+clocks differ and a held record outlives an erasure. So there are two rules:
 
-- A record that was first written where it is goes by that archive's clock. Where `erase` ran to its
-  end, every such record was spared or came afterwards, whatever its time.
-- A copied record goes by the erasure's `until`, unless its origin says that it comes `after`.
+- A record that was first written in this archive is compared with the time at which the erasure
+  began, on this archive's clock. If `erase` ran to its end here, it reaches no such record that is
+  left, since each was either on hold or written afterwards.
+- A record that a copy brought may be dated by any clock, so it is compared with the erasure's
+  `until`. Its origin lists, as `after`, the erasures that are known not to reach it.
 """
 
 import math
@@ -41,11 +44,11 @@ class Judge:
         return [*found.values()]
 
     def translated(self, theirs: Erasure) -> Erasure:
-        """An erasure that only the other archive knows of, as it stands to this one."""
+        """An erasure that only the other archive knows of, with its start on this one's clock."""
         return theirs._replace(at=theirs.at + self._ahead, state=State.UNKNOWN, learnt=math.inf)
 
     def reaching(self, view: View) -> list[Erasure]:
-        """The erasures that should have removed this record, or would have but for a hold here."""
+        """The erasures that reach this journal. One that ran here and met its hold does not."""
         erasures, created = self.erasures(view.address), origin.created(view)
         if view.head.hold:
             erasures = [e for e in erasures if e.state not in (State.BEGUN, State.DONE)]
@@ -54,18 +57,19 @@ class Judge:
         return [e for e in _since_last_done(erasures) if created <= e.at]
 
     def spares(self, view: View, twin: View) -> bool:
-        """Whether this is the same record as its twin in the other archive, and is not erased."""
+        """Whether this is the same record as `twin` in the other archive, and is not erased."""
         return origin.same_record(view, twin) and not self.reaching(view)
 
     def after(self, view: View) -> tuple[str, ...]:
-        """What the origin of a copy of this record must say, for it to count as not erased."""
+        """The erasures that a copy of this record must list in its origin, so as to be spared."""
         created = origin.created(view)
         return tuple(sorted(e.id for e in self.erasures(view.address) if created <= e.until))
 
     def reaches_object(self, record: ListedObjects) -> bool:
-        """Whether a live record that is no journal was erased.
+        """Whether any erasure reaches a plain record, which must be live.
 
-        It has no origin. But what a copy stored after the erasure's mark had been judged already.
+        Such a record has no origin. But if it was stored after this archive got the erasure mark,
+        it is either new or came from a copy that had judged it, and so it stays.
         """
         head = record.entries[-1]
         began, arrived = record.kind.created(head), head.modified
@@ -76,21 +80,22 @@ class Judge:
         )
 
     def spares_object(self, record: ListedObjects, twin: ListedObjects) -> bool:
-        """Like `spares`, for a record that is no journal."""
+        """Like `spares`, for a plain record."""
         return same_write(record, twin) and not self.reaches_object(record)
 
     def reaches_trashed(self, record: ListedObjects, item: TrashedObject) -> bool:
-        """Whether an item in the trash of such a record is from before an erasure."""
+        """Whether any erasure reaches an item in the trash of a plain record."""
         began = record.kind.created(item.object)
         return any(began <= e.until for e in _since_last_done(self.erasures(record.address)))
 
 
 def same_write(one: ListedObjects, other: ListedObjects) -> bool:
-    """Whether two records that are no journals both exist, and one is a copy of the other."""
-    versions = (record.kind.version(record.entries[-1]) for record in (one, other))
-    return one.live and other.live and next(versions) == next(versions)
+    """Whether two plain records both exist, and one is a copy of the other."""
+    version = one.kind.version
+    return one.live and other.live and version(one.entries[-1]) == version(other.entries[-1])
 
 
 def _since_last_done(erasures: Sequence[Erasure]) -> list[Erasure]:
+    """The erasures that began after the last one that ran to its end in this archive."""
     done = max((e.at for e in erasures if e.state is State.DONE), default=-math.inf)
     return [erasure for erasure in erasures if erasure.at > done]

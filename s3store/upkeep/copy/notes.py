@@ -1,8 +1,8 @@
 """What the last copy saw, so that the next need only list the two archives.
 
 A note says why there was nothing to do for one record. It counts only while the listings show the
-very heads that it was made of, every object that the destination had, and the same erasures. Notes
-hold digests, no ids. They are stored at the destination, since the source is only read.
+same heads that it was made from, every object that the destination had, and the same erasures.
+Notes hold digests, no ids. They are stored at the destination, since the source is only read.
 """
 
 from collections.abc import Iterable
@@ -12,11 +12,11 @@ from s3store.buckets.base import Listed
 from s3store.collections.kinds import Kind, ListedRecord
 from s3store.journal import hints
 from s3store.journal.forms import Array, Fields, Form, Many
-from s3store.journal.recency import version_of
+from s3store.journal.recency import clock_tick, version_of
 from s3store.names import Address
 from s3store.upkeep.copy.sides import Side
 from s3store.upkeep.copy.transfer import Outcome
-from s3store.upkeep.notes import digest, tag
+from s3store.upkeep.notes import fingerprint, tag
 
 
 class _Stored(Fields):
@@ -69,13 +69,16 @@ class Notes:
         return self._source.record(self._source.counterpart(address, self._target))
 
     def _state(self, address: Address) -> str:
+        """The `fingerprint` of all that the two listings say of the record and its erasures."""
         original, copied = self._original(address), self._target.record(address)
         erasures = [
             *self._source.erasures.over(original.address.scope).values(),
             *self._target.erasures.over(address.scope).values(),
         ]
         heads = f"{version_of(original.head)} to {version_of(copied.head)}"
-        return digest([heads, *_sizes(copied.objects), *{f"{e.id} {e.until}" for e in erasures}])
+        return fingerprint(
+            [heads, *_sizes(copied.objects), *{f"{e.id} {e.until}" for e in erasures}]
+        )
 
 
 def _sizes(objects: Iterable[Listed]) -> Iterable[str]:
@@ -84,5 +87,4 @@ def _sizes(objects: Iterable[Listed]) -> Iterable[str]:
 
 def _may_change_unseen(head: Listed, now: float) -> bool:
     """Whether a folder's next head could have the same time as this one, and so be missed."""
-    tick = 0.02 if head.modified % 1 else 2.0
-    return not head.etag and head.modified > now - tick
+    return not head.etag and head.modified > now - clock_tick([head.modified])

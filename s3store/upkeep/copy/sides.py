@@ -58,8 +58,8 @@ class Side:
         """Like `record`, for a journal."""
         return cast(ListedJournal, self.record(address))
 
-    def other(self, address: Address) -> ListedObjects:
-        """Like `record`, for a record that is no journal."""
+    def plain(self, address: Address) -> ListedObjects:
+        """Like `record`, for a plain record."""
         return cast(ListedObjects, self.record(address))
 
     def counterpart(self, address: Address, other: "Side") -> Address:

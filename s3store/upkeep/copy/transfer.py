@@ -55,7 +55,8 @@ class Transfer:
     source_is_restored: bool
     """Whether the source archive was filled from the destination, and so takes over its backup."""
     check: Callable[[bool], object]
-    """Raises if something outside the record forbids the write. It is told if that overwrites."""
+    """Raises if something outside the record forbids the write. It is given whether the write
+    replaces work of the destination's own."""
     has_trash: Callable[[], bool]
     """Whether the destination's policy keeps a trash."""
     sizes: Mapping[str, int]
@@ -171,7 +172,7 @@ def refusal(record: str) -> ConflictError:
 
 def are_equal(present: View, source: View) -> bool:
     """Whether the destination has the record as the source has it, but perhaps for a hold."""
-    return present.exists and _fingerprint(present) == _fingerprint(source)
+    return present.exists and _revision(present) == _revision(source)
 
 
 def _fill(draft: Draft, source: View, present: _Blobs) -> None:
@@ -208,7 +209,7 @@ def _has_blobs(contents: Contents) -> bool:
     return bool(contents.inline.objects()) or any(s.objects for s in contents.segments)
 
 
-def _fingerprint(view: View) -> object:
+def _revision(view: View) -> object:
     """A value that changes with every user's write to the record, and when gc prunes it."""
     counts = {name: len(view[name]) for name in view.live_sections()}
     return view.head.written, {name: count for name, count in counts.items() if count}
