@@ -10,6 +10,7 @@ Nothing here imports a framework, runs a class that stored data names, or makes 
 | `states`    | Finding the messages in a checkpoint's state                         |
 | `langgraph` | LangGraph's serialized values, and the writes that build its lists   |
 | `tasks`     | Which of a LangGraph graph's nodes ran, paused or failed             |
+| `adk`       | The names under which an ADK session keeps its state and files       |
 
 >>> message = translate({"role": "user", "content": "Hello"})
 >>> message.role, message.text

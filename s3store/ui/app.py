@@ -23,6 +23,7 @@ log = logging.getLogger("s3store")
 
 
 def create_app(archive: Archive, token: str, *, read_only: bool) -> ASGIApp:
+    """The dashboard as an ASGI app, whose paths all start with the token."""
     receipts = Receipts()
 
     async def endpoint(request: Request) -> Response:
@@ -39,7 +40,7 @@ def create_app(archive: Archive, token: str, *, read_only: bool) -> ASGIApp:
 
 
 async def _form(request: Request) -> bytes:
-    """The body, of which only enough is kept to tell that it is too long."""
+    """The request's body. Of one that is too long, only enough is kept to tell that."""
     body = bytearray()
     async for chunk in request.stream():
         if len(body) <= FORM_MAX_BYTES:
@@ -48,6 +49,7 @@ async def _form(request: Request) -> bytes:
 
 
 def _answer(visit: Visit, query: bytes, form: bytes | None, receipts: Receipts) -> Response:
+    """Act on the form if one was sent, or else show the page. An error becomes a page too."""
     sent = None
     try:
         visit.enter(parse(query))

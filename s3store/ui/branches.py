@@ -20,7 +20,7 @@ class Row(NamedTuple):
     passing: list[int]
     """The lanes that go by it, from a newer checkpoint to an older one."""
     inner: set[int]
-    """Which of its lanes belong to a namespace, such as a subgraph's, and so are no branches."""
+    """Which of the row's lanes belong to a subgraph. Those are drawn dotted, not as branches."""
     parent: int | None
     """The parent's number, if that is stored."""
     starts_branch: bool
@@ -30,7 +30,10 @@ class Row(NamedTuple):
 
 
 def rows(parents: Mapping[Key, str | None]) -> dict[Key, Row]:
-    """The row of each checkpoint. The whole tree is laid out, so that lanes go on across pages."""
+    """The row of each checkpoint, given each one's parent, newest first.
+
+    The whole tree is laid out at once, so that a lane continues from one page to the next.
+    """
     numbers = {key: len(parents) - index for index, key in enumerate(parents)}
     links = {
         key: parent
@@ -56,10 +59,10 @@ def rows(parents: Mapping[Key, str | None]) -> dict[Key, Row]:
 
 
 def went_on(parents: Mapping[Key, str | None]) -> set[Key]:
-    """The checkpoints whose interrupts and errors are over, whatever became of their tasks.
+    """The checkpoints that the thread has moved past, so that no interrupt or error is pending.
 
-    Those have a child, or are a subgraph's from before the main graph's latest checkpoint.
-    LangGraph's ids rise with time.
+    Such a checkpoint has a child, or belongs to a subgraph and is older than the main graph's
+    latest checkpoint. LangGraph's ids rise with time, so they tell which is older.
     """
     latest = next((id for namespace, id in parents if not namespace), "")
     with_child = {(namespace, parent) for (namespace, _), parent in parents.items()}
@@ -67,6 +70,7 @@ def went_on(parents: Mapping[Key, str | None]) -> set[Key]:
 
 
 def _aside(parents: Mapping[Key, str | None], links: Mapping[Key, Key]) -> set[Key]:
+    """The checkpoints on branches that fork off the way to their namespace's latest one."""
     current = {*{key[0]: key for key in reversed([*parents])}.values()}
     for key, parent in links.items():
         if key in current:

@@ -3,7 +3,7 @@
 A `Form` describes what a user types and what is then done, and `forms.html` draws it.
 
 - What the page knew, such as the id in a row or the digest of a value, is *fixed* in the form.
-- A form that is refused comes back with what was typed. That reads nothing from the archive.
+- A form that is refused comes back with what was typed, even if the archive cannot be read.
 - A double click sends a form twice. The second gets the first one's result, from `Receipts`.
 - A success leads to a page that says what was done.
 """
@@ -25,6 +25,7 @@ from s3store.ui.visit import Visit, parse
 REPEAT_SECONDS = 10.0
 """For how long after a form has succeeded the very same form counts as a double click."""
 _RECEIPTS = 200
+"""How many results of forms are remembered."""
 
 
 class Done(NamedTuple):
@@ -39,7 +40,10 @@ class Done(NamedTuple):
 
 
 class ChangedError(ConflictError):
-    """What the page showed is out of date. The form comes back with these values fixed anew."""
+    """The record has changed since the page showed it.
+
+    The form comes back with the values in `fixed` replaced, and beside it what is `stored` now.
+    """
 
     def __init__(self, text: str, stored: Sequence[Any] = (), **fixed: str) -> None:
         super().__init__(text)
@@ -47,7 +51,7 @@ class ChangedError(ConflictError):
 
 
 class AmbiguousError(InvalidValueError):
-    """What was typed fits several records. The form comes back with these values, to choose."""
+    """What was typed fits several records. The form comes back with `fixed`, to ask which."""
 
     def __init__(self, text: str, **fixed: str) -> None:
         super().__init__(text)
@@ -104,7 +108,7 @@ class Filled:
         asked = {each.name for each in FORMS[name].fields} - kept.keys()
         fixed = {key: value for key, value in given.items() if key not in {*asked, "once"}}
         filled = cls(visit, name, fixed, {key: given[key] for key in asked & given.keys()})
-        # A form with a garbled scope could not be shown again, so that is raised here.
+        # These raise if the scope is garbled. Such a form could not be shown again if refused.
         filled.say(filled.form.title)
         filled.asked()
         return filled
@@ -123,7 +127,7 @@ class Filled:
 
     @property
     def scope(self) -> list[str]:
-        """The scope that the value `within` encodes, or else the page's."""
+        """The scope that the form's value `within` names as a query, or else the page's."""
         return scope_in(self["within"]) if "within" in self else self.visit.scope
 
     @property
@@ -138,7 +142,7 @@ class Filled:
         return text.format_map(defaultdict(str, known, where=where))
 
     def asked(self) -> list[tuple[Field, Mapping[str, str] | None]]:
-        """The fields to show, each with its choices if it has such."""
+        """The fields to show, each with its choices, or with None if it takes any text."""
         unfixed = (each for each in self.form.fields if each.name not in self.fixed)
         found = ((each, each.choices(self) if each.choices else None) for each in unfixed)
         return [(each, choices) for each, choices in found if choices != {}]
@@ -173,7 +177,7 @@ class _Receipt:
 
 
 class Receipts:
-    """What the last forms did."""
+    """The results of the latest forms, for a double click and for the page that follows."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

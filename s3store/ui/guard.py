@@ -28,6 +28,11 @@ _HEADERS = {
 
 
 class Guard:
+    """Refuses requests for another host, without the token, or from another site's form.
+
+    It also gives every response the headers that keep a page from loading anything from elsewhere.
+    """
+
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token.encode()
 

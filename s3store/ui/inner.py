@@ -40,9 +40,9 @@ class Scopes:
 
 
 def scopes(archive: Archive, most: int | None) -> Scopes:
-    """The scopes inside this one at any depth: so many at `most`, or with None all of them.
+    """The scopes inside this one at any depth: no more than `most`, or with None all of them.
 
-    It goes down before it goes on, because records are mostly in the innermost scopes.
+    It looks inside a scope before it looks at the next, because most records are in the innermost.
     """
     result, limit = Scopes(), None if most is None else most + 1
 
@@ -61,7 +61,7 @@ def scopes(archive: Archive, most: int | None) -> Scopes:
 
 
 def holding(archive: Archive, page: str) -> Scopes:
-    """The scopes inside this one in which the page of that name has anything to list."""
+    """The scopes inside this one in which the listing `page` would not be empty."""
 
     def has_any(scope: Archive) -> bool:
         first = _LISTINGS[page](scope).list(limit=1)

@@ -1,16 +1,17 @@
 """A long text, a page of lines at a time.
 
-Pages meet at bytes, so paging in either direction passes every line, however long the lines are.
-A line that is longer than a page is spread over several.
+Each page starts at the byte where the one before it ends, so paging in either direction shows every
+line, however long the lines are. A line that is longer than a page is spread over several.
 """
 
 import re
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from markupsafe import Markup
 
+from s3store.archive import at_once
 from s3store.ui import colours, values
 from s3store.ui.visit import Visit
 
@@ -35,7 +36,10 @@ class Chunk(NamedTuple):
 
 
 Reader = Callable[[int, int, int], Chunk]
-"""Takes a first byte, a first line (one of the two is 0), and the most bytes to return."""
+"""Reads at most so many bytes, from a byte or from a line: `read(start, line, size)`.
+
+One of `start` and `line` is 0.
+"""
 
 
 class Lines(NamedTuple):
@@ -49,22 +53,25 @@ class Lines(NamedTuple):
     is_continued: bool
     """Whether the first line began on an earlier page."""
     marked: int | None = None
+    """The number of the line to highlight."""
 
     @property
     def last(self) -> int:
+        """The number of the last line."""
         return self.first + self.text.removesuffix("\n").count("\n")
 
     @property
     def html(self) -> list[Markup]:
+        """Each line, with its terminal colours."""
         return colours.lines(self.text.removesuffix("\n").split("\n") if self.text else [])
 
 
 def page(visit: Visit, read: Reader) -> Lines:
     """The page that the address asks for, or else the first."""
     if "offset" in visit.query:
-        return _around(read, visit.number("offset"))
+        return _around(visit, read, visit.number("offset"))
     if line := visit.number("line"):
-        return _around(read, line - 1)
+        return _around(visit, read, line - 1)
     if end := visit.number("end"):
         return _before(read, end)
     return _first_of(*_read_from(read, visit.number("start"), values.PAGE))
@@ -87,19 +94,20 @@ def reader_of(data: bytes) -> Reader:
     return read
 
 
-def _around(read: Reader, line: int) -> Lines:
-    """The page from a line on, with the few before it if they leave it in view."""
-    with ThreadPoolExecutor() as threads:
-        context = threads.submit(read, 0, max(line - _CONTEXT_LINES, 0), _CONTEXT_BYTES)
-        chunk = read(0, line, values.PAGE)
-    before = context.result()
+def _around(visit: Visit, read: Reader, line: int) -> Lines:
+    """The page from a line on. The few lines before it are included if they are short."""
+    chunk, before = at_once(
+        visit.archive,
+        partial(read, 0, line, values.PAGE),
+        partial(read, 0, max(line - _CONTEXT_LINES, 0), _CONTEXT_BYTES),
+    )
     if (gap := chunk.start - before.start) <= len(before.data):
         chunk = before._replace(data=before.data[:gap] + chunk.data)
     return _first_of(chunk, False, needed=line)._replace(marked=line + 1)
 
 
 def _read_from(read: Reader, start: int, size: int) -> tuple[Chunk, bool]:
-    """The chunk at a byte, and whether that is inside a line, which the character before tells."""
+    """The chunk that starts at a byte, and whether that byte is in the middle of a line."""
     if not start:
         return read(0, 0, size), False
     data, start, line = read(start - 1, 0, size + 4)
@@ -109,7 +117,11 @@ def _read_from(read: Reader, start: int, size: int) -> tuple[Chunk, bool]:
 
 
 def _first_of(chunk: Chunk, is_continued: bool, needed: int = 0) -> Lines:
-    """A page of the chunk's first lines. One that may be cut waits, unless it is `needed`."""
+    """A page of the chunk's first lines.
+
+    A last line that the chunk may have cut off is left for the next page, unless it is the only
+    line or the line `needed`.
+    """
     lines = _LINE.findall(chunk.data)[:_LINES]
     is_cut = len(chunk.data) > values.PAGE - 4 and not lines[-1].endswith(b"\n")
     if is_cut and chunk.line + len(lines) - 1 > max(chunk.line, needed):

@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from s3store import Part, ReadableMessage
+from s3store.readable import adk
+from s3store.readable.shapes import harness_utils
 from s3store.ui import previews, values
 
 _FIRST, _LAST = 10, 30
@@ -18,6 +20,8 @@ SILENT_CUT = re.compile(
 
 
 class Block(NamedTuple):
+    """One part of a message, or its details, as a page shows it."""
+
     kind: str
     """The kind of a part, `error` for a result that failed, `image`, or `details`."""
     label: str
@@ -25,10 +29,12 @@ class Block(NamedTuple):
     part: int = 0
     """The part's index in its message."""
     is_cut: bool = False
-    """Whether it is the short form of an output that it does not name."""
+    """Whether harness-utils has shortened it without saying which output has the whole."""
 
 
 class Card(NamedTuple):
+    """A message with the blocks that are shown of it."""
+
     message: ReadableMessage
     blocks: list[Block]
     omitted: range
@@ -36,14 +42,8 @@ class Card(NamedTuple):
 
     @property
     def saved(self) -> list[tuple[str, int]]:
-        """The name and ADK's version of each file that an ADK event says was saved."""
-        said = self.message
-        # The actions of an event without content are its only part.
-        for actions in said.details.get("actions"), *(part.value for part in said.parts[:1]):
-            match said.shape, actions:
-                case "adk", {"artifact_delta": dict(files)}:
-                    return [(str(n), v) for n, v in files.items() if type(v) is int][:_LAST]
-        return []
+        """The name and version of each file that the message, an ADK event, says was saved."""
+        return adk.saved_files(self.message)[:_LAST]
 
 
 def card(message: ReadableMessage, room: int, parts: range | None = None) -> Card:
@@ -83,6 +83,6 @@ def _block(message: ReadableMessage, index: int, room: int) -> Block:
         node = values.Node("literal", values.line(part.value, 200 if part.text else 60))
         return Block("image" if image(part) else "file", label, node, index)
     node = values.tree(part.value, room)
-    may_be_cut = message.shape == "harness-utils" and type(part.value) is str and not node.outputs
-    is_cut = may_be_cut and bool(SILENT_CUT.search(part.value))
+    may_be_cut = message.shape == harness_utils.SHAPE and type(part.value) is str
+    is_cut = may_be_cut and not node.outputs and bool(SILENT_CUT.search(part.value))
     return Block("error" if part.is_error else part.kind, label, node, index, is_cut)

@@ -28,7 +28,7 @@ class Column(NamedTuple):
 
 
 class Period(NamedTuple):
-    """So many `steps` up to now. Without them, it reaches back to the first run."""
+    """A number of `steps` up to now. If that is None, it reaches back to the first run."""
 
     name: str
     label: str
@@ -36,7 +36,7 @@ class Period(NamedTuple):
     steps: int | None
 
     def start(self, now: datetime) -> datetime | None:
-        """When the first column begins. `now` is in this machine's zone, and does not name it."""
+        """When the first column begins. `now` is a naive time in this machine's zone."""
         return self._edges(now)[0] if self.steps else None
 
     def fitted(self, now: datetime, slots: Sequence[Slot]) -> "Period":
@@ -73,7 +73,7 @@ class Period(NamedTuple):
         midnight = now.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
         end = midnight + ((now - midnight) // min(self.step, _DAY) + 1) * min(self.step, _DAY)
         starts = (end - n * self.step for n in range(self.steps or 1, 0, -1))
-        return sorted({start.astimezone() for start in starts})  # An hour may be skipped.
+        return sorted({start.astimezone() for start in starts})  # Summer time skips an hour.
 
 
 PERIODS = (

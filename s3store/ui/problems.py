@@ -17,6 +17,8 @@ from s3store import (
 
 
 class Problem(NamedTuple):
+    """The HTTP status, the heading and the text that explain an error."""
+
     status: int
     title: str
     text: str
@@ -37,6 +39,7 @@ _PROBLEMS: list[tuple[type[Exception], int, str]] = [
 
 
 def explain(error: Exception) -> Problem:
+    """The error as a `Problem`. One that is not s3store's own is a bug of the dashboard."""
     for kind, status, title in _PROBLEMS:
         if isinstance(error, kind):
             return Problem(status, title, str(error))

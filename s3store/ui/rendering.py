@@ -18,10 +18,12 @@ def local(moment: datetime) -> str:
 
 
 def zone() -> str:
+    """The name of this machine's time zone."""
     return str(datetime.now().astimezone().tzname())
 
 
 def seconds(amount: float | None) -> str:
+    """A duration in the unit that suits it, such as `12 ms` or `3.5 min`."""
     if amount is None or not math.isfinite(amount):
         return ""
     if abs(amount) < 0.9995:
@@ -40,10 +42,6 @@ def brief(number: int) -> str:
     return str(number)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 templates = Environment(
     loader=PackageLoader("s3store.ui"),
     autoescape=True,
@@ -56,7 +54,7 @@ templates.filters |= {
     "brief": brief,
     "clip": values.clip,
     "coloured": colours.coloured,
-    "count": count,
+    "count": units.counted,
     "digits": "{:,}".format,
     "duration": units.format_duration,
     "gist": tracebacks.gist,

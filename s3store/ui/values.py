@@ -9,13 +9,17 @@ from typing import Any
 from s3store import Part, codec, units
 from s3store.ui import colours
 
-# Room is counted in characters. Every node costs some for its markup.
 ITEM, PAGE = 20_000, 300_000
-_NODE, _DEPTH, _OUTPUTS = 50, 16, 5
+"""The room, in characters, for one value among many, and for a value that has a page to itself."""
+_NODE = 50
+"""How many characters of that room each node is charged for its markup."""
+_DEPTH, _OUTPUTS = 16, 5
 
 
 @dataclass
 class Node:
+    """A value, or as much of it as there was room for."""
+
     kind: str
     """`map`, `list`, `text` or `literal`."""
     text: str = ""
@@ -25,8 +29,9 @@ class Node:
     outputs: list[tuple[str, int]] = field(default_factory=list)
     """The truncated outputs that the text names, each with its first missing line."""
     cost: int = _NODE
+    """How much room it takes, with its children."""
     gap: int = 0
-    """How many of the characters or children that it has come before the omitted ones."""
+    """How many of the characters or children that are shown come before the omitted ones."""
     whole: Any = field(default=None, repr=False)
     """The value itself."""
 
@@ -73,7 +78,7 @@ def _text(value: str, room: int) -> Node:
 def _fitted(
     node: Node, found: Iterable[tuple[Any, Any]], room: int, depth: int
 ) -> list[tuple[str, Node]]:
-    """The children for as many of the entries as fit. They are counted into the node."""
+    """A child for each of the entries that fit. It updates the node's `cost` and `omitted`."""
     children = []
     for key, item in found:
         if (left := room - node.cost) < _NODE:
@@ -97,6 +102,7 @@ def digest(value: Any) -> str:
 
 
 def name(key: Any) -> str:
+    """A dict's key as a label. One that is not text, or is empty, is written as JSON would be."""
     return clip(key) if isinstance(key, str) and key else line(key)
 
 
@@ -125,6 +131,7 @@ def line(value: Any, room: int = 200) -> str:
 
 
 def clip(text: str, room: int = 200) -> str:
+    """The start of a text, with an ellipsis if that is not all of it."""
     room = max(room, 20)
     return text if len(text) <= room else f"{text[:room]}…"
 

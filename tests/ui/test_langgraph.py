@@ -141,6 +141,8 @@ def test_a_thread_and_its_run_lead_to_each_other(site):
     recorder.force_flush()
     site.archive.artifacts.put("t", "report.md", "Done")
     [run] = site.archive.runs.list()
+    owner = site.ask(site.get("artifact", conversation="t", name="report.md").link("<bdi>t<"))
+    assert "Thread t" in owner.html and f'data-poll="{site.base}thread?' in owner.html
     page = site.ask(site.get("conversation", id=run.conversation_id).headers["location"])
     assert f"run?id={run.id}" in page.html and "report.md" in page.text
     assert site.get("run", id=run.id).link("t<") == site.path("thread", id="t")
@@ -164,9 +166,11 @@ def test_the_pages_of_a_long_thread_take_four_trips(serve, wire, state):
     for turn in range(25):
         ask(app, " ".join(f"{hash((turn, n)):x}" for n in range(300)))
     last, [old] = archive.checkpoints.get("t").id, archive.readable("t", first=1)
+    archive.workspaces.open("t").write("notes.md", "Draft")
     archive.copy(s3store.open(**wire.options))
     trips = {}
     for page, query in [
+        ("conversation", {"id": "t", "or": "thread"}),  # The link from the thread's workspace.
         ("thread", {"id": "t"}),
         ("thread", {"id": "t", "at": old.id}),
         ("checkpoints", {"id": "t"}),

@@ -1,5 +1,6 @@
 import io
 import re
+import sys
 
 import pytest
 
@@ -83,6 +84,16 @@ def test_a_pdfs_pages_are_pictures(site, preview):
 
 def test_a_damaged_pdf_says_so(preview):
     assert "This PDF is damaged" in preview("a.pdf", b"%PDF-1.7 and no more").text
+
+
+@pytest.mark.parametrize(("limit", "amount"), [("_SECONDS", 0.001), ("_MEMORY_BYTES", 2**20)])
+def test_a_pdf_that_passes_a_limit_is_not_drawn(preview, monkeypatch, limit, amount):
+    if limit == "_MEMORY_BYTES" and sys.platform != "linux":
+        pytest.skip("Only Linux limits the memory.")
+    Image.new("RGB", (600, 600)).save(pdf := io.BytesIO(), "PDF")
+    assert preview("a.pdf", pdf.getvalue(), format="png").status == 200
+    monkeypatch.setattr(f"s3store.ui.previews.pdf.{limit}", amount)
+    assert "whose pages can be drawn" in preview("a.pdf", pdf.getvalue(), format="png").text
 
 
 def test_an_svg_is_an_image_unless_a_line_is_asked_for(preview):

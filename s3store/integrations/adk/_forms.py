@@ -13,8 +13,8 @@ from google.adk.sessions import Session, State
 
 from s3store import Conversation, NewMessage, codec
 from s3store.integrations.adk._private import set_version
+from s3store.readable.adk import OWN_STATE, UPDATED, under
 
-_OWN, _UPDATED = "state/", "last_update_time"
 _SCOPED = (State.APP_PREFIX, State.USER_PREFIX, State.TEMP_PREFIX)
 _AUTH = "requested_auth_configs"
 
@@ -27,7 +27,7 @@ def to_session(
         id=conversation.id,
         app_name=app_name,
         user_id=user_id,
-        state=under(_OWN, conversation.metadata) | copy.deepcopy(dict(shared)),
+        state=under(OWN_STATE, conversation.metadata) | copy.deepcopy(dict(shared)),
         last_update_time=last_update_time(conversation),
     )
     set_version(session, conversation.version)
@@ -36,13 +36,13 @@ def to_session(
 
 def last_update_time(conversation: Conversation) -> float:
     """The timestamp of the session's last event, or else of its creation."""
-    return float(conversation.metadata.get(_UPDATED, conversation.updated_at.timestamp()))
+    return float(conversation.metadata.get(UPDATED, conversation.updated_at.timestamp()))
 
 
 def to_metadata(state: Mapping[str, Any], time: float) -> dict[str, Any]:
     """The metadata that sets the session's own keys of `state`, and its time."""
-    own = {_OWN + key: value for key, value in state.items() if not key.startswith(_SCOPED)}
-    return own | {_UPDATED: time}
+    own = {OWN_STATE + key: value for key, value in state.items() if not key.startswith(_SCOPED)}
+    return own | {UPDATED: time}
 
 
 def to_message(event: Event) -> NewMessage:
@@ -58,8 +58,3 @@ def to_message(event: Event) -> NewMessage:
     [data["actions"][_AUTH]] = auth.values()
     data = codec.lenient(data)
     return NewMessage(data, id=hashlib.sha256(codec.dumps(data)).hexdigest()[:32])
-
-
-def under(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """The items whose keys start with the prefix, without it."""
-    return {k.removeprefix(prefix): value for k, value in values.items() if k.startswith(prefix)}

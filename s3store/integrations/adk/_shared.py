@@ -22,11 +22,9 @@ from s3store import (
 )
 from s3store.archive import one_call
 from s3store.collections.tickets import Intent, Reading, Tickets
-from s3store.integrations.adk._forms import under
+from s3store.readable.adk import INTENTS, STATE_STORE, under
 
 log = logging.getLogger("s3store")
-
-STORE, _INTENTS = "adk-state", "shared/"
 
 
 class Share:
@@ -34,7 +32,7 @@ class Share:
 
     def __init__(self, scope: Archive, prefix: str) -> None:
         self._scope, self._prefix = scope, prefix
-        self._tickets = Tickets(scope.stores.reserved(STORE))
+        self._tickets = Tickets(scope.stores.reserved(STATE_STORE))
 
     @classmethod
     def of_app(cls, archive: Archive, app_name: str) -> Self:
@@ -66,11 +64,11 @@ class Share:
             if confirm:
                 await confirm()
             ticket = await aio.call(self._tickets.issue, create=True)
-        return {_INTENTS + self._prefix + key: [*ticket, value] for key, value in values.items()}
+        return {INTENTS + self._prefix + key: [*ticket, value] for key, value in values.items()}
 
     def intents(self, metadata: Mapping[str, Any]) -> list[Intent]:
         """This share's intents in a session's metadata."""
-        noted = under(_INTENTS + self._prefix, metadata)
+        noted = under(INTENTS + self._prefix, metadata)
         return [Intent(key, *fields) for key, fields in noted.items()]
 
     async def apply(self, metadata: Mapping[str, Any]) -> None:

@@ -18,10 +18,8 @@ from s3store import Artifact, ArtifactInfo, NotFoundError, aio, codec
 from s3store.aio import AsyncArtifacts
 from s3store.archive import ArchiveLike, as_archive
 from s3store.filenames import BINARY, Filename
+from s3store.readable.adk import USER_FILES, USER_PREFIX, is_file
 
-USER_FILES = "user", "files"
-"""The scope, below the user's, and the conversation that hold the user's own files."""
-_USER = "user:"
 _HEADER_VALUE = re.compile(r"[!-~][ -~]{0,254}")
 _MAX_REFERENCES = 5
 REWOUND = Part.from_bytes(data=b"", mime_type=BINARY)
@@ -39,7 +37,7 @@ class _Shelf(NamedTuple):
 
     def filename(self, info: ArtifactInfo) -> str:
         name: str = info.metadata.get("filename", info.filename)
-        return name if self.session_id else _USER + name
+        return name if self.session_id else USER_PREFIX + name
 
     def version(self, info: ArtifactInfo, number: int) -> ArtifactVersion:
         return ArtifactVersion(
@@ -89,7 +87,7 @@ class AdkArtifactService(BaseArtifactService):
                 raise InputValidationError("An artifact needs inline_data, text or file_data.")
             _target(part, app_name, user_id, session_id, _MAX_REFERENCES)
         body, metadata = _split(part)
-        metadata |= {"filename": filename.removeprefix(_USER)}
+        metadata |= {"filename": filename.removeprefix(USER_PREFIX)}
         metadata |= {"custom_metadata": custom_metadata or {}}
         content_type = metadata["mime_type"] or ""
         info = await shelf.artifacts.put(
@@ -192,8 +190,10 @@ class AdkArtifactService(BaseArtifactService):
     def _locate(
         self, app_name: str, user_id: str, session_id: str | None, filename: str
     ) -> tuple[_Shelf, str]:
-        shelf = self._shelf(app_name, user_id, None if filename.startswith(_USER) else session_id)
-        return shelf, Filename(filename.removeprefix(_USER))
+        shelf = self._shelf(
+            app_name, user_id, None if filename.startswith(USER_PREFIX) else session_id
+        )
+        return shelf, Filename(filename.removeprefix(USER_PREFIX))
 
     def _shelf(self, app_name: str, user_id: str, session_id: str | None) -> _Shelf:
         # These would all be safe here, but ADK could not parse their `artifact://` URIs.
@@ -249,7 +249,7 @@ def _split(part: Part) -> tuple[bytes, dict[str, Any]]:
 
 
 def _join(artifact: Artifact) -> Part:
-    if not {"part", "body"} <= artifact.metadata.keys():  # Not put there by ADK.
+    if not is_file(artifact.metadata):  # Something other than ADK has put it there.
         return Part.from_bytes(data=artifact.data, mime_type=artifact.content_type)
     fields, field = artifact.metadata["part"], artifact.metadata["body"]
     if field == "inline_data":

@@ -23,9 +23,10 @@ from s3store.importing import (
     Target,
     awaited,
 )
-from s3store.integrations.adk._forms import to_message, to_metadata, under
-from s3store.integrations.adk._shared import STORE, Share
-from s3store.integrations.adk.artifacts import REWOUND, USER_FILES, AdkArtifactService
+from s3store.integrations.adk._forms import to_message, to_metadata
+from s3store.integrations.adk._shared import Share
+from s3store.integrations.adk.artifacts import REWOUND, AdkArtifactService
+from s3store.readable.adk import STATE_STORE, USER_FILES, USER_PREFIX, under
 
 _Owner = tuple[str, str]
 """An app's name and a user's id."""
@@ -107,18 +108,18 @@ class _Source:
 
         places = {*self._places(apps), *self._places_of_files()}
         for app, user, id in sorted(p for p in places if apps is None or p[0] in apps):
-            if self._sessions and ("reserved", STORE, (app, user)) not in records:
-                add("reserved", STORE, (app, user), self._user_state, (app, user))
+            if self._sessions and ("reserved", STATE_STORE, (app, user)) not in records:
+                add("reserved", STATE_STORE, (app, user), self._user_state, (app, user))
             if self._sessions and id:
-                add("reserved", STORE, (app,), self._app_state, (app, user), id)
+                add("reserved", STATE_STORE, (app,), self._app_state, (app, user), id)
             if self._files:
                 shelf, name = USER_FILES
                 add("conversation", name, (app, user, shelf), self._save_files, (app, user), None)
             if id:
                 add("conversation", id, (app, user), self._session, (app, user), id)
         for app, values in self._app_states().items():
-            if (apps is None or app in apps) and ("reserved", STORE, (app,)) not in records:
-                add("reserved", STORE, (app,), self._state_without_sessions, app, values)
+            if (apps is None or app in apps) and ("reserved", STATE_STORE, (app,)) not in records:
+                add("reserved", STATE_STORE, (app,), self._state_without_sessions, app, values)
         return [*records.values()]
 
     def _places(self, apps: set[str] | None) -> Iterable[tuple[str, str, str]]:
@@ -211,7 +212,7 @@ class _Source:
             return [v.create_time for v in self._wait(ours.list_artifact_versions(**file))] or None
 
         for filename in self._wait(source.list_artifact_keys(**ids)):
-            if filename.startswith("user:") == (id is not None):
+            if filename.startswith(USER_PREFIX) == (id is not None):
                 continue
             file = ids | {"filename": filename}
             versions = {v.version: v for v in self._wait(source.list_artifact_versions(**file))}

@@ -1,10 +1,9 @@
-"""What the pages of a conversation and of a thread share: a window of messages, and its side."""
+"""What the pages of a conversation and of a thread share: the messages, and the side panel."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 from s3store import (
     ArtifactInfo,
@@ -15,25 +14,22 @@ from s3store import (
     Page,
     Run,
     RunState,
-    S3StoreError,
     WorkspaceSnapshot,
 )
+from s3store.readable import adk
 from s3store.ui import messages, values
-from s3store.ui.problems import Problem, explain
+from s3store.ui.pages._reads import optional, outcomes, problems_in
+from s3store.ui.problems import Problem
 from s3store.ui.visit import PAGE_SIZE, Visit
 
-T = TypeVar("T")
-
-ADK_USER_FILES = "user", "files"
-"""The scope below a user's, and the conversation, in which ADK's `user:` files are."""
 _BESIDE = 10
 """How many runs and outputs are listed beside the messages."""
 _LIVE_MOST = 250
-"""How many messages a live page gathers before it lets go of its oldest."""
+"""How many messages a page that updates itself shows before it drops the oldest."""
 
 
 class Chat(NamedTuple):
-    """The record whose messages are shown."""
+    """The conversation or thread whose messages are shown."""
 
     kind: str
     """`conversation` or `thread`, which is also the name of its page."""
@@ -42,22 +38,26 @@ class Chat(NamedTuple):
 
     @classmethod
     def shown(cls, visit: Visit, kind: str) -> Self:
-        """The record of its own page."""
+        """The record that the address of a conversation's or a thread's page names."""
         return cls(kind, visit["id"], "subgraphs" in visit.query)
 
     @classmethod
     def owning(cls, visit: Visit) -> Self:
-        """The record of a page about one of its messages."""
+        """The record that the address of a message's page names."""
         kind = "thread" if "thread" in visit.query else "conversation"
         return cls(kind, visit[kind], "subgraphs" in visit.query)
 
     def link(self, visit: Visit, **fields: object) -> str:
-        """The address of its own page."""
+        """The address of the record's own page."""
         return visit.link(self.kind, id=self.id, subgraphs=int(self.subgraphs) or None, **fields)
 
-    def user_files(self, visit: Visit) -> dict[str, object]:
-        """The fields of an address that lead from an ADK session to its user's files."""
-        return {"scope": [*visit.scope, ADK_USER_FILES[0]], "conversation": ADK_USER_FILES[1]}
+    def file_link(self, visit: Visit, name: str, version: int | None = None) -> str:
+        """The address of an artifact. A name such as `user:a.txt` is a file of ADK's user."""
+        scope, owner = visit.scope, self.id
+        if name.startswith(adk.USER_PREFIX):
+            inside, owner = adk.USER_FILES
+            scope, name = [*scope, inside], name.removeprefix(adk.USER_PREFIX)
+        return visit.link("artifact", scope=scope, name=name, version=version, conversation=owner)
 
     def message_link(self, visit: Visit, page: str, id: str, **fields: object) -> str:
         """The address of a page about one of its messages."""
@@ -94,16 +94,12 @@ class Side(NamedTuple):
         return next((run.id for run in self.runs or () if run.state == RunState.IN_PROGRESS), None)
 
 
-def pool() -> ThreadPoolExecutor:
-    """Enough threads for all the reads of a page to share their trips."""
-    return ThreadPoolExecutor(16)
-
-
 def window(visit: Visit, chat: Chat) -> Window:
-    """The messages that the address asks for, or else the last.
+    """The messages that the address asks for, or else the last ones.
 
-    `at` names a message and `from` a number to start at. `to` is a number to end at, for the
-    page before. `since` is how a live page keeps the messages that it has.
+    In the address, `at` is the id of a message to show. `from` is the number of the first message,
+    and `to` that of the last. `since` asks for every message from that number on, which is how a
+    page that updates itself keeps the messages that it already shows.
     """
     read = partial(visit.archive.excerpt, chat.id, kind=chat.kind, subgraphs=chat.subgraphs)
     start, end, since = (visit.number(name) for name in ("from", "to", "since"))
@@ -121,47 +117,30 @@ def window(visit: Visit, chat: Chat) -> Window:
     return _window(visit, read(count=PAGE_SIZE), lost=bool(at))
 
 
-def start_side(visit: Visit, id: str, threads: ThreadPoolExecutor) -> Callable[[], Side]:
-    """Begin to read the side. The messages are worth seeing even if it fails."""
+def side(visit: Visit, id: str) -> Side:
+    """Read the side panel. Failures are only noted, since the messages matter more."""
     archive = visit.archive
-    runs = threads.submit(archive.runs.list, conversation_id=id, limit=_BESIDE)
-    artifacts = threads.submit(archive.artifacts.list, id)
-    outputs = threads.submit(archive.outputs.list, conversation_id=id, limit=_BESIDE)
-    snapshots = threads.submit(archive.workspaces.open(id).snapshots)
-
-    def finish() -> Side:
-        problems: list[Problem] = []
-        return Side(
-            settled(runs, problems),
-            settled(artifacts, problems),
-            settled(outputs, problems),
-            settled(snapshots, problems),
-            problems,
-        )
-
-    return finish
-
-
-def settled(read: Future[T], problems: list[Problem]) -> T | None:
-    """What was read, or None if there is no such record. Any other failure joins `problems`."""
-    try:
-        return read.result()
-    except NotFoundError:
-        return None
-    except S3StoreError as error:
-        problems.append(explain(error))
-        return None
+    found = outcomes(
+        visit,
+        partial(archive.runs.list, conversation_id=id, limit=_BESIDE),
+        partial(archive.artifacts.list, id),
+        partial(archive.outputs.list, conversation_id=id, limit=_BESIDE),
+        archive.workspaces.open(id).snapshots,
+    )
+    return Side._make([*map(optional, found), problems_in(*found)])
 
 
 def is_bare(conversation: Conversation) -> bool:
-    """Whether it has had no write of its own, as when it only owns the files of a thread."""
+    """Whether the conversation only owns things, such as a thread's files, and has no messages."""
     return not (conversation.version or conversation.message_count)
 
 
-def is_quiet(visit: Visit, summary: Callable[[str], object]) -> bool:
-    """Whether a live page asks, and neither its record nor the run that it waits for has changed.
+def has_no_news(visit: Visit, summary: Callable[[str], object]) -> bool:
+    """Whether this visit is a poll, and neither the record nor its run in progress has changed.
 
-    A page's first load has no stamp, since its parts are read side by side. A poll's answer has.
+    `summary` reads something cheap that changes with the record. A page's first load carries no
+    stamp, because its parts are read side by side and may be of different moments. So the first
+    poll always counts as news.
     """
     if not visit.is_poll:
         return False
@@ -173,7 +152,7 @@ def is_quiet(visit: Visit, summary: Callable[[str], object]) -> bool:
 
 
 def pin(visit: Visit, shown: Window) -> None:
-    """Make the page's links to itself keep these messages, even once newer ones have come."""
+    """Make the page's links to itself keep these messages in view when newer ones arrive."""
     if shown.last == shown.total:
         visit.query |= {"since": str(shown.first)}
         for name in "from", "to":
@@ -181,7 +160,7 @@ def pin(visit: Visit, shown: Window) -> None:
 
 
 def _window(visit: Visit, excerpt: Excerpt, *, lost: bool = False) -> Window:
-    """The marked message gets a whole page's room, since a search may have matched its middle."""
+    """The message that `at` names is shown at full length, as a search may match its middle."""
     at = visit.query.get("at")
     cards = [messages.card(m, values.PAGE if m.id == at else values.ITEM) for m in excerpt.messages]
     return Window(cards, excerpt.start + 1, excerpt.total, lost)

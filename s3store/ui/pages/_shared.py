@@ -8,18 +8,18 @@ from typing import Any
 from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
-from s3store import InvalidValueError, Page, units
+from s3store import InvalidValueError, Page
 from s3store.ui.problems import explain
 from s3store.ui.visit import PAGE_SIZE, Visit, attachment
 
 
 def listing(visit: Visit, detail: str, fetch: Callable[..., Page[Any]], **context: Any) -> Response:
-    """A page of a collection, or the `detail` page of the id that was typed."""
+    """One page of a collection. If an exact id was typed, this leads to its page `detail`."""
     if id := visit.query.get("id", "").strip():
         return visit.redirect(detail, id=id)
-    page, problem, typed = Page[Any]([]), None, visit.query.get("since", "").strip()
+    page, problem = Page[Any]([]), None
     try:
-        since = units.parse_moment(typed) if typed else None
+        since = visit.moment("since")
         page = fetch(since=since, limit=PAGE_SIZE, cursor=visit.query.get("cursor"))
     except InvalidValueError as error:
         problem = explain(error)

@@ -1,67 +1,93 @@
 """Conversations, a window of messages at a time, and the pages of one message."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from s3store import NotFoundError, ReadableMessage
+from s3store import Archive, ArtifactInfo, NotFoundError, ReadableMessage
+from s3store.readable import adk
 from s3store.ui import messages, values
-from s3store.ui.pages import _chat
+from s3store.ui.pages import _chat, checkpoints
 from s3store.ui.pages._chat import Chat
+from s3store.ui.pages._reads import is_absent, optional, outcomes, problems_in, required
 from s3store.ui.pages._shared import listing
+from s3store.ui.problems import Problem
 from s3store.ui.visit import Visit, attachment
 
-# Where the ADK integration keeps what a user's sessions share. It cannot be imported without ADK.
-_ADK_STATE = "adk-state"
+
+class _Shared(NamedTuple):
+    """What an ADK session shares with others. A part that is absent or unreadable is None."""
+
+    user: dict[str, Any] | None
+    app: dict[str, Any] | None
+    files: list[ArtifactInfo] | None
+    problems: list[Problem]
 
 
 def index(visit: Visit) -> Response:
+    """The list of conversations."""
     return listing(visit, "conversation", visit.archive.conversations.list)
 
 
 def show(visit: Visit) -> Response:
-    """A run names its conversation or its thread alike, so this leads on to the thread."""
+    """A conversation's messages, or the thread of that id if the conversation has no content.
+
+    A workspace, an artifact or an output cannot tell whether its owner is really a thread. Its link
+    has `or=thread`, so that the thread is read in the same trips, and not only afterwards.
+    """
     chat, archive = Chat.shown(visit, "conversation"), visit.archive
     if visit.wants_json:
         return visit.download(chat.id, archive.conversations.get(chat.id).metadata)
-    if _chat.is_quiet(visit, archive.conversations.get):
+    if _chat.has_no_news(visit, archive.conversations.get):
         return visit.no_news()
-    with _chat.pool() as threads:
-        summary = threads.submit(archive.conversations.get, chat.id)
-        window = threads.submit(_chat.window, visit, chat)
-        finish_side, shared = _chat.start_side(visit, chat.id, threads), _adk(visit, threads)
-        is_absent = isinstance(summary.exception(), NotFoundError)
-        if is_absent or _chat.is_bare(summary.result()):
+    read_thread = partial(checkpoints.read_thread, visit)
+    conversation, window, thread, side, shared = outcomes(
+        visit,
+        partial(archive.conversations.get, chat.id),
+        partial(_chat.window, visit, chat),
+        read_thread if visit.query.pop("or", None) == "thread" else lambda: None,
+        partial(_chat.side, visit, chat.id),
+        partial(_shared_by_adk, visit),
+    )
+    if is_absent(conversation) or _chat.is_bare(required(conversation)):
+        if thread is None:
             with suppress(NotFoundError):
                 archive.checkpoints.thread(chat.id)
                 return visit.redirect("thread", id=chat.id, at=visit.query.get("at"))
-    conversation, side = summary.result(), finish_side()
-    _chat.pin(visit, window.result())
+        elif not is_absent(thread):
+            visit.name = "thread"
+            return checkpoints.render_thread(visit, required(thread), required(side))
+    conversation, window = required(conversation), required(window)
+    _chat.pin(visit, window)
     return visit.render(
         "conversation",
         chat=chat,
         conversation=conversation,
-        window=window.result(),
-        side=side,
-        adk={name: _chat.settled(read, side.problems) for name, read in shared.items()},
-        session_state=_session_state(conversation.metadata),
+        window=window,
+        side=required(side),
+        shared=required(shared),
+        session_state=adk.session_state(conversation.metadata),
+        user_prefix=adk.USER_PREFIX,
     )
 
 
 def message(visit: Visit) -> Response:
-    chat, stored = Chat.owning(visit), None
-    with _chat.pool() as threads:
-        if chat.kind == "conversation":
-            row = threads.submit(visit.archive.conversations.message, chat.id, visit["id"])
-        readable = find_message(visit)
-        # A message of a thread or of a snapshot has no row of its own.
-        if readable.version:
-            stored = row.result()
+    """One message with all its parts, and the form in which it is stored."""
+    chat = Chat.owning(visit)
+
+    def read_stored() -> object:
+        is_row = chat.kind == "conversation"
+        return visit.archive.conversations.message(chat.id, visit["id"]) if is_row else None
+
+    found, row = outcomes(visit, partial(find_message, visit), read_stored)
+    readable: ReadableMessage = required(found)
+    # A message in a thread's state or in a Strands snapshot has no version, and no row of its own.
+    stored = required(row) if readable.version else None
     if visit.wants_json:
         return visit.download(readable.id, stored or readable)
-    parts = visit.part_of(range(len(readable.parts)))
+    parts = visit.page_of(range(len(readable.parts)))
     shown = range(parts.items[0], parts.items[-1] + 1) if parts.items else None
     card = messages.card(readable, values.PAGE, shown)
     return visit.render("message", chat=chat, card=card, page=parts, stored=stored)
@@ -83,23 +109,17 @@ def find_message(visit: Visit) -> ReadableMessage:
     raise NotFoundError(f"The {kind} {owner!r} has no message {visit['id']!r}.")
 
 
-def _session_state(metadata: dict[str, Any]) -> dict[str, Any] | None:
-    """An ADK session's own state, or None if the metadata is not that of one."""
-    own = {k.removeprefix("state/"): v for k, v in metadata.items() if k.startswith("state/")}
-    others = {key for key in metadata if not key.startswith(("state/", "shared/"))}
-    return own if others == {"last_update_time"} else None
-
-
-def _adk(visit: Visit, threads: ThreadPoolExecutor) -> dict[str, Future[Any]]:
-    """Begin to read what an ADK session shares, if the scope is deep enough to be a user's."""
+def _shared_by_adk(visit: Visit) -> _Shared:
+    """Read what ADK's sessions share, if the scope is deep enough to be an ADK user's."""
     if len(visit.archive.scope_names) < 2:
-        return {}
-    scopes = {"user": visit.archive}
-    if visit.scope:  # Otherwise the app's scope is outside of what the dashboard may show.
-        scopes["app"] = visit.root.scope(*visit.scope[:-1])
-    reads: dict[str, Future[Any]] = {
-        name: threads.submit(lambda store: dict(store.items()), scope.stores.reserved(_ADK_STATE))
-        for name, scope in scopes.items()
-    }
-    below, owner = _chat.ADK_USER_FILES
-    return reads | {"files": threads.submit(visit.archive.scope(below).artifacts.list, owner)}
+        return _Shared(None, None, None, [])
+
+    def state(scope: Archive | None) -> dict[str, Any] | None:
+        return dict(scope.stores.reserved(adk.STATE_STORE).items()) if scope else None
+
+    # If the dashboard was started in the user's scope, it may not show the app's.
+    app = visit.root.scope(*visit.scope[:-1]) if visit.scope else None
+    inside, owner = adk.USER_FILES
+    files = partial(visit.archive.scope(inside).artifacts.list, owner)
+    found = outcomes(visit, partial(state, visit.archive), partial(state, app), files)
+    return _Shared._make([*map(optional, found), problems_in(*found)])

@@ -21,23 +21,27 @@ from s3store.ui.visit import PAGE_SIZE, Visit
 
 
 def index(visit: Visit) -> Response:
+    """The list of holds, those on scopes first."""
     damaged: list[CorruptError] = []
     holds = visit.archive.retention.holds(on_damage=damaged.append)
     holds.sort(key=lambda hold: hold.kind != "scope")
-    # A record that is held only with its scope has the very time of the scope's hold.
+    # A record that is held only because its scope is has the same `since` as the scope's hold.
     of_scopes = {hold.since for hold in holds if hold.kind == "scope"}
-    return visit.render("holds", page=visit.part_of(holds, damaged), of_scopes=of_scopes)
+    return visit.render("holds", page=visit.page_of(holds, damaged), of_scopes=of_scopes)
 
 
 def kept(visit: Visit) -> Response:
+    """The kept content of one record, the latest first."""
     items = visit.archive.retention.kept(visit["kind"], visit["id"])[::-1]
     plain = _decoder(visit)
     if visit.wants_json:
         return visit.download(f"{visit['id']}-kept", [_document(i, plain(i.value)) for i in items])
-    return visit.render("kept", page=visit.part_of(items), total=len(items), plain=plain)
+    return visit.render("kept", page=visit.page_of(items), total=len(items), plain=plain)
 
 
 def download(visit: Visit) -> Response:
+    """The bytes of a kept artifact or output."""
+
     def fetch(path: Path) -> tuple[str, str]:
         item = visit.archive.retention.kept_file(visit["kind"], visit["id"], visit["item"], path)
         return item.label, "application/octet-stream"
@@ -46,7 +50,7 @@ def download(visit: Visit) -> Response:
 
 
 def _decoder(visit: Visit) -> Callable[[Any], Any]:
-    """What makes the record's kept values plain. Only those of LangGraph's threads are not."""
+    """A function that decodes the record's kept values. Only LangGraph's need decoding."""
     thread = visit.archive.checkpoints.thread(visit["id"]) if visit["kind"] == "thread" else None
     if thread and thread.framework == FRAMEWORK:
         return Values().plain
@@ -69,9 +73,10 @@ def _hold(sent: Filled) -> Done:
 
 
 def _only_scope(sent: Filled) -> str:
-    """The scope, encoded, that has the record whose id was typed. If several have, the form asks.
+    """The scope that has the record whose id was typed, as an encoded query.
 
-    The id may come from the cleanup list, which shows the scopes inside too.
+    The id may come from the cleanup list, which also shows the scopes inside this one. If several
+    of them have such a record, `AmbiguousError` makes the form ask which is meant.
     """
     visit, kind, id = sent.visit, sent["kind"], sent["id"]
 

@@ -8,6 +8,7 @@ from s3store.ui.visit import PAGE_SIZE, Visit
 
 
 def index(visit: Visit) -> Response:
+    """The list of namespaces."""
     return listing(visit, "memory", visit.archive.memories.list)
 
 

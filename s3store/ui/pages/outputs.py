@@ -1,14 +1,15 @@
 """Truncated outputs, a page of lines at a time."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from starlette.responses import Response
 
 from s3store import NotFoundError
+from s3store.archive import at_once
 from s3store.ui import lines
 from s3store.ui.pages._shared import spooled
 from s3store.ui.visit import PAGE_SIZE, Visit
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 
 def index(visit: Visit) -> Response:
+    """The list of a conversation's outputs, or of those that nothing owns."""
     owner, cursor = visit.query.get("conversation"), visit.query.get("cursor")
     if id := visit.query.get("id", "").strip():
         return visit.redirect("output", id=id, conversation=owner)
@@ -25,6 +27,7 @@ def index(visit: Visit) -> Response:
 
 
 def show(visit: Visit) -> Response:
+    """One page of an output's lines."""
     outputs, id = visit.archive.outputs, visit["id"]
 
     def page(owner: str | None) -> Response:
@@ -32,15 +35,15 @@ def show(visit: Visit) -> Response:
             piece = outputs.read_bytes(id, start, size, offset=line, conversation_id=owner)
             return lines.Chunk(piece.text.encode(errors="surrogatepass"), piece.start, piece.line)
 
-        with ThreadPoolExecutor() as threads:
-            info = threads.submit(outputs.info, id, conversation_id=owner)
-            shown = lines.page(visit, read)
-        return visit.render("output", info=info.result(), shown=shown)
+        read_info = partial(outputs.info, id, conversation_id=owner)
+        shown, info = at_once(visit.archive, partial(lines.page, visit, read), read_info)
+        return visit.render("output", info=info, shown=shown)
 
     return _with_owner(visit, page)
 
 
 def download(visit: Visit) -> Response:
+    """The whole text of an output."""
     outputs, id = visit.archive.outputs, visit["id"]
 
     def fetch(path: Path) -> tuple[str, str]:
@@ -51,7 +54,7 @@ def download(visit: Visit) -> Response:
 
 
 def _with_owner(visit: Visit, read: Callable[[str | None], T]) -> T:
-    """Read the conversation's output, or else the unowned one: a link does not say which."""
+    """Try the output of the address's conversation, and then the unowned one of that id."""
     for owner in dict.fromkeys([visit.query.get("conversation") or None, None]):
         with suppress(NotFoundError):
             return read(owner)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from starlette.responses import Response
 
-from s3store import InvalidValueError, Page, RunState, units
+from s3store import InvalidValueError, Page, RunState
 from s3store.ui import activity, periods
 from s3store.ui.activity.models import TOP, Selection
 from s3store.ui.visit import PAGE_SIZE, Visit
@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 
 def show(visit: Visit) -> Response:
+    """The front page."""
     period, now = periods.named(visit.query.get("period", "7d")), datetime.now()
     since = period.start(now)
     source = activity.best_source(visit.archive, since, visit.query.get("read", ""))
@@ -46,17 +47,18 @@ def show(visit: Visit) -> Response:
 
 
 def runs(visit: Visit) -> Response:
+    """The list of the runs that one part of a chart counts."""
     query, skip = visit.query, visit.number("cursor")
     wanted = Selection(
-        _moment(visit, "start"),
-        _moment(visit, "stop"),
+        visit.moment("start"),
+        visit.moment("stop"),
         str(RunState.parse(query["state"])) if query.get("state") else None,
         _scope(query["within"]) if "within" in query else None,
         query.get("model"),
         query.get("tool"),
         "failing" in query,
     )
-    since = _moment(visit, "since")
+    since = visit.moment("since")
     source = activity.best_source(visit.archive, since, visit.query.get("read", ""))
     found, total = source.select(wanted, skip, PAGE_SIZE)
     page = Page(found, str(skip + PAGE_SIZE) if skip + PAGE_SIZE < total else None)
@@ -71,15 +73,10 @@ def _ranked(items: Iterable[T], size: Callable[[T], float]) -> list[T]:
 
 
 def _spelt(value: object) -> object:
-    """A field of an address, in the form that `_moment` or `_scope` reads."""
+    """A field of an address, in the form that `Visit.moment` or `_scope` reads."""
     if isinstance(value, datetime):
         return value.isoformat()
     return json.dumps(value) if isinstance(value, tuple) else value
-
-
-def _moment(visit: Visit, name: str) -> datetime | None:
-    typed = visit.query.get(name, "").strip()
-    return units.parse_moment(typed) if typed else None
 
 
 def _scope(text: str) -> tuple[str, ...]:

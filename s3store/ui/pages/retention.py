@@ -1,7 +1,7 @@
 """The retention policy, holds, the space in use, and what `gc` would delete.
 
-The last three read the whole scope, so each is a page of its own, which the first opens in place.
-That of the holds is in `holds`.
+The last three read the whole scope and may be slow. So each has a page of its own, which the
+policy's page loads into itself. The page of the holds is in the module `holds`.
 """
 
 from collections import Counter
@@ -15,6 +15,7 @@ from s3store.ui.visit import Visit
 
 
 def show(visit: Visit) -> Response:
+    """The policy, with a box for each of the other three pages."""
     policy, problem = None, None
     try:
         policy = visit.archive.retention.get()
@@ -24,6 +25,7 @@ def show(visit: Visit) -> Response:
 
 
 def space(visit: Visit) -> Response:
+    """The bytes and the records of each collection."""
     sizes, records = Counter[str](), Counter[str]()
     labels = {kind.folder: kind.plural or kind.folder for kind in every()}
     labels["trash"] = "trash"
@@ -34,7 +36,8 @@ def space(visit: Visit) -> Response:
 
 
 def cleanup(visit: Visit) -> Response:
+    """What a dry run of `gc` would remove."""
     report = visit.archive.gc(dry_run=True)
     names = {word: kind.name for kind in every() for word in (kind.folder, kind.name)}
-    page = visit.part_of(report.items)
+    page = visit.page_of(report.items)
     return visit.render("cleanup", report=report, page=page, names=names, holdable=holdable())

@@ -1,6 +1,6 @@
 """Runs, their timelines and calls, and what each save changed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from itertools import zip_longest
@@ -23,17 +23,21 @@ from s3store import (
 from s3store.archive import at_once
 from s3store.ui import changes, timeline
 from s3store.ui.pages._chat import is_bare
+from s3store.ui.pages._reads import is_absent, outcomes
 from s3store.ui.pages._shared import listing
 from s3store.ui.problems import Problem, explain
 from s3store.ui.timeline import Bar
 from s3store.ui.visit import PAGE_SIZE, Visit
 
 SAVES = 10
+"""How many of a run's saves a page lists."""
 CHILDREN = 20
-"""How many child runs a timeline has. They must all be read in one trip."""
+"""How many child runs a timeline shows. It is few enough to read them in one trip."""
 
 
 def index(visit: Visit) -> Response:
+    """The list of runs. Its `since` goes by when each run entered its state."""
+
     def fetch(since: datetime | None, **more: Any) -> Page[Run]:
         return visit.archive.runs.list(
             state=visit.query.get("state") or None,
@@ -47,6 +51,7 @@ def index(visit: Visit) -> Response:
 
 
 def show(visit: Visit) -> Response:
+    """One run, with the timeline of its calls and its child runs."""
     if visit.wants_json:
         return visit.download(visit["id"], _whole(visit))
     (details, (plan, plan_problem), chat), children = at_once(
@@ -84,14 +89,17 @@ def show(visit: Visit) -> Response:
 
 
 def tool_call(visit: Visit) -> Response:
+    """One tool call in full."""
     return _call(visit, "tool")
 
 
 def model_call(visit: Visit) -> Response:
+    """One model call in full."""
     return _call(visit, "model")
 
 
 def value(visit: Visit) -> Response:
+    """One of the values that `set_value` kept with a run."""
     found = visit.archive.runs.value(visit["run"], visit["name"])
     if visit.wants_json:
         return visit.download(visit["name"], found)
@@ -99,10 +107,11 @@ def value(visit: Visit) -> Response:
 
 
 def saves(visit: Visit) -> Response:
+    """A run's saves, newest first, each with what it changed."""
     runs = visit.archive.runs
     run = runs.get(visit["id"])
     read_page = partial(runs.page, run.id, limit=SAVES, cursor=visit.query.get("cursor"))
-    page, chat = at_once(visit.archive, read_page, partial(_chat, visit, run))
+    page, chat = at_once(visit.archive, read_page, partial(_chat_page, visit, run))
     before = runs.page(run.id, limit=1, cursor=page.cursor).items if page.cursor else []
     steps = [
         (new, old and changes.between(_saved(old), _saved(new)))
@@ -112,6 +121,7 @@ def saves(visit: Visit) -> Response:
 
 
 def _saved(run: Run) -> dict[str, Any]:
+    """The fields of a save that are worth comparing with those of the one before."""
     fields = {name: value for name, value in run if name not in ("version", "updated_at")}
     return fields | {"state": str(run.state)}
 
@@ -135,8 +145,10 @@ def _whole(visit: Visit) -> dict[str, Any]:
 
 
 def _with_links(visit: Visit) -> tuple[RunDetails, tuple[Plan | None, Problem | None], str | None]:
+    """The run, and then what it links to: its plan, and the page of its conversation."""
     details = _details(visit)
-    plan, chat = at_once(visit.archive, *(partial(f, visit, details.run) for f in (_plan, _chat)))
+    reads = (partial(read, visit, details.run) for read in (_plan, _chat_page))
+    plan, chat = at_once(visit.archive, *reads)
     return details, plan, chat
 
 
@@ -147,20 +159,17 @@ def _plan(visit: Visit, run: Run) -> tuple[Plan | None, Problem | None]:
         return None, explain(error)
 
 
-def _chat(visit: Visit, run: Run) -> str | None:
+def _chat_page(visit: Visit, run: Run) -> str | None:
     """The page that shows the run's conversation or thread, or None if neither is stored."""
-
-    def find(read: Callable[[str], object]) -> object:
-        try:
-            return run.conversation_id and read(run.conversation_id)
-        except S3StoreError as error:  # Its own page will explain any other failure.
-            return not isinstance(error, NotFoundError)
-
+    if not (id := run.conversation_id):
+        return None
     reads = visit.archive.conversations.get, visit.archive.checkpoints.thread
-    conversation, thread = at_once(visit.archive, *(partial(find, read) for read in reads))
-    if thread and isinstance(conversation, Conversation) and is_bare(conversation):
-        return "thread"
-    return "conversation" if conversation else "thread" if thread else None
+    # A record that cannot be read is still linked to, and its own page explains the failure.
+    conversation, thread = outcomes(visit, *(partial(read, id) for read in reads))
+    if is_absent(conversation):
+        return None if is_absent(thread) else "thread"
+    only_owns = isinstance(conversation, Conversation) and is_bare(conversation)
+    return "thread" if only_owns and not is_absent(thread) else "conversation"
 
 
 def _is_wanted(visit: Visit, bar: Bar) -> bool:

@@ -12,18 +12,20 @@ from s3store import InvalidValueError, NotFoundError, StaleError, Store, StoreIn
 from s3store.ui import values
 from s3store.ui.forms import ChangedError, Done, Field, Filled, Form
 from s3store.ui.pages._shared import listing
-from s3store.ui.rendering import count
 from s3store.ui.visit import PAGE_SIZE, Visit
+from s3store.units import counted
 
 LOCK_WAIT = 5.0
 _ABSENT: Any = object()
 
 
 def index(visit: Visit) -> Response:
+    """The list of stores."""
     return listing(visit, "store", visit.archive.stores.list)
 
 
 def show(visit: Visit) -> Response:
+    """One page of a store's keys and values."""
     info = visit.archive.stores.info(visit["id"])
     prefix, cursor = visit.query.get("prefix", ""), visit.query.get("cursor")
     page = visit.archive.stores.open(info.name).page(prefix, limit=PAGE_SIZE, cursor=cursor)
@@ -31,10 +33,10 @@ def show(visit: Visit) -> Response:
 
 
 def key(visit: Visit) -> Response:
-    """The form for a key, or without one, for a new key.
+    """The form that edits a key, or adds one if the address names none.
 
-    On Back, a browser loads the page anew and puts in what was typed over the old value. So the
-    digest of that value is in the address, as `was`, which is all that stays as it was.
+    On Back, a browser loads the page anew, and then fills in what was typed over the old value.
+    Only the address still tells which value that was, so it carries that value's digest as `was`.
     """
     store, name, was = visit["id"], visit.query.get("key"), visit.query.get("was")
     value = _ABSENT if name is None else visit.archive.stores.open(store).get(name, _ABSENT)
@@ -71,7 +73,12 @@ def _delete(sent: Filled) -> Done:
 
 
 def _as_seen(info: StoreInfo) -> dict[str, str]:
-    return {"id": info.name, "seen": info.updated_at.isoformat(), "keys": count(info.count, "key")}
+    """The fixed values of the form that deletes the store as this page shows it."""
+    return {
+        "id": info.name,
+        "seen": info.updated_at.isoformat(),
+        "keys": counted(info.count, "key"),
+    }
 
 
 def _save_key(sent: Filled) -> Done:
@@ -101,7 +108,11 @@ def _open(sent: Filled) -> Store:
 
 
 def _check_unchanged(sent: Filled, stored: Any, advice: str) -> None:
-    """Refuse unless the user has seen this value. A new key can be renamed after a refusal."""
+    """Raise `ChangedError` unless the form has shown the user the value that is stored.
+
+    After a refusal, the form has that value's digest as `seen` and its key as `about`. The key is
+    compared too, because the user may then type another name for a new key.
+    """
     seen = _digest(stored)
     if seen == sent["seen"] and sent.fixed.get("about", sent["key"]) == sent["key"]:
         return

@@ -2,28 +2,29 @@
 
 from starlette.responses import Response
 
-from s3store import CorruptError, InvalidValueError, Trashed, units
+from s3store import CorruptError, InvalidValueError, Trashed
 from s3store.ui.forms import Done, Field, Filled, Form
 from s3store.ui.problems import explain
-from s3store.ui.rendering import count
 from s3store.ui.visit import Visit
+from s3store.units import counted
 
 
 def index(visit: Visit) -> Response:
+    """The list of what is in the trash, the latest first."""
     items: list[Trashed] = []
     damaged: list[CorruptError] = []
-    problem, typed = None, visit.query.get("since", "").strip()
+    problem = None
     try:
-        since = units.parse_moment(typed) if typed else None
-        items = visit.archive.trash.list(since=since, on_damage=damaged.append)
+        items = visit.archive.trash.list(since=visit.moment("since"), on_damage=damaged.append)
     except InvalidValueError as error:
         problem = explain(error)
     if wanted := visit.query.get("name", "").strip().casefold():
         items = [item for item in items if wanted in item.id.casefold()]
-    # Restored without an `item`, the last record with an id brings what was pruned from it along.
+    # The record that went to the trash last under an id is restored without naming its `item`.
+    # That also brings back what had been pruned from it.
     last = {(item.scope, item.kind, item.id): item for item in reversed(items)}
     whole = {item for item in last.values() if item.pruned is None}
-    context = {"page": visit.part_of(items, damaged), "items": items, "whole": whole}
+    context = {"page": visit.page_of(items, damaged), "items": items, "whole": whole}
     return visit.render(
         "trash", status=problem.status if problem else 200, problem=problem, **context
     )
@@ -34,7 +35,7 @@ def _restore(sent: Filled) -> Done:
     report = sent.archive.trash.restore(kind, id, new_id=new_id, item=sent["item"] or None)
     text = sent.say("Restored {what}{where}" + (" as {new_id}." if new_id else "."))
     if cited := {(item.kind, item.id) for item in report.items} - {(kind, id)}:
-        text += f" With it came {count(len(cited), 'record')} that it cites."
+        text += f" With it came {counted(len(cited), 'record')} that it cites."
     link = sent.visit.link(sent["page"], id=new_id or id, scope=sent.scope)
     see = ("Open it", link) if sent["page"] else None
     return Done(text, "trash", _filters(sent), see, report.failures)
@@ -42,7 +43,7 @@ def _restore(sent: Filled) -> Done:
 
 def _restore_all(sent: Filled) -> Done:
     report = sent.archive.trash.restore(since=sent["since"])
-    text = f"Restored {count(len(report.items), 'item')}."
+    text = f"Restored {counted(len(report.items), 'item')}."
     return Done(text, "trash", _filters(sent), failures=report.failures)
 
 

@@ -1,7 +1,6 @@
 """A conversation's workspace: its files, its snapshots, and what changed between two of them."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +8,9 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from s3store import FileInfo, NotFoundError, Workspace
+from s3store.archive import at_once
 from s3store.ui import diffs, previews
+from s3store.ui.pages._reads import outcomes, required
 from s3store.ui.pages._shared import spooled
 from s3store.ui.visit import Visit
 
@@ -25,22 +26,24 @@ class Change(NamedTuple):
 
     @property
     def kind(self) -> str:
+        """`added`, `removed` or `changed`."""
         return "changed" if self.old and self.new else "added" if self.new else "removed"
 
 
 def folder(visit: Visit) -> Response:
+    """One folder of a snapshot, with its subfolders first."""
     workspace, id = _open(visit)
-    with ThreadPoolExecutor() as threads:
-        history = threads.submit(workspace.snapshots)
-        found = workspace.list(visit.query.get("path", ""), snapshot=id)
+    read_folder = partial(workspace.list, visit.query.get("path", ""), snapshot=id)
+    found, history = at_once(visit.archive, read_folder, workspace.snapshots)
     found.sort(key=lambda info: info.kind != "folder")
-    shown = next((s for s in reversed(history.result()) if id in (None, s.id)), None)
-    return visit.render("files", page=visit.part_of(found), snapshot=shown)
+    shown = next((s for s in reversed(history) if id in (None, s.id)), None)
+    return visit.render("files", page=visit.page_of(found), snapshot=shown)
 
 
 def file(visit: Visit) -> Response:
-    (workspace, id), path = _open(visit), visit["path"]
-    info, read = _fetch(workspace, path, id, previews.MAX_BYTES)
+    """One file of a snapshot, with a preview."""
+    path, id = visit["path"], visit.query.get("snapshot") or None
+    info, read = _fetch(visit, id, previews.MAX_BYTES)
     if info.kind == "folder":
         return visit.redirect("files", conversation=visit["conversation"], path=path, snapshot=id)
     return previews.render(visit, "file", previews.File(path, info.size), read, info=info)
@@ -57,6 +60,7 @@ def latest(visit: Visit) -> Response:
 
 
 def download(visit: Visit) -> Response:
+    """The bytes of one file of a snapshot."""
     workspace, id = _open(visit)
 
     def fetch(destination: Path) -> tuple[str, str]:
@@ -67,12 +71,13 @@ def download(visit: Visit) -> Response:
 
 
 def snapshots(visit: Visit) -> Response:
+    """The list of snapshots, newest first."""
     history = _open(visit)[0].snapshots()
-    return visit.render("snapshots", page=visit.part_of(history[::-1]))
+    return visit.render("snapshots", page=visit.page_of(history[::-1]))
 
 
 def changes(visit: Visit) -> Response:
-    """What leads from `base` to `snapshot`. By default, those are the last two."""
+    """The files that differ between the snapshots `base` and `snapshot`, or the last two."""
     workspace, id = _open(visit)
     history = {snapshot.id: snapshot for snapshot in workspace.snapshots()}
     if not history:
@@ -84,14 +89,13 @@ def changes(visit: Visit) -> Response:
         found = workspace.list(recursive=True, snapshot=snapshot) if snapshot else []
         return {info.path: info for info in found if info.kind != "folder"}
 
-    with ThreadPoolExecutor() as threads:
-        old, new = threads.map(tree, (base, id))
+    old, new = at_once(visit.archive, partial(tree, base), partial(tree, id))
     both = (Change(path, old.get(path), new.get(path)) for path in sorted(old.keys() | new.keys()))
     found = [change for change in both if _content(change.old) != _content(change.new)]
     visit.query["snapshot"] = id
     return visit.render(
         "file_changes",
-        page=visit.part_of(found),
+        page=visit.page_of(found),
         total=len(found),
         base=history[base] if base else None,
         snapshot=history[id],
@@ -100,12 +104,11 @@ def changes(visit: Visit) -> Response:
 
 def diff(visit: Visit) -> Response:
     """The lines of one file that differ between `base`, if there is one, and `snapshot`."""
-    workspace, path = _open(visit)[0], visit["path"]
-    ids = visit.query.get("base"), visit["snapshot"]
-    with ThreadPoolExecutor() as threads:
-        history = threads.submit(workspace.snapshots)
-        (old, old_text), (new, new_text) = threads.map(partial(_side, workspace, path), ids)
-    if lost := {*filter(None, ids)} - {snapshot.id for snapshot in history.result()}:
+    path, ids = visit["path"], (visit.query.get("base"), visit["snapshot"])
+    (old, old_text), (new, new_text), history = at_once(
+        visit.archive, *(partial(_side, visit, id) for id in ids), _open(visit)[0].snapshots
+    )
+    if lost := {*filter(None, ids)} - {snapshot.id for snapshot in history}:
         raise NotFoundError(f"There is no snapshot {min(lost)!r}. It may have been pruned.")
     if not (old or new):
         raise NotFoundError(f"Neither snapshot has a file {path!r}.")
@@ -119,21 +122,26 @@ def _open(visit: Visit) -> tuple[Workspace, str | None]:
     return visit.archive.workspaces.open(visit["conversation"]), visit.query.get("snapshot") or None
 
 
-def _fetch(
-    workspace: Workspace, path: str, id: str | None, max_bytes: int
-) -> tuple[FileInfo, Callable[[], bytes]]:
-    """What is at a path, and the function that gives a file's bytes. Both share their trips."""
-    with ThreadPoolExecutor() as threads:
-        data = threads.submit(workspace.read, path, snapshot=id, max_bytes=max_bytes)
-        return workspace.info(path, snapshot=id), data.result
+def _fetch(visit: Visit, id: str | None, max_bytes: int) -> tuple[FileInfo, Callable[[], bytes]]:
+    """What a snapshot has at the address's path, and a function that gives its bytes.
+
+    Both are read at once. The function raises an error unless it is a file of at most `max_bytes`.
+    """
+    workspace, path = _open(visit)[0], visit["path"]
+    info, data = outcomes(
+        visit,
+        partial(workspace.info, path, snapshot=id),
+        partial(workspace.read, path, snapshot=id, max_bytes=max_bytes),
+    )
+    return required(info), lambda: required(data)
 
 
-def _side(workspace: Workspace, path: str, id: str | None) -> tuple[FileInfo | None, str | None]:
-    """A snapshot's file or link at a path, and its text unless that cannot be compared."""
+def _side(visit: Visit, id: str | None) -> tuple[FileInfo | None, str | None]:
+    """A snapshot's file or link at the path, and its text. That is None if it is not comparable."""
     if not id:
         return None, ""
     try:
-        info, read = _fetch(workspace, path, id, _DIFF_MAX_BYTES)
+        info, read = _fetch(visit, id, _DIFF_MAX_BYTES)
     except NotFoundError:
         return None, ""
     if info.kind == "folder":

@@ -1,6 +1,6 @@
-"""An artifact or a workspace's file, shown as what it is.
+"""Previews of an artifact or a workspace's file: as an image, a table, a document or lines.
 
-None is ever served as a type that a browser would treat as a page of ours.
+No file is ever served with a type that a browser would run as one of the dashboard's pages.
 """
 
 import codecs
@@ -41,6 +41,7 @@ class File(NamedTuple):
 
     @property
     def media_type(self) -> str:
+        """The declared type, or the one that the name implies if none was really declared."""
         declared = self.declared.partition(";")[0].strip().lower()
         unsaid = declared in (filenames.BINARY, "text/plain")  # Writers' usual defaults.
         return filenames.content_type(self.name).partition(";")[0] if unsaid else declared

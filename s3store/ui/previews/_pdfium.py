@@ -4,13 +4,20 @@ Given a PDF on its input, it writes one page as a PNG, or the number of pages an
 """
 
 import sys
+from contextlib import suppress
 
 import pypdfium2
 
 _PIXELS, _CHARACTERS = 1800, 100_000
 
 
-def main(what: str, number: str) -> None:
+def main(what: str, number: str, memory_bytes: str) -> None:
+    """Write the `picture` or the `text` of the page with that number, or else of the last."""
+    if sys.platform == "linux":  # macOS does not enforce this limit, and Windows lacks it.
+        import resource
+
+        with suppress(ValueError):  # The process has a lower limit already.
+            resource.setrlimit(resource.RLIMIT_DATA, (int(memory_bytes),) * 2)
     document, output = pypdfium2.PdfDocument(sys.stdin.buffer.read()), sys.stdout.buffer
     page = document[min(int(number), len(document)) - 1]
     if what == "picture":

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from s3store import InvalidValueError
 
-_SECONDS = 30
-_TURNS = threading.Semaphore(4)
+_SECONDS, _MEMORY_BYTES = 30, 2**30
+"""The limits of one process. A document that needs more gets no preview."""
+_PROCESSES = threading.Semaphore(4)
 
 
 class Sheet(NamedTuple):
@@ -40,9 +41,11 @@ def picture(data: bytes, number: int) -> bytes:
 
 
 def _ask(what: str, data: bytes, number: int) -> bytes | None:
-    command = [sys.executable, "-P", str(files(__package__) / "_pdfium.py"), what, str(number)]
+    """What `_pdfium.py` writes, or None if it fails or passes a limit."""
+    program = str(files(__package__) / "_pdfium.py")
+    command = [sys.executable, "-P", program, what, str(number), str(_MEMORY_BYTES)]
     try:
-        with _TURNS:
+        with _PROCESSES:
             done = subprocess.run(command, input=data, capture_output=True, timeout=_SECONDS)
     except subprocess.TimeoutExpired:
         return None

@@ -29,8 +29,10 @@
     if (isAtEnd && transcript.dataset.newest === "1" && !address.searchParams.has("at")) {
       address.hash = "end";
     } else {
-      // A live page may hold more messages than the 50 that the address will bring.
-      address.searchParams.set("from", Math.max(numberOf(messages[0]), numberOf(top) - 45));
+      // A live page may hold more messages than the one page that a reload brings. That page must
+      // have the topmost message in view, and a few after it.
+      const earliest = numberOf(top) - (transcript.dataset.pageSize - 5);
+      address.searchParams.set("from", Math.max(numberOf(messages[0]), earliest));
       address.hash = scrollY ? top.id : "";
     }
     history.replaceState(null, "", address);
