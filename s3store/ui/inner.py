@@ -51,7 +51,8 @@ def scopes(archive: Archive, most: int | None) -> Scopes:
 
     waiting = children(archive)
     while waiting and len(result.found) != most:
-        count = len(waiting) if most is None else min(_AT_ONCE, most - len(result.found))
+        # A turn takes at most half of all that are allowed, to leave room for the level below.
+        count = min(_AT_ONCE, (most + 1) // 2, most - len(result.found)) if most else len(waiting)
         turn, waiting = waiting[:count], waiting[count:]
         result.found += turn
         below = at_once(archive, *(partial(children, scope) for scope in turn))

@@ -1,5 +1,7 @@
 """The charts, the search box and a run in progress, in Chromium."""
 
+import threading
+
 import pytest
 
 pytest.importorskip("playwright.sync_api")
@@ -37,3 +39,25 @@ def test_from_a_narrow_chart_to_a_live_run_and_a_search(site, page):  # noqa: F8
         page.keyboard.press("Enter")
     follow(page, "Tool call in the run late")
     expect(page.get_by_role("heading", level=1)).to_have_text("pay")
+
+
+def test_reading_them_all_says_how_far_it_has_come(site, page, monkeypatch):  # noqa: F811
+    from s3store.ui.activity import LIMITS, Limit, reading
+
+    for effort in "", "more":
+        monkeypatch.setitem(LIMITS, effort, Limit(runs=1, scopes=1))
+    monkeypatch.setattr(reading, "_ROUND", 3)
+    for n in range(5):
+        site.archive.runs.upsert(f"run-{n}")
+    seen, read_page = threading.Event(), reading.Reading._page
+
+    def held(self, scope, cursor, limit):
+        assert not cursor or seen.wait(30)
+        return read_page(self, scope, cursor, limit)
+
+    monkeypatch.setattr(reading.Reading, "_page", held)
+    page.goto(site.url)
+    page.get_by_role("link", name="Read them all").click()
+    expect(page.get_by_text("Read 3 runs so far")).to_be_visible()
+    seen.set()
+    expect(page.get_by_role("link", name="5 runs from")).to_be_visible()

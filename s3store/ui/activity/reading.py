@@ -37,6 +37,7 @@ class Reading(Source):
     def __init__(self, archive: Archive, since: datetime | None, limit: Limit | None) -> None:
         super().__init__(archive, since)
         self._limit = limit
+        self.runs_read = 0
 
     def _ask(self, query: str, parameters: dict[str, Any]) -> Rows:
         with self._database() as database:
@@ -75,6 +76,7 @@ class Reading(Source):
                 waiting += [(scope, page.cursor)] if page.cursor else []
                 reads += [partial(self._rows_of, scope, run.id) for run in page]
             yield from at_once(self._archive, *reads)
+            self.runs_read += len(reads)
             left -= len(reads) if self._limit else 0
         self.is_partial = bool(waiting) or scopes.is_partial
 

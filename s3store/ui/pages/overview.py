@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import TypeVar
 
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
-from s3store import InvalidValueError, Page, RunState
+from s3store import InvalidValueError, Page, RunState, units
 from s3store.ui import activity, periods
 from s3store.ui.activity.models import TOP, Selection
 from s3store.ui.visit import PAGE_SIZE, Visit
@@ -17,6 +17,11 @@ T = TypeVar("T")
 
 def show(visit: Visit) -> Response:
     """The front page."""
+    if "progress" in visit.query:  # The page asks this while it waits for "Read them all".
+        done = activity.runs_read(visit.archive)
+        return PlainTextResponse(
+            f"Read {units.counted(done, 'run')} so far…" if done else "Reading…"
+        )
     period, now = periods.named(visit.query.get("period", "7d")), datetime.now()
     since = period.start(now)
     source = activity.best_source(visit.archive, since, visit.query.get("read", ""))

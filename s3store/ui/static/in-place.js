@@ -28,11 +28,22 @@ function offerRetry(box, address, reason) {
   return retry;
 }
 
+// While its box is busy, a link with data-progress shows the text at that address in place of its own.
+async function showProgress(link, box) {
+  const own = link.textContent;
+  while (box.isConnected && box.hasAttribute("aria-busy")) {
+    link.textContent = await fetch(link.dataset.progress).then((r) => r.text()).catch(() => own);
+    await new Promise((resolve) => setTimeout(resolve, 500));
+  }
+  link.textContent = own;
+}
+
 async function openInPlace(control, address, { focus }) {
   const box = control.closest(".opens");
   if (box.hasAttribute("aria-busy")) return;
   const step = document.activeElement?.dataset.step;
   box.setAttribute("aria-busy", "true");
+  if (control.dataset.progress) showProgress(control, box);
   let focused;
   try {
     const piece = await fetchPiece(address);

@@ -177,3 +177,9 @@ def test_an_empty_archive_and_bad_addresses(site):
         (site.get("activity", within="[1"), "a list in JSON"),
     ]:
         assert (answer.status, cause in answer.text) == (400, True)
+
+
+def test_the_first_look_reaches_the_users_of_many_tenants(site):
+    for tenant in range(12):
+        site.archive.scope(tenant, "user").runs.upsert("run-a")
+    assert "Runs 4" in links(site.get("overview"))
