@@ -58,15 +58,15 @@ def open(
 def one_call(archive: "Archive", *, after_failure: bool = False) -> AbstractContextManager[None]:
     """A block whose calls share one `timeout`, also those that it awaits.
 
-    With `after_failure` they get no time of their own in an outage that a failed call has already
-    waited out. That suits cleaning up.
+    With `after_failure`, they fail at once in an outage that an earlier call has already waited
+    out. That suits cleaning up.
     """
     return calls.entering(-math.inf) if after_failure else archive._engine.runtime.call()
 
 
-def at_once(archive: "Archive", *jobs: Callable[[], Any]) -> list[Any]:
-    """Run the jobs side by side on the archive's threads, and return their results in order."""
-    return archive._engine.runtime.map(lambda job: job(), jobs)
+def at_once(archive: "Archive", *functions: Callable[[], Any]) -> list[Any]:
+    """Call the functions side by side on the archive's threads. Returns their results in order."""
+    return archive._engine.runtime.map(lambda function: function(), functions)
 
 
 def uncached(archive: "Archive") -> "Archive":
@@ -84,6 +84,8 @@ class Archive:
     `stores`, `memories` and `workspaces`. It is safe in threads and across `fork`, and pickles as
     its settings, which hold no secret.
 
+    The methods that go through many records take `progress`: a function that is called with the
+    number of records done and the number in all.
     >>> import s3store
     >>> with s3store.open("memory://") as archive:
     ...     _ = archive.runs.save(s3store.Run(id="r1", state="IN_PROGRESS"))
@@ -207,7 +209,8 @@ class Archive:
         """Up to `count` of the messages that `readable` gives, with their place among all of them.
 
         They begin at the index `start`, or lie around the message whose id is `around`. With
-        neither, or a `start` past the end, they are the last.
+        neither, or a `start` past the end, they are the last. `kind` and `subgraphs` are as in
+        `readable`.
 
         >>> archive = open("memory://")
         >>> _ = archive.conversations.extend("c1", ["a", "b", "c", "d"])
@@ -215,8 +218,8 @@ class Archive:
         >>> [message.text for message in messages], start, total
         (['c', 'd'], 2, 4)
         """
-        window = count, start, around
-        return _readable.excerpt(self._engine, self._scope, id, kind, window, subgraphs)
+        place = self._engine, self._scope, id, kind
+        return _readable.excerpt(*place, count, start, around, subgraphs)
 
     def follow(
         self,
@@ -231,7 +234,8 @@ class Archive:
 
         `after` starts behind the message with that id. It ends once `timeout` seconds have brought
         nothing new, and by default never. It waits for a record that does not exist yet, and
-        through an outage, which is raised only if it lasts until the timeout.
+        through an outage, which is raised only if it lasts until the timeout. `kind` and
+        `subgraphs` are as in `readable`.
 
         >>> archive = open("memory://")
         >>> _ = archive.conversations.append("c1", {"role": "user", "content": "Hello"})
@@ -288,7 +292,7 @@ class Archive:
 
         The report's `held` and `failures` name whatever stayed. It leaves a mark, by which no
         `copy` brings the records back and the next one removes them from a backup. If the whole
-        archive was erased, that copy needs `allow_erase_all`.
+        archive was erased, that copy needs `allow_erase_all`. With `dry_run` it only reports.
         >>> ann = open("memory://").scope("ann")
         >>> _ = ann.conversations.append("c1", "Hello")
         >>> ann.erase().counts
@@ -319,7 +323,8 @@ class Archive:
 
         It reads every record unless `index` has been run. Then `fresh=False` also skips what was
         written since, and the page's `as_of` says since when. `progress` gets the records read and
-        in all. A record that cannot be read is named in the page's `damaged`.
+        in all. A record that cannot be read is named in the page's `damaged`. A page has up to
+        `limit` hits; pass its `cursor` to get the next.
 
         >>> archive = open("memory://")
         >>> _ = archive.scope("ann").conversations.append("c1", "Müller: order #4711", id="m1")
@@ -497,6 +502,8 @@ class Archive:
     ) -> Report:
         """Write tables for query engines into a new or empty folder, with a subfolder for each.
 
+        The `format` is "jsonl" or "parquet".
+
         JSON Lines have the records as they are stored. Of a thread they have only the latest state
         and writes, and of a large value that a hold kept, the last ten versions. `history` adds all
         the others, whose size can grow quadratically.
@@ -538,7 +545,10 @@ class Archive:
         return self._engine.client.counters.snapshot()
 
     def close(self) -> None:
-        """Finish deleting replaced objects, and drop idle connections. No write waits on this."""
+        """Finish deleting replaced objects, and drop idle connections.
+
+        A write is durable when it returns, so none is lost if this is never called.
+        """
         self._engine.runtime.drain()
         self._engine.client.close()
 

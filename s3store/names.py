@@ -7,7 +7,7 @@ objects/KIND/SLUG/LABEL~EPOCH-TOKEN          its segments and blobs
 marks/KIND/INDEX/RANK~SLUG~EPOCH-TOKEN       its markers
 notes/gc-I-of-N                              what one worker's last gc saw; only a hint
 notes/copy~PLACE                             what the last copy from that place saw; only a hint
-erased/ID.AT.UNTIL.STATE[.STEP...]           the mark of an erasure
+erased/ID.AT.UNTIL.STATE[.STEP...]           an erasure mark
 scopes/SLUG/...                              the same again, for a scope
 
 KIND is the folder of a kind of journal. A kind that is no journal lays out a folder of its own.
@@ -199,7 +199,7 @@ class Scope:
 
     @property
     def erasures(self) -> str:
-        """The prefix of the marks of erasures that this scope stores."""
+        """The prefix of the erasure marks that this scope stores."""
         return f"{self.prefix}erased/"
 
 
@@ -244,7 +244,7 @@ class Address:
         return f"{self.scope.marks(self.kind, index)}{rank}~{self.slug}"
 
     def relative(self, key: str) -> str:
-        """A key as a head holds it: without the scope, whose folder is thus an archive too."""
+        """A key as a head holds it: without the scope, so that a scope can be opened by its URL."""
         return key.removeprefix(self.scope.prefix)
 
     def absolute(self, name: str) -> str:

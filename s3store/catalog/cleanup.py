@@ -2,8 +2,8 @@
 
 Both first remove records, and only then come here. Each catalog gets a fence, which voids what
 running passes have read. A pass over the scope then finds what has gone, and the parts that have it
-are rewritten. Without the extra they cannot be, and are dropped. Last comes a sweep, which takes
-the entries that were replaced and any part that a killed pass left.
+are rewritten. Rewriting needs the extra `search`, so without that they are dropped. Last comes a
+sweep, which takes the entries that were replaced and any part that a killed pass left.
 """
 
 from contextlib import suppress
@@ -32,7 +32,7 @@ def after_gc(work: Work, found: Inventory, shard: Shard) -> None:
 
 
 def after_erase(work: Work) -> None:
-    """Clean every catalog that reaches into the scope, and delete those that span nothing more."""
+    """Clean every catalog that covers some of the scope, and delete those with no record left."""
     # The scope is listed again, since a first pass may have begun while its records were removed.
     listing = partial(records.listed, work.engine, work.scope)
     found = work.attempt(work.scope.prefix, listing) or Inventory()
@@ -60,7 +60,7 @@ def _refresh(work: Work, address: Address, shard: Shard) -> None:
     storage = Storage(work.engine, address)
     scope = max(address.scope, work.scope, key=lambda scope: len(scope.prefix))
 
-    def job() -> None:
+    def clean() -> None:
         storage.edit(lambda edit: edit.fence(scope, shard))
         try:
             from s3store.catalog.indexing import Pass
@@ -71,12 +71,11 @@ def _refresh(work: Work, address: Address, shard: Shard) -> None:
         _sweep(work, storage)
 
     with denial_excused_if_absent(work.engine, address):
-        storage.attempt(job, create=False)
+        storage.attempt(clean, create=False)
 
 
 def _sweep(work: Work, storage: Storage) -> None:
-    for key, cause in storage.sweep().failures.items():
-        work.fail(key, f"Could not delete {key}: {cause}.")
+    work.not_deleted(storage.sweep().failures)
 
 
 def _drop_removed(work: Work, storage: Storage, survey: Survey) -> None:

@@ -20,7 +20,7 @@ from s3store.journal.engine import Engine
 from s3store.names import Scope
 from s3store.units import moment
 from s3store.upkeep import inventory
-from s3store.upkeep.export import FILE_BYTES, empty_folder
+from s3store.upkeep.export import FILE_BYTES, HiddenFiles, empty_folder
 from s3store.upkeep.reports import Report
 from s3store.upkeep.work import Work, log
 
@@ -43,8 +43,8 @@ def export(
     inventory.require_archive(engine)
     work = Work(engine, scope)
 
-    def job(catalog: reading.Catalog) -> tuple[dict[str, int], int]:
-        place.clear()  # The job is run again if the catalog has changed under it.
+    def write_tables(catalog: reading.Catalog) -> tuple[dict[str, int], int]:
+        place.clear()  # This is called again if the catalog changes meanwhile.
         counts, size = dict[str, int](), 0
         for table in TABLES.values():
             for number, (file, rows) in enumerate(_files(table, _groups(catalog, table, earliest))):
@@ -60,7 +60,7 @@ def export(
             counts, size = reading.read(
                 engine,
                 scope,
-                job,
+                write_tables,
                 progress=progress,
                 on_damage=lambda damage: work.fail(damage.key, str(damage)),
             )
@@ -123,28 +123,20 @@ def _open(engine: Engine, destination: FilePath) -> _Place:
 
 
 class _Folder:
-    """A local folder, whose files are hidden until all are whole."""
+    """A local folder."""
 
     def __init__(self, root: Path) -> None:
-        self._root, self._hidden = root, dict[Path, Path]()
+        self._root, self._files = root, HiddenFiles(root)
 
     def add(self, name: str, chunks: Iterator[bytes]) -> None:
-        path = self._root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        hidden = self._hidden[path] = path.with_name(f".{path.name}.tmp")
-        with hidden.open("xb") as file:
+        with self._files.create(name) as file:
             file.writelines(chunks)
 
     def clear(self) -> None:
-        for hidden in self._hidden.values():
-            hidden.unlink(missing_ok=True)
-        for folder in {path.parent for path in self._hidden}:
-            folder.rmdir()
-        self._hidden.clear()
+        self._files.delete()
 
     def publish(self) -> None:
-        for path, hidden in self._hidden.items():
-            hidden.rename(path)
+        self._files.publish()
         (self._root / _DONE).touch()
 
     def close(self) -> None:
@@ -152,7 +144,7 @@ class _Folder:
 
 
 class _Prefix:
-    """A prefix on the archive's server. Nothing is renamed there, so the last file says "whole"."""
+    """A prefix on the archive's server. Only `_SUCCESS`, written last, shows it complete."""
 
     def __init__(self, engine: Engine, url: str) -> None:
         settings: dict[str, Any] = {"url": buckets.canonical_url(url), "read_only": False}

@@ -133,8 +133,8 @@ class Pass:
         work, storage = self._work, self._storage
 
         def read(key: str) -> Change | None:
-            job = partial(self._read, Change(key, entries[key], storage.seq), parts)
-            return work.attempt(storage.address.absolute(key), job)
+            change = Change(key, entries[key], storage.seq)
+            return work.attempt(storage.address.absolute(key), partial(self._read, change, parts))
 
         batch, keys = Batch(storage), list(entries)
         sizes = [self._records[key].bytes if key in self._records else 0 for key in keys]
@@ -152,7 +152,7 @@ class Pass:
         yield batch
 
     def _read(self, change: Change, parts: dict[str, ledger.Part]) -> Change:
-        """Fill in the change from its record. That of a record which is gone stays empty."""
+        """Fill in the change from its record. If the record is gone, the change stays empty."""
         if (record := self._records.get(change.key)) is None:
             return change
         work, address = self._work, record.address

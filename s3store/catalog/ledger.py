@@ -91,7 +91,8 @@ class Indexed(NamedTuple):
     stamp: str
     items: int
     digest: str
-    """Of the items' words. A slice whose first so many items give the same has lost none."""
+    """A digest of the items' text. If the slice's first `items` items still give it, the slice
+    has at most grown."""
     weight: int
     part: str = ""
     """Empty if the slice has no items."""
@@ -109,7 +110,7 @@ class Entry(NamedTuple):
     """The record's version in a listing from before it was read. Empty while slices are to come."""
     slices: dict[str, Indexed]
     former: list[str]
-    """The parts that have dead slices of it, but with no content that it has lost."""
+    """The parts with dead slices of the record. They become dirty once it loses any content."""
 
     def is_current(self, version: str, parts: Container[str]) -> bool:
         """Whether these parts have all of the record, as of this version."""
@@ -122,7 +123,10 @@ class Entry(NamedTuple):
 
     @property
     def state(self) -> object:
-        """All that a pass relies on when it prepares an update. A merge does not change it."""
+        """All that a pass relies on when it prepares an update.
+
+        Merging parts leaves it as it is.
+        """
         return self.version, {name: indexed.stamp for name, indexed in self.slices.items()}
 
 
@@ -194,7 +198,7 @@ def is_fenced(view: View, key: str, since: int) -> bool:
 
 
 def begin(draft: Draft, series: str) -> None:
-    """Make the draft an empty catalog. No pass that began on an earlier one can add to it."""
+    """Make the draft an empty catalog, whose new `series` shuts out the passes that are running."""
     draft.delete()
     facts = {"series": series, "layout": layout(draft.address)}
     draft.facts = facts | {"passes": [], "lost": 0, "parts": {}, "fences": []}
@@ -232,7 +236,10 @@ class Edit:
     def replace(
         self, key: str, old: Entry, version: str, slices: dict[str, Indexed], lossy: bool
     ) -> None:
-        """Give a record these slices in place of its old ones. `lossy` says that content went."""
+        """Give a record these slices in place of its old ones.
+
+        `lossy` says that it lost content.
+        """
         former = {part for part in old.former if part in self.parts}
         for name, indexed in old.slices.items():
             if slices.get(name) != indexed and (part := self.parts.get(indexed.part)):

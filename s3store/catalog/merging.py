@@ -22,7 +22,7 @@ def due(parts: Mapping[str, Part]) -> list[str]:
 
 
 def due_with(weight: int, parts: Mapping[str, Part]) -> list[str]:
-    """The parts that would be merged with a new one of this weight, so that it may take them in."""
+    """The parts that a new one of this weight would soon be merged with, and so should include."""
     weights, taken = {"": weight} | {id: part.weight for id, part in parts.items()}, list[str]()
     while "" in (peers := _peers(weights)):
         weights[""] = sum([weights.pop(id) for id in peers])
@@ -31,9 +31,9 @@ def due_with(weight: int, parts: Mapping[str, Part]) -> list[str]:
 
 
 def _peers(weights: Mapping[str, int]) -> list[str]:
-    """Enough parts of about one weight to merge.
+    """Some parts of similar weight that are enough to merge, or none.
 
-    Merging only such tiers rewrites a row just a few times on its way to a part that is full.
+    Merging only similar parts rewrites a row just a few times on its way to a part that is full.
     """
 
     def tier(id: str) -> int:
@@ -57,8 +57,8 @@ class Merge:
     ) -> None:
         """Download those of the parts that the catalog still has.
 
-        `kept` names the only slices to bring of some records, whose others the same commit
-        replaces. The index of terms could not tell two slices of one name apart.
+        For the records that the same commit updates, `kept` names the slices to bring. The rest it
+        replaces, and the index of terms could not tell two slices of one name apart.
         """
         parts = storage.read(ledger.parts, cached=True) if ids else {}
         self._since, ids = storage.seq, [id for id in ids if id in parts]

@@ -55,17 +55,18 @@ class PartReader(NamedTuple):
 def read(
     engine: Engine,
     scope: Scope,
-    job: Callable[["Catalog"], T],
+    reader: Callable[["Catalog"], T],
     *,
     fresh: bool = True,
     progress: Progress = None,
     on_damage: OnDamage = None,
 ) -> T:
-    """Run the job on the scope's catalog. Finding that takes one trip.
+    """Apply `reader` to the catalog that spans the scope. Finding that takes one trip.
 
-    The job runs again if a merge has removed a part that it needs, and again without any part that
-    is damaged. So it must let `Missing` and `CorruptError` through, and finish its reading before
-    it returns. `progress` and `on_damage` concern the changed records that `Catalog.table` reads.
+    The reader runs again if a merge has removed a part that it needs, and again without any part
+    that is damaged. So it must let `Missing` and `CorruptError` through, and finish its reading
+    before it returns. `progress` and `on_damage` concern the changed records that `Catalog.table`
+    reads.
     """
     missing_keys, damaged = MissingKeys(), set[str]()
     listing = cache(partial(records.listed, engine, scope))
@@ -75,7 +76,7 @@ def read(
             try:
                 with suppress(Stale), missing_keys.judged():
                     source = _Source(engine, scope, listing, progress, on_damage)
-                    return job(Catalog(source, view, damaged, fresh))
+                    return reader(Catalog(source, view, damaged, fresh))
             except CorruptError as damage:
                 if not view or names.owner(damage.key) != view.address or damage.key in damaged:
                     raise
@@ -86,13 +87,22 @@ def read(
 
 
 class _Source(NamedTuple):
-    """What stays the same from one run of a job to the next."""
+    """What stays the same from one attempt of `read` to the next."""
 
     engine: Engine
     scope: Scope
     listing: Callable[[], inventory.Inventory]
     progress: Progress
     on_damage: OnDamage
+
+
+class _Comparison(NamedTuple):
+    """How the scope's records differ from the catalog. `Catalog` describes the first two."""
+
+    changed: list[Record]
+    gone: list[Entry]
+    entries: dict[str, Entry]
+    """The catalog's entries for the scope, by key."""
 
 
 class Catalog:
@@ -106,50 +116,45 @@ class Catalog:
         """What the keys of the scope's records start with, in this catalog."""
         self.exists = view is not None
         every = ledger.parts(view) if view else {}
-        self._parts = {
+        self._sound_parts = {
             id: part
             for id, part in every.items()
             if self.address.absolute(part.name) not in damaged
         }
-        time = ledger.as_of(view) if view and len(self._parts) == len(every) else None
+        time = ledger.as_of(view) if view and len(self._sound_parts) == len(every) else None
         self.as_of: datetime | None = None if time is None else moment(time)
         """The catalog has every write from before this time. None if it may lack any."""
         self.fresh = fresh or time is None
         """Whether `changed` and `table` take in the writes since. They must if `as_of` is None."""
 
     @cached_property
-    def readers(self) -> dict[str, PartReader]:
-        """The parts that may have records of the scope, by their ids."""
+    def parts(self) -> dict[str, PartReader]:
+        """The parts that may have records of the scope, by id. They may have other scopes' too."""
         found, length = {}, len(self.prefix)
-        for id, part in self._parts.items():
+        for id, part in self._sound_parts.items():
             if part.first[:length] <= self.prefix <= part.last[:length]:
                 key = self.address.absolute(part.name)
                 found[id] = PartReader(key, part, partial(self.engine.client.read, key))
         return found
 
     @property
-    def parts(self) -> list[PartReader]:
-        """The parts that may have records of the scope. They may have other scopes' too."""
-        return list(self.readers.values())
-
-    @property
     def changed(self) -> list[Record]:
         """The scope's records that the parts lack, in whole or in part. It lists the scope."""
-        return self._comparison[0]
+        return self._comparison.changed
 
     @property
     def gone(self) -> list[Entry]:
         """The entries of the scope's records that the parts have, though they were deleted."""
-        return self._comparison[1]
+        return self._comparison.gone
 
     def entry(self, record: Record) -> Entry:
         """What the catalog has of one of the `changed` records."""
-        return self._comparison[2].get(records.key_of(record.address, self.address), ABSENT)
+        return self._comparison.entries.get(records.key_of(record.address, self.address), ABSENT)
 
     def unseen(self, record: Record, opened: Opened) -> list[Slice]:
         """The slices of one of the `changed` records that the parts lack."""
         entry = self.entry(record)
-        return [slice for slice in opened.slices if not entry.has(slice, self._parts)]
+        return [slice for slice in opened.slices if not entry.has(slice, self._sound_parts)]
 
     def table(self, name: str, columns: Sequence[str] | None = None) -> Iterator["pa.Table"]:
         """The scope's rows of a typed table, in pieces. Only these columns are fetched."""
@@ -162,16 +167,17 @@ class Catalog:
         return Scan(self)
 
     @cached_property
-    def _comparison(self) -> tuple[list[Record], list[Entry], dict[str, Entry]]:
+    def _comparison(self) -> _Comparison:
         if not self.fresh:
-            return [], [], {}
+            return _Comparison([], [], {})
         view = self._view
         reading = self.engine.runtime.start(
             lambda: ledger.entries(view, self.prefix) if view else {}
         )
         sources, entries = records.sources(self._listing(), self.address), reading()
-        changed = [sources[key] for key in records.changed(sources, entries, self._parts)]
-        return changed, [entry for key, entry in entries.items() if key not in sources], entries
+        changed = [sources[key] for key in records.changed(sources, entries, self._sound_parts)]
+        gone = [entry for key, entry in entries.items() if key not in sources]
+        return _Comparison(changed, gone, entries)
 
 
 def _best(engine: Engine, scope: Scope, damaged: set[str]) -> View | None:
@@ -189,7 +195,8 @@ def _best(engine: Engine, scope: Scope, damaged: set[str]) -> View | None:
         except CorruptError as damage:
             _warn(damage)
         except (AccessDeniedError, ConfigError) as error:
-            # A tenant may not read around its scope. Any wider fault also stops the listing.
+            # A tenant may not be allowed to read the scopes around its own. If the fault is wider
+            # than that, the listing of the records will raise it.
             log.debug("A catalog cannot be read: %s", error)
         return None
 

@@ -9,7 +9,7 @@ from s3store import names
 from s3store.buckets.base import Listed
 from s3store.catalog.ledger import ABSENT, Entry
 from s3store.collections import kinds
-from s3store.collections.kinds import Kind, ListedObjects, ListedRecord, ObjectKind, Snapshot
+from s3store.collections.kinds import Kind, ListedObjects, ListedRecord, ObjectKind, PinnedJournal
 from s3store.collections.tables import Slice, digest
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
@@ -28,7 +28,7 @@ _BYTES_AHEAD = 16 * 2**20
 
 
 class Opened(NamedTuple):
-    """A record as of one moment. Its slices can be read only within the job that was given it."""
+    """A record as of one moment. Its slices can be read only within the call of `read`."""
 
     scope_names: tuple[str, ...]
     kind: Kind
@@ -57,7 +57,7 @@ def sources(found: inventory.Inventory, catalog: Address) -> dict[str, Record]:
 
 
 def key_of(record: Address, catalog: Address) -> str:
-    """What stands for a record in a catalog."""
+    """The key of a record's entry in a catalog."""
     return catalog.relative(kinds.of(record).key(record))
 
 
@@ -69,7 +69,7 @@ def address_of(key: str, catalog: Address) -> Address:
 
 
 def version(entry: Listed | None) -> str:
-    """What tells a listed object from any other that has stood for its record."""
+    """A digest of a listed object's name and version, which changes with each write."""
     return digest(entry and entry.key.rpartition("/")[2], version_of(entry))
 
 
@@ -82,12 +82,15 @@ def changed(
 
 
 def stream(
-    engine: Engine, job: Callable[[K], T], keys: Iterable[K], sizes: Iterable[int]
+    engine: Engine, function: Callable[[K], T], keys: Iterable[K], sizes: Iterable[int]
 ) -> Iterator[T]:
-    """Like `Runtime.stream`, for records of these stored sizes. Fewer large ones are under way."""
+    """Like `Runtime.stream`, for records of these stored sizes.
+
+    It runs fewer large ones at once.
+    """
     started: deque[tuple[Callable[[], T], int]] = deque()
     for key, size in zip(keys, sizes, strict=True):
-        started.append((engine.runtime.start(partial(job, key)), size))
+        started.append((engine.runtime.start(partial(function, key)), size))
         while len(started) >= WORKERS or (
             len(started) > 1 and sum(size for _, size in started) > _BYTES_AHEAD
         ):
@@ -110,13 +113,13 @@ def wait_out_ticks(engine: Engine, some: Iterable[Record]) -> None:
 def read(
     engine: Engine,
     record: Record | Address,
-    job: Callable[[Opened], T],
+    function: Callable[[Opened], T],
     known: Iterable[str] = (),
 ) -> T | None:
-    """Run the job on the record as it is now. None if there is no such record.
+    """Call the function on the record as it is now. None if there is no such record.
 
-    The job runs again if a commit deletes an object that it needs. `known` are names of scopes, for
-    a record whose writer did not know them.
+    The function runs again if a commit deletes an object that it needs. `known` are names of
+    scopes, for a record whose writer did not know them.
     """
     address = record if isinstance(record, Address) else record.address
     kind = kinds.of(address)
@@ -126,7 +129,7 @@ def read(
     ) -> T:
         by_slug = {names.slug(name): name for name in (*known, *recorded)}
         path = tuple(by_slug.get(slug, slug) for slug in address.scope.slugs)
-        return job(Opened(path, kind, id, list(slices), view))
+        return function(Opened(path, kind, id, list(slices), view))
 
     if isinstance(kind, ObjectKind):
         found = kind.find(engine, address) if isinstance(record, Address) else record
@@ -136,7 +139,7 @@ def read(
     def reader(view: View) -> T | None:
         if not view.facts:
             return None
-        slices = kinds.of_journal(address).slices(Snapshot(engine, view))
+        slices = kinds.of_journal(address).slices(PinnedJournal(engine, view))
         return run(view.head.scope, view.id, slices, view)
 
     return Journal(engine, address).read(reader)

@@ -42,7 +42,7 @@ class Scan:
     def table(self, name: str, columns: Sequence[str] | None) -> Iterator[pa.Table]:
         """Do the work of `Catalog.table`."""
         columns = ["scope", *TABLES[name].columns] if columns is None else list(columns)
-        stored = self._catalog.readers.items()
+        stored = self._catalog.parts.items()
         if wanted := [kind for kind in self._unread if name in kind.table_names]:
             self._take_in([record for record in self._catalog.changed if record.kind in wanted])
             self._unread = [kind for kind in self._unread if kind not in wanted]
@@ -54,7 +54,8 @@ class Scan:
         def fetch(number: int) -> Callable[[], pa.Table]:
             (part, unwanted), file = parts[number], files[number]
             unwanted |= self._outside(part)
-            # Without any column, only that of the slices would tell how many rows there are.
+            # A query may want no column, as `count(*)` does. The slices' column then gives the
+            # count.
             decode = file.fetch([SLICE, *columns] if unwanted or not columns else columns)
             return lambda: _without(decode(), unwanted).select(columns)
 
@@ -100,7 +101,7 @@ class Scan:
         def compare(opened: Opened) -> tuple[Update, list[PartReader]]:
             entry, spool = catalog.entry(record), _Spool()
             whole, unseen = Update(opened.scope_names), catalog.unseen(record, opened)
-            whole.kept = [s.name for s in opened.slices if entry.has(s, catalog.readers)]
+            whole.kept = [s.name for s in opened.slices if entry.has(s, catalog.parts)]
             weight = 0
             for slice in unseen:
                 whole.loaded[slice.name] = loaded = updates.load(slice)

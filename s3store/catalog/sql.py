@@ -63,7 +63,7 @@ def sql(
         raise InvalidValueError(f"A query must be text, not {type(query).__name__}.")
     began = moment(engine.client.now())
 
-    def job(catalog: reading.Catalog) -> SqlResult:
+    def run_query(catalog: reading.Catalog) -> SqlResult:
         feed = _Feed(catalog)
         try:
             table = _run(feed, query, parameters)
@@ -75,7 +75,9 @@ def sql(
         as_of = began if catalog.fresh else catalog.as_of or began
         return SqlResult(_with_plain_types(table), as_of, feed.is_used and not catalog.as_of)
 
-    return reading.read(engine, scope, job, fresh=fresh, progress=progress, on_damage=on_damage)
+    return reading.read(
+        engine, scope, run_query, fresh=fresh, progress=progress, on_damage=on_damage
+    )
 
 
 def _run(feed: "_Feed", query: str, parameters: Parameters) -> pa.Table:

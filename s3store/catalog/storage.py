@@ -32,7 +32,7 @@ log = logging.getLogger("s3store.catalog")
 
 
 class Survey(NamedTuple):
-    """How a catalog stands to some of the records."""
+    """How a catalog differs from the records of one shard of a scope."""
 
     seq: int
     """The catalog's commit that was compared."""
@@ -54,15 +54,15 @@ class Storage:
         self.seq = 0
         """The number of the latest commit that this object has seen."""
 
-    def attempt(self, job: Callable[[], object], *, create: bool) -> None:
-        """Run a job on the catalog, if there is one, and again if the catalog is replaced.
+    def attempt(self, function: Callable[[], object], *, create: bool) -> None:
+        """Call the function if there is a catalog, and again if the catalog is replaced meanwhile.
 
         A catalog that is damaged, or of another layout, is emptied first.
         """
         for _ in range(_ATTEMPTS):
             try:
                 if self._open(create):
-                    job()
+                    function()
                 return
             except Replaced:
                 pass
@@ -126,11 +126,11 @@ class Storage:
         return self._journal.commit(editing)
 
     def uploader(self, part: Part, data: bytes) -> Uploader:
-        """What uploads these bytes as a part."""
+        """A function that uploads these bytes as a part, when a commit calls it."""
         versions: dict[str, str] = {}
 
         def write(key: str) -> None:
-            # One request, since no sweep would see an upload in parts that was cut off.
+            # One request, since no sweep would see a multipart upload that was cut off.
             self._client.put(key, data)
             versions[key] = records.version(next(self._client.objects(key, limit=1), None))
 
@@ -141,7 +141,10 @@ class Storage:
         return attach
 
     def download(self, id: str, part: Part) -> bytes | None:
-        """A part's bytes. None if it is gone or damaged, and then the catalog is rid of it."""
+        """A part's bytes.
+
+        If it is gone or damaged, this drops it from the catalog and gives None.
+        """
         with suppress(Missing):
             data = self._client.read(self.address.absolute(part.name), 0, part.size + 1)
             if hashlib.sha256(data).hexdigest() == part.sha256:
@@ -158,7 +161,7 @@ class Storage:
         return None
 
     def _verify(self, parts: dict[str, Part], listed: list[Listed]) -> None:
-        """Check the parts that look changed in a later listing."""
+        """Download and verify the parts whose listed version is not the one last found sound."""
         versions = {self.address.relative(entry.key): records.version(entry) for entry in listed}
         doubtful = [id for id, part in parts.items() if versions.get(part.name) != part.version]
         sound = [id for id in doubtful if self.download(id, parts[id])]
@@ -181,7 +184,10 @@ class Storage:
         return sweep.sweep(self._journal, self.objects(), min_age=0)
 
     def _open(self, create: bool) -> bool:
-        """Learn the catalog's series. Returns whether there is a catalog."""
+        """Read the catalog's series, the id that it got when it was begun.
+
+        False if there is none.
+        """
 
         def change(draft: Draft) -> View:
             if (create or draft.exists) and not ledger.is_usable(draft):

@@ -55,8 +55,8 @@ def compare(
     update = Update(opened.scope_names, lossy=False)
     for slice in opened.slices:
         old = entry.slices.get(slice.name)
-        if (held := entry.has(slice, parts)) or budget <= 0:
-            update.unfinished |= not held
+        if (is_present := entry.has(slice, parts)) or budget <= 0:
+            update.unfinished |= not is_present
             update.kept += [slice.name] if old else []
             continue
         try:

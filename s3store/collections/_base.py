@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from s3store import codec, names
-from s3store.collections.kinds import Snapshot
+from s3store.collections.kinds import PinnedJournal
 from s3store.collections.writer import Revision, Writer
 from s3store.errors import InvalidValueError, StaleError, TooLargeError
 from s3store.journal.draft import Draft
@@ -26,6 +26,7 @@ class Prepared(NamedTuple):
 
     id: str
     minted: bool
+    """Whether the archive has just made up the id."""
     value: bytes
 
     def write(self, section: SectionDraft) -> Row:
@@ -38,7 +39,7 @@ class Collection:
 
     kind: ClassVar[str]
     """The folder of the kind whose journals hold the collection's records."""
-    _snapshot: Snapshot | None = None
+    _pinned: PinnedJournal | None = None
 
     def __init__(self, engine: Engine, scope: names.Scope) -> None:
         self._engine, self._scope = engine, scope
@@ -50,31 +51,31 @@ class Collection:
         return self._engine.settings
 
     @classmethod
-    def _as_of(cls, snapshot: Snapshot) -> Self:
-        """A collection in which every read is of the snapshot's record, as of its head."""
-        collection = cls(snapshot.engine, snapshot.address.scope)
-        collection._snapshot = snapshot
+    def _as_of(cls, pinned: PinnedJournal) -> Self:
+        """A collection in which every read sees the pinned journal, whatever id it is given."""
+        collection = cls(pinned.engine, pinned.address.scope)
+        collection._pinned = pinned
         return collection
 
     def _journal(self, id: Id) -> Journal:
-        return self._snapshot or Journal(self._engine, self._scope.address(self.kind, id))
+        return self._pinned or Journal(self._engine, self._scope.address(self.kind, id))
 
     def _read(self, id: Id, reader: Callable[[View], T], writer: Writer | None) -> T:
         """Read the record. A writer that has not read yet guards it from this point."""
         if writer is None:
             return self._journal(id).read(reader)
-        return _checked(writer)._read(self._journal(id), self._revision, reader)
+        return _checked_writer(writer)._read(self._journal(id), self._revision, reader)
 
     def _commit(
         self, id: Id, change: Callable[[Draft], T], writer: Writer | None, linger: float = 0.0
     ) -> T:
-        """Change the record, unless the writer has been overtaken."""
+        """Change the record. With a writer, raise `StaleError` if someone else has written."""
         if writer is None:
             return self._journal(id).commit(change, linger=linger)
-        return _checked(writer)._commit(self._journal(id), self._revision, change, linger)
+        return _checked_writer(writer)._commit(self._journal(id), self._revision, change, linger)
 
     def _revision(self, view: View, line: str) -> Revision:
-        """Where the line of history that a writer guards stands."""
+        """The value that a `Writer` compares: the record's version, or that of one `line`."""
         if line:
             raise InvalidValueError(
                 f"A {names.JOURNALS[self.kind].noun} has no lines. Leave out line=."
@@ -124,7 +125,7 @@ class Model(BaseModel):
 IdField = Annotated[str, BeforeValidator(lambda id: names.check_id(id) if type(id) is int else id)]
 
 
-def _checked(writer: object) -> Writer:
+def _checked_writer(writer: object) -> Writer:
     if not isinstance(writer, Writer):
         raise InvalidValueError(f"writer must be an `s3store.Writer`, not {type(writer).__name__}.")
     return writer
@@ -146,6 +147,7 @@ def as_bytes(data: object, what: str) -> bytes:
 
 
 def check_size(what: str, size: int, setting: str, limit: int) -> None:
+    """Raise `TooLargeError` if `what` is over the limit, which the named setting gives."""
     if size > limit:
         raise TooLargeError(
             f"{what} of {size:,} bytes is over the limit of {limit:,} ({setting}). "
@@ -155,11 +157,13 @@ def check_size(what: str, size: int, setting: str, limit: int) -> None:
 
 
 def check_count(name: str, number: int | None, least: int = 0, *, optional: bool = True) -> None:
+    """Raise `InvalidValueError` unless the argument is an int from `least`, or an optional None."""
     if not (optional and number is None) and (type(number) is not int or number < least):
         raise InvalidValueError(f"{name} must be a whole number from {least}, not {number!r:.40}.")
 
 
 def check_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The metadata as a dict. Raises `InvalidValueError` unless its keys are strings."""
     if metadata is None:
         return {}
     if not isinstance(metadata, Mapping) or any(type(key) is not str for key in metadata):

@@ -24,7 +24,7 @@ from s3store.readable.shapes import harness_utils
 log = logging.getLogger("s3store")
 
 _INTERVAL = 0.35
-"""Seconds between polls. A message that needs a second look must still come within a second."""
+"""Seconds between polls. A message that is held back for one poll still comes within a second."""
 _TAIL = 16
 
 
@@ -86,7 +86,7 @@ class Follower:
         return None
 
     def _start(self) -> list[ReadableMessage]:
-        """Look at every candidate. None remembers what it saw until all have answered."""
+        """Make the first poll, of every candidate. If one read fails, nothing is remembered."""
         with self._runtime.call():
             looks = self._runtime.map(_Watch.look, self._watches)
         pairs = [pair for pair in zip(self._watches, looks, strict=True) if pair[1].arrived]
@@ -121,8 +121,8 @@ class _Look(NamedTuple):
     """What one poll found."""
 
     commit: object = None
-    born: object = None
-    """Differs once the record has been deleted and begun again."""
+    created: object = None
+    """When the record was created. It changes if the record is deleted and begun again."""
     version: int = 0
     kept: int = 0
     """How many of the messages that were present are certainly still there, in their places."""
@@ -133,7 +133,7 @@ class _Look(NamedTuple):
 
 
 class _Watch:
-    """One record. `look` makes the requests and changes nothing, and `take` does the reverse."""
+    """Follows one record. `look` only makes the requests, and `take` only updates the state."""
 
     def __init__(self, journal: Journal, subgraphs: bool) -> None:
         self.journal, self._subgraphs = journal, subgraphs
@@ -142,6 +142,7 @@ class _Watch:
         self._given: dict[str, int] = {}
         """The content of each message that has ever been given, by its id."""
         self._held: ReadableMessage | None = None
+        """The last message, if it may be unfinished and so waits for another poll."""
 
     @property
     def is_holding_back(self) -> bool:
@@ -149,16 +150,16 @@ class _Watch:
 
     def look(self) -> _Look:
         def reader(view: View) -> _Look:
-            born = view.facts.get("created")
-            look = _Look((view.head.seq, born), born, view.facts.get("version", 0))
+            created = view.facts.get("created")
+            look = _Look((view.head.seq, created), created, view.facts.get("version", 0))
             if look.commit == self._last.commit:
                 held = (self._held,) if self._held else ()
                 return look._replace(kept=len(self._present), arrived=held)
             messages = messages_of(self.journal.engine, view, self._subgraphs)
-            present = self._present if born == self._last.born else []
+            present = self._present if created == self._last.created else []
             if isinstance(messages, MessageList):
                 # Selecting a message settles its time, which only those that may be new need.
-                messages.with_ids(m.id for m in self._unknown(messages.all, present, born))
+                messages.with_ids(m.id for m in self._unknown(messages.all, present, created))
                 return look._replace(arrived=tuple(messages.all), is_list=True)
             kept, arrived = _since(messages, present)
             return look._replace(kept=kept, arrived=tuple(arrived))
@@ -167,25 +168,25 @@ class _Watch:
 
     def take(self, look: _Look, skip: int = 0) -> list[ReadableMessage]:
         """Remember what was found, and return the new messages but for the first `skip`."""
-        if look.born != self._last.born and look.born is not None:
+        if look.created != self._last.created and look.created is not None:
             self._present, self._given = [], {}
         arrived, held, self._held = [*look.arrived], self._held, None
         if len(arrived) > skip and not look.is_list and _may_be_unfinished(arrived[-1], held):
             self._held = arrived.pop()
         if look.is_list:
-            new = self._unknown(arrived, self._present, look.born)
+            new = self._unknown(arrived, self._present, look.created)
         else:
             new = self._not_carried_over(arrived, look)
         self._present[look.kept :] = now = [_Present(m.id, _place(m), _content(m)) for m in arrived]
         self._given.update((each.id, each.content) for each in now)
-        self._last = look._replace(arrived=(), born=look.born or self._last.born)
+        self._last = look._replace(arrived=(), created=look.created or self._last.created)
         return new[skip:]
 
     def _unknown(
-        self, messages: list[ReadableMessage], before: list[_Present], born: object
+        self, messages: list[ReadableMessage], before: list[_Present], created: object
     ) -> list[ReadableMessage]:
         """The new messages of a list. Those without ids are lined up with the list as it was."""
-        given = self._given if born == self._last.born else {}
+        given = self._given if created == self._last.created else {}
         old = [each.content for each in before if each.id.startswith(PLACE)]
         placed = [message for message in messages if message.id.startswith(PLACE)]
         now = [*map(_content, placed)]
@@ -221,7 +222,7 @@ class _Watch:
 
 
 def _since(messages: Messages, present: list[_Present]) -> tuple[int, list[ReadableMessage]]:
-    """Read backwards to the last message that is still in its place. Gives what follows it."""
+    """How many of the `present` messages are still in place, and the messages after those."""
     count = _TAIL
     while present:
         tail = messages.last(count)

@@ -98,7 +98,8 @@ def search(
             found.next = position
             return found
         match = pattern.search(data, at, at + 2 * reach)
-        # A match that starts in the second half may go on past the window, so it waits its turn.
+        # A match that starts in the second half may go on past the window, so move on and search
+        # again.
         if match is None or match.start() > at + reach:
             position += reach
         elif match.start() == len(data) and data.endswith(b"\n"):

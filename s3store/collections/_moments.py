@@ -1,6 +1,6 @@
-"""Where a write to a conversation's files stands among its messages, as commits ordered them.
+"""Telling which writes to a conversation's files had been made by the time of a message.
 
-Each snapshot of a workspace and each version of an artifact stores a `Mark`. The moment of a
+Each snapshot of a workspace and each version of an artifact stores a `Bookmark`. The moment of a
 message lasts until the next message was added, so it includes what was written in reply to it.
 """
 
@@ -14,13 +14,13 @@ from s3store.journal.view import View
 MESSAGES = "messages"
 
 
-class Mark(Fields):
-    """The conversation's messages at the time of a write."""
+class Bookmark(Fields):
+    """How far the conversation's messages had got at the time of a write."""
 
     message: str | None
-    """The id of the last."""
+    """The id of the last message."""
     end: Count
-    """The position that the next would get. It stands in for an id that is no longer there."""
+    """The position that the next message would get. It is used if `message` has been removed."""
 
 
 class _Dated(Fields):
@@ -30,19 +30,19 @@ class _Dated(Fields):
 _DATED = Form("a message", _Dated)
 
 
-def mark(view: View) -> Mark:
-    """The mark for a write in this commit."""
+def bookmark(view: View) -> Bookmark:
+    """The bookmark for a write in this commit."""
     last = view[MESSAGES].last(1)
     return {"message": last[0].key if last else None, "end": view[MESSAGES].end}
 
 
-def renumbered(old: Mark, positions: Sequence[int]) -> Mark:
-    """The mark in a fork, whose messages had these positions and are numbered from 0."""
+def renumbered(old: Bookmark, positions: Sequence[int]) -> Bookmark:
+    """The bookmark in a fork, whose messages had these positions and are numbered from 0."""
     return {"message": old["message"], "end": bisect_left(positions, old["end"])}
 
 
 class Moment:
-    """The time until a message got its successor. Without a message, it is the present."""
+    """The time just before the message after `message_id` was added. With None, the present."""
 
     def __init__(self, view: View, message_id: str | None) -> None:
         self._head, self._messages = view.address.head, view[MESSAGES]
@@ -58,11 +58,13 @@ class Moment:
         """The position of the first message that came later, if any did."""
         return self._next.position if self._next else None
 
-    def count(self, writes: Iterable[Mark | float]) -> int:
-        """How many of these successive writes had been made. Format 1 has a time for a mark.
+    def count(self, writes: Iterable[Bookmark | float]) -> int:
+        """How many of these successive writes had been made at this moment.
+
+        Each write is given by its bookmark, or in format 1 by its time.
 
         A write in reply to a later message is no part of the moment, even if that message has been
-        taken out since, as by a rewind. Such a write counts only as the history of one that is.
+        taken out since, as by a rewind. It is counted only if a write after it is.
         """
         writes, count = list(writes), 0
         if self._position is None:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 from s3store import names
 from s3store.collections import kinds
 from s3store.collections._base import check_count
-from s3store.collections._snapshots import messages_left_by_0_1
-from s3store.collections.kinds import Snapshot
+from s3store.collections._strands import messages_left_by_0_1
+from s3store.collections.kinds import PinnedJournal
 from s3store.errors import InvalidValueError, NotFoundError
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
@@ -78,11 +78,13 @@ def excerpt(
     scope: names.Scope,
     id: Id,
     kind: str | None,
-    window: tuple[int, int | None, Id | None],
+    count: int,
+    start: int | None,
+    around: Id | None,
     subgraphs: bool,
 ) -> Excerpt:
-    """The record's excerpt with that count, start, and message to lie around."""
-    count, start, around = window[0], window[1], message_id(window[2])
+    """Do the work of `Archive.excerpt`."""
+    around = message_id(around)
     check_count("count", count, 1, optional=False)
     check_count("start", start)
     if start is not None and around is not None:
@@ -155,7 +157,7 @@ def messages_of(engine: Engine, view: View, subgraphs: bool) -> Messages:
     """The messages of any record as of this view, which are none if it does not exist."""
     if not view.exists:
         return MessageList()
-    return kinds.of_journal(view.address).messages(Snapshot(engine, view), subgraphs=subgraphs)
+    return kinds.of_journal(view.address).messages(PinnedJournal(engine, view), subgraphs=subgraphs)
 
 
 def message_id(id: Id | None) -> str | None:

@@ -14,7 +14,9 @@ from s3store.readable import MessageList, Messages, Part, ReadableMessage
 from s3store.units import moment
 
 
-def own(table: str, view: View, item: Callable[[], tuple[dict[str, Any], list[Any]]]) -> Slice:
+def of_record(
+    table: str, view: View, item: Callable[[], tuple[dict[str, Any], list[Any]]]
+) -> Slice:
     """The slice with a record's own row. `item` gives that row, and the values to search."""
 
     def items() -> list[Item]:
@@ -40,7 +42,7 @@ def of_conversation(
         fields = {"kind": kind, "id": view.id, "message_count": len(messages)}
         return fields | times | {"metadata": metadata()}, []
 
-    return own(tables.CONVERSATIONS, view, item)
+    return of_record(tables.CONVERSATIONS, view, item)
 
 
 def as_row(table: str, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,7 +64,7 @@ def of_messages(
 ) -> Iterator[Slice]:
     """The slices of a record's messages.
 
-    `ranges` are those of the section that has a row for each. A list that is stored as one value
+    `ranges` are from `tables.ranges`, if each message is a row. A list that is stored as one value
     has none, and its slices are stamped with their content.
     """
 

@@ -227,8 +227,8 @@ class Text:
     def piece(self, start: int, size: int, end: int | None, offset: int | None) -> OutputPiece:
         """Up to `size` bytes from the byte `start` or the line `offset`, and not past `end`.
 
-        A place inside a character counts as that character's start. However small the size, a
-        piece has one character, so that a reader always gets on.
+        A place inside a character counts as that character's start. However small the size, a piece
+        has at least one character, so that a reader always makes progress.
         """
         _, sizes, newlines = self._totals
         end = self.size if end is None else min(end, self.size)

@@ -62,6 +62,7 @@ def check_outside(journal: Journal, verb: str) -> None:
 
 
 def on_items(draft: Draft, operation: Callable[[SectionDraft], T]) -> T:
+    """Apply `operation` to the store's items. A key that it changes loses its stored JSON text."""
     result = operation(draft[ITEMS])
     if draft[ITEMS].changed:
         draft.facts.setdefault("created", draft.now())
@@ -109,6 +110,7 @@ class Transaction(Block[None]):
         self.mutex = journal.engine.runtime.lock()
         """Guards the draft, since the tasks that one task starts share its transaction."""
         self.active_in: int | None = None
+        """The id of the process in which the transaction is open, while it is."""
 
     def open(self) -> None:
         """Take the lock if one was asked for, and read the store. `with` calls this."""
@@ -140,7 +142,7 @@ class Transaction(Block[None]):
 
         try:
             result = operation(self._items)
-        except Missing:  # The snapshot's segments were merged away since.
+        except Missing:  # A commit has since merged away a segment of the private draft.
             result = self.journal.read(on_fresh)
         self._log.append((operation, result))
         self._wrote |= writes

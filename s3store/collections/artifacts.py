@@ -20,7 +20,7 @@ from s3store.collections._base import (
     check_size,
     check_version,
 )
-from s3store.collections._moments import Mark, Moment
+from s3store.collections._moments import Bookmark, Moment
 from s3store.collections.files import FilePath, Progress
 from s3store.errors import CorruptError, InvalidValueError, NotFoundError, TooManyError
 from s3store.filenames import BINARY
@@ -45,7 +45,7 @@ _URL_MAX_SECONDS = 7 * 24 * 3600
 class _StoredArtifact(stored.Blob):
     version: Count
     updated: Time
-    after: NotRequired[Mark]
+    after: NotRequired[Bookmark]
     metadata: dict[str, Any]
     filename: NotRequired[str]
     kept: Many[Count | Array[tuple[Count, Count]]]
@@ -132,6 +132,7 @@ class Artifacts(Collection):
 
         With `keep_previous`, the version that it replaces stays readable. With `if_version`, it
         raises `StaleError` unless that is the present version, where 0 stands for none.
+        `content_type` and `metadata` are stored with this version, and `info` returns them.
         """
         body = as_bytes(data, "An artifact")
 
@@ -155,8 +156,9 @@ class Artifacts(Collection):
     ) -> ArtifactInfo:
         """Like `put`, streaming from a file. By default, the content type follows from the name.
 
-        With no `path`, the name is the path, and the artifact takes the file's `Filename`: the
-        path itself if it lies below the current folder, and else its last part.
+        With no `path`, the name is the path, and the artifact takes the file's `Filename`: the path
+        itself if it lies below the current folder, and else its last part. `progress` is called
+        with the bytes done and the bytes in all.
         """
         if path is None:
             path, name = name, filenames.of_path(name)
@@ -185,7 +187,10 @@ class Artifacts(Collection):
         version: int | None = None,
         progress: Progress = None,
     ) -> ArtifactInfo:
-        """Stream an artifact into a file, which appears whole or not at all."""
+        """Stream an artifact into a file, which appears whole or not at all.
+
+        `version` is as in `get`. `progress` is called with the bytes done and the bytes in all.
+        """
         find = _finder(name, version)
 
         def reader(view: View) -> ArtifactInfo:
@@ -293,19 +298,18 @@ class Artifacts(Collection):
                     settings.artifact_max_count,
                 )
             objects = blob.attach(draft, f"artifact.{key}")
-            kept = _joined(_runs(before["kept"]))
+            kept = _joined(_ranges(before["kept"]))
             if old and keep_previous:
                 archived = _rewritten(draft, old, kept=[])
                 draft[_PREVIOUS].append(f"{key}@{before['version']}", archived, old.objects)
-                kept = _joined([*_runs(kept), (before["version"], before["version"])])
+                kept = _joined([*_ranges(kept), (before["version"], before["version"])])
             draft.facts.setdefault("created", now := draft.now())
             version = draft.next_version(before["version"])
             fields = {**blob.fields, "version": version, "updated": now, "kept": kept, **given}
             if not self._engine.stage:  # An imported version goes by its original time instead.
-                fields["after"] = codec.pack(_moments.mark(draft))
-            if (
-                old and (filename := _info(draft, old).filename) != key
-            ):  # A put under the hashed name keeps the filename.
+                fields["after"] = codec.pack(_moments.bookmark(draft))
+            # A put under the hashed name keeps the filename.
+            if old and (filename := _info(draft, old).filename) != key:
                 fields["filename"] = codec.pack(filename)
             return _info(draft, section.put(key, codec.dump_tree(fields), objects))
 
@@ -313,10 +317,10 @@ class Artifacts(Collection):
 
 
 def copy_artifacts(source: View, draft: Draft, when: Moment, positions: Sequence[int]) -> None:
-    """Give a new conversation the artifacts of a moment, with versions above any it once had.
+    """Give a fork the artifacts of a moment, with versions above any that its id once had.
 
     An artifact comes as the last of its remaining versions that had been written by then, if any.
-    `positions` has those of the messages that the new conversation gets.
+    `positions` are those, in the source, of the messages that the fork gets.
     """
     versions: dict[str, list[Row]] = {row.key: [] for row in source[_CURRENT].rows(values=False)}
     for row in [*source[_PREVIOUS].rows(), *source[_CURRENT].rows()]:
@@ -373,7 +377,7 @@ def artifact_slices(view: View) -> Iterator[tables.Slice]:
 
 def _fields(view: View, row: Row) -> _StoredArtifact:
     fields = _ARTIFACT.load(view.address.head, row.value)
-    if sum(abs(high - low) for low, high in _runs(fields["kept"])) > _VERSIONS_MOST:
+    if sum(abs(high - low) for low, high in _ranges(fields["kept"])) > _VERSIONS_MOST:
         raise CorruptError(view.address.head, "an artifact claims more versions than there can be")
     return fields
 
@@ -397,20 +401,20 @@ def _info(view: View, row: Row) -> ArtifactInfo:
         updated_at=moment(fields["updated"]),
         metadata=fields["metadata"],
         previous_versions=tuple(
-            chain.from_iterable(range(low, high + 1) for low, high in _runs(fields["kept"]))
+            chain.from_iterable(range(low, high + 1) for low, high in _ranges(fields["kept"]))
         ),
     )
 
 
-def _runs(kept: Iterable[Any]) -> list[tuple[int, int]]:
-    """The first and last of each run of kept versions. Format 1 lists each version alone."""
+def _ranges(kept: Iterable[Any]) -> list[tuple[int, int]]:
+    """The first and last of each range of kept versions. Format 1 lists each version alone."""
     return [(item, item) if type(item) is int else (item[0], item[1]) for item in kept]
 
 
-def _joined(runs: Iterable[tuple[int, int]]) -> list[list[int]]:
-    """The runs as they are stored, so that a row does not grow with each version that is kept."""
+def _joined(ranges: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """The ranges as they are stored, so that a row does not grow with each version that is kept."""
     joined: list[list[int]] = []
-    for low, high in runs:
+    for low, high in ranges:
         if joined and joined[-1][1] + 1 == low:
             joined[-1][1] = high
         else:

@@ -14,10 +14,10 @@ from s3store.collections import _slices, kinds, tables
 from s3store.collections._base import Prepared, check_count, check_metadata, check_version
 from s3store.collections._moments import MESSAGES, Moment
 from s3store.collections._pages import BATCH, ByRecency, every
-from s3store.collections._snapshots import snapshot_messages
+from s3store.collections._strands import snapshot_messages
 from s3store.collections._transaction import ITEMS
 from s3store.collections.artifacts import Artifacts, artifact_slices, copy_artifacts
-from s3store.collections.kinds import Rows, Snapshot, columns, json_text
+from s3store.collections.kinds import PinnedJournal, Rows, columns, json_text
 from s3store.collections.outputs import copy_outputs, output_rows, output_slices
 from s3store.collections.policy import Policy
 from s3store.collections.stores import Store
@@ -130,9 +130,9 @@ class Conversations(ByRecency[Conversation]):
     >>> chats.messages("c1", last=1) == [reply]
     True
 
-    Each write to messages or metadata can be guarded, by `if_version=` or by a `Writer`. It then
-    raises `StaleError` if someone else has written. A read raises `NotFoundError` if there is no
-    such conversation.
+    Each write to messages or metadata can be guarded, by `if_version=` or by `writer=`, which takes
+    a `Writer`. It then raises `StaleError` if someone else has written. A read raises
+    `NotFoundError` if there is no such conversation.
     """
 
     kind = "conversations"
@@ -148,7 +148,12 @@ class Conversations(ByRecency[Conversation]):
         if_version: int | None = None,
         writer: Writer | None = None,
     ) -> Message:
-        """Add a message, creating the conversation if need be. A known `id` replaces in place."""
+        """Add a message, creating the conversation if need be. A known `id` replaces in place.
+
+        `data` is any storable value. `parts` are further values that `set_part` can replace one by
+        one: a list, or a mapping from ids to parts. `metadata` changes the conversation's metadata
+        in the same commit, as `update` does.
+        """
         messages = [NewMessage(data, parts, id)]
         return self.extend(
             conversation_id, messages, metadata=metadata, if_version=if_version, writer=writer
@@ -168,7 +173,8 @@ class Conversations(ByRecency[Conversation]):
         """Add messages, each a `NewMessage` or just its data, in one commit.
 
         With `if_new`, an id that is already there raises `ConflictError`, and nothing is written.
-        `fold` keeps metadata that sums up the messages, and counts none twice.
+        `fold` is for metadata that sums up the messages, such as a count. It is given the metadata
+        and the ids that this commit adds, and returns the new metadata.
         """
         return self._write(
             conversation_id, messages, metadata, if_version, writer, if_new=if_new, fold=fold
@@ -226,7 +232,7 @@ class Conversations(ByRecency[Conversation]):
         return self._write(conversation_id, messages, metadata, if_version, writer, take_out)
 
     def dropped(self, conversation_id: Id) -> builtins.list[Message]:
-        """Each distinct message that `rewind` has taken out, the last taken last."""
+        """Each distinct message that `rewind` has taken out, in the order of their removal."""
 
         def reader(view: View) -> builtins.list[Message]:
             view.require()
@@ -394,7 +400,10 @@ class Conversations(ByRecency[Conversation]):
     def create(
         self, conversation_id: Id, *, metadata: Mapping[str, Any] | None = None
     ) -> Conversation:
-        """Make a conversation. Raises `ConflictError` if it has more than artifacts or outputs."""
+        """Make a conversation that has no messages yet.
+
+        Raises `ConflictError` if it exists, unless all that it has so far is artifacts or outputs.
+        """
         return self.update(conversation_id, check_metadata(metadata), if_version=0)
 
     def update(
@@ -405,7 +414,11 @@ class Conversations(ByRecency[Conversation]):
         if_version: int | None = None,
         writer: Writer | None = None,
     ) -> Conversation:
-        """Set the given keys of the conversation's metadata, and keep the rest."""
+        """Set the given keys of the conversation's metadata, and keep the rest.
+
+        `metadata` may instead be a function from the present metadata to all of the new. It runs
+        inside the commit, again after a lost race, and must not use the archive.
+        """
         edit = self._metadata_edit(metadata)
         check_count("if_version", if_version)
 
@@ -489,7 +502,11 @@ class Conversations(ByRecency[Conversation]):
         self._delete(conversation_id, if_version)
 
     def lease(self, conversation_id: Id, *, wait: float | None = None) -> LeaseBlock:
-        """A `with` block during which nobody else can write to the conversation."""
+        """A `with` block during which nobody else can write to the conversation.
+
+        It waits up to `wait` seconds for another holder, by default the setting `lease_wait`, and
+        then raises `LeasedError`.
+        """
         return LeaseBlock(self._journal(conversation_id), wait)
 
     def _load(self, view: View) -> Conversation:
@@ -756,13 +773,13 @@ class ConversationKind(kinds.JournalKind):
         """How long after its last write the policy lets a conversation expire."""
         return policy.conversations
 
-    def messages(self, snapshot: Snapshot, *, subgraphs: bool = False) -> Messages:
+    def messages(self, pinned: PinnedJournal, *, subgraphs: bool = False) -> Messages:
         """The conversation's messages. If it has none, those in Strands' snapshots in its store."""
-        return ConversationMessages(snapshot.view) or snapshot_messages(snapshot.view)
+        return ConversationMessages(pinned.view) or snapshot_messages(pinned.view)
 
-    def slices(self, snapshot: Snapshot) -> Iterator[tables.Slice]:
+    def slices(self, pinned: PinnedJournal) -> Iterator[tables.Slice]:
         """The conversation's own row, its messages, and its artifacts, outputs and files."""
-        view, messages = snapshot.view, self.messages(snapshot)
+        view, messages = pinned.view, self.messages(pinned)
         yield _slices.of_conversation(self.name, view, messages, lambda: _metadata(view))
         # A result takes the name of its tool from an earlier message, so the ranges are chained.
         ranges = tables.ranges(view, _MESSAGES, chained=True)
@@ -775,22 +792,22 @@ class ConversationKind(kinds.JournalKind):
         """Raise `CorruptError` if the parts of the conversation's workspace do not fit together."""
         verify_workspace(view)
 
-    def rows(self, snapshot: Snapshot) -> Rows:
+    def rows(self, pinned: PinnedJournal) -> Rows:
         """The rows that `export` writes for the conversation and all that it owns."""
-        id, chats = snapshot.view.id, Conversations._as_of(snapshot)
+        id, chats = pinned.view.id, Conversations._as_of(pinned)
         owner = {"conversation_id": id}
         yield "conversations", columns(chats.get(id), "metadata")
         position = start = 0
-        while rows := snapshot.view[_MESSAGES].first(_EXPORT_BATCH, start):
+        while rows := pinned.view[_MESSAGES].first(_EXPORT_BATCH, start):
             for row in rows:
-                fields = columns(_message(snapshot.view, row), "data", "parts")
+                fields = columns(_message(pinned.view, row), "data", "parts")
                 yield "messages", owner | {"position": position} | fields
                 position, start = position + 1, row.position + 1
         for message in chats.dropped(id):
             yield "dropped_messages", owner | columns(message, "data", "parts")
-        for artifact in Artifacts._as_of(snapshot).list(id):
+        for artifact in Artifacts._as_of(pinned).list(id):
             yield "artifacts", owner | columns(artifact, "metadata")
         for key, value in chats.store(id).items():
             yield "conversation_items", owner | {"key": key, "value": json_text(value)}
-        yield from output_rows(snapshot.view)
-        yield from workspace_rows(snapshot.view)
+        yield from output_rows(pinned.view)
+        yield from workspace_rows(pinned.view)

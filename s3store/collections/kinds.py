@@ -38,6 +38,8 @@ Described = TypeVar("Described", bound="Kind")
 
 Rows = Iterator[tuple[str, dict[str, Any]]]
 """The rows that a record exports, each with the name of its table."""
+LARGE = 2**20
+"""From this many stored bytes a record takes much memory, so a job reads only a few at once."""
 
 
 @dataclass(slots=True)
@@ -51,7 +53,7 @@ class ListedRecord(Generic[K]):
     objects: list[Listed] = field(default_factory=list)
     """Its other objects, whether they are in use or not."""
     trash: list[Listed] = field(default_factory=list)
-    """What a record that is no journal has in the trash. It is not among its `entries`."""
+    """What a record of an `ObjectKind` has in the trash. It is not among its `entries`."""
 
     @property
     def live(self) -> bool:
@@ -159,7 +161,7 @@ class Trimming(NamedTuple):
     """What the trash calls the rule, such as `keep_checkpoints`."""
 
 
-class Snapshot(Journal):
+class PinnedJournal(Journal):
     """A journal whose reads all see one head, so that they agree and need no request for it."""
 
     def __init__(self, engine: Engine, view: View) -> None:
@@ -167,7 +169,7 @@ class Snapshot(Journal):
         self.view = view
 
     def read(self, reader: Callable[[View], T], *, listed_etag: str = "") -> T:
-        """Apply `reader` to the snapshot's head."""
+        """Apply `reader` to the pinned head."""
         return reader(self.view)
 
 
@@ -190,10 +192,10 @@ class JournalKind(Kind):
     """The facts that hold the id of another record in the scope, each with that record's folder.
     A record does not expire while one that is kept links to it."""
     namesakes: ClassVar[Sequence[str]] = ()
-    """The folders in which it links to the record that has its own id."""
+    """The folders of the kinds in which a record links to the one with the same id as itself."""
 
     head_tells_unfinished: ClassVar[bool] = True
-    """Otherwise `unfinished` may take reads, and `gc` asks it only of a record that is old."""
+    """Whether `unfinished` needs only the head. If not, `gc` asks it only of an old record."""
 
     @property
     def cited_folders(self) -> set[str]:
@@ -207,7 +209,7 @@ class JournalKind(Kind):
         return linked + self.namesakes_of(address) if facts else []
 
     def namesakes_of(self, address: Address) -> list[Address]:
-        """Those of them that can be told without reading the record."""
+        """The records that it links to because they have its id. That is known without a read."""
         return [replace(address, kind=folder) for folder in self.namesakes]
 
     def unfinished(self, view: View) -> bool:
@@ -219,35 +221,35 @@ class JournalKind(Kind):
         return None
 
     def removed(self, before: View, after: View) -> Part | None:
-        """What the record has lost, as a part for the trash. A kind that trims must say."""
+        """What `before` has and `after` lacks, for the trash. A kind that trims must define it."""
         return None
 
     def put_back(self, draft: Draft, part: View) -> Part | None:
-        """Merge such a part into the record, or begin one with it. Returns what did not fit.
+        """Merge what `removed` gave into the record, or begin one with it.
 
-        If none of it fits, this changes nothing and raises `ConflictError`.
+        Returns what did not fit. If none of it fits, it changes nothing and raises `ConflictError`.
         """
         raise NotImplementedError
 
     def after_restore(self, draft: Draft) -> None:
         """Adapt a record that has come back from the trash to its id, which may be a new one."""
 
-    def rows(self, snapshot: Snapshot) -> Rows:
+    def rows(self, pinned: PinnedJournal) -> Rows:
         """The record's rows in an export. They take about as much space as its content."""
         return iter(())
 
-    def rows_with_history(self, snapshot: Snapshot) -> Rows:
+    def rows_with_history(self, pinned: PinnedJournal) -> Rows:
         """The same, with the earlier versions that `rows` leaves out because they repeat much."""
-        return self.rows(snapshot)
+        return self.rows(pinned)
 
-    def slices(self, snapshot: Snapshot) -> Iterable[Slice]:
+    def slices(self, pinned: PinnedJournal) -> Iterable[Slice]:
         """The record's items for search and SQL. What they have is read only when it is wanted."""
         return ()
 
-    def messages(self, snapshot: Snapshot, *, subgraphs: bool = False) -> Messages:
+    def messages(self, pinned: PinnedJournal, *, subgraphs: bool = False) -> Messages:
         """The record's messages in the plain form. `subgraphs` adds those of a graph's inner calls.
 
-        They are read from the snapshot as they are asked for.
+        They are read from the pinned journal as they are asked for.
         """
         return MessageList()
 
@@ -262,7 +264,7 @@ class JournalKind(Kind):
         """Renew those hints. `gc` and `copy` call this for a scope that has or needs them."""
 
     def after_release(self, draft: Draft) -> None:
-        """Drop what only the content that a hold kept was still using."""
+        """Tidy the record after a hold is released, and the content that it kept is deleted."""
 
     def prefix(self, scope: Scope) -> str:
         """The prefix of the heads."""
@@ -288,7 +290,7 @@ class JournalKind(Kind):
 
 
 class Verdict(NamedTuple):
-    """The decision to remove a record of an `ObjectKind`, with the writes that are on their way."""
+    """The decision to remove a record of an `ObjectKind`, and any write to it that is under way."""
 
     until: float
     """Writes that began up to this time go too, whenever they land."""
@@ -348,7 +350,7 @@ class ObjectKind(Kind):
     def copy(
         self, engine: Engine, record: "ListedObjects", target: Engine, there: "ListedObjects"
     ) -> None:
-        """Store the record's head `there`, and delete whatever would count in its place."""
+        """Copy the record's head to `there` in the target, and delete any object that hides it."""
 
     @abstractmethod
     def has_garbage(self, record: "ListedObjects", now: float) -> bool:
@@ -368,11 +370,11 @@ class ObjectKind(Kind):
     def put_in_trash(
         self, engine: Engine, record: "ListedObjects", limit: timedelta | None
     ) -> None:
-        """Copy the record to the trash, where it counts once its object is no longer the head."""
+        """Copy the record to the trash. The copy counts once the original is no longer the head."""
 
     @abstractmethod
     def trashed(self, record: "ListedObjects") -> list[TrashedObject]:
-        """What counts of the record's `trash`, oldest first. The rest is garbage."""
+        """The items of the record's `trash` that count, oldest first. The rest is garbage."""
 
     @abstractmethod
     def identify(self, engine: Engine, entry: Listed) -> tuple[str, Sequence[str]]:
@@ -397,13 +399,13 @@ class ObjectKind(Kind):
         record.head = entry
 
     def current(
-        self, engine: Engine, record: "ListedObjects", job: Callable[["ListedObjects"], T]
+        self, engine: Engine, record: "ListedObjects", reader: Callable[["ListedObjects"], T]
     ) -> T | None:
-        """Run the job on the record, or on what has replaced it. None if it has been removed."""
+        """Apply `reader` to the record, or to what has replaced it. None if it has been removed."""
         missing_keys = MissingKeys()
         while record.live:
             with suppress(Stale), missing_keys.judged():
-                return job(record)
+                return reader(record)
             record = self.find(engine, record.address)
         return None
 

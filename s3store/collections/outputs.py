@@ -104,12 +104,12 @@ class NewOutput:
         self._scope, self._blob = scope, NewBlob(engine.client, self.encode, CONTENT_TYPE)
 
     def encode(self) -> Encoder:
-        """The stored form of the text, from its start. Once it is read, `encoder` has counted."""
+        """Start to encode the text. When that is done, `encoder` has its size and lines."""
         self.encoder = Encoder(self.id, self._chunks(), self._scope.names)
         return self.encoder
 
     def upload(self, draft: Draft) -> Upload:
-        """What `write` attaches. To attach those of many outputs first makes them share a trip."""
+        """The upload that `write` needs. Attach many outputs' uploads first to share one trip."""
         return self._blob.upload(draft, f"output.{names.slug(self.id)}")
 
     def write(self, draft: Draft) -> OutputInfo:
@@ -160,7 +160,7 @@ class Outputs(Collection):
         conversation_id: Id | None = None,
         progress: Progress = None,
     ) -> OutputInfo:
-        """Like `save`, streaming from a UTF-8 file."""
+        """Like `save`, streaming from a UTF-8 file. `progress` gets the bytes done and in all."""
         size = files.size_of(path)
         return self._save(id, size, partial(files.read, path, size, progress), conversation_id)
 
@@ -173,7 +173,7 @@ class Outputs(Collection):
         keep: str = "both",
         conversation_id: Id | None = None,
     ) -> Truncated:
-        """Cut the text to a preview within the limits, and store the whole if it did not fit.
+        """Cut the text to a preview of `max_lines` and `max_bytes`, and store all of it if need be.
 
         The preview keeps the `head`, the `tail` or `both` ends of the text.
         """
@@ -203,7 +203,10 @@ class Outputs(Collection):
         conversation_id: Id | None = None,
         progress: Progress = None,
     ) -> OutputInfo:
-        """Stream the text into a file, which appears whole or not at all."""
+        """Stream the text into a file, which appears whole or not at all.
+
+        `progress` gets the bytes done and in all.
+        """
 
         def reader(stored: _Stored) -> OutputInfo:
             info, chunks = stored.info(), self._engine.client.download(stored.key, stored.size)
@@ -221,7 +224,10 @@ class Outputs(Collection):
         max_bytes: int | None = None,
         conversation_id: Id | None = None,
     ) -> str:
-        """`limit` lines from line `offset` (the first is 0), fetching only those."""
+        """`limit` lines from line `offset` (the first is 0), fetching only those.
+
+        With `max_bytes`, the text is cut there, between two characters.
+        """
         check_count("offset", offset, optional=False)
         check_count("limit", limit)
         check_count("max_bytes", max_bytes)
@@ -309,7 +315,10 @@ class Outputs(Collection):
     def list(
         self, *, conversation_id: Id | None = None, limit: int = 50, cursor: str | None = None
     ) -> Page[OutputInfo]:
-        """One page: a conversation's in the order of saving, the others in the order of keys."""
+        """One page of a conversation's outputs, oldest first, or else of the unowned outputs.
+
+        Those come in the order of their keys. Pass a page's `cursor` to get the next.
+        """
         return page(lambda size: self._found(conversation_id, size, cursor), limit)
 
     def iter(
@@ -337,7 +346,7 @@ class Outputs(Collection):
         return None
 
     def cleanup(self, older_than: timedelta | str) -> int:
-        """Delete the outputs of that age that no conversation owns. Returns how many."""
+        """Delete the unowned outputs of that age for good, with no trash. Returns how many."""
         age = older_than if older_than == timedelta(0) else units.parse_duration(older_than)
         seconds = age.total_seconds() if isinstance(age, timedelta) else math.inf
         scope_holds.check_not_held(self._engine, self._scope)

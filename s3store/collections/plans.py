@@ -10,7 +10,7 @@ from s3store import names
 from s3store.collections import _slices, kinds, tables
 from s3store.collections._base import IdField, Model, check_count, check_version
 from s3store.collections._pages import BATCH, ByRecency, OnDamage, every
-from s3store.collections.kinds import Rows, Snapshot, columns
+from s3store.collections.kinds import PinnedJournal, Rows, columns
 from s3store.collections.policy import Policy
 from s3store.errors import CorruptError
 from s3store.journal import listing
@@ -133,12 +133,12 @@ class PlanKind(kinds.JournalKind):
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
         return policy.plans
 
-    def slices(self, snapshot: Snapshot) -> builtins.list[tables.Slice]:
+    def slices(self, pinned: PinnedJournal) -> builtins.list[tables.Slice]:
         def item() -> tuple[dict[str, Any], builtins.list[Any]]:
-            plan = Plans._as_of(snapshot).get(snapshot.view.id)
+            plan = Plans._as_of(pinned).get(pinned.view.id)
             return vars(plan), [plan.query, plan.data]
 
-        return [_slices.own(tables.PLANS, snapshot.view, item)]
+        return [_slices.of_record(tables.PLANS, pinned.view, item)]
 
-    def rows(self, snapshot: Snapshot) -> Rows:
-        yield "plans", columns(Plans._as_of(snapshot).get(snapshot.view.id), "data", "metadata")
+    def rows(self, pinned: PinnedJournal) -> Rows:
+        yield "plans", columns(Plans._as_of(pinned).get(pinned.view.id), "data", "metadata")

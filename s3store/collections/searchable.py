@@ -50,11 +50,16 @@ def of_values(*values: Any) -> list[str]:
     return ["\n".join(found)]
 
 
+def is_binary(start: bytes) -> bool:
+    """Whether a file that starts with these bytes is binary: as for git, if it has an early NUL."""
+    return b"\0" in start[:_SNIFFED]
+
+
 def of_file(chunks: Iterable[bytes]) -> Iterator[str]:
     """Like `of_text`, but binary data gives nothing."""
     chunks = iter(chunks)
     start = next(chunks, b"")
-    if b"\0" not in start[:_SNIFFED]:  # That is how git tells text.
+    if not is_binary(start):
         yield from of_text(chain([start], chunks))
 
 

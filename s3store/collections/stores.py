@@ -35,7 +35,7 @@ from s3store.collections._transaction import (
     run,
     when_unlocked,
 )
-from s3store.collections.kinds import Rows, Snapshot, json_text
+from s3store.collections.kinds import PinnedJournal, Rows, json_text
 from s3store.errors import ConflictError, InvalidValueError, StaleError
 from s3store.journal import forms
 from s3store.journal.draft import Draft
@@ -324,11 +324,15 @@ class Stores(ByRecency[StoreInfo]):
         return self._journal(name).read(self._load)
 
     def attach(self, name: Id) -> Callable[[Callable[..., T]], Callable[..., T]]:
-        """A decorator that passes the store as a function's last parameter."""
+        """A decorator that passes the store as a function's parameter `store`, or else its last."""
         return functools.partial(attach, self.open(name))
 
     def delete(self, name: Id, *, if_updated_at: datetime | None = None) -> None:
-        """Delete the store. Given `info`'s `updated_at`, it raises `StaleError` if that changed."""
+        """Delete the store, also from the trash. Raises `NotFoundError` if it does not exist.
+
+        `if_updated_at` takes the `updated_at` from `info`, and raises `StaleError` if the store has
+        been written since.
+        """
 
         def change(draft: Draft) -> None:
             draft.require(or_trash=True)
@@ -415,10 +419,10 @@ class StoreKind(kinds.JournalKind):
     holdable = by_recency = True
     facts = _Facts
 
-    def rows(self, snapshot: Snapshot) -> Rows:
+    def rows(self, pinned: PinnedJournal) -> Rows:
         """The rows that `export` writes for the store: one for each item."""
-        for key, value in Store(snapshot).items():
-            yield self.folder, {"store": snapshot.view.id, "key": key, "value": json_text(value)}
+        for key, value in Store(pinned).items():
+            yield self.folder, {"store": pinned.view.id, "key": key, "value": json_text(value)}
 
 
 @kinds.register

@@ -50,7 +50,8 @@ from s3store.units import moment
 
 LATE = 3600
 """For how many seconds the tombstone of an expired output is kept. S3 refuses a request that was
-signed 15 minutes ago, and a save that lands later still is itself past the age that expires it."""
+signed 15 minutes ago, so no save is under way for that long. If one did land later, it would be old
+enough to expire again."""
 
 # These tokens mark a tombstone, and sort above the token of any save.
 _DELETED, _EXPIRED = "is-deleted", "is-expired"
@@ -63,8 +64,8 @@ _TRASHED_KEY = re.compile(
     r"(?P<kept>\d{17})-(?P<limit>\d{17})"
 )
 _RESTORED = "00000000"
-"""Begins the token of a save that came back from the trash. Its first time follows, in seconds."""
-_LARGE = 2**20
+"""Begins the token of a save that came back from the trash. The rest of that token is the time of
+the original save, in seconds as hex digits."""
 
 
 @kinds.register
@@ -89,7 +90,7 @@ class OutputKind(kinds.ObjectKind):
 
     def delete(self, engine: Engine, record: ListedObjects) -> None:
         """Delete one output, its trash, and any save of it that has begun."""
-        self._bury(engine, record, Verdict(engine.client.now(), by_age=False))
+        self._write_tombstone(engine, record, Verdict(engine.client.now(), by_age=False))
         with suppress(S3StoreError):  # The output is gone, and gc removes any text that stays.
             engine.client.delete(entry.key for entry in [*record.trash, *record.entries])
 
@@ -228,22 +229,30 @@ class OutputKind(kinds.ObjectKind):
                 raise UnavailableError(f"Could not delete {above}: {stayed[above]}.")
 
     def has_garbage(self, record: ListedObjects, now: float) -> bool:
-        return bool(record.objects or self._void(record)) or _lapsed(record, now)
+        return bool(record.objects or self._useless_copies(record)) or _has_old_tombstone(
+            record, now
+        )
 
     def remove(
         self, engine: Engine, records: Sequence[tuple[ListedObjects, Verdict | None]]
     ) -> dict[str, str]:
         client = engine.client
-        # A copy goes before the tombstone that voids it, and an output only once it is copied.
-        failures = client.delete(key for pair in records for key in self._void(*pair))
+        # Delete a copy in the trash before the tombstone that voids it, or it would count again.
+        # Delete an output only once its copy is in the trash.
+        failures = client.delete(key for pair in records for key in self._useless_copies(*pair))
         failures |= self._all_to_trash(engine, records)
         records = [pair for pair in records if not _any_in(pair[0], failures)]
         doomed = [(record, verdict) for record, verdict in records if verdict]
-        deque(engine.runtime.stream(lambda pair: self._bury(engine, *pair), doomed), maxlen=0)
+        deque(
+            engine.runtime.stream(lambda pair: self._write_tombstone(engine, *pair), doomed),
+            maxlen=0,
+        )
         failures |= client.delete(entry.key for record, _ in records for entry in record.objects)
         # An output's newest object goes last, and only if the rest went: else an old text returns.
         now = client.now()
-        whole = (record for record, verdict in records if verdict or _lapsed(record, now))
+        whole = (
+            record for record, verdict in records if verdict or _has_old_tombstone(record, now)
+        )
         clear = (r for r in whole if not _any_in(r, failures))
         return failures | client.delete(record.key for record in clear)
 
@@ -275,11 +284,13 @@ class OutputKind(kinds.ObjectKind):
                 failures[pair[0].key] = f"it could not be put in the trash ({error})"
 
         due = [(record, v.to_trash) for record, v in records if v and v.to_trash]
-        deque(engine.runtime.stream(copy, (p for p in due if p[0].bytes < _LARGE)), maxlen=0)
-        deque(engine.runtime.stream(copy, (p for p in due if p[0].bytes >= _LARGE), 2), maxlen=0)
+        deque(engine.runtime.stream(copy, (p for p in due if p[0].bytes < kinds.LARGE)), maxlen=0)
+        deque(
+            engine.runtime.stream(copy, (p for p in due if p[0].bytes >= kinds.LARGE), 2), maxlen=0
+        )
         return failures
 
-    def _void(self, record: ListedObjects, verdict: Verdict | None = None) -> list[str]:
+    def _useless_copies(self, record: ListedObjects, verdict: Verdict | None = None) -> list[str]:
         """The copies in the trash that a delete has voided, or that a later copy repeats.
 
         A gc may be about to rely on a copy of the present save, so only an erasure takes that.
@@ -292,7 +303,7 @@ class OutputKind(kinds.ObjectKind):
     def _trash_prefix(self, address: Address) -> str:
         return f"{address.scope.prefix}trash/{self.folder}/{address.slug}~"
 
-    def _bury(self, engine: Engine, record: ListedObjects, verdict: Verdict) -> None:
+    def _write_tombstone(self, engine: Engine, record: ListedObjects, verdict: Verdict) -> None:
         """Write a tombstone, unless the output expired too long ago for a save to be on its way."""
         times = [*map(time_in, record.entries), *(_time(_trashed(e).id) for e in record.trash)]
         until = max(verdict.until, *times)
@@ -336,7 +347,7 @@ def _any_in(record: ListedObjects, keys: Container[str]) -> bool:
     return any(entry.key in keys for entry in [*record.trash, *record.entries])
 
 
-def _lapsed(record: ListedObjects, now: float) -> bool:
+def _has_old_tombstone(record: ListedObjects, now: float) -> bool:
     return record.key.endswith(_EXPIRED) and time_in(newest(record)) < now - LATE
 
 

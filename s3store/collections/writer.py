@@ -19,7 +19,8 @@ from s3store.journal.view import View
 T = TypeVar("T")
 
 Revision = int | str
-"""Where a line of history stands. It is 0 while the line does not exist."""
+"""What a writer compares: a record's version, or a digest of one key of its metadata. It is 0 while
+that does not exist."""
 RevisionOf = Callable[[View, str], Revision]
 
 SECTION = kept.declare("writers", kept.BOOKKEEPING)
@@ -108,7 +109,7 @@ class Writer:
 
     @property
     def _token(self) -> str | None:
-        """What its writes are stamped with in this process, once it has begun one."""
+        """The token in this writer's stamps in this process, once it has begun a write."""
         return self._tokens.get(os.getpid())
 
     def _wrote_last(self, view: View, revision: Revision) -> bool:

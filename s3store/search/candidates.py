@@ -62,7 +62,11 @@ def newest_first(
         runtime.map(_Block.fetch, batch)
 
     def of_part(blocks: list[_Block]) -> Iterator[tuple[Entry, bool]]:
-        """A part's candidates. A bound comes before each block, which puts off its fetch."""
+        """A part's candidates, each paired with true.
+
+        Before each block comes an upper bound of its entries, paired with false. The merge asks for
+        what follows that bound only when the block is needed, so no other block is fetched.
+        """
         last = Entry(times.stop, "", "")
         for block in blocks:
             yield min(last, Entry(block.newest, _ABOVE_ANY_KEY, "")), False

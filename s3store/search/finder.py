@@ -15,6 +15,7 @@ from s3store.catalog.reading import Catalog
 from s3store.catalog.records import Opened, Record
 from s3store.collections._pages import Since, log, page_size, time_of
 from s3store.collections.files import Progress
+from s3store.collections.kinds import LARGE
 from s3store.collections.tables import Slice, preload
 from s3store.errors import CorruptError, InvalidValueError
 from s3store.journal.engine import Engine
@@ -25,7 +26,6 @@ from s3store.search.hits import Hit, Hits
 from s3store.search.query import Query
 from s3store.search.terms import Entry, Index
 from s3store.units import moment
-from s3store.upkeep.work import LARGE
 
 _EVER = 2**62
 _CURSOR = re.compile(r"(-?\d{1,19})~([\w/-]+)~([\w%./-]*)~(\d{1,18})", re.ASCII)
@@ -38,7 +38,7 @@ from its caller's clock, and may be in the wrong zone."""
 
 
 class _Rank(NamedTuple):
-    """Where a hit stands among all hits: the higher, the earlier. A cursor is one of these."""
+    """Where a hit stands among all hits, the highest first. A cursor is the text of a rank."""
 
     time: int
     record: str
@@ -166,7 +166,7 @@ class _Search:
         filters = [[items.scope_tag(catalog.scope)]] if catalog.prefix else []
         if wanted.kinds:
             filters.append([*map(items.kind_tag, sorted(wanted.kinds))])
-        indexes = [Index(part.key, part.guide, part.read_terms) for part in catalog.parts]
+        indexes = [Index(part.key, part.guide, part.read_terms) for part in catalog.parts.values()]
         conditions = [first, *filters, *others]
         found = candidates.newest_first(
             self._runtime, indexes, conditions, self._times, wanted.limit
@@ -177,8 +177,8 @@ class _Search:
     def _check(self, batch: list[Entry]) -> None:
         """Search the items that these entries stand for, as their records have them now.
 
-        An item is known by its time. One that has another time was written after the pass, so it
-        has a newer entry, or is left to the scan.
+        An entry names its item only by slice and time. An item whose time has changed was written
+        after the pass, so it has a newer entry, or is left to the scan.
         """
         places: dict[str, dict[str, set[int]]] = {}
         for time, key, slice in batch:
@@ -202,7 +202,10 @@ class _Search:
                 self._progress(self._done, self._total)
 
     def _trim(self, found: _Found, times: range) -> range:
-        """Now and then, drop all but a page of hits and one more. Returns the times still open."""
+        """Once there are two pages of hits, keep only the newest page and one hit more.
+
+        Returns the times at which a further hit could still get onto the page.
+        """
         if len(found) <= 2 * self._wanted.limit:
             return times
         ranks = sorted(found, reverse=True)
@@ -219,7 +222,7 @@ class _Search:
         """The hits in some of a record's slices. `only` has the times of the items to search."""
         address = record if isinstance(record, Address) else record.address
 
-        def job(opened: Opened) -> _Found:
+        def search_record(opened: Opened) -> _Found:
             def search(slice: Slice) -> _Found:
                 return self._search_slice(opened, key, slice, only[slice.name] if only else times)
 
@@ -236,7 +239,9 @@ class _Search:
             return found
 
         with self._noting_damage():
-            return records.read(self._engine, record, job, self._catalog.scope.names) or {}
+            return (
+                records.read(self._engine, record, search_record, self._catalog.scope.names) or {}
+            )
         return {}
 
     def _search_slice(

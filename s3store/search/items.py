@@ -22,7 +22,7 @@ def micros(seconds: float) -> int:
 
 
 def kind_of(record: Kind, item: Item) -> str:
-    """What a hit calls the item, such as `message`. A record's own row goes by the record."""
+    """What a hit calls the item, such as `message`. For a record's own row, the record's kind."""
     return item.table.removesuffix("s") if item.id else record.name
 
 
@@ -61,10 +61,7 @@ def kind_tag(name: str) -> bytes:
 
 def described(address: Address, items: Iterable[Item]) -> Iterator[Described]:
     """What the index is told of each of a record's items."""
-    kind, scope = kinds.of(address), address.scope
-    shared = [kind_tag(kind.name)]
-    while scope.parent:
-        shared.append(scope_tag(scope))
-        scope = scope.parent
+    kind = kinds.of(address)
+    shared = [kind_tag(kind.name), *(scope_tag(s) for s in address.scope.upwards() if s.prefix)]
     for item in items:
         yield micros(item.time), item.texts(), [*shared, kind_tag(kind_of(kind, item))]

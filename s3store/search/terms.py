@@ -36,7 +36,7 @@ class Guide(Fields):
     """Where the blocks of an index lie: first those of items, then those of terms."""
 
     seal: Annotated[int, Field(ge=0, lt=HASHES)]
-    """Stands in each block, so that a block of another index is not taken for it."""
+    """A number that begins each block, so that a block of another index is noticed."""
     items: Count
     items_per_block: Annotated[int, Field(ge=1)]
     postings: Count
@@ -77,7 +77,11 @@ class TermBlock(NamedTuple):
     """For each term in turn, the number of its first item, and the steps to each of the others."""
 
     def pack(self) -> bytes:
-        """The block's content. The columns go a byte at a time, which compresses far better."""
+        """The block's content.
+
+        A column is stored as the lowest byte of every number, then the next byte of every number,
+        and so on, which compresses far better.
+        """
         columns = array("I", [len(self.hashes), len(self.steps)]), *self
         return b"".join(map(_planes, columns))
 

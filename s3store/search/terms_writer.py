@@ -85,7 +85,7 @@ class _Items:
         return len(self._times) - 1
 
     def seal(self) -> int:
-        """A number that other items are unlikely to give."""
+        """A checksum of the items, which tells this index's blocks from those of another."""
         return crc32(self._times, crc32(codec.dumps([*map(list, self._places)])))
 
     def newest_first(self) -> Any:
@@ -117,11 +117,6 @@ class TermsWriter:
 
     def __init__(self) -> None:
         self._items, self._hashes, self._ends = _Items(), array("I"), array("i", [0])
-
-    @property
-    def memory(self) -> int:
-        """Roughly the bytes that it holds."""
-        return 4 * len(self._hashes) + 16 * len(self._items)
 
     def add(self, some: Entries) -> None:
         """Add the items of one slice."""

@@ -7,9 +7,8 @@ Runs expire first. A plan or conversation then goes only if no run that is still
 
 No commit spans two journals, so a run may begin to cite p after step 3. By then p is only in the
 trash. The job looks at the runs again when it has expired all, and once more before it deletes p
-from the trash, and either time restores p if a kept run cites it.
-"Run" stands here for any record that cites another. A thread, too, cites the conversation that has
-its id.
+from the trash, and either time restores p if a kept run cites it. "Run" stands here for any record
+that cites another. A thread, too, cites the conversation that has its id.
 """
 
 from collections import defaultdict

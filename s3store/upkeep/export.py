@@ -23,8 +23,8 @@ from s3store.collections.files import FilePath, Progress
 from s3store.collections.kinds import (
     ListedJournal,
     ListedObjects,
+    PinnedJournal,
     Rows,
-    Snapshot,
     columns,
     json_text,
 )
@@ -67,7 +67,7 @@ def export(
     def journal(record: ListedJournal) -> _Spool:
         def reader(view: View) -> _Spool:
             own = (record.kind.rows_with_history if history else record.kind.rows)(
-                Snapshot(engine, view)
+                PinnedJournal(engine, view)
             )
             rows = chain(own, _kept(view, history)) if view.facts else ()
             return _Spool(root, work.path(view.address.scope.slugs), rows)
@@ -82,14 +82,15 @@ def export(
         work.learn(scope_names)
         return _Spool(root, work.path(record.address.scope.slugs), rows)
 
-    with _Files(root) as files:
+    hidden = HiddenFiles(root)
+    with _Tables(hidden) as tables:
         for spool in work.through(journal, records):
-            files.add(spool)
+            tables.add(spool)
         for spool in work.through_current(plain, found.plain_records):
-            files.add(spool)
-    size = files.publish()
-    log.info("export: %s, %d bytes", dict(files.counts), size)
-    return Report(counts=dict(sorted(files.counts.items())), bytes=size, failures=work.failures())
+            tables.add(spool)
+    size = hidden.publish()
+    log.info("export: %s, %d bytes", dict(tables.counts), size)
+    return Report(counts=dict(sorted(tables.counts.items())), bytes=size, failures=work.failures())
 
 
 def _kept(view: View, history: bool) -> Rows:
@@ -141,14 +142,40 @@ def _time(time: datetime) -> str:
     return naive.isoformat(timespec="microseconds") + "Z"
 
 
-class _Files(ExitStack):
-    """The tables' files, which are hidden until all are whole."""
+class HiddenFiles:
+    """The files of an export into a folder, which have hidden names until all are complete."""
 
     def __init__(self, root: Path) -> None:
+        self._root, self._hidden = root, dict[Path, Path]()
+
+    def create(self, name: str) -> IO[bytes]:
+        """Open a new file, which will have this path within the folder."""
+        path = self._root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        hidden = self._hidden[path] = path.with_name(f".{path.name}.tmp")
+        return hidden.open("xb")
+
+    def publish(self) -> int:
+        """Give the files their final names, and return their total size."""
+        return sum(hidden.rename(path).stat().st_size for path, hidden in self._hidden.items())
+
+    def delete(self) -> None:
+        """Delete the unpublished files and their folders."""
+        for hidden in self._hidden.values():
+            hidden.unlink(missing_ok=True)
+        for folder in {path.parent for path in self._hidden}:
+            folder.rmdir()
+        self._hidden.clear()
+
+
+class _Tables(ExitStack):
+    """Appends records' lines to the tables' files, and closes those at the end of a block."""
+
+    def __init__(self, files: HiddenFiles) -> None:
         super().__init__()
-        self._root = root
+        self._files = files
         self._open: dict[str, IO[bytes]] = {}
-        self._paths: list[Path] = []
+        self._started: Counter[str] = Counter()
         self.counts: Counter[str] = Counter()
 
     def add(self, spool: _Spool) -> None:
@@ -160,17 +187,9 @@ class _Files(ExitStack):
                 lines.seek(0)
                 shutil.copyfileobj(lines, self._open[table])
 
-    def publish(self) -> int:
-        """Give the files their final names. Returns the bytes written."""
-        return sum(
-            path.rename(path.with_name(path.stem[1:])).stat().st_size for path in self._paths
-        )
-
     def _start(self, table: str) -> None:
         if table in self._open:
             self._open[table].close()
-        folder = self._root / table
-        folder.mkdir(exist_ok=True)
-        number = sum(path.parent == folder for path in self._paths)
-        self._paths.append(folder / f".part-{number:05}.jsonl.tmp")
-        self._open[table] = self.enter_context(self._paths[-1].open("xb"))
+        name = f"{table}/part-{self._started[table]:05}.jsonl"
+        self._open[table] = self.enter_context(self._files.create(name))
+        self._started[table] += 1

@@ -2,8 +2,8 @@
 
 A scope's hold is a record in that scope, and also a hold on each record that the scope had when it
 was placed. Those holds have the same `since` as the scope's, which tells them from a record's own.
-Writers never read a scope's hold. So a record that is created later has no hold in its head, and
-is protected only from the jobs that do read it, such as `gc` and `erase`.
+Writers never read a scope's hold. So a record that is created later has no hold in its head, and is
+protected only from the jobs that do read it, such as `gc` and `erase`.
 """
 
 from collections.abc import Callable, Iterable, Iterator

@@ -223,8 +223,8 @@ class Remover:
     def _commit(self, journal: Journal, change: Callable[[Draft], T]) -> tuple[T, set[str]]:
         """Commit a change, and return its result and the keys of the objects that it dropped.
 
-        The commit would delete those itself, so its counts of references are cleared. They are
-        left to `flush`, which deletes a thousand in one request and reports failures.
+        The commit would delete those itself, so its counts of references are cleared. They are left
+        to `flush`, which deletes a thousand in one request and reports failures.
         """
         address = journal.address
 

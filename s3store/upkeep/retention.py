@@ -73,8 +73,9 @@ class Retention:
     def hold(self, kind: str, id: Id, reason: str = "") -> Hold:
         """Keep a record from `gc`, `delete` and `erase`.
 
-        The record can still be written to. Whatever a write replaces or removes is kept until the
-        hold is released, and `kept` reads it.
+        `kind` is such as "conversation" or "run", and `reason` is a note that `holds` shows. The
+        record can still be written to. Whatever a write replaces or removes is kept until the hold
+        is released, and `kept` reads it.
 
         The kind `scope` holds every record in the scope of that name and in the scopes inside it.
         `gc` and `erase` also spare the records that are created there later.

@@ -127,7 +127,8 @@ class Trash:
         """Delete for good all that is in the trash, here and in every scope inside.
 
         `kind` narrows that to one kind, and `id` to one record of this scope. As in `gc`, what is
-        on hold or leased stays, and what a kept run cites is restored instead.
+        on hold or leased stays, and what a kept run cites is restored instead. With `dry_run` it
+        only reports. `progress` gets the records done and in all.
         """
         only = None if kind is None and id is None else _kind(kind)
         one = None if only is None or id is None else only.address(self._scope, id)

@@ -11,7 +11,7 @@ from s3store import names
 from s3store.buckets.base import NoSpace
 from s3store.collections import kinds
 from s3store.collections.files import Progress
-from s3store.collections.kinds import Kind, ListedObjects, ListedRecord
+from s3store.collections.kinds import LARGE, Kind, ListedObjects, ListedRecord
 from s3store.errors import ConflictError, CorruptError, HeldError, S3StoreError
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
@@ -27,8 +27,6 @@ Scoped = TypeVar("Scoped", Failure, Hold, Removal, Trashed)
 
 log = logging.getLogger("s3store")
 
-LARGE = 2**20
-"""From this many stored bytes, only a few records are read at once."""
 PATIENCE = 2 * WORKERS
 """After this many failures in a row, the job blames the server and stops."""
 
@@ -127,16 +125,19 @@ class Work:
         self._failures[key] = Failure(tuple(scope.slugs), kind, known_id or id, key, reason)
 
     def not_deleted(self, stayed: dict[str, str]) -> None:
-        """Note a failure for each key in the scope that a delete left, given with the reason."""
+        """Note a failure for each key that a delete left, given with the reason."""
         for key, cause in stayed.items():
-            if key.startswith(self.scope.prefix):
-                self.fail(key, f"Could not delete {key}: {cause}.")
+            self.fail(key, f"Could not delete {key}: {cause}.")
 
     @contextmanager
     def deleting(self) -> Iterator[None]:
         """A block whose commits drop objects. It waits for their deletion, and notes failures."""
+
+        def watch(stayed: dict[str, str]) -> None:  # It also hears of other callers' deletes.
+            self.not_deleted({k: v for k, v in stayed.items() if k.startswith(self.scope.prefix)})
+
         self.engine.runtime.drain()  # What this process is deleting anyway is not garbage.
-        with self.engine.client.watching_discards(self.not_deleted):
+        with self.engine.client.watching_discards(watch):
             yield
             self.engine.runtime.drain()
 

@@ -55,8 +55,8 @@ class ToyKind(kinds.JournalKind):
         if "broken" in view.facts:
             raise CorruptError(view.address.head, "it is broken")
 
-    def rows(self, snapshot):
-        yield "toys", {"id": snapshot.view.id, "facts": kinds.json_text(snapshot.view.facts)}
+    def rows(self, pinned):
+        yield "toys", {"id": pinned.view.id, "facts": kinds.json_text(pinned.view.facts)}
 
 
 @pytest.fixture

@@ -296,7 +296,7 @@ MUTATIONS = {
     ],
     "output: a delete leaves no tombstone": [
         "outputs",
-        (OutputKind._bury, "engine.client.put(", "("),
+        (OutputKind._write_tombstone, "engine.client.put(", "("),
     ],
     "output: a save overlooks the tombstone": [
         "outputs",

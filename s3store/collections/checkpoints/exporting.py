@@ -11,7 +11,7 @@ from s3store.collections.checkpoints import ancestry
 from s3store.collections.checkpoints.ancestry import SECTION, Outline
 from s3store.collections.checkpoints.collection import Checkpoints
 from s3store.collections.checkpoints.plain import PlainThread
-from s3store.collections.kinds import Rows, Snapshot, json_text
+from s3store.collections.kinds import PinnedJournal, Rows, json_text
 from s3store.journal.view import View
 from s3store.units import moment
 
@@ -19,15 +19,15 @@ _FREE_FORM = {"metadata", "writes", "logs", "state"}
 _LEFT_OUT = ("writes", "attempts", "state")
 
 
-def rows(snapshot: Snapshot, *, history: bool) -> Rows:
+def rows(pinned: PinnedJournal, *, history: bool) -> Rows:
     """The thread's checkpoints, the newest first, and then the entries of its logs."""
-    id, checkpoints = snapshot.view.id, Checkpoints._as_of(snapshot)
+    id, checkpoints = pinned.view.id, Checkpoints._as_of(pinned)
     plain, logs = PlainThread(checkpoints, id), set[tuple[str, str]]()
     whole = (
         plain.fields(checkpoint) | {"state": plain.value(checkpoint.state)}
         for checkpoint in checkpoints.history(id, namespace=None)
     )
-    for fields in whole if history else _outlines(snapshot.view, checkpoints, plain):
+    for fields in whole if history else _outlines(pinned.view, checkpoints, plain):
         logs.update((fields["namespace"], name) for name in fields["logs"])
         fields |= {name: json_text(fields[name]) for name in fields.keys() & _FREE_FORM}
         yield "checkpoints", fields | {k: None for k in _LEFT_OUT if k not in fields}

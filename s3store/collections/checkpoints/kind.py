@@ -10,7 +10,7 @@ from s3store.collections.checkpoints import exporting, salvage, waiting
 from s3store.collections.checkpoints.collection import Checkpoints
 from s3store.collections.checkpoints.messages import ThreadMessages
 from s3store.collections.checkpoints.pruning import drop_replaced, prunable, prune
-from s3store.collections.kinds import Rows, Snapshot, Trimming
+from s3store.collections.kinds import PinnedJournal, Rows, Trimming
 from s3store.collections.policy import Policy
 from s3store.collections.tables import CONVERSATIONS, MESSAGES, Slice
 from s3store.journal.draft import Draft
@@ -70,16 +70,16 @@ class ThreadKind(kinds.JournalKind):
     def after_release(self, draft: Draft) -> None:
         drop_replaced(draft)
 
-    def messages(self, snapshot: Snapshot, *, subgraphs: bool = False) -> ThreadMessages:
-        return ThreadMessages(snapshot, subgraphs)
+    def messages(self, pinned: PinnedJournal, *, subgraphs: bool = False) -> ThreadMessages:
+        return ThreadMessages(pinned, subgraphs)
 
-    def slices(self, snapshot: Snapshot) -> Iterator[Slice]:
-        messages = self.messages(snapshot, subgraphs=True)
-        yield _slices.of_conversation(self.name, snapshot.view, messages, lambda: None)
-        yield from _slices.of_messages(self.name, snapshot.view.id, messages)
+    def slices(self, pinned: PinnedJournal) -> Iterator[Slice]:
+        messages = self.messages(pinned, subgraphs=True)
+        yield _slices.of_conversation(self.name, pinned.view, messages, lambda: None)
+        yield from _slices.of_messages(self.name, pinned.view.id, messages)
 
-    def rows(self, snapshot: Snapshot) -> Rows:
-        return exporting.rows(snapshot, history=False)
+    def rows(self, pinned: PinnedJournal) -> Rows:
+        return exporting.rows(pinned, history=False)
 
-    def rows_with_history(self, snapshot: Snapshot) -> Rows:
-        return exporting.rows(snapshot, history=True)
+    def rows_with_history(self, pinned: PinnedJournal) -> Rows:
+        return exporting.rows(pinned, history=True)

@@ -15,7 +15,7 @@ from s3store.collections.checkpoints import ancestry, pending, sharing
 from s3store.collections.checkpoints.collection import Checkpoints
 from s3store.collections.checkpoints.origins import STEPS, Origins
 from s3store.collections.checkpoints.plain import PlainThread
-from s3store.collections.kinds import Snapshot
+from s3store.collections.kinds import PinnedJournal
 from s3store.journal.view import View
 from s3store.readable import MessageList, ReadableMessage, langgraph, states, translate
 from s3store.readable.form import PLACE
@@ -32,8 +32,8 @@ class ThreadMessages(MessageList):
     With `subgraphs`, or if there are no others, it has those of every call of a subgraph too.
     """
 
-    def __init__(self, snapshot: Snapshot, subgraphs: bool) -> None:
-        view, checkpoints = snapshot.view, Checkpoints._as_of(snapshot)
+    def __init__(self, pinned: PinnedJournal, subgraphs: bool) -> None:
+        view, checkpoints = pinned.view, Checkpoints._as_of(pinned)
         latest, seen = ancestry.latest_ids(view), dict[str, Any]()
         self._plain = plain = PlainThread(checkpoints, view.id)
         graph = partial(_Graph, checkpoints, plain, seen)

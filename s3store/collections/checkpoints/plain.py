@@ -96,8 +96,8 @@ class PlainThread:
 
     def read_ahead(self, count: int) -> None:
         """Prepare a walk back through so many checkpoints, if the thread is read as of one head."""
-        if snapshot := self._checkpoints._snapshot:
-            reading.read_ahead(snapshot.view, count)
+        if pinned := self._checkpoints._pinned:
+            reading.read_ahead(pinned.view, count)
 
     def _history(self, checkpoint: Checkpoint, names: list[str]) -> dict[str, dict[str, Any]]:
         """Each delta channel's last `snapshot`, or None, and the `writes` since."""

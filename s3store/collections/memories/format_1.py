@@ -5,8 +5,8 @@
 3. They are deleted from the store.
 4. Only then does any other write go to that journal.
 
-A reader that looks at the store first and at the journal second therefore misses no item, and by
-the note a slow second mover brings back none that was deleted since.
+A reader that looks at the store first and at the journal second therefore misses no item. Thanks to
+the noted time, a slower process that is moving the same items brings back none that was deleted.
 """
 
 from collections import defaultdict

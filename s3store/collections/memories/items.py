@@ -233,7 +233,8 @@ def _set_deadline(draft: Draft, key: str, ttl: float) -> None:
 def settle(draft: Draft) -> None:
     """Keep the namespace listed while it has items, and delete it once it has none.
 
-    One that was imported stays, unlisted, so that a later import can tell new items from deleted.
+    An imported namespace stays, unlisted, so that a later import can tell new items from deleted
+    ones.
     """
     if len(draft[ITEMS]):
         draft.facts.setdefault("created", draft.now())

@@ -47,7 +47,7 @@ class MemoryKind(kinds.JournalKind):
         return items.removed(before, after)
 
     def put_back(self, draft: Draft, part: View) -> Part | None:
-        # An erasure knows a record by this time, so a restore must not move it on.
+        # A copy tells erased records by this time, so a restore must not make it later.
         draft.facts.setdefault("created", part.facts["created"])
         return items.put_back(draft, part)
 
@@ -57,8 +57,8 @@ class MemoryKind(kinds.JournalKind):
     def after_release(self, draft: Draft) -> None:
         items.settle(draft)
 
-    def rows(self, snapshot: kinds.Snapshot) -> kinds.Rows:
-        view = snapshot.view
+    def rows(self, pinned: kinds.PinnedJournal) -> kinds.Rows:
+        view = pinned.view
         for row in view[items.ITEMS].rows():
             columns = kinds.columns(items.memory(view, row), "value")
             del columns["score"]

@@ -53,7 +53,10 @@ def slug(id: str) -> str:
 
 
 def marker_index(id: str) -> str:
-    """The path in hex, so that a listing can tell it. Unlike a head, a marker can be deleted."""
+    """The path in hex, so that a listing of markers gives the namespaces without a read.
+
+    A head's key has only hashes, since a head is never deleted and the path must be erasable.
+    """
     return _utf8(f"{id}.")[:_BYTES_IN_MARKER].hex()
 
 

@@ -1,4 +1,7 @@
-"""The interface to memories. Each namespace is a journal, so that its writers meet no others."""
+"""The interface to memories.
+
+Each namespace is a journal, so writers to different ones never race.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -186,7 +189,8 @@ class MemoryStore(Collection):
         """The items in the namespace `prefix` and all under it, the last written first.
 
         `where` is given each item's value, and says whether it counts. With `near`, only items that
-        have vectors count, the nearest first by the `metric`: `cosine`, `inner_product` or `l2`.
+        have vectors count, the nearest first by the `metric`: `cosine`, `inner_product` or `l2`. It
+        skips the first `offset` items, and returns up to `limit`.
         """
         prefix = paths.check_namespace(prefix)
         check_count("limit", limit, optional=False)
@@ -239,7 +243,8 @@ class MemoryStore(Collection):
     ) -> list[Namespace]:
         """The namespaces at or under `prefix` that have items, sorted, each cut to `depth` labels.
 
-        `where` is given each whole namespace, and says whether it counts.
+        `where` is given each whole namespace, and says whether it counts. It skips the first
+        `offset` namespaces, and returns up to `limit`.
         """
         prefix = paths.check_namespace(prefix)
         check_count("depth", depth)
@@ -337,7 +342,7 @@ class MemoryStore(Collection):
         id, client = paths.record_id(self.name, prefix), self._engine.client
         listed = client.objects(self._scope.heads(self.kind) + paths.key_prefix(id))
         unread = [e for e in listed if e.size != TOMBSTONE_SIZE and names.owner(e.key)]
-        # The size is certain here, because 0.1.0 wrote no head of this kind.
+        # Only a head of 0.1.0 can have that size by chance, and it wrote none of this kind.
         unread = [entry for entry in unread if not may_be_trashed(entry.size)]
         unread.sort(key=lambda entry: entry.modified)
         guard = nullcontext if len(unread) == 1 else _logging_damage
@@ -403,7 +408,7 @@ def _nearest(near: Vector, metric: str) -> Callable[[View], _Ranked]:
         best = dict(islice(order, _NEAREST_FIRST))
         section.look_up(best)
         yield from ((row, best[row.key]) for row in map(section.get, best) if row)
-        # The caller has turned many down, or wants many, so read all of them in one trip.
+        # The caller wants more than the nearest few, so read all of the items in one trip.
         rows = {row.key: row for row in section.rows()}
         yield from ((rows[key], score) for key, score in order if key in rows)
 

@@ -26,7 +26,7 @@ _STORED: Form[tuple[int, bytes]] = Form("an item's vectors", _Stored)
 
 
 class _Table(NamedTuple):
-    """A namespace's vectors, decoded. It is cached, and mended when rows change."""
+    """A namespace's vectors, decoded. It is cached, and only changed rows are decoded again."""
 
     rows: list[Row]
     matrix: Floats

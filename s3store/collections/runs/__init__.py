@@ -1,7 +1,8 @@
 """Runs: every saved state of one execution, with its tool calls and model calls.
 
 `models` has the values that users build, `collection` has `archive.runs`, `calls` stores the calls
-and their totals, `indexes` and `format_1` serve the listings, and `kind` describes runs to upkeep.
+and their totals, and `measures` says which of them count in statistics. `indexes` and `format_1`
+serve the listings, `slices` serves search and SQL, and `kind` describes runs to upkeep.
 """
 
 from s3store.collections.runs.collection import Runs

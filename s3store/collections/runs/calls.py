@@ -93,7 +93,7 @@ class Additions:
         )
 
     def write(self, draft: Draft) -> None:
-        """Put them in the run. A model call that is replaced leaves the totals."""
+        """Put them in the run. The tokens of a replaced model call are taken off the totals."""
         draft.attach([output.upload(draft) for output in self.outputs])
         for output in self.outputs:
             output.write(draft)

@@ -123,8 +123,10 @@ class Runs(Collection):
     >>> [call.status for call in runs.tool_calls("r1")]
     ['SUCCESS']
 
-    Methods that take the id of a run raise `NotFoundError` if it is not there, except `upsert`
-    and `lease`.
+    Methods that take the id of a run raise `NotFoundError` if it is not there, except `upsert` and
+    `lease`. A write that is given `if_version`, or a `Writer` as `writer`, raises `StaleError` if
+    someone else has saved the run since. `tool_calls` and `model_calls` are recorded in the same
+    commit as the write that is given them.
     """
 
     kind = "runs"
@@ -372,7 +374,11 @@ class Runs(Collection):
         self._delete(id)
 
     def lease(self, id: Id, *, wait: float | None = None) -> LeaseBlock:
-        """A `with` block during which nobody else can write to the run."""
+        """A `with` block during which nobody else can write to the run.
+
+        It waits up to `wait` seconds for another holder, by default the setting `lease_wait`, and
+        then raises `LeasedError`.
+        """
         return LeaseBlock(self._journal(id), wait)
 
     def _save(self, id: Id, edit: _Edit, if_version: int | None, writer: Writer | None) -> Run:

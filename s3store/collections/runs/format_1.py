@@ -34,7 +34,7 @@ _ACTIVE = 7 * 86_400
 _Hint: TypeAlias = Array[tuple[str, Time, Time, Time, str, str, str]]
 """The `hint_name` of a head, until when its run counts as active, and then the run's `Traits`."""
 _HINTS: Form[dict[str, _Hint]] = Form("a hint", dict[str, _Hint])
-"""By the run's slug."""
+"""The hints of one scope, by the slug of each run."""
 
 
 def candidates(engine: Engine, scope: names.Scope, wanted: Filter) -> Iterator[Candidate]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from s3store.collections import kinds, tables
-from s3store.collections.kinds import ListedJournal, Rows, Snapshot, columns, json_text
+from s3store.collections.kinds import ListedJournal, PinnedJournal, Rows, columns, json_text
 from s3store.collections.outputs import output_rows
 from s3store.collections.policy import Policy
 from s3store.collections.runs import format_1, slices
@@ -44,11 +44,11 @@ class RunKind(kinds.JournalKind):
     def age_limit(self, policy: Policy, unfinished: bool) -> timedelta | None:
         return policy.unfinished_runs if unfinished else policy.runs
 
-    def slices(self, snapshot: Snapshot) -> Iterator[Slice]:
-        return slices.of_run(snapshot)
+    def slices(self, pinned: PinnedJournal) -> Iterator[Slice]:
+        return slices.of_run(pinned)
 
-    def rows(self, snapshot: Snapshot) -> Rows:
-        id, runs = snapshot.view.id, Runs._as_of(snapshot)
+    def rows(self, pinned: PinnedJournal) -> Rows:
+        id, runs = pinned.view.id, Runs._as_of(pinned)
         run = runs.get(id)
         row = columns(run, "data", "input", "output", "metadata")
         yield "runs", row | {"state": str(run.state)}
@@ -58,7 +58,7 @@ class RunKind(kinds.JournalKind):
             yield "tool_calls", {"run_id": id, "position": position} | row
         for position, request in enumerate(runs.model_calls(id)):
             yield "model_calls", {"run_id": id, "position": position} | columns(request, "metadata")
-        yield from output_rows(snapshot.view)
-        for name in (row.key for row in snapshot.view[VALUES].rows(values=False)):
+        yield from output_rows(pinned.view)
+        for name in (row.key for row in pinned.view[VALUES].rows(values=False)):
             value = json_text(runs.value(id, name))
             yield "run_values", {"run_id": id, "name": name, "value": value}

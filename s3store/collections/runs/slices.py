@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from s3store.collections import _slices, searchable, tables
-from s3store.collections.kinds import Snapshot
+from s3store.collections.kinds import PinnedJournal
 from s3store.collections.outputs import output_slices
 from s3store.collections.runs.calls import MODEL_CALLS, TOOL_CALLS, CallSection
 from s3store.collections.runs.collection import Runs
@@ -21,17 +21,17 @@ _EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tzinf
 """A caller's time such as `datetime.max` is brought within these, so that it can be read back."""
 
 
-def of_run(snapshot: Snapshot) -> Iterator[Slice]:
+def of_run(pinned: PinnedJournal) -> Iterator[Slice]:
     """Do the work of `RunKind.slices`."""
-    view = snapshot.view
+    view = pinned.view
 
     def item() -> tuple[dict[str, Any], list[Any]]:
-        run = Runs._as_of(snapshot).get(view.id)
+        run = Runs._as_of(pinned).get(view.id)
         searched = [run.name, run.input, run.output, run.error, run.data]
         state = {"state": str(run.state), "state_changed_at": moment(state_changed(view))}
         return vars(run) | state, searched
 
-    yield _slices.own(tables.RUNS, view, item)
+    yield _slices.of_record(tables.RUNS, view, item)
     for table, section in (tables.TOOL_CALLS, TOOL_CALLS), (tables.MODEL_CALLS, MODEL_CALLS):
         for start, stamp in tables.ranges(view, section.name):
             stamp = tables.digest(stamp, view.facts["created"])

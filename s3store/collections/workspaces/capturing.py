@@ -56,7 +56,7 @@ def capture(
         present = _state(draft, unless=guess)
         began = reread().tree if reread and present is not guess else before
         changes = tree.merged(began, local | _spared(began, local, missed), present.tree)
-        return history.record(draft, changes, packer, engine.settings)
+        return history.add_snapshot(draft, changes, packer, engine.settings)
 
     for _ in engine.runtime.attempts(engine.settings.conflict_timeout):
         with closing(Packer(engine.client)) as packer, suppress(PackGone):
@@ -104,7 +104,7 @@ def _read(
         calls.current().check()
         try:
             entry = readers[kind](path)
-        except OSError as error:  # One that has vanished may have been moved, so it is not dropped.
+        except OSError as error:  # A vanished file may have been moved, so it is not dropped.
             if error.filename is None:  # Such as a full disk under the packer's temporary file.
                 raise
             entry = reason_for(error)

@@ -68,9 +68,10 @@ class Workspace:
     >>> files.glob("**/*.tsx"), files.read("app/[id]/page.tsx", snapshot=first.id)
     ([], b'// TODO')
 
-    A path is relative, with `/` between its names. A link is kept as a link and never followed.
-    A read takes `snapshot`, the id of an earlier state, and raises `NotFoundError` if there is no
-    such snapshot or file. No write changes the conversation's version.
+    A path is relative, with `/` between its names. A link is kept as a link and never followed. A
+    read takes `snapshot`, the id of an earlier state, and raises `NotFoundError` if there is no
+    such snapshot or file. No write changes the conversation's version. `progress`, where a method
+    takes it, is called with the bytes done and the bytes in all.
     """
 
     def __init__(self, journal: Journal) -> None:
@@ -274,7 +275,7 @@ class Workspace:
         executable: bool | None = None,
         if_sha256: str | None = None,
     ) -> WorkspaceSnapshot:
-        """Store or replace a file. A str is stored as UTF-8, and by default its mode stays.
+        """Store or replace a file. A str is stored as UTF-8. `executable=None` keeps its mode.
 
         With `if_sha256`, it raises `StaleError` unless the file has that checksum, where "" stands
         for nothing at the path. It raises `ConflictError` if a folder is at the path, or a file or
@@ -353,8 +354,8 @@ class Workspace:
             return self._commit(changes, packer)
 
     def _commit(self, changes: Callable[[Draft], Changes], packer: Packer) -> WorkspaceSnapshot:
-        record = partial(history.record, packer=packer, settings=self._engine.settings)
-        return self._journal.commit(lambda draft: record(draft, changes(draft))).public()
+        add = partial(history.add_snapshot, packer=packer, settings=self._engine.settings)
+        return self._journal.commit(lambda draft: add(draft, changes(draft))).public()
 
     def _selection(self, ignore: Iterable[str], gitignore: bool) -> Selection:
         patterns = tuple(_several(ignore, "patterns"))

@@ -70,7 +70,7 @@ class Folder:
         return None
 
     def target(self, path: str) -> str:
-        """What a link says."""
+        """Where a link points."""
         folder, name = self.locate(path)
         return paths.decode(os.readlink(name, dir_fd=folder))
 

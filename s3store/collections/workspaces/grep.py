@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
+from s3store.collections.searchable import is_binary
 from s3store.collections.workspaces import packs
 from s3store.collections.workspaces.models import FileMatch
 from s3store.collections.workspaces.tree import Entry
 from s3store.journal.view import View
 
-_SNIFFED = 8192
 _LINE_MAX, _OVERLAP = 16 * 2**20, 2**16
 
 
@@ -17,7 +17,7 @@ def matches(view: View, files: Mapping[str, Entry], pattern: Any) -> Iterator[Fi
     """The matching lines of each file that is not binary, with the files in any order."""
     for path, chunks in packs.read(view, files):
         start = next(chunks, b"")
-        if b"\0" not in start[:_SNIFFED]:  # That is how git tells text.
+        if not is_binary(start):
             for number, line in _lines(chain([start], chunks), pattern):
                 yield FileMatch(path, number, line.removesuffix(b"\r").decode(errors="replace"))
 

@@ -1,7 +1,8 @@
-"""A workspace's snapshots. Each stores what its commit replaced, so they lead back from the tree.
+"""A workspace's snapshots. Each stores what its commit replaced, so that the commit can be undone.
 
-The present therefore takes no replay, a write stores only what it changed, and pruning deletes the
-oldest rows without rewriting any others.
+An earlier tree is built by undoing snapshots from the present one. So reading the present needs no
+replay, a write stores only what it changed, and pruning deletes the oldest rows without rewriting
+any others.
 """
 
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ from pydantic import StrictStr
 from s3store import codec
 from s3store.collections import _moments
 from s3store.collections._base import check_size
-from s3store.collections._moments import Mark, Moment
+from s3store.collections._moments import Bookmark, Moment
 from s3store.collections.workspaces import packs, tree
 from s3store.collections.workspaces.models import WorkspaceSnapshot
 from s3store.collections.workspaces.packs import Packer
@@ -33,12 +34,12 @@ UNDO = kept.declare("file_undo", kept.BOOKKEEPING)
 
 class _StoredSnapshot(Fields):
     created: Time
-    after: Mark
+    after: Bookmark
     files: Count
     size: Count
     changed: Count
-    first: NotRequired[Mark]
-    """If those before it were pruned, the mark of the very first."""
+    first: NotRequired[Bookmark]
+    """If those before it were pruned, the bookmark of the very first."""
 
 
 SNAPSHOT = Form("a snapshot of its workspace", _StoredSnapshot)
@@ -119,7 +120,7 @@ def replaced(view: View, row: Row) -> Changes:
 
 
 def packs_of(view: View, entries: Tree, undo: Iterable[Row]) -> set[str]:
-    """The packs that a tree needs, with the earlier ones to which these rows lead back."""
+    """The packs that a tree needs, and those that undoing these rows would need."""
     earlier = (entry for row in undo for entry in replaced(view, row).values())
     return packs.used_by(chain(entries.values(), earlier))
 
@@ -135,11 +136,11 @@ def check_limits(settings: Settings, files: int, size: int) -> None:
     check_size("A workspace", size, "workspace_max_bytes", settings.workspace_max_bytes)
 
 
-def record(draft: Draft, changes: Changes, packer: Packer, settings: Settings) -> Saved:
-    """Change the tree, as a new snapshot. If the last one says the same, that is returned."""
+def add_snapshot(draft: Draft, changes: Changes, packer: Packer, settings: Settings) -> Saved:
+    """Change the tree, as a new snapshot. If it would equal the last one, return that instead."""
     old = tree.look_up(draft, changes)
     changes = {path: new for path, new in changes.items() if not tree.same(old.get(path), new)}
-    last, after = latest(draft), _moments.mark(draft)
+    last, after = latest(draft), _moments.bookmark(draft)
     if last and not changes and last.fields["after"] == after:
         return last
 
@@ -195,10 +196,10 @@ def prune(draft: Draft, keep: int, before: float) -> int:
     return count
 
 
-def rewritten(view: View, row: Row, **marks: Mark) -> bytes:
-    """A snapshot's value with other marks. Fields that this release does not know stay."""
+def rewritten(view: View, row: Row, **bookmarks: Bookmark) -> bytes:
+    """A snapshot's value with other bookmarks. Fields that this release does not know stay."""
     head = view.address.head
-    return forms.dump(head, SNAPSHOT.load_tree(head, row.value) | codec.pack(marks))
+    return forms.dump(head, SNAPSHOT.load_tree(head, row.value) | codec.pack(bookmarks))
 
 
 def _saved(view: View, row: Row) -> Saved:

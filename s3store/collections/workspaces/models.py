@@ -16,10 +16,10 @@ class FileInfo:
     kind: Kind
     size: int
     sha256: str | None
-    """Of a file's bytes."""
+    """The checksum of a file's bytes; None for a link or a folder."""
     executable: bool
     target: str | None
-    """What a link says. It is kept as text, and never followed."""
+    """Where a link points. It is kept as text, and never followed."""
     updated_at: datetime
     """When the workspace got this version."""
 

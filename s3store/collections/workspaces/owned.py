@@ -20,10 +20,12 @@ from s3store.journal.view import View
 _SLICE_BYTES = 8 * 2**20
 
 
-def workspace_copier(source: View, when: Moment, kept: Sequence[int]) -> Callable[[Draft], None]:
+def workspace_copier(
+    source: View, when: Moment, positions: Sequence[int]
+) -> Callable[[Draft], None]:
     """A change that gives a new conversation the workspace of a moment, with its history.
 
-    `kept` has the positions of the messages that the new conversation gets.
+    `positions` are those, in the source, of the messages that the new conversation gets.
     """
     if not (snapshots := history.until(source, when)):
         return lambda draft: None
@@ -40,8 +42,8 @@ def workspace_copier(source: View, when: Moment, kept: Sequence[int]) -> Callabl
         for row in undo:
             draft[history.UNDO].append(row.key, row.value)
         for row, fields in snapshots:
-            marks = {"after": fields["after"], "first": fields.get("first")}
-            moved = {name: _moments.renumbered(m, kept) for name, m in marks.items() if m}
+            bookmarks = {"after": fields["after"], "first": fields.get("first")}
+            moved = {name: _moments.renumbered(m, positions) for name, m in bookmarks.items() if m}
             draft[history.SNAPSHOTS].append(row.key, history.rewritten(source, row, **moved))
 
     return copy

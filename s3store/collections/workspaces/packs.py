@@ -135,12 +135,12 @@ def read(view: View, files: Mapping[str, Entry]) -> Iterator[tuple[str, Iterator
 
 
 def read_one(view: View, entry: Entry) -> Iterator[bytes]:
-    """Likewise, the chunks of one file."""
+    """Like `read`, for the chunks of one file."""
     return _expanded(view, entry, _frames(view, entry.pieces))
 
 
 @dataclass
-class _Run:
+class _Span:
     """Pieces that lie close together in one pack."""
 
     pack: str
@@ -149,36 +149,36 @@ class _Run:
     pieces: list[Piece] = field(default_factory=list)
 
 
-def _runs(pieces: Iterable[Piece]) -> Iterator[_Run]:
-    run = None
+def _spans(pieces: Iterable[Piece]) -> Iterator[_Span]:
+    span = None
     for piece in pieces:
         pack, start, length = piece
-        if run is None or pack != run.pack or not run.start <= start <= run.stop + _GAP:
-            if run:
-                yield run
-            run = _Run(pack, start, start)
-        run.stop = max(run.stop, start + length)
-        run.pieces.append(piece)
-    if run:
-        yield run
+        if span is None or pack != span.pack or not span.start <= start <= span.stop + _GAP:
+            if span:
+                yield span
+            span = _Span(pack, start, start)
+        span.stop = max(span.stop, start + length)
+        span.pieces.append(piece)
+    if span:
+        yield span
 
 
 def _frames(view: View, pieces: Iterable[Piece]) -> Iterator[tuple[str, memoryview]]:
     """The frame of each piece, with the key of the object that holds it."""
-    client, runs = view.segments.client, _runs(pieces)
+    client, spans = view.segments.client, _spans(pieces)
 
-    def fetch(packs: Mapping[str, Row], run: _Run) -> tuple[str, _Run, bytes]:
-        row, head = packs[run.pack], view.address.head
+    def fetch(packs: Mapping[str, Row], span: _Span) -> tuple[str, _Span, bytes]:
+        row, head = packs[span.pack], view.address.head
         if not row.objects:
-            return head, run, _PACK_FORM.load(head, row.value).get("data", b"")[run.start :]
+            return head, span, _PACK_FORM.load(head, row.value).get("data", b"")[span.start :]
         key = Blob(view, row).key
-        return key, run, client.read(key, run.start, min(run.stop, run.start + _PACK))
+        return key, span, client.read(key, span.start, min(span.stop, span.start + _PACK))
 
-    while some := [*islice(runs, _LOOKUPS_AT_ONCE)]:
-        job = partial(fetch, rows(view, {run.pack for run in some}))
-        for key, run, data in client.runtime.stream(job, some, _READS_AHEAD):
-            for _, start, length in run.pieces:
-                yield key, memoryview(data)[start - run.start :][:length]
+    while some := [*islice(spans, _LOOKUPS_AT_ONCE)]:
+        fetch_span = partial(fetch, rows(view, {span.pack for span in some}))
+        for key, span, data in client.runtime.stream(fetch_span, some, _READS_AHEAD):
+            for _, start, length in span.pieces:
+                yield key, memoryview(data)[start - span.start :][:length]
 
 
 def _expanded(

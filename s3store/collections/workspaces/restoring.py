@@ -29,12 +29,17 @@ _NAMED = 5
 
 
 class Restore:
-    """One attempt at a restore. Another goes on where it stopped, as it finds those files alike."""
+    """One attempt at a restore. A further attempt skips the files that this one has written."""
 
     def __init__(
-        self, folder: Folder, selection: Selection, overwrite: bool, delete: bool, on: Progress
+        self,
+        folder: Folder,
+        selection: Selection,
+        overwrite: bool,
+        delete: bool,
+        progress: Progress,
     ) -> None:
-        self._folder, self._selection, self._progress = folder, selection, on
+        self._folder, self._selection, self._progress = folder, selection, progress
         self._overwrite, self._delete = overwrite, delete
         selected = self._selected().items()
         self._deletable = {p: kind for p, kind in selected if kind != "file" or self._can_read(p)}
@@ -129,7 +134,7 @@ class Restore:
             return sha256_of(file, entry.size) == entry.sha256
 
     def _may_remove(self, path: str, old: os.stat_result) -> bool:
-        """Whether it is no folder, or one with nothing in it that has to stay."""
+        """Whether what is at the path may go: anything but a folder with content that must stay."""
         waiting = [path] if kind_of(old) == "folder" else []
         while waiting:
             inner = self._folder.list(waiting.pop())

@@ -53,7 +53,7 @@ class Entry(NamedTuple):
 
     @classmethod
     def of(cls, view: View, path: str, fields: StoredEntry) -> "Entry":
-        """The entry that is stored for a path. Nothing else lets a stored path be used."""
+        """The entry that is stored for a path. Every stored path is validated here before use."""
         given: dict[str, Any] = {**fields, "pieces": tuple(fields.get("pieces", ()))}
         entry = cls(**given)
         if paths.fault(path) or (entry.kind == "link" and not _is_target(entry.target)):

@@ -19,10 +19,8 @@ def snapshot_messages(view: View) -> MessageList:
     keys = [row.key for row in items.rows(values=False) if strands.agent_of_snapshot(row.key)]
     items.look_up(keys)
     for row in filter(None, map(items.get, keys)):
-        agent, stored = (
-            strands.agent_of_snapshot(row.key),
-            forms.VALUE.load(view.address.head, row.value),
-        )
+        agent = strands.agent_of_snapshot(row.key)
+        stored = forms.VALUE.load(view.address.head, row.value)
         for id, data in strands.messages_of_snapshot(stored, row.key).items():
             found.append(message := translate(data, id=id))
             message.agent, message.created_at = agent, moment(view.head.written)
@@ -30,7 +28,7 @@ def snapshot_messages(view: View) -> MessageList:
 
 
 def messages_left_by_0_1(engine: Engine, scope: names.Scope, session_id: names.Id) -> MessageList:
-    """The same from the store where 0.1.0 put snapshots, which stay until the session resumes."""
+    """Like `snapshot_messages`, from the store where 0.1.0 kept a session until it is resumed."""
     try:
         address = scope.child("strands").address(Stores.kind, f"/session/{session_id}/")
     except InvalidNameError:
