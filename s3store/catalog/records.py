@@ -1,8 +1,9 @@
 """The records that a catalog is derived from: listing them, and opening one as its slices."""
 
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, TypeVar, cast
 
 from s3store import names
@@ -115,11 +116,12 @@ def read(
     record: Record | Address,
     function: Callable[[Opened], T],
     known: Iterable[str] = (),
+    only: Collection[str] | None = None,
 ) -> T | None:
     """Call the function on the record as it is now. None if there is no such record.
 
     The function runs again if a commit deletes an object that it needs. `known` are names of
-    scopes, for a record whose writer did not know them.
+    scopes, for a record whose writer did not know them. `only` names the slices that are wanted.
     """
     address = record if isinstance(record, Address) else record.address
     kind = kinds.of(address)
@@ -129,6 +131,9 @@ def read(
     ) -> T:
         by_slug = {names.slug(name): name for name in (*known, *recorded)}
         path = tuple(by_slug.get(slug, slug) for slug in address.scope.slugs)
+        if only is not None:
+            # Stop at the last of them, since listing a workspace's slices reads its whole tree.
+            slices = islice((slice for slice in slices if slice.name in only), len(only))
         return function(Opened(path, kind, id, list(slices), view))
 
     if isinstance(kind, ObjectKind):

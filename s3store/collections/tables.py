@@ -228,9 +228,14 @@ def ranges(view: View, section: str, *, chained: bool = False) -> Iterator[tuple
 
 
 def preload(view: View, slices: Iterable[Slice]) -> None:
-    """Fetch the rows of a few slices in two trips, without the rest of their segments."""
+    """Fetch the rows of a few slices in two trips, without the rest of their segments.
+
+    If they are most of a section, it is left to a plain read, which takes one trip.
+    """
     wanted: dict[str, list[tuple[int, int]]] = {}
     for section, start in filter(None, (slice.rows for slice in slices)):
         wanted.setdefault(section, []).append((start - _CONTEXT, start + SPAN))
     for section, spans in wanted.items():
-        Reader(view.segments).preload(view.head.sections[section].segments, spans)
+        contents = view.head.sections[section]
+        if 2 * (len(spans) - 1) * SPAN < contents.count:
+            Reader(view.segments).preload(contents.segments, spans)

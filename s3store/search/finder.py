@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -187,7 +187,7 @@ class _Search:
         def check(key: str) -> _Found:
             catalog, times = self._catalog.address, places[key]
             address = records.address_of(catalog.relative(key), catalog)
-            return self._search(address, lambda o: [s for s in o.slices if s.name in times], times)
+            return self._search(address, lambda opened: opened.slices, times)
 
         self._gather(self._runtime.stream(check, places), len(places))
 
@@ -216,7 +216,7 @@ class _Search:
     def _search(
         self,
         record: Record | Address,
-        choose: Callable[[Opened], list[Slice]],
+        choose: Callable[[Opened], Sequence[Slice]],
         only: Mapping[str, set[int]] | None = None,
     ) -> _Found:
         """The hits in some of a record's slices. `only` has the times of the items to search."""
@@ -228,7 +228,7 @@ class _Search:
 
             key, times = opened.kind.key(address), self._times
             chosen, found = choose(opened)[::-1], _Found()
-            if opened.view and len(chosen) <= min(len(opened.slices) // 2, _MOST_AT_ONCE):
+            if opened.view and len(chosen) <= _MOST_AT_ONCE:
                 with suppress(CorruptError):  # The slices that it affects will meet it again.
                     preload(opened.view, chosen)
             rows = map(search, (slice for slice in chosen if not slice.has_blob))
@@ -239,9 +239,8 @@ class _Search:
             return found
 
         with self._noting_damage():
-            return (
-                records.read(self._engine, record, search_record, self._catalog.scope.names) or {}
-            )
+            known = self._catalog.scope.names
+            return records.read(self._engine, record, search_record, known, only) or {}
         return {}
 
     def _search_slice(
@@ -272,7 +271,8 @@ class _Search:
 def _batch_size(lacking: int, hits: int, checked: int) -> int:
     """How many candidates to check next: enough for the hits that are lacking, at the rate so far.
 
-    The total grows by half at least, so even a great many false candidates cost few trips.
+    The total grows by half at least, so even a great many false candidates take few batches. Each
+    batch costs some trips, and opens its records again.
     """
     likely = 2 * lacking * checked // (hits + 1)
-    return min(max(lacking, checked // 2, min(likely, 4 * checked)), _MOST_AT_ONCE)
+    return max(checked // 2, min(max(lacking, min(likely, 4 * checked)), _MOST_AT_ONCE))

@@ -1,8 +1,11 @@
 """Trips and bytes of a cold search with `fresh=False`, counted at the wire."""
 
+from unittest.mock import patch
+
 import pytest
 
 import s3store
+from s3store.collections.workspaces import tree
 from tests.support.prose import prose
 
 pytest.importorskip("pyarrow")
@@ -49,3 +52,26 @@ def test_a_long_conversation_is_read_only_where_it_matches(wire, s3_options):
     hits, cost = cost_of(wire, "rarex")
     assert len(hits) == 2 and cost.trips <= 6, cost
     assert cost.received < 450_000  # The messages take over a megabyte.
+
+
+@pytest.fixture
+def coding():
+    """A conversation with a workspace of 4,000 files, which all have the same two words."""
+    archive = s3store.open("memory://")
+    archive.conversations.append("c", "rarex")
+    archive.workspaces.open("c").write_many({f"{n}.py": f"one two {n}" for n in range(4000)})
+    archive.index()
+    return archive
+
+
+def test_a_hit_in_a_message_does_not_read_the_workspace(coding):
+    with patch.object(tree, "read", wraps=tree.read) as read:
+        assert len(coding.search("rarex", fresh=False)) == 1
+    assert read.call_count == 0
+
+
+def test_false_candidates_open_their_record_a_logarithmic_number_of_times(coding, monkeypatch):
+    monkeypatch.setattr("s3store.search.finder._MOST_AT_ONCE", 20)
+    with patch.object(tree, "read", wraps=tree.read) as read:
+        assert len(coding.search('"two one"', fresh=False)) == 0
+    assert 1 < read.call_count <= 15  # In batches of 20 it would be 200.
