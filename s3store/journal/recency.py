@@ -203,6 +203,12 @@ def read_hints(engine: Engine, listed: Listed | None) -> _Hints:
     return _read_listed(engine, listed, _HINTS)
 
 
+def written_by(engine: Engine, scope: names.Scope, kind: str) -> Callable[[Listed], float]:
+    """Read the hints. The result gives the latest time that a head's last user write can have."""
+    times = hints.read(engine, scope.order_hints(kind), _HINTS)
+    return lambda head: min(head.modified, times.get(hint_name(head), math.inf))
+
+
 def hint_name(head: Listed) -> str:
     """A digest that stands for this version of this head."""
     return names.digest(f"{head.key.rpartition('/')[2]} {version_of(head)}")[1:17]

@@ -5,7 +5,9 @@ import pytest
 
 import s3store
 from s3store import NewMemory, codec
+from s3store.archive import uncached
 from tests.simulation.stage import Stage, before, failing, script
+from tests.support.stored import earlier
 
 ANN, BOB = ("users", "ann"), ("users", "bob")
 
@@ -236,3 +238,17 @@ def test_a_reader_misses_no_item_that_moves_meanwhile(stage, old):
 
     script(reader, "page", then_move)
     assert contents(reader.memories.open("m")) == old
+
+
+def test_after_a_copy_a_search_and_a_page_still_read_only_the_newest_namespaces():
+    source, copied = s3store.open("memory://"), s3store.open("memory://")
+    for n in range(200):
+        with earlier(source, hours=200 - n):
+            source.memories.open("m").write([NewMemory(("users", f"u{n}"), "k", n)])
+    source.copy(copied)
+    store = uncached(copied).memories.open("m")
+    assert [memory.value for memory in store.search(("users",), limit=3)] == [199, 198, 197]
+    assert requests(store, lambda: store.search(("users",), limit=3)) < 80
+    assert requests(store, lambda: uncached(copied).memories.list(limit=3)) < 10
+    copied.memories.open("m").write([NewMemory(("users", "u0"), "k", "new")])
+    assert [memory.value for memory in store.search(("users",), limit=2)] == ["new", 199]

@@ -29,7 +29,7 @@ class MemoryKind(kinds.JournalKind):
     folder, name = "memories", "memory"
     noun, plural = "memory namespace", "memory namespaces"
     facts = _Facts
-    holdable = True
+    holdable = by_recency = True
     id_max_bytes = 8192
 
     def slug(self, id: str) -> str:

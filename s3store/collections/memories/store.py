@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from s3store import codec, names, units
@@ -29,8 +30,9 @@ from s3store.errors import (
     S3StoreError,
     log_damage,
 )
+from s3store.journal import recency
 from s3store.journal.engine import Engine
-from s3store.journal.head import TOMBSTONE_SIZE, may_be_trashed
+from s3store.journal.head import TOMBSTONE_SIZE, may_be_trashed, written_by_user
 from s3store.journal.journal import Journal
 from s3store.journal.layer import Row
 from s3store.journal.view import View
@@ -344,7 +346,10 @@ class MemoryStore(Collection):
         unread = [e for e in listed if e.size != TOMBSTONE_SIZE and names.owner(e.key)]
         # Only a head of 0.1.0 can have that size by chance, and it wrote none of this kind.
         unread = [entry for entry in unread if not may_be_trashed(entry.size)]
-        unread.sort(key=lambda entry: entry.modified)
+        written: Callable[[Listed], float] = attrgetter("modified")
+        if len(unread) > WORKERS and not all(written_by_user(entry.size) for entry in unread):
+            written = recency.written_by(self._engine, self._scope, self.kind)  # As after a copy.
+        unread.sort(key=written)
         guard = nullcontext if len(unread) == 1 else _logging_damage
 
         def read(entry: Listed) -> list[T]:
@@ -355,7 +360,7 @@ class MemoryStore(Collection):
                 )
             return []
 
-        while unread and not enough(unread[-1].modified):
+        while unread and not enough(written(unread[-1])):
             batch = [unread.pop() for _ in range(min(len(unread), WORKERS))]
             yield [found for some in self._engine.runtime.map(read, batch) for found in some]
 
