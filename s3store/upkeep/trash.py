@@ -23,7 +23,7 @@ from s3store.collections.kinds import (
     TrashedObject,
 )
 from s3store.errors import ConflictError, CorruptError, InvalidValueError, NotFoundError
-from s3store.journal import trash
+from s3store.journal import recency, trash
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
 from s3store.journal.listing import Found
@@ -74,7 +74,7 @@ class Trash:
             finally:
                 work.forget(record.address)
 
-        found = self._engine.runtime.stream(items, self._with_trash(work, kind))
+        found = self._engine.runtime.stream(items, self._with_trash(work, kind, earliest))
         sound = [*every((Found(item, None) for some in found for item in some), on_damage)]
         return sorted(self._finished(work, sound), key=lambda item: item.trashed_at, reverse=True)
 
@@ -105,7 +105,7 @@ class Trash:
         job = _Restore(work, lambda entry: entry.kept >= earliest and item in (None, entry.id))
         with work.deleting():
             if id is None:
-                job.all(self._with_trash(work, kind))
+                job.all(self._with_trash(work, kind, earliest))
             else:
                 job.one(_kind(kind), id, new_id)
         counts = Counter(item.kind for item in job.items)
@@ -142,10 +142,18 @@ class Trash:
         # Times that users see are rounded to microseconds.
         return time_of(since, self._engine.client.now()) - 1e-6
 
-    def _with_trash(self, work: Work, kind: str | None) -> builtins.list[ListedRecord[Kind]]:
+    def _with_trash(
+        self, work: Work, kind: str | None, earliest: float
+    ) -> builtins.list[ListedRecord[Kind]]:
+        """The records that may have gained trash since that time. It takes a write to gain any."""
+
+        def is_recent(record: ListedRecord[Kind]) -> bool:
+            listed = filter(None, (record.head, *record.trash))
+            return any(entry.modified + recency.SKEW >= earliest for entry in listed)
+
         only = None if kind is None else _kind(kind)
         records = work.take(inventory.without_content).records.values()
-        return [r for r in records if r.may_have_trash and only in (None, r.kind)]
+        return [r for r in records if r.may_have_trash and only in (None, r.kind) and is_recent(r)]
 
     def _finished(self, work: Work, items: builtins.list[Trashed]) -> Iterator[Trashed]:
         """Give the items the names of their scopes, and the time from which `gc` deletes them."""

@@ -735,3 +735,16 @@ def test_the_async_twin(world):
     world.archive.conversations.append("c", "hi")
     expire(world)
     assert asyncio.run(main(world.archive.aio.trash)) == ({"conversation": 1}, [])
+
+
+def test_since_does_not_read_what_went_to_the_trash_earlier(world):
+    for n in range(30):
+        world.archive.conversations.append(f"old{n}", "Hello")
+    expire(world)
+    world.wait(days=1)
+    world.archive.conversations.append("new", "Hello")
+    expire(world)
+    archive = world.open()
+    assert [item.id for item in archive.trash.list(since=timedelta(hours=1))] == ["new"]
+    assert archive.trash.restore(since=timedelta(hours=1)).counts == {"conversation": 1}
+    assert archive.stats().requests < 30
