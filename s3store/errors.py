@@ -36,7 +36,7 @@ class InvalidNameError(S3StoreError, ValueError):
 
 
 class InvalidValueError(S3StoreError, ValueError):
-    """A value would not come back as it was given. Refused before any request."""
+    """An argument is wrong, or a value would not come back as it was given. Nothing was written."""
 
 
 class LimitError(S3StoreError):
@@ -67,7 +67,7 @@ class OutcomeUnknownError(S3StoreError):
 
 
 class CorruptError(S3StoreError):
-    """The bytes stored under `key` fail their check."""
+    """The object `key` is damaged or missing, and `reason` says how. `Archive.check` finds all."""
 
     def __init__(self, key: str, reason: str) -> None:
         super().__init__(key, reason)

@@ -87,7 +87,7 @@ def parse_size(value: str | int) -> int:
 
 
 def spell_duration(duration: timedelta | None) -> str:
-    """A positive duration in words, which nobody can misread, and `parse_duration` reads back.
+    """A positive duration in words, so that minutes are not taken for months. It parses back.
 
     >>> spell_duration(parse_duration("6m")), spell_duration(parse_duration("36h"))
     ('6 minutes', '1 day 12 hours')

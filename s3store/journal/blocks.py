@@ -1,4 +1,4 @@
-"""The parts of a segment as they are kept in memory.
+"""The blocks of a segment, and the guide to them, as they are kept in memory.
 
 A segment is fetched, cached and evicted block by block. Its guide is small enough to stay in the
 cache when its blocks do not, so a read of a few rows costs the same in a section of any size.

@@ -19,6 +19,8 @@ _PACES_REMEMBERED = 1024
 
 
 class Engine:
+    """The client, the cache, the threads and the settings of an open archive and all its scopes."""
+
     stage: "Stage | None" = None
     """If there is one, commits go to it and not to the bucket."""
 
@@ -39,6 +41,7 @@ class Engine:
 
     @classmethod
     def connect(cls, settings: Settings, client: Any = None) -> Self:
+        """An engine on the bucket at `settings.url`, through a boto3 `client` if one is given."""
         # Pin down the place, so that a pickled archive opens the same one anywhere.
         place = {"url": buckets.canonical_url(settings.url or "")}
         if client is not None:

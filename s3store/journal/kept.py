@@ -39,7 +39,7 @@ class Rule:
     minted_keys: bool = False
     """Whether the same content, when it is written again, may come under a new key."""
     complete: Callable[[View, Row], Tree] | None = None
-    """The whole value of a row that has part of its content in another section."""
+    """A function that gives a row's whole value, if some of that lies in another section."""
     text_blobs: bool = False
     """Whether the rows' blobs are text, stored in the form of an output."""
 
@@ -78,7 +78,7 @@ class Entry(NamedTuple):
     key: str
     value: Tree
     family: str | None
-    """What it shares with the other versions of a large value, which are patches on one another."""
+    """For a large value, an id that all its versions share. They are patches on one another."""
 
 
 def keep_outgoing(draft: Draft) -> None:
@@ -106,7 +106,10 @@ def keep_outgoing(draft: Draft) -> None:
 
 
 def set_aside(draft: Draft, section: str, reason: str, start: int = 0) -> None:
-    """Take out the rows from position `start`. Keep each distinct one, the last taken out last."""
+    """Take out the rows from position `start`, and keep them for this reason.
+
+    A row that is kept already, with the same key and content, only moves to the end.
+    """
     kept, rule, taken = draft[_PREFIX + reason], rule_of(section), draft[section].rows(start)
     rows = {_digest(section, r.key, _content(draft, rule, r)): r for r in taken}
     kept.look_up(rows, values=False)
@@ -130,7 +133,7 @@ def drop(draft: Draft, reason: str) -> int:
 
 
 def forget(draft: Draft, reason: str, section: str, key: str) -> list[Entry]:
-    """Delete what `set_aside` has kept of one key, and return it. A hold takes it over instead."""
+    """Delete what `set_aside` has kept of one key, and return it. A hold goes on keeping it."""
     found = [e for e in entries(draft, reason) if (e.section, e.key) == (section, key)]
     for entry in found:
         draft[_PREFIX + reason].delete(entry.row.key)
@@ -203,8 +206,8 @@ def _add_version(draft: Draft, reason: str, section: str, row: Row) -> None:
 def _add_distinct(draft: Draft, reason: str, section: str, rows: Sequence[Row]) -> None:
     """Keep rows that leave together, but for those that an earlier rewrite has kept already.
 
-    Where keys say nothing, a row is known by its content and by that of the row before it, so that
-    the same short answer to two questions is kept twice.
+    Where keys are made up anew, a row is known by its content and by that of the row before it, so
+    that the same short answer to two questions is kept twice.
     """
     kept, rule = draft[_PREFIX + reason], rule_of(section)
     seen: Counter[str] = Counter()

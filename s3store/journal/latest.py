@@ -10,6 +10,8 @@ from s3store.names import Address
 
 
 class Stored(NamedTuple):
+    """A head, and the ETag under which the bucket has it."""
+
     head: Head
     etag: str | None
     """None if the bucket has no such head."""
@@ -19,6 +21,8 @@ _NEVER_WRITTEN = Stored(Head(), None)
 
 
 class LatestHead:
+    """Fetches and caches the head of one journal."""
+
     def __init__(self, engine: Engine, address: Address) -> None:
         self._client, self._cache, self._address = engine.client, engine.cache, address
 

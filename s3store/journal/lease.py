@@ -27,7 +27,7 @@ _LONGEST = 1e9
 
 
 def forget(bindings: ContextVar[Mapping[Hashable, Any]], mine: object) -> None:
-    """Remove one block from the context variable.
+    """Remove one `with` block's entry from a context variable that maps journals to such entries.
 
     `ContextVar.reset` would not do: generators end their blocks out of order, and servers end them
     in another context.
@@ -117,7 +117,10 @@ class LeaseBlock(Block[None]):
         forget(own_leases, self._own)
 
     def close(self, failed: bool, *, let_go: bool = False) -> None:
-        """Release the lease, unless a commit has `let_go` of it. If that fails, it runs out."""
+        """Release the lease.
+
+        If that fails, it runs out. `let_go` says that a commit released it.
+        """
         own = self._own
         if own.ended or own.pid != os.getpid():
             return

@@ -50,7 +50,7 @@ class Candidate(NamedTuple):
 def markers(
     engine: Engine, scope: names.Scope, kind: str, index: str, *, batch: int, after: str = ""
 ) -> Iterator[Candidate]:
-    """What the markers of one index name, in order of rank, from the place `after` on."""
+    """The journals that have a marker in one index, in order of rank, beyond the place `after`."""
     prefix = scope.marks(kind, index)
     start = f"{prefix}{after}~~" if after else ""
     for entry in engine.client.objects(prefix, after=start, limit=min(batch + 1, PAGE)):
@@ -79,6 +79,7 @@ def marked(
     after = parse_cursor(_MARKED_CURSOR, cursor)[0] if cursor else ""
 
     def begun(index: str | None) -> Iterable[Candidate]:
+        """The candidates of an index, with its first page fetched. None gives the unmarked."""
         if index is None:
             more = unmarked() if unmarked else ()
             return sorted((c for c in more if not after or _order(c) > f"{after}~"), key=_order)
@@ -86,7 +87,8 @@ def marked(
         return chain(list(islice(found, 1)), found)
 
     def candidates() -> Iterator[tuple[str, Candidate]]:
-        # Of those at one place the first counts. It is the unmarked one, as a marker may be stale.
+        # Of the candidates at one place, only the first counts. The unmarked source comes first,
+        # since the marker at that place may be stale.
         sources = engine.runtime.map(begun, [None, *indexes] if unmarked else indexes)
         for place, same in groupby(heapq.merge(*sources, key=_order), attrgetter("place")):
             if until and place.partition("~")[0] > until:
@@ -116,7 +118,10 @@ def fetched(
     fetch: Callable[[str, C], T | None],
     batch: int,
 ) -> Iterator[Found[T]]:
-    """Fetch candidates, each given with its cursor, a batch to a trip. None leaves one out."""
+    """Fetch candidates, each given with its cursor, one batch in each trip.
+
+    A candidate for which `fetch` returns None is left out.
+    """
 
     def guarded(candidate: tuple[str, C]) -> T | CorruptError | None:
         try:

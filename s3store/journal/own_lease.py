@@ -12,7 +12,7 @@ from s3store.journal.draft import Draft
 
 @dataclass
 class OwnLease:
-    """One holder's claim to one journal."""
+    """What the holder of a lease knows of it."""
 
     token: str
     pid: int = field(default_factory=os.getpid)
@@ -27,7 +27,7 @@ own_leases: ContextVar[Mapping[Hashable, OwnLease]] = ContextVar(
 
 
 def own_lease(journal: Hashable) -> OwnLease | None:
-    """The caller's claim. A forked child has none, nor has a task that outlives the block."""
+    """The caller's lease. A forked child has none, nor has a task that outlives the block."""
     own = own_leases.get().get(journal)
     return own if own and not own.ended and own.pid == os.getpid() else None
 

@@ -14,7 +14,7 @@ from s3store.journal.head import Contents, Gap, first_position
 from s3store.journal.layer import Layer, Row
 from s3store.journal.segments import Choice, Reader, Segment, Segments
 
-_GAPS = 4
+_GAPS = 4  # How many ranges of deleted rows a head remembers for a section.
 _PREFIX_SPAN = 256
 _LONG_GAP = 64  # To read through a shorter gap amid rows costs less than another trip.
 
@@ -165,13 +165,17 @@ class Section:
         return row.size > 0 and row.position >= first_position(self._gaps)
 
     def _is_known(self, key: str, values: bool) -> bool:
+        """Whether the key needs no request: it is inline, or was found with all that is wanted."""
         if (inline := key in self._inline.latest) or key not in self._found:
             return inline
         found = self._found[key]
         return not (values and found and found[0].size and not found[0].value)
 
     def _search(self, below: dict[str, int], values: bool) -> dict[str, int]:
-        """Look for each key in the segments below a number. Returns where to go on, likewise."""
+        """Look for each key in the segments below the number given with it, the newest first.
+
+        Returns the keys for which a guide pointed to the wrong segment, each with that number.
+        """
         wanted: dict[int, dict[str, list[int]]] = defaultdict(dict)
         guides: dict[int, Guide] = {}
         for key, limit in below.items():
@@ -210,7 +214,7 @@ class SectionDraft(Section):
         self._references = references
         self.changed = False
         self.cleared = False
-        """Whether all of the earlier rows are outgoing."""
+        """Whether `clear` has removed the earlier rows, so that `outgoing` gives all of them."""
         self._hidden: set[str] = set()
         self._start_is_known = False
 

@@ -37,7 +37,7 @@ _FETCH_WHOLE = 256 * 1024  # Up to this size the values come along with the inde
 _GUIDE, _INDEX = "guide", "index"
 # A guide outlasts blocks in the cache, since making it again means reading a whole index.
 _GUIDE_LIVES = 32
-_FEW_BLOCKS = 2  # For the keys of more blocks than this, the index is the smaller read.
+_FEW_BLOCKS = 2  # To get the keys of more blocks than this, read the segment's index instead.
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,7 +202,7 @@ class Reader:
         self, wanted: Sequence[tuple[Segment, Choice]], *, values: bool
     ) -> list[list[Block]]:
         """For each segment, blocks that have at least the chosen rows, in at most one trip."""
-        self._fetch([(s, job) for s, choose in wanted for job in self._jobs(s, choose, values)])
+        self._fetch([(s, read) for s, choose in wanted for read in self._reads(s, choose, values)])
         return [self._chosen(segment, choose, values) for segment, choose in wanted]
 
     def preload(self, segments: Sequence[Segment], spans: Sequence[tuple[int, int]]) -> None:
@@ -219,7 +219,7 @@ class Reader:
         self.blocks(wanted, values=False)
         self.blocks(wanted, values=True)
 
-    def _jobs(self, segment: Segment, choose: Choice, values: bool) -> list[Callable[[], Parts]]:
+    def _reads(self, segment: Segment, choose: Choice, values: bool) -> list[Callable[[], Parts]]:
         """The requests for what is not in memory yet."""
         if not values and self._part(segment, _INDEX):
             return []
@@ -240,10 +240,10 @@ class Reader:
             return [held[_INDEX]]
         return [held[number] for number in choose(held[_GUIDE])]
 
-    def _fetch(self, jobs: Sequence[tuple[Segment, Callable[[], Parts]]]) -> None:
-        if jobs:
-            fetched = self._segments.client.runtime.map(call, [job for _, job in jobs])
-            for (segment, _), parts in zip(jobs, fetched, strict=True):
+    def _fetch(self, reads: Sequence[tuple[Segment, Callable[[], Parts]]]) -> None:
+        if reads:
+            fetched = self._segments.client.runtime.map(call, [read for _, read in reads])
+            for (segment, _), parts in zip(reads, fetched, strict=True):
                 self._held[segment.name].update(parts)
 
     def _part(self, segment: Segment, name: str | int) -> Any:

@@ -25,12 +25,14 @@ class Tombstone(Fields):
     epoch: Count
     commits: Annotated[str, Field(pattern=rf"^([0-9a-f]{{{COMMIT_ID_LENGTH}}})*$")]
     top: Count
+    """The highest version that the journal has given out: `Head.highest_version`."""
 
 
 class Head(Tombstone):
     """The first line of any other head. Its lease, hold and sections have forms of their own."""
 
     floor: Count
+    """The highest version of anything deleted from it: `Head.retired_version`."""
     id: str
     scope: Many[str]
     written: Time
@@ -156,11 +158,11 @@ class TrashEntry(Fields):
     """Roughly its stored bytes."""
     part: Count | None
     """How many checkpoints or items it is; None for a whole record."""
+    # These four are as the record's head had them.
     written: Time
     top: Count
     facts: Annotated[dict[str, Any], Field(min_length=1)]
     unknown: dict[str, Any]
-    """This and the three before it are as the head had them."""
     marks: dict[Annotated[str, Field(pattern=r"^[a-z0-9_-]+$")], _Rank]
     """The record's rank in each index. Its markers are deleted, and a restore writes new ones."""
     ends: dict[str, Count]

@@ -6,7 +6,7 @@
 4. The writer's commit is refused. On the new head its upload is of a past epoch, so it uploads
    again under a new name.
 
-The minimum age only spares writers that repeat; safety does not rest on it.
+The minimum age only saves writers from uploading twice. Safety does not rest on it.
 """
 
 import math

@@ -129,7 +129,7 @@ def drop(draft: Draft, doomed: Iterable[Entry]) -> None:
 
 
 def keep_only(draft: Draft, entry: Entry, part: Part | None) -> None:
-    """Leave no more of an entry than this part of it."""
+    """Replace an entry's content by this part of it. With None, drop the entry."""
     if part is None:
         return drop(draft, [entry])
     _drop_content(draft, entry)
@@ -139,12 +139,12 @@ def keep_only(draft: Draft, entry: Entry, part: Part | None) -> None:
 
 
 def is_of(view: View, entry: Entry) -> bool:
-    """Whether the entry belongs to the record that has the id, or no record has it."""
+    """Whether the entry came from the record that now has this id. True if there is none."""
     return not view.exists or entry.facts.get("created") == view.facts.get("created")
 
 
 def delete_within(draft: Draft, delete: Callable[[Draft], T], *, or_older: bool = False) -> list[T]:
-    """Delete something by name from the record, and from each whole state of it in the trash.
+    """Delete something by name from the record, and from each whole copy of it in the trash.
 
     `delete` raises `NotFoundError` where there is no such thing, and so does this if there is none
     anywhere. It returns each result of `delete`, the newest first. A record that had the id before
@@ -192,7 +192,7 @@ def edited(view: View, change: Callable[[Draft], object]) -> View:
 
 
 def _amend(draft: Draft, entry: Entry, content: View) -> None:
-    """Give a whole entry other content. Any new version that it has is never given out again."""
+    """Replace the content of a whole entry. If that took a new version, the journal retires it."""
     if content.head.highest_version > draft.highest_version:
         entry = entry._replace(top=draft.next_version(draft.highest_version))
         draft.retire(entry.top)

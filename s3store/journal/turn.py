@@ -48,7 +48,7 @@ class Parking:
     """Lets `archive.aio` do the waiting. After `Parked` it waits out `turn`, and calls again."""
 
     journal: Journal
-    """The call's own. A user's code within the call may write to others, and waits as usual."""
+    """The journal that the call is for. A user's code within it waits for others on its thread."""
     turn: "Turn | None" = None
 
 
@@ -98,7 +98,7 @@ class Turn:
         self._holder, self._holder_since = "", 0.0
         self.due, self.blocks = math.inf, not _parking_for(journal)
         self.wake: Callable[[], None] = lambda: None
-        """Whoever pauses for the turn sets this, to be told when those ahead have left."""
+        """Called when those ahead in line have left. Whoever pauses for the turn sets it."""
 
     @classmethod
     def of(
@@ -114,11 +114,12 @@ class Turn:
 
     @property
     def token(self) -> str:
+        """What stands for this caller in the head. Asking for it joins the line."""
         return self._join().token
 
     @property
     def waited(self) -> float:
-        """For how long a lease has been in the way. That is no part of `conflict_timeout`."""
+        """For how long the caller has waited for a lease. `conflict_timeout` leaves that out."""
         return 0 if self._waits_since is None else self._runtime.monotonic() - self._waits_since
 
     def commit(self, change: Callable[[Draft], T]) -> T:
@@ -166,7 +167,7 @@ class Turn:
             return True
         try:
             if party.in_head and not let_go:
-                # One who has given up waiting must not then wait long to say so.
+                # A caller that has timed out must not wait long again just to leave the queue.
                 until = None if self._took else self._runtime.monotonic() + _LEAVING_SECONDS
                 release = partial(self._journal.maintain, self._let_go, until=until)
                 with suppress(S3StoreError):  # The lease or the offer then runs out by itself.
@@ -208,11 +209,11 @@ class Turn:
         """The result of one try at the commit, or None if the caller must wait."""
         self.due = math.inf
         party = self._join() if self._keeps else self._party
-        if self._runtime.monotonic() < self._deadline and not (
-            self._room.is_up(party, self)
-            if party
-            else not self._room.has_line(self._journal.address.head)
-        ):
+        if party:
+            is_up = self._room.is_up(party, self)
+        else:
+            is_up = not self._room.has_line(self._journal.address.head)
+        if not is_up and self._runtime.monotonic() < self._deadline:
             return None
         # The last member of a party releases the lease in its own commit, which saves a request.
         last = bool(party and not self._keeps and party.admitted and party.members == [self])
@@ -281,6 +282,6 @@ class Turn:
             return self._party
 
     def _maintain(self, change: Callable[[Draft], T], until: float) -> T:
-        """Every request of the wait counts its `timeout` from where the wait began."""
+        """Commit a change, counting its `timeout` from when the wait began."""
         call = calls.Call(self._call.entered, calls.current())
         return call.run(lambda: self._journal.maintain(change, until=until))

@@ -76,7 +76,7 @@ class View:
         return any(s.name == name for c in self.head.sections.values() for s in c.segments)
 
     def references(self) -> set[str]:
-        """The key of every object that this head keeps alive."""
+        """The key of every object that this head references, and so the sweep must spare."""
         names = [name for section in self.section_names() for name in self[section].objects()]
         return set(map(self.address.absolute, [*names, *self.head.marks.values()]))
 

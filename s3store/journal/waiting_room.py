@@ -3,9 +3,9 @@
 A line is made of parties. A caller who wants to hold the lease is a party of one, and stays at the
 front until it lets go. Callers who only want to write once share a party, and so a commit.
 
-A task that waits can go on only while its event loop runs, and the caller behind it may be the very
-one who blocks that loop. So a caller that blocks passes those at the front once they are overdue.
-Tasks never pass, or a busy loop would set them all polling.
+An async task that waits can go on only while its event loop runs, and the caller behind it may be
+the one who blocks that loop. So a caller that blocks passes those at the front once they are
+overdue. Tasks never pass, or a busy loop would set them all polling.
 """
 
 import threading
@@ -21,6 +21,8 @@ _OVERDUE_SECONDS = 1.0
 
 
 class Member(Protocol):
+    """One caller in a line: a `Turn`."""
+
     due: float
     """When its pause ends. This is infinite while it makes a request or holds the lease."""
     blocks: bool
@@ -32,6 +34,8 @@ class Member(Protocol):
 
 @dataclass(eq=False)
 class Party:
+    """Callers that take their turn together. `key` is that of the journal's head."""
+
     key: str
     token: str
     """Stands for the party in the head."""
@@ -47,6 +51,8 @@ class Party:
 
 
 class WaitingRoom:
+    """The lines of one open archive, one for each journal that a caller is waiting for."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self.reset()
@@ -61,6 +67,7 @@ class WaitingRoom:
         return key in self._lines
 
     def join(self, key: str, member: Member, *, alone: bool) -> Party:
+        """Add the caller to the last party in the line, or to a new one, and return that party."""
         with self._lock:
             line = self._lines.setdefault(key, deque())
             if alone or not line or line[-1].closed or len(line[-1].members) >= _LARGEST_PARTY:
@@ -79,13 +86,14 @@ class WaitingRoom:
             return self._runtime.monotonic() > due + _OVERDUE_SECONDS
 
     def admit(self, party: Party) -> None:
+        """Let all of the party's members commit, since its turn has come."""
         with self._lock:
             party.admitted = party.closed = True
             if party is self._front(party.key):
                 self._wake(party.key)
 
     def leave(self, party: Party, member: Member) -> bool:
-        """Whether `member` was the last. If so, it must `dismiss` the party."""
+        """Take the member out. Returns whether it was the last, and so must `dismiss` the party."""
         with self._lock:
             party.members.remove(member)
             party.closed |= not party.members
@@ -94,6 +102,7 @@ class WaitingRoom:
             return not party.members
 
     def dismiss(self, party: Party) -> None:
+        """Take the party out of its line, and wake the next."""
         with self._lock:
             was_front, line = party is self._front(party.key), self._lines.get(party.key, deque())
             if party in line:

@@ -282,8 +282,8 @@ MUTATIONS = {
         "logs",
         (
             logs.keep_only,
-            "held = _held(head, section, ",
-            "held = (lambda ends: dict(sorted(ends)))(",
+            "_needed(head, section, ",
+            "(lambda ends: dict(sorted(ends)))(",
         ),
     ],
     "log: an entry that is taken is acknowledged": [

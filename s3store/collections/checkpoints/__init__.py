@@ -1,7 +1,7 @@
 """Checkpoints: a thread's saved states, which form a tree, each with its pending writes.
 
 Start reading at `collection`, which has the public methods. The modules beside it each look after
-one section of a thread's journal, or one job that spans them.
+one section of a thread's journal, or one task that spans them, such as pruning.
 """
 
 from s3store.collections.checkpoints.attempts import Attempt

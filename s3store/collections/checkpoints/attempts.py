@@ -1,4 +1,4 @@
-"""Tentative writes: pending writes that count only once their writer makes a firm one.
+"""Tentative writes: pending writes that count only once their writer makes an ordinary write.
 
 They are kept apart, under their writer's token, and do not move the thread's version. So several
 writers can each have an attempt under way. The first write that is not tentative turns its own
@@ -26,7 +26,7 @@ _WRITE = Form("a tentative write", tuple[Count, Any])
 
 
 class Attempt(NamedTuple):
-    """The tentative writes of a writer that has made no firm write yet."""
+    """The writes that one `Writer` gave to `add_writes(tentative=)`, and that do not count yet."""
 
     label: Any
     """What the writer last gave as `tentative=`."""

@@ -22,7 +22,8 @@ from s3store.journal.view import View
 
 SECTION = "logs"
 _ENTRIES_REPEATED = 4
-"""How many entries new logs may each store again, before one of them becomes the lender."""
+"""A new log that has more entries than this beyond those that it shares becomes the lender for
+later logs, so that they need not store those entries again."""
 _HEADER = Form("a log's header", tuple[StrictStr | None, Count])
 
 
@@ -88,13 +89,14 @@ def read(view: View, namespace: str, name: str) -> list[Any]:
 
 
 def keep_only(draft: Draft, wanted: Iterable[tuple[str, str, int]]) -> None:
-    """Delete all but these beginnings, each a namespace, a name and a length."""
+    """Keep only the first entries of these logs, each given as a namespace, a name and a length."""
     head, section = draft.address.head, draft[SECTION]
-    held = _held(head, section, [(_key(namespace, name), end) for namespace, name, end in wanted])
-    lenders.keep_only_logs(draft, held)
+    beginnings = [(_key(namespace, name), end) for namespace, name, end in wanted]
+    lengths = _needed(head, section, beginnings)
+    lenders.keep_only_logs(draft, lengths)
     for row in section.rows(values=False):
         log, number = _parse_key(head, row.key)
-        if number > held.get(log, -1):
+        if number > lengths.get(log, -1):
             section.delete(row.key)
 
 
@@ -110,28 +112,29 @@ def _borrow(draft: Draft, key: str, entries: Sequence[bytes]) -> tuple[str | Non
 
 def _lines(view: View, key: str) -> list[bytes]:
     head, section = view.address.head, view[SECTION]
-    held = _held(head, section, [(key, section.end)])
+    lengths = _needed(head, section, [(key, section.end)])
     entries = {}
-    for row in section.rows(min(_header(head, section, key).position for key in held)):
+    for row in section.rows(min(_header(head, section, key).position for key in lengths)):
         log, number = _parse_key(head, row.key)
-        if number and number <= held.get(log, 0):
+        if number and number <= lengths.get(log, 0):
             entries[number] = row.value
     return [entries[number] for number in sorted(entries)]
 
 
-def _held(head: str, section: Section, beginnings: list[tuple[str, int]]) -> dict[str, int]:
-    """How far into each log these beginnings reach, through all their sources."""
-    held: dict[str, int] = {}
+def _needed(head: str, section: Section, beginnings: list[tuple[str, int]]) -> dict[str, int]:
+    """How many entries of each log are needed by these `(key, length)` pairs, sources included."""
+    lengths: dict[str, int] = {}
     while beginnings:
         key, end = beginnings.pop()
-        if end > held.get(key, -1):
-            held[key] = end
+        if end > lengths.get(key, -1):
+            lengths[key] = end
             if (header := _header(head, section, key)).source:
                 beginnings.append((header.source, header.start))
-    return held
+    return lengths
 
 
 def _reaches(head: str, section: Section, key: str, number: int) -> bool:
+    """Whether the log has at least this many entries, counting those that it shares."""
     if section.find(f"{key}\t{number}"):
         return True
     return section.find(key) is not None and number <= _header(head, section, key).start

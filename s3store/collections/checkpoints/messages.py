@@ -23,7 +23,7 @@ from s3store.readable.form import PLACE
 _UNNAMED = ("__start__", "agent", "model", "tools")
 """Nodes that every prebuilt agent has, so that their names tell no agent from another."""
 _RECENT = 64
-"""The steps of so many last messages are few enough to need no reading ahead."""
+"""To find the times of up to this many last messages, no checkpoints need be read ahead."""
 
 
 class ThreadMessages(MessageList):
@@ -142,10 +142,11 @@ class _Graph:
 def _worth_loading(
     view: View, plain: PlainThread, names: list[str], seen: Container[str | None]
 ) -> Iterator[str]:
-    """The namespaces, but for those whose writes show that all that was said in them is `seen`.
+    """The namespaces, without those whose writes show that all their messages are `seen`.
 
     A subgraph that is called at each turn of a chat holds the whole chat each time, so to load
-    every call would take quadratic time. Its writes are small, but for a borrowed input.
+    every call would take quadratic time. Its writes are small, except for its input, which is
+    skipped if it is borrowed from a state.
     """
     steps: dict[str, list[ancestry.Outline]] = {name: [] for name in names}
     for outline in ancestry.outlines(view) if names else ():

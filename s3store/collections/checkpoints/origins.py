@@ -18,9 +18,10 @@ from s3store.readable import langgraph, states
 STEPS = 2000
 """How many checkpoints back to look."""
 _ENDS_BELOW = 4
-"""How many ends must lie before the wanted messages. One alone may be the edit of an old one."""
+"""The walk back stops once it has seen the list end before the wanted messages this many times.
+Once is not enough, since a step may have written an edit of an old message."""
 _DECODED_WHOLE = 2048
-"""A longer snapshot of a delta channel is stored in pieces."""
+"""An encoded channel is decoded only if it is shorter. A longer delta channel comes in pieces."""
 
 
 class Origin(NamedTuple):
@@ -53,7 +54,8 @@ class Origins:
             if below >= _ENDS_BELOW:
                 break
             later = time
-        # A message came with the next end above it, unless that end is only a later edit.
+        # A message was added by the step after which the list first ended at or beyond it. An end
+        # that is later than the one above it comes from an edit, and is passed over.
         found, lowest = Origin(now), min(ends, default=0)
         for index in reversed(range(start, len(self._items))):
             if index in ends and ends[index].time <= found.time:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from s3store.collections.checkpoints import (
     ancestry,
     attempts,
-    calls,
     lenders,
     logs,
     pending,
     sharing,
+    subgraphs,
 )
 from s3store.collections.checkpoints.ancestry import SECTION, Outline
 from s3store.journal import documents
@@ -65,7 +65,7 @@ def keep_only(draft: Draft, outlines: Sequence[Outline], keep: Collection[str]) 
 
 
 def drop_replaced(draft: Draft) -> None:
-    """Delete the states of checkpoints that were saved again, which otherwise stay a while."""
+    """Delete the old states of the checkpoints that have been saved again under the same id."""
     if documents.stored(draft) > len(draft[SECTION]) > 0:
         _keep_states(draft, ancestry.outlines(draft))
 
@@ -88,13 +88,16 @@ def _survivors(view: View, outlines: Sequence[Outline], keep_last: int) -> set[s
         seen[outline.namespace] += 1
         if seen[outline.namespace] <= keep_last:
             newest.append(outline)
-    over = calls.finished(view, outlines, {outline.key for outline in newest})
+    over = subgraphs.finished(view, outlines, {outline.key for outline in newest})
     tips = (outline for outline in newest if outline.namespace not in over)
     return with_ancestors(outlines, tips, lambda outline: outline.needs_parent)
 
 
 def _keep_states(draft: Draft, kept: Sequence[Outline]) -> None:
-    """Delete every other state. A write that borrowed from one borrows from its own checkpoint."""
+    """Delete every other state.
+
+    A write that borrowed from one of those now borrows from the state of its own checkpoint.
+    """
     states = {outline.key: outline.ref for outline in kept}
     positions = {ref.position for ref in states.values()}
     lenders.keep_only(draft, positions)

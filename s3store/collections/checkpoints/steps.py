@@ -21,7 +21,7 @@ class Step:
     created_at: datetime
     metadata: Any
     state: Any
-    """Of a LangGraph thread, the graph's channels without those that only route."""
+    """The saved state. For LangGraph, its channels without those that only choose the next node."""
     writes: Any
     """Its pending writes."""
     tasks: list[Task]
@@ -80,7 +80,10 @@ def _alone(plain: PlainThread, checkpoint: Checkpoint, replay: bool) -> Step:
 
 
 def _deltas(plain: PlainThread, child: Checkpoint, parent: Checkpoint) -> dict[str, list[Any]]:
-    """A parent's writes may be for another child, so they count only if the version has moved."""
+    """What was written to each delta channel between the parent and the child.
+
+    A parent's writes may be for another child, so they count only if the version has moved.
+    """
     written = langgraph.writes_by_channel(parent.writes)
     old, new = (langgraph.versions(each.state) for each in (parent, child))
     return {

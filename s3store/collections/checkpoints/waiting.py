@@ -1,7 +1,7 @@
 """Whether a LangGraph thread has stopped part of the way, as it does to wait for an approval.
 
-As with `calls`, the core knows this much of LangGraph because `gc` loads no framework, and a thread
-of release 0.1.0 has nothing else to go by.
+As in `subgraphs`, the core knows this much of LangGraph because `gc` loads no framework, and a
+thread of release 0.1.0 has nothing else to go by.
 """
 
 from s3store.codec import Tree
@@ -10,19 +10,23 @@ from s3store.journal import documents
 from s3store.journal.documents import Ref
 from s3store.journal.draft import Draft
 from s3store.journal.view import View
+from s3store.readable import langgraph
 
 _ENDED = "ended"
+"""The fact that has the position of the last state which left nothing to run."""
+_INTERRUPT, _ERROR = langgraph.STOPS
 
 
 def note(draft: Draft, state: Tree, ref: Ref) -> None:
     """Note that a state leaves nothing to run, so that `gc` can tell from the head alone."""
-    if draft.facts.get("framework") == "langgraph" and not _has_tasks(state):
+    if draft.facts.get("framework") == langgraph.FRAMEWORK and not _has_tasks(state):
         draft.facts[_ENDED] = ref.position
 
 
 def is_waiting(view: View) -> bool:
     """Whether the latest checkpoint has tasks to run, and has not simply failed."""
-    if view.facts.get("framework") != "langgraph" or not (latest := ancestry.latest(view, "")):
+    is_langgraph = view.facts.get("framework") == langgraph.FRAMEWORK
+    if not (latest := is_langgraph and ancestry.latest(view, "")):
         return False
     id, ref = latest
     if view.facts.get(_ENDED) == ref.position:
@@ -30,9 +34,9 @@ def is_waiting(view: View) -> bool:
     key = ancestry.key("", id)
     writes = pending.values(view, pending.read(view, [key])[key]).values()
     channels = [write.get("channel") for write in writes if isinstance(write, dict)]
-    if "__interrupt__" in channels:
+    if _INTERRUPT in channels:
         return True
-    return "__error__" not in channels and _has_tasks(documents.load(view, ref))
+    return _ERROR not in channels and _has_tasks(documents.load(view, ref))
 
 
 def _has_tasks(state: Tree) -> bool:

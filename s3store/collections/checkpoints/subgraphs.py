@@ -11,11 +11,12 @@ from collections.abc import Container, Sequence
 from s3store.collections.checkpoints import ancestry
 from s3store.collections.checkpoints.ancestry import Outline
 from s3store.journal.view import View
+from s3store.readable import langgraph
 
 
 def finished(view: View, outlines: Sequence[Outline], kept: Container[str]) -> set[str]:
     """The namespaces of the calls that were made from a checkpoint whose key is not in `kept`."""
-    if view.facts.get("framework") != "langgraph":
+    if view.facts.get("framework") != langgraph.FRAMEWORK:
         return set()
     order = {outline.key: number for number, outline in enumerate(outlines)}
     last = {outline.namespace: outline for outline in outlines}
@@ -28,7 +29,7 @@ def finished(view: View, outlines: Sequence[Outline], kept: Container[str]) -> s
 
     def is_over(call: Outline) -> bool:
         parents = call.metadata.get("parents")
-        if isinstance(parents, tuple):  # A serializer has hidden them.
+        if isinstance(parents, tuple):  # A custom serializer has encoded them.
             return oldest_step is not None and is_older(call, call.id, oldest_step)
         if not isinstance(parents, dict):
             return False
@@ -39,7 +40,8 @@ def finished(view: View, outlines: Sequence[Outline], kept: Container[str]) -> s
             return True
         if (step := ancestry.key(caller, id)) in order:
             return step not in kept
-        return is_older(call, id, last[caller])  # Or else its step has yet to be saved.
+        # The calling step is not stored: it was pruned earlier, or else has yet to be saved.
+        return is_older(call, id, last[caller])
 
     for namespace in sorted(last, key=lambda namespace: namespace.count("|")):  # Callers first.
         if ":" in namespace and is_over(last[namespace]):
