@@ -11,6 +11,7 @@ The conversation's metadata has, under the member's key,
 and under `KEY/FIELD` each of those pieces, so that one that did not change is not sent again.
 """
 
+import pickle
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
@@ -44,7 +45,7 @@ class Member:
         self._unsaved: deque[_Change] = deque()
 
     def load(self) -> tuple[list[Any], dict[str, Any]] | None:
-        """The context, which the caller must copy, and the state. None if never saved."""
+        """A copy of the context, and the state. None if never saved."""
 
         def needed(conversation: Conversation) -> int:
             # Message n has n others before it, so a sliding window needs only the end.
@@ -67,7 +68,8 @@ class Member:
                 break
         state = {field: conversation.metadata[self._field(field)] for field in summary["fields"]}
         self._count, self._state = summary["count"], codec.dumps(state)
-        return [*self._context.values()], state
+        # For plain data, pickling is several times quicker than `deepcopy`.
+        return pickle.loads(pickle.dumps([*self._context.values()])), state
 
     def note(self, messages: Iterable[Any], state: dict[str, Any]) -> None:
         """Queue whatever differs from the last note. Makes no request."""

@@ -102,7 +102,7 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
         if saved := self._member(agent).load():
             messages, state = saved
             # A stateful model's server has the history, and would get it twice.
-            data = {**state, "messages": [] if agent.model.stateful else messages}
+            data = {**state, "messages": [] if agent.model.stateful else _Unshared(messages)}
             agent.load_snapshot(Snapshot("agent", "1.0", data, app_data={}))
         elif agent.messages:
             self.sync_agent(agent)
@@ -197,6 +197,13 @@ class StrandsSessionManager(SessionManager[LocalAgent]):
                 kind, id = "agent", owner.agent_id
             self._members[owner] = Member(self.archive.conversations, self.session_id, kind, id)
         return self._members[owner]
+
+
+class _Unshared(list[Message]):
+    """Messages that nothing else refers to. Strands need not copy them as it loads a snapshot."""
+
+    def __deepcopy__(self, memo: object) -> list[Message]:
+        return [*self]
 
 
 def _holding(agent: LocalAgent, message: Message) -> list[Message]:

@@ -325,7 +325,7 @@ def test_a_message_with_its_state_is_one_request(wire):
     assert unlimited(s3store.open(**wire.options)).state.get() == {"count": 1}
 
 
-def test_resuming_1000_messages_takes_at_most_15_requests(wire):
+def test_resuming_1000_messages_takes_at_most_4_requests(wire):
     sessions = StrandsSessionManager(s3store.open(**wire.options), "s")
     agent = bare(session_manager=sessions, conversation_manager=NullConversationManager())
     messages = history(1000)
@@ -334,7 +334,7 @@ def test_resuming_1000_messages_takes_at_most_15_requests(wire):
         sessions.sync_agent(agent)
     with wire.measure() as whole:
         assert unlimited(s3store.open(**wire.options)).messages == messages
-    assert whole.requests <= 15
+    assert whole.requests <= 4
     assert whole.trips == 2
 
     del agent.messages[:-40]
@@ -342,6 +342,15 @@ def test_resuming_1000_messages_takes_at_most_15_requests(wire):
     with wire.measure(quiet=0) as window:
         assert unlimited(s3store.open(**wire.options)).messages == messages[-40:]
     assert window.requests <= 3
+
+
+def test_a_restored_message_that_is_changed_in_place_is_saved(memory):
+    agent_on(memory)("hello")
+    restored = agent_on(memory)
+    assert type(restored.messages) is list
+    restored.messages[0]["content"][0]["text"] = "changed"
+    restored("again")
+    assert agent_on(memory).messages[0]["content"] == [{"text": "changed"}]
 
 
 def test_the_copy_that_falls_behind_is_refused_before_its_model_is_called(memory):
