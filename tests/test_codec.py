@@ -271,3 +271,15 @@ def test_a_walk_for_some_classes_leaves_the_rest_to_be_refused():
     for refused in (cycle, {path: 1, "a": 2}, [deque()]):
         with pytest.raises(InvalidValueError):
             codec.pack(walk(refused))
+
+
+def test_pairs_of_texts_keep_to_the_rules_of_all_tuples():
+    pairs = [("a", "é"), ("a", "\ud83d"), ("\ud83d", "a"), ("$set", "a"), ("a", b"b")]
+    assert codec.loads(codec.dumps(pairs)) == pairs
+    with pytest.raises(TooLargeError):
+        codec.pack([("a", "é" * 100)] * 20, limit=1000)
+    deep = [("a", "b")]
+    for _ in range(codec.MAX_DEPTH - 1):
+        deep = [deep]
+    with pytest.raises(InvalidValueError, match="nested"):
+        codec.pack(deep)

@@ -189,6 +189,11 @@ class _Packer:
                 kind = type(item)
                 if kind is str and item.isascii():
                     size += len(item) + 2
+                elif kind is tuple and depth < MAX_DEPTH and _is_pair_of_texts(item):
+                    tree[index] = ["$tuple", *item]
+                    self.size += len(item[0]) + len(item[1]) + 3
+                    if self.size > self.limit:
+                        raise _Refusal(None)
                 elif not (
                     (kind is int and -(2**63) <= item < 2**64)
                     or (kind is float and math.isfinite(item))
@@ -214,6 +219,14 @@ def _step(container: Any, index: int) -> str:
 
 def _is_tag(items: list[Any]) -> bool:
     return bool(items) and type(items[0]) is str and items[0].startswith("$")
+
+
+def _is_pair_of_texts(items: tuple[Any, ...]) -> bool:
+    """Whether this is the common tuple that needs no walk: a serialized message is one."""
+    if len(items) != 2:
+        return False
+    name, text = items
+    return type(name) is type(text) is str and name.isascii() and _is_unicode(text)
 
 
 def _is_unicode(text: str) -> bool:
