@@ -72,8 +72,14 @@ _held: WeakValueDictionary[tuple[Cache, str, str], Held] = WeakValueDictionary()
 def hold(view: View, ref: Ref, tree: Tree) -> Held:
     """Keep a document at hand for a caller who has it in memory anyway."""
     cache, slot = view.segments.cache, _slot(view, ref.key)
-    cached = cache.get(slot)
-    return _held.setdefault((cache, *slot), Held(cached[0] if cached else tree))
+    entry = cache.get(slot)
+    return _held.setdefault((cache, *slot), Held(entry[0] if entry else tree))
+
+
+def cached(view: View, ref: Ref) -> Tree:
+    """The document if it is in the cache, or else None. Like that of `load`, it is shared."""
+    entry = view.segments.cache.get(_slot(view, ref.key))
+    return entry and entry[0]
 
 
 def save(
@@ -111,8 +117,8 @@ def save(
     while 4 * len(patch or document.line) > size and (other := next(others, None)):
         try_patching(other)
     # The parent stays cached in case this commit loses a race, but its own parent is not needed.
-    if parent and (cached := cache.get(_slot(draft, parent.key))):
-        cache.discard(cached[1])
+    if parent and (entry := cache.get(_slot(draft, parent.key))):
+        cache.discard(entry[1])
     section.append(key, patch or _full(document.line))
     entry = (tree, parent and _slot(draft, parent.key))
     cache.put(_slot(draft, key), entry, _MEMORY_PER_BYTE * size)
@@ -121,8 +127,8 @@ def save(
 
 def load(view: View, ref: Ref, name: str = SECTION) -> Tree:
     """The document. It is shared with the cache, so unpack it before handing it out."""
-    if cached := view.segments.cache.get(_slot(view, ref.key)):
-        return cached[0]
+    if entry := view.segments.cache.get(_slot(view, ref.key)):
+        return entry[0]
     if held := _held.get((view.segments.cache, *_slot(view, ref.key))):
         return held.tree
     tree = Chains(view, ref.base, ref.position + 1, name).build(ref.position)

@@ -128,6 +128,11 @@ def latest(view: View, namespace: str) -> tuple[str, Ref] | None:
     return fields["id"], Ref(*fields["ref"])
 
 
+def has_latest_inline(view: View, namespace: str) -> bool:
+    """Whether `latest` can answer from the head alone."""
+    return _LATEST in view.head.sections and namespace in view.head.sections[_LATEST].inline.latest
+
+
 def latest_ids(view: View) -> dict[str, str]:
     """The id of the latest checkpoint of each namespace."""
     head = view.address.head

@@ -10,6 +10,7 @@ from s3store import codec, names
 from s3store.collections._base import check_count, check_metadata, check_size
 from s3store.collections._pages import ByRecency, Page, page_size, position_of
 from s3store.collections.checkpoints import (
+    ahead,
     ancestry,
     attempts,
     forking,
@@ -174,14 +175,23 @@ class Checkpoints(ByRecency[Thread]):
         *,
         namespace: str = "",
         writer: Writer | None = None,
+        meanwhile: ahead.Work | None = None,
     ) -> Checkpoint:
-        """That checkpoint, or the latest. A new `writer` guards the thread from this read on."""
+        """That checkpoint, or the latest. A new `writer` guards the thread from this read on.
+
+        `meanwhile` is for a framework's backend whose states are slow to decode. It is a generator
+        function, which gets the latest state that this process has in memory, perhaps an old one.
+        It runs on another thread until the read ends, and its errors are dropped.
+        """
         wanted, namespace = None if id is None else _check_id(id), _check_namespace(namespace)
 
         def reader(view: View) -> Checkpoint:
             return reading.one(view, namespace, wanted, writer._token if writer else None)
 
-        return self._read(thread_id, reader, writer)
+        if meanwhile is None or wanted:
+            return self._read(thread_id, reader, writer)
+        with ahead.working(self._journal(thread_id), namespace, meanwhile):
+            return self._read(thread_id, reader, writer)
 
     def add_writes(
         self,
@@ -467,15 +477,15 @@ class Checkpoints(ByRecency[Thread]):
         return LeaseBlock(self._journal(thread_id), wait)
 
     def _page(
-        self, thread_id: Id, namespace: str | None, limit: int, cursor: str | None, ahead: int
+        self, thread_id: Id, namespace: str | None, limit: int, cursor: str | None, beyond: int
     ) -> tuple[Page[Checkpoint], builtins.list[Checkpoint]]:
-        """A page of history, and all that was read for it, which goes `ahead` of its end."""
+        """A page of history, and all that was read for it, which goes `beyond` its end."""
         position = position_of(cursor)
 
         def start(view: View) -> Row | None:
             return ancestry.at(view, position) if cursor else None
 
-        found = [*reading.history(self._journal(thread_id), namespace, start, limit + ahead)]
+        found = [*reading.history(self._journal(thread_id), namespace, start, limit + beyond)]
         read = [checkpoint for _, checkpoint in found]
         return Page(read[:limit], str(found[limit - 1][0]) if len(found) > limit else None), read
 

@@ -42,6 +42,7 @@ from s3store import (
 from s3store import Checkpoint as Saved
 from s3store.integrations.langgraph import _private, _writes
 from s3store.integrations.langgraph._backlog import Backlog
+from s3store.integrations.langgraph._known import KnownMessages
 from s3store.integrations.langgraph._private import ERROR, INTERRUPT, NULL_TASK_ID, Caller
 from s3store.integrations.langgraph._values import DELTA_COUNTERS, dump, load
 from s3store.integrations.langgraph._writes import Rows
@@ -101,7 +102,7 @@ class Run:
     ) -> None:
         self.identity = identity(archive, thread)
         self._checkpoints, self._serde, self._thread = archive.checkpoints, serde, thread
-        self._backlog = backlog
+        self._backlog, self.messages = backlog, KnownMessages()
         self._writer, self._context = Writer(), copy_context()
         self._is_update = caller.update is not None
         self._is_branch = bool(get_checkpoint_id(config))
@@ -128,12 +129,15 @@ class Run:
         self._writes_under_way = 0
         self._failure: BaseException | None = None
 
-    def load(self, namespace: str, id: str | None) -> Saved:
-        """The checkpoint, with the pending writes that this run is to go on from."""
+    def load(self, namespace: str, id: str | None, **options: Any) -> Saved:
+        """The checkpoint, with the pending writes that this run is to go on from.
+
+        The options are those of `Checkpoints.get`.
+        """
         is_first, self._has_loaded = not self._has_loaded, True
         try:
             saved = self._checkpoints.get(
-                self._thread, id, namespace=namespace, writer=self._writer
+                self._thread, id, namespace=namespace, writer=self._writer, **options
             )
         except UnavailableError as error:
             self._give_up(error)
@@ -152,9 +156,14 @@ class Run:
                 return replace(saved, writes=saved.writes | self._adopt(saved))
         return replace(saved, writes=_writes.as_resumed(saved)) if self._is_update else saved
 
-    def note_channels(self, values: dict[str, Any]) -> None:
-        """Learn a loaded state's length, and the delta channels that its metadata leaves out."""
-        self._items = max([self._items, *(len(v) for v in values.values() if type(v) is list)])
+    def note_channels(self, values: dict[str, Any], stored: dict[str, Any]) -> None:
+        """Learn a loaded state's lists, and the delta channels that its metadata leaves out."""
+        for channel, items in values.items():
+            if type(items) is list:
+                self._items = max(self._items, len(items))
+                if type(stored[channel]) is list and type(self._serde) is JsonPlusSerializer:
+                    for pair in zip(items, stored[channel], strict=True):
+                        self.messages.note(*pair)
         snapshot = _private.DeltaSnapshot
         self._delta_channels.update(c for c, value in values.items() if isinstance(value, snapshot))
 

@@ -8,7 +8,7 @@ state, is `("pieces", [...])` instead: its bytes cut into such tuples, one for e
 
 import hashlib
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -17,7 +17,11 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from s3store.cache import Cache
+from s3store.integrations.langgraph._known import KnownMessages
 from s3store.readable.langgraph import DELTA_COUNTERS as DELTA_COUNTERS
+
+Ready = dict[tuple[str, str], Any]
+"""Objects that were deserialized ahead of a load, by their stored form. Each is given out once."""
 
 _DEPTH = 8
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -30,9 +34,18 @@ _MESSAGE_FIELD = re.compile(r"\xa7content")
 _ciphertexts = Cache(64 * 2**20)
 
 
-def dump(serde: SerializerProtocol, value: Any, *, public: bool = False) -> Any:
+def dump(
+    serde: SerializerProtocol,
+    value: Any,
+    known: KnownMessages | None = None,
+    *,
+    public: bool = False,
+) -> Any:
     """The value as it is stored. A custom serializer gets everything that is not `public`."""
     plain = public or type(serde) is JsonPlusSerializer
+
+    def serialize(value: Any) -> Any:
+        return _in_pieces(_opaque(serde, value)) if plain else _opaque(serde, value)
 
     def walk(value: Any, depth: int) -> Any:
         kind = type(value)
@@ -42,13 +55,17 @@ def dump(serde: SerializerProtocol, value: Any, *, public: bool = False) -> Any:
             return [walk(item, depth - 1) for item in value]
         if depth and plain and kind is dict and all(type(key) is str for key in value):
             return {key: walk(item, depth - 1) for key, item in value.items()}
-        return _in_pieces(_opaque(serde, value)) if plain else _opaque(serde, value)
+        return known.dump(value, serialize) if plain and known else serialize(value)
 
     return walk(value, _DEPTH if plain else 1)
 
 
 def dump_channel(
-    serde: SerializerProtocol, value: Any, thread: str, version: Hashable = None
+    serde: SerializerProtocol,
+    value: Any,
+    thread: str,
+    version: Hashable = None,
+    known: KnownMessages | None = None,
 ) -> Any:
     """Like `dump`, but what has not changed keeps its ciphertext, or no delta would be small.
 
@@ -56,35 +73,49 @@ def dump_channel(
     counts as unchanged. So equal ciphertexts tell no more than the size of a delta does.
     """
     if not isinstance(serde, EncryptedSerializer):
-        return dump(serde, value)
+        return dump(serde, value, known)
     cipher, inner = serde.cipher, serde.serde
 
     def encrypted(item: Any, at: Hashable) -> Any:
         name, data = inner.dumps_typed(item)
         key = (id(cipher), thread, at, name, hashlib.sha256(data).digest())
-        if (known := _ciphertexts.get(key)) is None:
-            known = _opaque(serde, item), cipher  # Held, so that its id is not used again.
-            _ciphertexts.put(key, known, len(data) + 600)
-        return known[0]
+        if (entry := _ciphertexts.get(key)) is None:
+            entry = _opaque(serde, item), cipher  # Held, so that its id is not used again.
+            _ciphertexts.put(key, entry, len(data) + 600)
+        return entry[0]
 
     if type(value) is list:
         return [encrypted(item, index) for index, item in enumerate(value)]
     return dump(serde, value) if version is None else encrypted(value, version)
 
 
-def load(serde: SerializerProtocol, stored: Any) -> Any:
-    """The value that `dump` was given."""
+def load(serde: SerializerProtocol, stored: Any, ready: Ready | None = None) -> Any:
+    """The value that `dump` was given. It takes out of `ready` the items that it finds there."""
     kind = type(stored)
     if kind is list:
-        return [load(serde, item) for item in stored]
+        return [load(serde, item, ready) for item in stored]
     if kind is dict:
-        return {key: load(serde, item) for key, item in stored.items()}
+        return {key: load(serde, item, ready) for key, item in stored.items()}
     if kind is tuple:
         name, text = stored
         if type(text) is list:
             name, text = text[0][0], "".join(piece for _, piece in text)
+        elif ready and stored in ready:
+            return ready.pop(stored)
         return serde.loads_typed((name, text.encode("latin-1")))
     return stored
+
+
+def load_ahead(serde: SerializerProtocol, ready: Ready, state: dict[str, Any]) -> Iterator[None]:
+    """Put the items of a stored state's lists into `ready`, and yield after each.
+
+    They are found by their bytes, so those of an old state serve a newer one that still has them.
+    """
+    for value in state["channel_values"].values():
+        for item in value if type(value) is list else ():
+            if type(item) is tuple and type(item[1]) is str:
+                ready[item] = load(serde, item)
+                yield
 
 
 def _opaque(serde: SerializerProtocol, value: Any) -> tuple[str, str]:

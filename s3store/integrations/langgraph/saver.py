@@ -3,6 +3,7 @@
 import builtins
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -40,7 +41,14 @@ from s3store.integrations.langgraph._private import (
     TranscriptWrite,
 )
 from s3store.integrations.langgraph._runs import Run
-from s3store.integrations.langgraph._values import DELTA_COUNTERS, dump, dump_channel, load
+from s3store.integrations.langgraph._values import (
+    DELTA_COUNTERS,
+    Ready,
+    dump,
+    dump_channel,
+    load,
+    load_ahead,
+)
 
 _PUBLIC_METADATA = (DELTA_COUNTERS, "parents")
 """What pruning needs to read, under any serializer. It is only names, ids and counts."""
@@ -84,14 +92,21 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         run, backlog = self._loading(config)
         if backlog:
             backlog.wait_all()
+        ready: Ready = {}
+        meanwhile = partial(load_ahead, self.serde, ready)
         try:
-            if run is None:
-                return self._tuple(self.archive.checkpoints.get(thread, id, namespace=namespace))
-            saved = run.load(namespace, id)
+            saved = (
+                run.load(namespace, id, meanwhile=meanwhile)
+                if run
+                else self.archive.checkpoints.get(
+                    thread, id, namespace=namespace, meanwhile=meanwhile
+                )
+            )
         except NotFoundError:
             return None
-        found = self._tuple(saved, to_run=True)
-        run.note_channels(found.checkpoint["channel_values"])
+        found = self._tuple(saved, ready, to_run=run is not None)
+        if run:
+            run.note_channels(found.checkpoint["channel_values"], saved.state["channel_values"])
         return found
 
     def list(
@@ -130,7 +145,7 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         thread, namespace = _place(config)
         id, parent, run = checkpoint["id"], get_checkpoint_id(config) or None, self._run(config)
         with _saving(run, config, id):
-            state, options = self._dump(config, checkpoint, metadata)
+            state, options = self._dump(config, checkpoint, metadata, run)
             try:
                 if run:
                     run.save((namespace, id), state, parent, **options)
@@ -343,10 +358,14 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         return _runs.begin(self.archive, self.serde, thread, config, backlog), backlog
 
     def _dump(
-        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        run: Run | None,
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The state to store, and the options of `Checkpoints.save` that go with it."""
-        values, transcripts = self._dump_channels(checkpoint, _place(config))
+        values, transcripts = self._dump_channels(checkpoint, _place(config), run)
         frame = {key: value for key, value in checkpoint.items() if key != "channel_values"}
         state = {
             key: dump(self.serde, value, public=True)
@@ -370,11 +389,11 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         }
 
     def _dump_channels(
-        self, checkpoint: Checkpoint, place: tuple[str, str]
+        self, checkpoint: Checkpoint, place: tuple[str, str], run: Run | None
     ) -> tuple[dict[str, Any], dict[str, LogWrite]]:
         """The values with a pointer for each transcript, and what the transcripts gain."""
         thread, namespace = place
-        dumped, logs = {}, {}
+        dumped, logs, known = {}, {}, run.messages if run else None
         for channel, value in checkpoint.get("channel_values", {}).items():
             if isinstance(value, TranscriptWrite):
                 if [e.seq for e in value.entries] != [*range(value.base + 1, value.head + 1)]:
@@ -390,16 +409,20 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
                 logs[value.transcript_id] = LogWrite(value.head)
             version = checkpoint.get("channel_versions", {}).get(channel)
             if namespace and channel == START and _is_state(value):
-                dumped[channel] = {k: dump_channel(self.serde, v, thread) for k, v in value.items()}
+                dumped[channel] = {
+                    k: dump_channel(self.serde, v, thread, None, known) for k, v in value.items()
+                }
             else:
                 dumped[channel] = dump_channel(
-                    self.serde, value, thread, (namespace, channel, version)
+                    self.serde, value, thread, (namespace, channel, version), known
                 )
         return dumped, logs
 
-    def _tuple(self, saved: Saved, *, to_run: bool = False) -> CheckpointTuple:
+    def _tuple(
+        self, saved: Saved, ready: Ready | None = None, *, to_run: bool = False
+    ) -> CheckpointTuple:
         writes = _writes.in_order(saved.writes if to_run else _writes.as_resumed(saved))
-        _versions.restore(checkpoint := load(self.serde, saved.state), to_run=to_run)
+        _versions.restore(checkpoint := load(self.serde, saved.state, ready), to_run=to_run)
         thread, namespace = saved.thread_id, saved.namespace
         return CheckpointTuple(
             config=_config(thread, namespace, saved.id),
