@@ -28,7 +28,7 @@ from s3store.collections.checkpoints.logs import LogWrite
 from s3store.collections.checkpoints.plain import PlainThread
 from s3store.collections.checkpoints.reading import Checkpoint, Thread
 from s3store.collections.checkpoints.steps import Step
-from s3store.collections.kinds import Snapshot
+from s3store.collections.kinds import PinnedJournal
 from s3store.collections.writer import Writer
 from s3store.errors import ConflictError, InvalidValueError, NotFoundError, StaleError
 from s3store.journal import documents, trash
@@ -503,7 +503,7 @@ class Checkpoints(ByRecency[Thread]):
         """Give `reader` the thread as of one commit, and the decoder of its values."""
 
         def read(view: View) -> T:
-            thread = self._as_of(Snapshot(self._engine, view))
+            thread = self._as_of(PinnedJournal(self._engine, view))
             return reader(view, thread, PlainThread(thread, str(thread_id)))
 
         return self._journal(thread_id).read(read)

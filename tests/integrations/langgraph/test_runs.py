@@ -444,10 +444,12 @@ def test_a_run_that_meets_a_lease_is_not_told_that_its_steps_are_gone(url):
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("unsure", ["save", "add_writes"])
 def test_a_refused_save_never_hides_one_that_may_have_landed(monkeypatch, unsure, is_async):
-    saver, both = LangGraphSaver("memory://"), threading.Barrier(2)
+    saver = LangGraphSaver("memory://")
+    began = {"save": threading.Event(), "add_writes": threading.Event()}
 
     def fail(name, *args, **options):
-        both.wait(10)
+        began[name].set()
+        assert all(event.wait(10) for event in began.values())
         if name != unsure:
             raise s3store.UnavailableError("This write was not made.")
         time.sleep(0.1)
