@@ -6,6 +6,7 @@ next waits for its outcome.
 """
 
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -36,6 +37,7 @@ class Call:
         return self._cancelled or bool(self._whole and self._whole.cancelled)
 
     def cancel(self) -> None:
+        _cancelled.add(self)
         self._cancelled = True
 
     def check(self) -> None:
@@ -56,6 +58,8 @@ class Call:
         return context.run(job)
 
 
+_cancelled: weakref.WeakSet[Call] = weakref.WeakSet()
+"""The cancelled calls that anything still refers to, as a write under way does."""
 _current: ContextVar[Call | None] = ContextVar("call", default=None)
 
 
@@ -120,6 +124,8 @@ class InFlight:
 
     def settle(self, place: str) -> None:
         """Wait for the outcome of whatever cancelled calls have sent to `place`."""
+        if not _cancelled:  # The usual case, in which a busy process need not search its writes.
+            return
         for write in self._writes.copy():
             overlaps = write.place.startswith(place) or place.startswith(write.place)
             if overlaps and any(call.cancelled for call in write.calls):

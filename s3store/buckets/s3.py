@@ -22,7 +22,7 @@ from s3store.buckets.base import (
 )
 from s3store.buckets.clock import ServerClock
 from s3store.buckets.s3_errors import FAILURES, is_failure, status_of, translate
-from s3store.buckets.sdk import Sdk, SmallReads, timestamp
+from s3store.buckets.sdk import Sdk, body_of, timestamp
 from s3store.errors import InvalidValueError
 from s3store.filenames import content_disposition
 
@@ -76,14 +76,15 @@ class S3Bucket:
         return data[start:stop]
 
     def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
-        _etag(
-            self._call("put_object", key, Body=data, ContentType=content_type, **self._encryption)
-        )
+        options: dict[str, Any] = {"ContentType": content_type, **self._encryption}
+        _etag(self._call("put_object", key, Body=body_of(data), **options))
 
     def swap(self, key: str, data: bytes, etag: str | None) -> str:
         condition: dict[str, Any] = {"IfNoneMatch": "*"} if etag is None else {"IfMatch": etag}
         condition |= self._encryption
-        return _etag(self._call("put_object", key, conditional=True, Body=data, **condition))
+        return _etag(
+            self._call("put_object", key, conditional=True, Body=body_of(data), **condition)
+        )
 
     def delete(self, keys: Sequence[str]) -> dict[str, str]:
         if not keys:
@@ -137,7 +138,7 @@ class S3Bucket:
         return str(_field(self._call("create_multipart_upload", key, **options), "UploadId"))
 
     def put_part(self, key: str, upload: str, number: int, offset: int, data: bytes) -> str:
-        body = SmallReads(data)
+        body = body_of(data)
         reply = self._call("upload_part", key, UploadId=upload, PartNumber=number, Body=body)
         return str(_field(reply, "ETag"))
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +19,7 @@ import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import ClientError, NoCredentialsError
+from botocore.handlers import add_retry_headers
 from botocore.utils import parse_timestamp
 
 from s3store.buckets.base import Transient
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 CONNECTIONS = 128
 EXPECT_ABOVE = 1 << 20
 
+_BLOCK = 1 << 17
 _CHECKSUMMED = ("PutObject", "UploadPart", "DeleteObjects")
 _AMAZON = re.compile(
     r"https://s3(?P<fips>-fips)?(?P<dualstack>\.dualstack)?(\.(?P<region>[a-z0-9-]+))?"
@@ -50,11 +53,20 @@ class _Use(NamedTuple):
 _use: ContextVar[_Use | None] = ContextVar("s3store_request", default=None)
 
 
-class SmallReads(BytesIO):
-    """A body for a part. botocore hashes a megabyte at a time, and each thread would keep two."""
+class _SmallReads(BytesIO):
+    """botocore hashes a stream a megabyte at a time, and each thread would keep two of those."""
 
     def read(self, size: int | None = -1, /) -> bytes:
-        return super().read(size and min(size, 1 << 17))
+        return super().read(size and min(size, _BLOCK))
+
+
+def body_of(data: bytes) -> bytearray | BytesIO:
+    """The data as botocore sends it most cheaply.
+
+    It would wrap bytes in a stream, but sends a bytearray as it is. More than a block must still
+    be a stream, so that `request_timeout` applies to each block and not to the whole.
+    """
+    return bytearray(data) if len(data) <= _BLOCK else _SmallReads(data)
 
 
 class Sdk:
@@ -135,16 +147,24 @@ def _build(session: boto3.Session, settings: "Settings") -> Any:
         read_timeout=settings.request_timeout,
         tcp_keepalive=True,
         parameter_validation=False,
+        # `_set_headers` would only undo the work of choosing a checksum.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
     )
     try:
-        return session.client("s3", endpoint_url=settings.endpoint_url, config=config)
+        client = session.client("s3", endpoint_url=settings.endpoint_url, config=config)
     except ValueError:
         raise ConfigError(
             "The endpoint or the region is not valid. "
             "They look like https://host:9000 and eu-west-1."
         ) from None
+    # With retries off, these hooks would take time in each request and decide nothing.
+    client.meta.events.unregister("request-created", add_retry_headers)
+    client.meta.events.unregister("needs-retry.s3", unique_id="retry-config-s3")
+    return client
 
 
+@lru_cache(maxsize=4)  # Every reply within a second has the same date.
 def timestamp(text: str) -> datetime:
     """The two forms that servers use, parsed many times faster than botocore does."""
     try:

@@ -272,8 +272,9 @@ class Committer:
 
     def _finish(self, request: Request) -> None:
         """Delete what the request uploaded, unless a commit has it or yet may."""
-        self._discard(segments_of(request.rewrites))
-        if not isinstance(request.error, OutcomeUnknownError):
+        if request.rewrites:
+            self._discard(segments_of(request.rewrites))
+        if request.uploaded and not isinstance(request.error, OutcomeUnknownError):
             landed = request.draft if request.outcome is Outcome.SETTLED else None
             used = +landed.counts if landed else ()
             uploaded = map(self._address.relative, request.uploaded.values())

@@ -108,7 +108,7 @@ class Compaction:
             alive = sum(segment.weight for segment in contents.segments) - contents.dead
             if (purge and is_dirty(contents)) or contents.dead > max(alive, DEAD_WEIGHT):
                 sections[name] = self._if_intact(self._purge, name, contents)
-        return replace(head, sections=sections)
+        return head if sections == head.sections else replace(head, sections=sections)
 
     def _sealed_trash(self, sections: dict[str, Contents], *, purge: bool) -> dict[str, Contents]:
         """Those sections of a record's trash that should not stay in its head, sealed."""

@@ -33,6 +33,7 @@ _MEMORY = 16
 """How long a rival is remembered, beyond two rounds."""
 
 # These are in seconds.
+_SHORTEST_TRIP = 1e-4
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 5.0
 _WARY = 5.0
 """For this long after it last met a rival, a writer looks for a sign before it commits."""
@@ -53,6 +54,8 @@ class Pace:
         self._tag = self._runtime.token()[-_TAG:]
         self._sign = Sign(engine.client, address.sign, self._tag)
         self._trips: deque[float] = deque(maxlen=7)
+        self._trip = _SHORTEST_TRIP
+        """The time of a trip: the median of the last few, so that an outage does not count."""
         self._seen: deque[tuple[float, int]] = deque()
         """When this process saw which sequence numbers, lately."""
         self._rivals = self._commits_since_look = self._segments_since_look = 0
@@ -114,6 +117,7 @@ class Pace:
         began = self._now
         yield
         self._trips.append(self._now - began)
+        self._trip = max(sorted(self._trips)[(len(self._trips) - 1) // 2], _SHORTEST_TRIP)
 
     def won(self, head: Head, segments_written: int) -> None:
         """Note a commit, and put off the next until the round ends. Time spent losing counts."""
@@ -163,11 +167,6 @@ class Pace:
     @property
     def _wary(self) -> bool:
         return self._now < max(self._met_rival_at, self._sign.read_at) + _WARY
-
-    @property
-    def _trip(self) -> float:
-        """The time of a trip: the median of the last few, so that an outage does not count."""
-        return max(sorted(self._trips)[(len(self._trips) - 1) // 2] if self._trips else 0, 1e-4)
 
     @property
     def _round(self) -> float:
