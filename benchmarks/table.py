@@ -25,7 +25,7 @@ class Line:
     within: float = 0
     ours: str = "s3store"
     measure: str = "median"
-    """Or "mean", "stored" or "requests"."""
+    """Or "mean", "cpu", "stored" or "requests"."""
     spare_trip: bool = False
     at_most: float = 0
     """A target for s3store's bytes or requests alone, whatever the peer's are."""
@@ -47,7 +47,10 @@ class Row:
 LEVEL = 1.05
 """Times that are this close count as level."""
 
+_NOUNS = {"stored": "size", "cpu": "CPU"}
+
 PUT = "a bare boto3 PUT"
+POOLED = "a bare boto3 PUT on 128 threads"
 OBJECTS = "an object a message, 32 threads"
 AS_STORED = "reading them as stored"
 SESSIONS = "`S3SessionManager`"
@@ -122,6 +125,18 @@ PARTS = {
     "threads": Row(
         {"s3store": ("messages.crowd", 32), "one thread": ("messages.crowd", 1)},
         [Line("32 threads on one conversation, an append", "append", "one thread", 12)],
+    ),
+    "sessions": Row(
+        {
+            "new": ("sessions.ours", 1),
+            "of any length": ("sessions.ours", 120),
+            POOLED: ("sessions.peer",),
+        },
+        [
+            Line(f"500 async sessions, {which}: an append", "append", POOLED, 0, 1.3, which, "cpu")
+            for which in ("new", "of any length")
+        ],
+        weigh=False,
     ),
     "resume": Row(
         {"s3store": ("messages.resume",), OBJECTS: ("messages.resume_objects",)},
@@ -298,7 +313,8 @@ def lines(stage, name):
             map(size, weights),
             (number(side[-1].peak / 1e6) for side in pair),
         ]
-        counts = {"stored": weights, "requests": [typical(side, "requests") for side in pair]}
+        counts = {what: [typical(side, what) for side in pair] for what in ("requests", "cpu")}
+        counts["stored"] = weights
         verdict = judge(line, *counts.get(line.measure, times))
         yield [line.work, line.peer, *verdict, *(" / ".join(both) for both in figures)]
 
@@ -327,7 +343,7 @@ def judge(line, ours, theirs):
         return "lost in the noise", "none", ""
     if line.within:
         met = ours <= theirs * line.within + LATENCY * line.spare_trip
-        ratio = f"{ours / theirs:.2f}x the {'size' if line.measure == 'stored' else 'time'}"
+        ratio = f"{ours / theirs:.2f}x the {_NOUNS.get(line.measure, 'time')}"
         target = f"within {line.within}x" + " and a trip" * line.spare_trip
     else:
         met = ours * line.better <= theirs
