@@ -15,7 +15,7 @@ from s3store.collections._base import Prepared, check_count, check_metadata, che
 from s3store.collections._moments import MESSAGES, Moment
 from s3store.collections._pages import BATCH, ByRecency, every
 from s3store.collections._strands import snapshot_messages
-from s3store.collections._transaction import ITEMS
+from s3store.collections._transaction import ITEMS, LAYOUTS
 from s3store.collections.artifacts import Artifacts, artifact_slices, copy_artifacts
 from s3store.collections.kinds import PinnedJournal, Rows, columns, json_text
 from s3store.collections.outputs import copy_outputs, output_rows, output_slices
@@ -470,7 +470,7 @@ class Conversations(ByRecency[Conversation]):
             head, messages = source.address.head, source[_MESSAGES].rows(0, when.stop)
             positions = [row.position for row in messages]
             copy_workspace = workspace_copier(source, when, positions) if workspace else None
-            whole = {name: source[name].rows() for name in (_METADATA, ITEMS)}
+            whole = {name: source[name].rows() for name in (_METADATA, ITEMS, LAYOUTS)}
 
             def change(draft: Draft) -> Conversation:
                 if draft.facts:

@@ -92,3 +92,9 @@ def test_a_checked_pop_judges_the_stored_message_and_not_a_cached_one(options):
         chats.pop("c", check=only_drafts)
     assert other.pop("c").data == "final"
     assert chats.pop("c", check=only_drafts).data == "draft"
+
+
+def test_a_fork_has_the_text_that_its_store_was_given(archive):
+    archive.conversations.store("c").set_json("price", "[ 1.10 ]")
+    archive.conversations.fork("c", "fork")
+    assert archive.conversations.store("fork").get_text("price") == "[ 1.10 ]"
