@@ -92,8 +92,31 @@ _Seconds = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_seconds
 class Settings(BaseSettings):
     """The settings of an open archive, as `archive.settings`. They never hold a secret.
 
-    Give them to `s3store.open` as keywords, or set `S3STORE_*` variables or `s3store.toml`.
-    docs/settings.md describes each.
+    Give them to `s3store.open` as keywords, or set `S3STORE_*` variables or `s3store.toml`. A size
+    may be text such as "10 MiB", and a time is in seconds, or text such as "2 min".
+
+    Attributes:
+        url: Where the archive is: `s3://bucket/prefix`, a folder or `memory://`.
+        endpoint_url: The address of an S3-compatible server, if it is not Amazon's.
+        region: The bucket's region.
+        profile: The AWS profile that has the credentials.
+        kms_key_id: The key for SSE-KMS.
+        encryption: What each write asks for: `AES256`, `aws:kms` or `aws:kms:dsse`.
+        requester_pays: Whether to agree to pay, as a Requester Pays bucket demands.
+        artifact_store: Where the agent tools keep artifacts, if not at `url`.
+        artifact_max_bytes: The size of the largest artifact.
+        artifact_max_count: The most artifacts in a conversation.
+        workspace_max_bytes: The most bytes in a workspace's present files.
+        workspace_max_files: The most files and links in a workspace.
+        record_max_bytes: The size of the largest value, such as one message or checkpoint.
+        output_max_bytes: The size of the largest output.
+        cache_bytes: The size of the cache in memory.
+        lease_seconds: How long a lease lasts unless it is renewed.
+        lease_wait: How long to wait for a lease, by default.
+        timeout: How long a call retries through an outage.
+        request_timeout: How long one request may wait for the server.
+        conflict_timeout: How long a write retries against other writers.
+        read_only: Whether to refuse every write.
     """
 
     model_config = SettingsConfigDict(

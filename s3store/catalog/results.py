@@ -13,16 +13,19 @@ _ROWS_AT_ONCE = 2048
 
 
 class SqlResult:
-    """All the rows that `Archive.sql` found. Iterating over it gives each as a tuple."""
+    """All the rows that `Archive.sql` found. Iterating over it gives each as a tuple.
+
+    Attributes:
+        columns: The names of the columns.
+        as_of: The answer has every write from before this time.
+        scanned: Whether records were read one by one for want of a catalog.
+    """
 
     def __init__(self, table: "pa.Table", as_of: datetime, scanned: bool) -> None:
         self._table = table
         self.columns: list[str] = table.column_names
-        """The names of the columns."""
         self.as_of = as_of
-        """The answer has every write from before this time."""
         self.scanned = scanned
-        """Whether records were read one by one for want of a catalog."""
 
     def __repr__(self) -> str:
         return f"<SqlResult of {len(self):,} rows: {self.columns}>"

@@ -24,29 +24,35 @@ _MAX_REACH = 2**20
 
 @dataclass(frozen=True, slots=True)
 class OutputMatch:
-    """A line of an output that has a match, or the part of a long line around one."""
+    """A line of an output that has a match, or the part of a long line around one.
+
+    Attributes:
+        line: The number of the line, counted from 0 as `outputs.read(offset=)` does.
+        text: The line without its newline, or up to 500 bytes of it.
+        start: The byte at which `text` starts, for `outputs.read_bytes`.
+        next: The byte from which to search for the matches after this one.
+        whole: Whether `text` is all of the line.
+        before: The lines before it. The first starts with `…` if it was too long to give whole.
+        after: The lines after it. The last ends with `…` if it was too long to give whole.
+    """
 
     line: int
-    """The number of the line, counted from 0 as `outputs.read(offset=)` does."""
     text: str
-    """The line without its newline, or up to 500 bytes of it."""
     start: int
-    """The byte at which `text` starts, for `outputs.read_bytes`."""
     next: int
-    """The byte from which to search for the matches after this one."""
     whole: bool
-    """Whether `text` is all of the line."""
     before: tuple[str, ...] = ()
-    """The lines before it. The first starts with `…` if it was too long to give whole."""
     after: tuple[str, ...] = ()
-    """The lines after it. The last ends with `…` if it was too long to give whole."""
 
 
 class OutputMatches(list[OutputMatch]):
-    """What `outputs.grep` returns: a list of matches, and where the search stopped."""
+    """What `outputs.grep` returns: a list of matches, and where the search stopped.
+
+    Attributes:
+        next: The `start` with which to go on if a limit ended the search, or else None.
+    """
 
     next: int | None = None
-    """The `start` with which to go on if a limit ended the search, or else None."""
 
 
 def compile(pattern: str, *, ignore_case: bool = False, literal: bool = False) -> Any:

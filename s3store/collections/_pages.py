@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
@@ -26,13 +26,16 @@ log = logging.getLogger("s3store")
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
-    """Part of a listing. Iterating gives its items."""
+    """Part of a listing. Iterating gives its items.
+
+    Attributes:
+        cursor: Pass this as `cursor=` for the next page; None on the last.
+        damaged: The records that belong on this page and could not be read.
+    """
 
     items: list[T]
     cursor: str | None = None
-    """Pass this as `cursor=` for the next page; None on the last."""
     damaged: tuple[CorruptError, ...] = ()
-    """The records that belong on this page and could not be read."""
 
     def __iter__(self) -> Iterator[T]:
         return iter(self.items)
@@ -77,9 +80,14 @@ def page(find: Callable[[int], Iterator[Found[T]]], limit: int) -> Page[T]:
 
 
 def every(found: Iterator[Found[T]], on_damage: OnDamage) -> Iterator[T]:
-    """All sound items. Unless `on_damage` takes it, damage is raised after the last of them."""
+    """All items of a listing, as `sound` gives them."""
+    return sound((item for item, _ in found), on_damage)
+
+
+def sound(items: Iterable[T | CorruptError], on_damage: OnDamage) -> Iterator[T]:
+    """The undamaged items. Unless `on_damage` takes it, damage is raised after the last of them."""
     damaged: list[CorruptError] = []
-    for item, _ in found:
+    for item in items:
         if isinstance(item, CorruptError):
             (on_damage or damaged.append)(item)
         else:

@@ -64,17 +64,20 @@ class _Index(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class OutputPiece:
-    """What `outputs.read_bytes` returns."""
+    """What `outputs.read_bytes` returns.
+
+    Attributes:
+        start: The byte at which the text starts.
+        next: The `start` with which to go on, or None at the end.
+        line: The line in which the text starts, counted from 0.
+        size: The size of the whole output in UTF-8 bytes.
+    """
 
     text: str
     start: int
-    """The byte at which the text starts."""
     next: int | None
-    """The `start` with which to go on, or None at the end."""
     line: int
-    """The line in which the text starts, counted from 0."""
     size: int
-    """The size of the whole output in UTF-8 bytes."""
 
 
 class Blocks(NamedTuple):

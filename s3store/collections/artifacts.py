@@ -56,7 +56,12 @@ _ARTIFACT = Form("an artifact", _StoredArtifact)
 
 @dataclass(frozen=True)
 class ArtifactInfo:
-    """One version of an artifact, without its bytes."""
+    """One version of an artifact, without its bytes.
+
+    Attributes:
+        previous_versions: The earlier versions that were kept, oldest first.
+        filename: What the file is called: the `Filename` that it was put under, or else its name.
+    """
 
     name: str
     size: int
@@ -66,9 +71,7 @@ class ArtifactInfo:
     updated_at: datetime
     metadata: dict[str, Any]
     previous_versions: tuple[int, ...] = ()
-    """The earlier versions that were kept, oldest first."""
     filename: str = field(default="", kw_only=True)
-    """What the file is called: the `Filename` that it was put under, or else its name."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "filename", self.filename or self.name)

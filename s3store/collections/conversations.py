@@ -87,7 +87,11 @@ class NewMessage:
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """A stored message. `part_ids` has the id of each of its `parts`."""
+    """A stored message. `part_ids` has the id of each of its `parts`.
+
+    Attributes:
+        conversation_version: The version that the last write of this message gave the conversation.
+    """
 
     id: str
     data: Any
@@ -95,18 +99,21 @@ class Message:
     part_ids: list[str]
     created_at: datetime
     conversation_version: int
-    """The version that the last write of this message gave the conversation."""
 
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
-    """A conversation's metadata, size, version and times, without its messages."""
+    """A conversation's metadata, size, version and times, without its messages.
+
+    Attributes:
+        version: Rises with each write. It is 0 while the conversation has only artifacts or
+            outputs.
+    """
 
     id: str
     metadata: dict[str, Any]
     message_count: int
     version: int
-    """Rises with each write. It is 0 while the conversation has only artifacts or outputs."""
     created_at: datetime
     updated_at: datetime
 

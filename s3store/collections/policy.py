@@ -33,22 +33,28 @@ class PolicyChanges(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """How long each kind of record is kept after its last write. None is for ever."""
+    """How long each kind of record is kept after its last write. None is for ever.
+
+    Attributes:
+        runs: The age limit of finished runs.
+        unfinished_runs: The age limit of other runs, and of threads that wait for an approval.
+        plans: The age limit of plans. One that a kept run links to stays.
+        checkpoints: The age limit of whole checkpoint threads.
+        conversations: The age limit of conversations, with all that they own.
+        outputs: The age limit of the outputs that no conversation owns.
+        keep_checkpoints: How many of its last checkpoints each namespace of a thread keeps. None is
+            all.
+        trash: How long what `gc` expires or prunes stays in the trash. None is no trash at all.
+    """
 
     runs: timedelta | None = None
-    """The age limit of finished runs."""
     unfinished_runs: timedelta | None = None
-    """The age limit of other runs, and of threads that wait for an approval."""
     plans: timedelta | None = None
     checkpoints: timedelta | None = None
-    """The age limit of whole checkpoint threads."""
     conversations: timedelta | None = None
     outputs: timedelta | None = None
-    """The age limit of the outputs that no conversation owns."""
     keep_checkpoints: int | None = None
-    """How many of its last checkpoints each namespace of a thread keeps. None is all."""
     trash: timedelta | None = TRASH_PERIOD
-    """How long what `gc` expires or prunes stays in the trash. None is no trash at all."""
 
 
 KEEP_ALL = Policy(trash=timedelta.max)

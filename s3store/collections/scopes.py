@@ -9,10 +9,9 @@ from itertools import islice
 from s3store import names
 from s3store.collections import kinds
 from s3store.collections._base import check_count
-from s3store.collections._pages import OnDamage, every
+from s3store.collections._pages import OnDamage, sound
 from s3store.errors import CorruptError
 from s3store.journal.engine import Engine
-from s3store.journal.listing import Found
 from s3store.runtime import WORKERS
 
 
@@ -40,4 +39,4 @@ def children(
 
     folders, ahead = engine.client.folders(scope.children), min(limit or WORKERS, WORKERS)
     found = filter(None, engine.runtime.stream(name_of, folders, ahead))
-    return sorted(every((Found(name, None) for name in islice(found, limit)), on_damage))
+    return sorted(sound(islice(found, limit), on_damage))

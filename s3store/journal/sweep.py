@@ -30,7 +30,13 @@ class Sweep:
     dead_bytes: int
     """Deleted or replaced rows that segments still hold, before compression."""
     dirty: bool
+    """Whether the journal `needs_purge`."""
     failures: dict[str, str] = field(default_factory=dict)
+
+
+def needs_purge(view: View) -> bool:
+    """Whether the head or its segments still store anything that was deleted or replaced."""
+    return any(map(is_dirty, view.head.sections.values()))
 
 
 def plan(view: View, listed: Sequence[Listed], min_age: float) -> Sweep:
@@ -41,7 +47,7 @@ def plan(view: View, listed: Sequence[Listed], min_age: float) -> Sweep:
     return Sweep(
         garbage if any(entry.modified <= cutoff for entry in garbage) else [],
         dead_bytes=sum(contents.dead for contents in sections),
-        dirty=any(map(is_dirty, sections)),
+        dirty=needs_purge(view),
     )
 
 
@@ -49,7 +55,7 @@ def execute(journal: Journal, listed: Sequence[Listed], planned: Sweep) -> Sweep
     """Purge the dead rows and delete the garbage that `plan` found. Returns what went."""
 
     def change(draft: Draft) -> None:
-        draft.wants_purge = any(map(is_dirty, draft.head.sections.values()))
+        draft.wants_purge = needs_purge(draft)
         if planned.garbage:
             draft.fence()
 

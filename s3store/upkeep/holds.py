@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from s3store.collections import kinds, scope_holds
-from s3store.collections._pages import OnDamage, every
+from s3store.collections._pages import OnDamage, sound
 from s3store.collections.kinds import ListedJournal
 from s3store.collections.policy import PolicyKind
 from s3store.collections.scope_holds import ScopeHoldKind, hold_address
@@ -20,7 +20,6 @@ from s3store.journal import head, kept
 from s3store.journal.draft import HOLD, Draft
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
-from s3store.journal.listing import Found
 from s3store.journal.view import View
 from s3store.names import Address, Scope
 from s3store.units import counted, moment
@@ -169,7 +168,7 @@ def listed(engine: Engine, scope: Scope, on_damage: OnDamage) -> list[Hold]:
             return damage
 
     found = filter(None, engine.runtime.stream(read, places()))
-    return sorted(every((Found(item, None) for item in found), on_damage))
+    return sorted(sound(found, on_damage))
 
 
 def describe(view: View, hold: head.Hold, scope: tuple[str, ...]) -> Hold:

@@ -12,8 +12,7 @@ from s3store import names
 from s3store.collections import kinds
 from s3store.collections.kinds import ListedJournal, Trimming
 from s3store.collections.policy import PolicyFacts, PolicyKind, stored_policy, to_facts
-from s3store.journal import hints, trash
-from s3store.journal.compaction import is_dirty
+from s3store.journal import hints, sweep, trash
 from s3store.journal.engine import Engine
 from s3store.journal.forms import Array, Fields, Form, Many
 from s3store.journal.recency import version_of
@@ -75,7 +74,7 @@ class Note(NamedTuple):
     ) -> Self:
         """The note for this head, which a listing shows with this version."""
         has_content = view.facts or view.head.has_trash
-        tidy = has_content and not any(map(is_dirty, view.head.sections.values()))
+        tidy = has_content and not sweep.needs_purge(view)
         objects = fingerprint(view.references()) if tidy else ""
         trim = trimming and (trimming.setting, min(trimming.due(view), FOR_EVER))
         policy = stored_policy(view) if view.address.kind == PolicyKind.folder else None

@@ -12,7 +12,6 @@ from s3store.collections import kinds
 from s3store.collections.kinds import ListedJournal, ListedObjects, TrashedObject, Verdict
 from s3store.errors import CorruptError
 from s3store.journal import sweep, trash
-from s3store.journal.compaction import is_dirty
 from s3store.journal.draft import Draft
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
@@ -81,7 +80,7 @@ class Remover:
             _, expiry, size = verdict
             draft.by_user = False
             # What users have deleted from the record must not live on in the trash.
-            draft.wants_purge = any(map(is_dirty, draft.head.sections.values()))
+            draft.wants_purge = sweep.needs_purge(draft)
             trash.put(draft, expiry.rule, expiry.reason, size)
             with suppress(CorruptError):  # Damage must not stop an expiry.
                 return verdict, draft.references()

@@ -51,6 +51,10 @@ class Retention:
     def set(self, **changes: Unpack[PolicyChanges]) -> Policy:
         """Change some rules, and keep the rest as `get` shows them. None or "never" clears one.
 
+        `runs`, `unfinished_runs`, `plans`, `checkpoints`, `conversations` and `outputs` are ages,
+        such as "90d", after which `gc` expires a record. `keep_checkpoints` is how many of its last
+        checkpoints a thread keeps. `Policy` says more.
+
         `trash` is how long what expires can be restored: 7 days unless set, and "off" for no trash.
         From then on a scope has a policy of its own, and no longer follows the one above it.
         """

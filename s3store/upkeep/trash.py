@@ -12,7 +12,7 @@ from typing import cast
 from s3store import names
 from s3store.buckets.base import Missing
 from s3store.collections import kinds
-from s3store.collections._pages import OnDamage, Since, every, time_of
+from s3store.collections._pages import OnDamage, Since, sound, time_of
 from s3store.collections.files import Progress
 from s3store.collections.kinds import (
     JournalKind,
@@ -26,7 +26,6 @@ from s3store.errors import ConflictError, CorruptError, InvalidValueError, NotFo
 from s3store.journal import recency, trash
 from s3store.journal.engine import Engine
 from s3store.journal.journal import Journal
-from s3store.journal.listing import Found
 from s3store.journal.view import View
 from s3store.names import Id
 from s3store.units import moment
@@ -75,8 +74,8 @@ class Trash:
                 work.forget(record.address)
 
         found = self._engine.runtime.stream(items, self._with_trash(work, kind, earliest))
-        sound = [*every((Found(item, None) for some in found for item in some), on_damage)]
-        return sorted(self._finished(work, sound), key=lambda item: item.trashed_at, reverse=True)
+        listed = [*sound((item for some in found for item in some), on_damage)]
+        return sorted(self._finished(work, listed), key=lambda item: item.trashed_at, reverse=True)
 
     def restore(
         self,

@@ -26,12 +26,15 @@ _WRITE = Form("a tentative write", tuple[Count, Any])
 
 
 class Attempt(NamedTuple):
-    """The writes that one `Writer` gave to `add_writes(tentative=)`, and that do not count yet."""
+    """The writes that one `Writer` gave to `add_writes(tentative=)`, and that do not count yet.
+
+    Attributes:
+        label: What the writer last gave as `tentative=`.
+        writes: The writes for each checkpoint, which is named by its namespace and id.
+    """
 
     label: Any
-    """What the writer last gave as `tentative=`."""
     writes: dict[tuple[str, str], dict[Any, Any]]
-    """The writes for each checkpoint, which is named by its namespace and id."""
 
 
 def add(draft: Draft, token: str, label: bytes, owner: str, writes: Iterable[Write]) -> None:

@@ -32,12 +32,15 @@ class LogTakenError(ConflictError):
 
 
 class LogWrite(NamedTuple):
-    """What a checkpoint holds of a log: its first `start` entries, and then the new `entries`."""
+    """What a checkpoint holds of a log: its first `start` entries, and then the new `entries`.
+
+    Attributes:
+        source: If the log is new, the log that its first `start` entries come from.
+    """
 
     start: int = 0
     entries: Sequence[Any] = ()
     source: str | None = None
-    """If the log is new, the log that its first `start` entries come from."""
 
     @property
     def end(self) -> int:

@@ -13,7 +13,17 @@ from s3store.readable.tasks import Task
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """A checkpoint for people to read, with LangGraph's values decoded."""
+    """A checkpoint for people to read, with LangGraph's values decoded.
+
+    Attributes:
+        state: The saved state. For LangGraph, its channels without those that only choose the next
+            node.
+        writes: Its pending writes.
+        tasks: The nodes that were to run next, and what became of each.
+        previous: The parent, if that is stored. Its own `previous` is not filled in.
+        nodes: The nodes whose work it saved.
+        deltas: What was written to each delta channel since the parent. States seldom hold those.
+    """
 
     id: str
     namespace: str
@@ -21,17 +31,11 @@ class Step:
     created_at: datetime
     metadata: Any
     state: Any
-    """The saved state. For LangGraph, its channels without those that only choose the next node."""
     writes: Any
-    """Its pending writes."""
     tasks: list[Task]
-    """The nodes that were to run next, and what became of each."""
     previous: "Step | None" = None
-    """The parent, if that is stored. Its own `previous` is not filled in."""
     nodes: list[str] = field(default_factory=list)
-    """The nodes whose work it saved."""
     deltas: dict[str, list[Any]] = field(default_factory=dict)
-    """What was written to each delta channel since the parent. States seldom hold those."""
 
 
 def step(

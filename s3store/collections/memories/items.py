@@ -47,7 +47,12 @@ _DEADLINE: Form[float] = Form("a deadline", Time)
 
 @dataclass(frozen=True, slots=True)
 class Memory:
-    """An item of a memory store, as it was read."""
+    """An item of a memory store, as it was read.
+
+    Attributes:
+        ttl: How long it lives after it was last written or renewed.
+        score: In a search by vector, how near it is. Higher is nearer.
+    """
 
     namespace: Namespace
     key: str
@@ -55,9 +60,7 @@ class Memory:
     created_at: datetime
     updated_at: datetime
     ttl: timedelta | None = None
-    """How long it lives after it was last written or renewed."""
     score: float | None = None
-    """In a search by vector, how near it is. Higher is nearer."""
 
 
 class Write(NamedTuple):

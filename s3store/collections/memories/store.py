@@ -51,27 +51,33 @@ _CLOCK_SLACK = 2.0
 
 @dataclass(frozen=True, slots=True)
 class NewMemory:
-    """An item to write. A `value` of None deletes the item."""
+    """An item to write. A `value` of None deletes the item.
+
+    Attributes:
+        vectors: The vectors by which `search(near=)` finds the item.
+        ttl: How long after its last write, or the last read that renews it, `gc` deletes it.
+    """
 
     namespace: Sequence[str]
     key: str
     value: Any
     vectors: Sequence[Vector] = ()
-    """The vectors by which `search(near=)` finds the item."""
     ttl: timedelta | str | None = None
-    """How long after its last write, or the last read that renews it, `gc` deletes it."""
 
 
 @dataclass(frozen=True, slots=True)
 class NamespaceInfo:
-    """One namespace of a memory store, without its items."""
+    """One namespace of a memory store, without its items.
+
+    Attributes:
+        id: What holds, the trash and reports call it, such as `notes.users.ann`.
+        count: How many items it has, not counting the namespaces under it.
+    """
 
     id: str
-    """What holds, the trash and reports call it, such as `notes.users.ann`."""
     store: str
     namespace: Namespace
     count: int
-    """How many items it has, not counting the namespaces under it."""
     updated_at: datetime
 
 

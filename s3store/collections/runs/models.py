@@ -67,13 +67,20 @@ class Run(Model):
 
     The totals are those of all the run's own model calls so far. A parent's leave out its
     children's, so a sum over any runs counts each token once.
+
+    Attributes:
+        version: 0 for a new run. `Runs.save` stores the run only if this is still the stored
+            version.
+        name: What the agent is called.
+        started_at: When the work began, by the agent's clock. `created_at` is when it was first
+            stored.
+        duration: In seconds.
     """
 
     id: IdField
     state: Annotated[RunState | str, BeforeValidator(RunState.parse)] = RunState.NOT_STARTED
     data: Any = Field(default_factory=dict)
     version: int = Field(default=0, ge=0)
-    """0 for a new run. `Runs.save` stores the run only if this is still the stored version."""
     plan_id: IdField | None = None
     conversation_id: IdField | None = None
     parent_id: IdField | None = None
@@ -82,13 +89,10 @@ class Run(Model):
     created_at: datetime | None = None
     updated_at: datetime | None = None
     name: str | None = None
-    """What the agent is called."""
     input: Any = None
     output: Any = None
     started_at: datetime | None = None
-    """When the work began, by the agent's clock. `created_at` is when it was first stored."""
     duration: _Seconds = None
-    """In seconds."""
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
@@ -117,19 +121,21 @@ class ToolCall(Model):
     """One call of a tool in a run. `input` and `output` hold any storable values.
 
     `status` is any text. By default it is `FAILED` if there is an `error`, and else `SUCCESS`.
+
+    Attributes:
+        id: The archive makes an id if none is given. The same id again replaces the call in place.
+        duration: In seconds.
     """
 
     tool_name: str
     input: Any = None
     output: Any = None
     id: IdField | None = None
-    """The archive makes an id if none is given. The same id again replaces the call in place."""
     step: int | str | None = None
     error: str | None = None
     status: str = Field(default_factory=lambda call: "FAILED" if call.get("error") else "SUCCESS")
     started_at: datetime | None = None
     duration: _Seconds = None
-    """In seconds."""
     metadata: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -137,6 +143,15 @@ class ModelCall(Model):
     """One request to a model in a run: its usage and timing, without the prompt or the answer.
 
     A count is None if the provider did not report it.
+
+    Attributes:
+        id: The archive makes an id if none is given. The same id again replaces the call in place.
+        input_tokens: All of the prompt, with the part that came from a cache.
+        output_tokens: All of the answer, with its reasoning.
+        cached_tokens: The part of `input_tokens` that was read from the provider's cache.
+        cache_write_tokens: The part of `input_tokens` that was written to that cache.
+        reasoning_tokens: The part of `output_tokens` that was reasoning.
+        duration: In seconds.
 
     >>> import s3store
     >>> runs = s3store.open("memory://").runs
@@ -147,38 +162,36 @@ class ModelCall(Model):
 
     model: str | None = None
     id: IdField | None = None
-    """The archive makes an id if none is given. The same id again replaces the call in place."""
     provider: str | None = None
     input_tokens: _Tokens = None
-    """All of the prompt, with the part that came from a cache."""
     output_tokens: _Tokens = None
-    """All of the answer, with its reasoning."""
     cached_tokens: _Tokens = None
-    """The part of `input_tokens` that was read from the provider's cache."""
     cache_write_tokens: _Tokens = None
-    """The part of `input_tokens` that was written to that cache."""
     reasoning_tokens: _Tokens = None
-    """The part of `output_tokens` that was reasoning."""
     error: str | None = None
     started_at: datetime | None = None
     duration: _Seconds = None
-    """In seconds."""
     metadata: dict[str, Any] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class RunDetails:
-    """A run with all that belongs to it, as of one moment. `Runs.details` gives it."""
+    """A run with all that belongs to it, as of one moment. `Runs.details` gives it.
+
+    Attributes:
+        value_names: The names that `Runs.value` takes.
+        output_ids: The long outputs that a recorder kept with the run. `Outputs.read` takes these
+            ids.
+        state_changed_at: When the run entered its present state. The filter `updated_since` goes by
+            this.
+    """
 
     run: Run
     tool_calls: list[ToolCall]
     model_calls: list[ModelCall]
     value_names: list[str]
-    """The names that `Runs.value` takes."""
     output_ids: list[str]
-    """The long outputs that a recorder kept with the run. `Outputs.read` takes these ids."""
     state_changed_at: datetime
-    """When the run entered its present state. The filter `updated_since` goes by this."""
 
 
 class RunChanges(RunFields, total=False):
