@@ -30,7 +30,7 @@ def pytest_terminal_summary(terminalreporter, config):
         reason = report.longrepr[2].removeprefix("Skipped: ")
         if "portia" in reason.lower():
             reason = "Portia needs an environment of its own: see docs/integrations/portia.md"
-        elif "harnessutils" in reason:
+        elif "harness" in reason:
             reason = "harness-utils needs Python 3.12 or newer, and EXTRAS=all"
         elif missing := MISSING.search(reason):
             packages.add(missing[1] or missing[2])
