@@ -1,5 +1,6 @@
 import asyncio
 import json
+import multiprocessing
 import pickle
 import re
 import signal
@@ -237,6 +238,14 @@ def test_each_thread_and_task_chooses_its_scope_and_an_erased_run_stays_away(arc
         pass
 
 
+def test_a_session_outside_the_recorders_scope_does_not_move_a_run(archive):
+    recorder = Recorder(archive.scope("app"))
+    run = recorder.start(archive=archive.scope("other", "ann"))
+    assert recorder.force_flush()
+    assert [found.id for found in archive.scope("app").runs.list()] == [run.id]
+    assert (archive.scopes(), archive.scope("app").scopes()) == (["app"], [])
+
+
 def test_an_erase_takes_what_is_queued_and_later_children_stay_away(archive):
     recorder, ann = Recorder(archive), archive.scope("ann")
     with recording.scope("ann", "shop"):
@@ -316,6 +325,19 @@ def test_a_forked_child_stores_its_own_runs_and_not_its_parents(tmp_path):
     assert recorder.force_flush()
     found = {run.id: (run.input, run.input_tokens) for run in recorder.archive.runs.list()}
     assert found == {"parent": (None, 1), "child-0": (None, 0), "child-1": (None, 0)}
+
+
+def test_a_forked_child_does_not_store_again_what_its_parent_had_waiting(tmp_path):
+    recorder, fork = Recorder(tmp_path), multiprocessing.get_context("fork")
+    run, finished = recorder.start(), fork.Event()
+    child = fork.Process(target=lambda: finished.wait(60) and run.tool_call("late"), daemon=True)
+    child.start()
+    run.finish()
+    assert recorder.force_flush()
+    finished.set()
+    child.join(60)
+    assert [call.tool_name for call in recorder.archive.runs.tool_calls(run.id)] == ["late"]
+    assert recorder.archive.runs.get(run.id).state == "COMPLETE"
 
 
 def test_an_exit_in_an_outage_gives_up_after_one_timeout():

@@ -88,6 +88,17 @@ def test_a_file_that_changes_is_never_stored_torn(files, tmp_path, monkeypatch):
     assert stored_files(files) == kept | {"log": b"line\n", "once": b"after"}
 
 
+def test_a_file_that_becomes_a_link_meanwhile_is_not_read_through(files, tmp_path):
+    fill(tmp_path, {"secret": b"key", "work/a": b"1", "work/b": b"2"})
+
+    def swap(*_):
+        (tmp_path / "work/b").unlink()
+        (tmp_path / "work/b").symlink_to("../secret")
+
+    assert files.snapshot(tmp_path / "work", progress=swap).left_out == [("b", "changing")]
+    assert stored_files(files) == {"a": b"1"}
+
+
 def test_a_file_that_is_moved_meanwhile_is_not_lost(files, tmp_path):
     files.snapshot(fill(tmp_path, {"a": b"1", "src/main.py": b"2"}))
 
