@@ -14,7 +14,8 @@ from tests.support.prose import prose
 CONFIG = {"configurable": {"thread_id": "t"}}
 THINKING = 0.1
 """The seconds that the model takes for each of a turn's two replies."""
-SIZE = 120
+SIZE = 160
+"""The characters of a question, a result or an answer."""
 
 
 class Model(BaseChatModel):
