@@ -420,3 +420,28 @@ def test_an_archive_that_was_once_erased_starts_a_new_backup_unasked(world, othe
     other_world.archive.retention.set(trash="30d")
     assert world.archive.copy(other_world.archive).counts == {"conversation": 1, "output": 1}
     assert world.archive.copy(other_world.archive).unchanged == 2
+
+
+@pytest.mark.parametrize("copied_before", [False, True])
+def test_an_erased_scope_that_is_copied_to_the_root_of_a_shared_backup_spares_the_others(
+    pair, other_world, copied_before
+):
+    live, backup = pair
+    write(live.scope("bob"), "public")
+    live.copy(backup)
+    if copied_before:
+        live.scope(ANN).copy(backup)
+    live.scope(ANN).erase()
+    with suppress(s3store.ConflictError):
+        live.scope(ANN).copy(backup)
+    assert read(backup.scope("bob")) == {"public"}
+    with pytest.raises(s3store.ConflictError, match="allow_erase_all"):
+        live.scope(ANN).copy(backup)
+
+
+def test_a_backup_of_only_the_erased_scope_is_emptied_unasked(world, other_world):
+    ann = write(world.archive.scope(ANN), "secret")
+    ann.copy(other_world.archive)
+    ann.erase()
+    assert len(ann.copy(other_world.archive).erased) == 2
+    assert other_world.holding("secret") == []

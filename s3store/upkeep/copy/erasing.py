@@ -28,18 +28,24 @@ from s3store.upkeep.work import Work
 
 
 def refuse_erase_all(source: Side, target: Side) -> None:
-    """Raise `ConflictError` if the copy would carry an `erase --all` to a destination in use.
+    """Raise `ConflictError` if the copy would erase a whole archive at the destination.
 
-    Otherwise one mistaken command, followed by the nightly copy, would destroy the backup too.
+    Otherwise one mistaken command would destroy the backup too: `erase --all` before the nightly
+    copy, or a copy of an erased scope to the root of a backup that has other scopes as well.
     """
     known = target.erasures.along(())
-    if not (times := [e.at for e in source.erasures if e.is_of_root and e.id not in known]):
+    new = [e for e in source.erasures if not e.path and e.id not in known]
+    is_of_root = any(erasure.is_of_root for erasure in new)
+    if not new or (target.scope != ROOT and not is_of_root):
         return
-    # The whole scope is listed, since even a copy of one record would hand over the erasure mark.
-    records = inventory.take(target.engine, target.scope).records.values()
+    # All of the scope is listed, since even a copy of one record would hand over the erasure mark.
+    found = inventory.take(target.engine, target.scope)
+    if not is_of_root and [e.key for e in found.copy_notes] == [ROOT.copy_notes(source.place)]:
+        return  # The destination is the backup of just the erased scope.
+    records, erased = found.records.values(), moment(max(erasure.at for erasure in new))
     if count := sum(bool(r.live or r.trash) for r in records if not isinstance(r.kind, PolicyKind)):
         raise ConflictError(
-            f"The source was erased as a whole at {moment(max(times)):%Y-%m-%d %H:%M} UTC, and "
+            f"The source was erased as a whole at {erased:%Y-%m-%d %H:%M} UTC, and "
             f"the destination still has {counted(count, 'record')}. Nothing was copied or removed. "
             "To erase the destination too, for good, copy with --allow-erase-all "
             "(allow_erase_all=True). If the erasure was a mistake, copy the destination into a new "
