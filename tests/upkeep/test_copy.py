@@ -160,3 +160,11 @@ def test_a_mistyped_option_is_refused_also_for_an_open_destination(world, other_
     with pytest.raises(s3store.InvalidValueError, match="no option 'onyl'"):
         world.archive.copy(other_world.archive, onyl=[("run", "r")])
     assert other_world.objects() == {}
+
+
+def test_a_copy_into_a_scope_of_the_source_does_not_copy_its_own_copies(world):
+    world.archive.conversations.append("c", "Hello")
+    inside = world.archive.scope("acme")
+    assert world.archive.copy(inside).counts == {"conversation": 1}
+    again = world.archive.copy(inside)
+    assert (again.counts, again.unchanged, inside.scopes()) == ({}, 1, [])

@@ -10,7 +10,7 @@ from s3store.collections.policy import PolicyKind
 from s3store.errors import InvalidValueError
 from s3store.journal import recency
 from s3store.journal.engine import Engine
-from s3store.names import Id, Scope
+from s3store.names import ROOT, Id, Scope
 from s3store.upkeep import inventory, origin
 from s3store.upkeep.copy.carrier import Carrier, Done
 from s3store.upkeep.copy.erasing import Eraser, refuse_erase_all
@@ -39,8 +39,10 @@ def copy(
     selection = None if only is None else select(scope, only)
     inventory.require_archive(engine)
     target.prepare_to_write()
-    works = Work(engine, scope, progress), Work(target, target_scope)
-    source, destination = (Side(work, selection) for work in works)
+    is_same_archive = origin.place(engine, ROOT) == origin.place(target, ROOT)
+    is_inside = is_same_archive and target_scope.prefix.startswith(scope.prefix)
+    source = Side(Work(engine, scope, progress), selection, target_scope if is_inside else None)
+    destination = Side(Work(target, target_scope), selection)
     if not allow_erase_all:
         refuse_erase_all(source, destination)
     report = _Copy(source, destination, overwrite=overwrite, read_data=read_data).run()

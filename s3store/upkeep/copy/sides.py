@@ -31,9 +31,13 @@ def select(scope: Scope, only: Iterable[tuple[str, Id]]) -> list[Address]:
 
 
 class Side:
-    """One of the two archives: all of the job's scope, or only the selected records in it."""
+    """One of the two archives: all of the job's scope, or only the selected records in it.
 
-    def __init__(self, work: Work, only: list[Address] | None) -> None:
+    It leaves out the scope `without`, so that a copy into the source does not copy its own copies.
+    """
+
+    def __init__(self, work: Work, only: list[Address] | None, without: Scope | None = None):
+        self._left_out = (without.prefix,) if without else ()
         self.work, self.engine, self.scope = work, work.engine, work.scope
         self.place = origin.place(self.engine, self.scope)
         self._only = only and [replace(address, scope=self.scope) for address in only]
@@ -43,7 +47,7 @@ class Side:
     def refresh(self) -> None:
         """List the archive again."""
         if self._only is None:
-            self.found = self.work.take()
+            self.found = self.work.take(lambda key, _: not key.startswith(self._left_out))
             self.erasures = Erasures(self.engine, self.scope, self.found.erasures)
         else:
             records = self.engine.runtime.stream(self._find, self._only)
