@@ -36,11 +36,14 @@ _LEVEL = 1
 
 IMPORTED = "imported"
 """The section in which a record of any kind remembers what imports have written to it."""
+ORIGIN = "copied"
+"""The fact in which a record of any kind remembers the archive from which a copy brought it."""
 TRASH = "trash"
-"""The section that lists a record's trash. The names of those with its content begin alike."""
+"""The section that lists a record's trash. Those with the trash's content are named `trash.*`."""
 _SIZE_CYCLE = 256
 _WITH_TRASH, _ONLY_TRASH = range(252, 254), range(254, 256)
-"""What is left of a head's size after dividing by `_SIZE_CYCLE`, if it has trash."""
+"""The remainders of a head's size, modulo `_SIZE_CYCLE`, that tell a listing of its trash. The
+first are for a record that exists, and the second for one that has only trash."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +77,9 @@ class Hold:
 
 
 _STAND_IN = Hold(0.0, "Not a hold: this id has a record in the trash, which s3store 0.2 manages.")
-"""Release 0.1.0 accepts a head without facts only if it has a hold or a lease. Under this hold it
-sees no record, lets a new one be written, and deletes nothing. This release never shows it."""
+"""A hold that is stored only for release 0.1.0, which rejects a head without facts, hold or lease.
+Under it, that release sees no record, lets a new one be written, and deletes nothing. This release
+never shows it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +129,7 @@ class Head:
     facts: dict[str, Any] = field(default_factory=dict)
     """A few small values of the collection's own. Empty if the record does not exist."""
     marks: dict[str, str] = field(default_factory=dict)
+    """The name of the record's marker in each index that lists it."""
     sections: dict[str, Contents] = field(default_factory=dict)
     format: int = 1
     """The head's format. Only a user's write raises it, so upkeep locks no older release out."""
@@ -277,7 +282,7 @@ def decode(address: names.Address, body: bytes) -> Head:
 
 
 def _stored_size(head: Head, compressed: int) -> int:
-    """The size to pad the head to: the least that tells a listing the truth about it."""
+    """The least size to pad the head to, whose remainders tell of its trash and its last writer."""
     wanted = range(_WITH_TRASH.start)
     if head.has_trash:
         wanted = _WITH_TRASH if head.facts else _ONLY_TRASH

@@ -13,9 +13,8 @@ from s3store import names
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
 from s3store.journal.forms import Count, Form, Many, Time
+from s3store.journal.head import ORIGIN
 from s3store.journal.view import View
-
-FACT = "copied"
 
 _Stored = TypedDict(
     "_Stored",
@@ -47,9 +46,9 @@ class Origin(NamedTuple):
     @classmethod
     def of(cls, view: View) -> Self | None:
         """The record's origin; None if it was first written where it is."""
-        if FACT not in view.head.facts:
+        if ORIGIN not in view.head.facts:
             return None
-        fact = _FORM.check(view.address.head, view.head.facts[FACT])
+        fact = _FORM.check(view.address.head, view.head.facts[ORIGIN])
         after = tuple(fact.get("after", ()))
         return cls(fact["from"], fact["written"], fact["held"], fact.get("seq", 0), after)
 
@@ -63,7 +62,7 @@ def note_after(draft: Draft, erasures: Iterable[str]) -> None:
     """Note that these erasures do not apply to the record, if it has an origin."""
     if (came := Origin.of(draft)) and (new := set(erasures).difference(came.after)):
         draft.by_user = False
-        draft.facts[FACT] = draft.facts[FACT] | {"after": sorted({*came.after, *new})}
+        draft.facts[ORIGIN] = draft.facts[ORIGIN] | {"after": sorted({*came.after, *new})}
 
 
 def is_replica(view: View) -> bool:
@@ -75,14 +74,14 @@ def is_replica(view: View) -> bool:
 def is_restored(view: View) -> bool:
     """Whether it is a replica whose last change was a restore from the trash."""
     return (
-        Origin.of(view) is not None and view.head.facts[FACT].get("restored") == view.head.written
+        Origin.of(view) is not None and view.head.facts[ORIGIN].get("restored") == view.head.written
     )
 
 
 def note_restored(draft: Draft, before: View) -> None:
     """Let a replica stay a replica, though restoring it from the trash gives it a fresh age."""
     if is_replica(before):
-        draft.facts[FACT] = before.head.facts[FACT] | {"restored": draft.written}
+        draft.facts[ORIGIN] = before.head.facts[ORIGIN] | {"restored": draft.written}
 
 
 def has_own_hold(view: View) -> bool:

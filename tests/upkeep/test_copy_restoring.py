@@ -7,8 +7,8 @@ import pytest
 
 import s3store
 from s3store import NewMemory
+from s3store.journal.head import ORIGIN
 from s3store.journal.journal import Journal
-from s3store.upkeep import origin
 
 PARTS = ["/messages~", "/artifact.", "/output.", "marks/", "outputs/", "heads/conversations"]
 
@@ -32,8 +32,8 @@ def as_0_1_0_left_it(world):
 
     def change(draft):
         draft.by_user = False
-        fact = draft.facts[origin.FACT]
-        draft.facts[origin.FACT] = {name: fact[name] for name in ("from", "written", "held")}
+        fact = draft.facts[ORIGIN]
+        draft.facts[ORIGIN] = {name: fact[name] for name in ("from", "written", "held")}
 
     for key in world.objects("heads/"):
         Journal(world.archive._engine, s3store.names.owner(key)).commit(change)
@@ -412,3 +412,15 @@ def test_a_restore_from_the_backups_trash_is_no_work_of_its_own(world, other_wor
     assert steps(backup) == [*"dcba"]
     backup.checkpoints.save("t", "own", {})
     assert [failure.id for failure in live.copy(backup).failures] == ["t"]
+
+
+def test_a_fork_of_a_restored_thread_is_backed_up_as_a_new_one(world, other_world):
+    backup, restored = other_world.archive, s3store.open("memory://")
+    for id in ("first", "second"):
+        world.archive.checkpoints.save(id, id, {})
+    world.archive.copy(backup)
+    backup.copy(restored)
+    restored.checkpoints.delete("second")
+    restored.checkpoints.fork("first", "second")
+    assert restored.copy(backup).failures == []
+    assert backup.checkpoints.get("second").id == "first"

@@ -8,7 +8,7 @@ from s3store.collections.checkpoints.reading import Thread
 from s3store.errors import ConflictError, CorruptError
 from s3store.journal import kept
 from s3store.journal.draft import Draft
-from s3store.journal.head import IMPORTED
+from s3store.journal.head import IMPORTED, ORIGIN
 from s3store.journal.journal import Journal
 from s3store.journal.view import View
 from s3store.names import Address
@@ -32,6 +32,7 @@ def fork(source: View, target: Journal, namespace: str, at: str | None) -> Threa
         for name, (rows, end) in sections.items():
             draft[name].restore(rows, end)
         draft.facts = source.facts | {"created": draft.written, "version": draft.next_version(0)}
+        draft.facts.pop(ORIGIN, None)  # The fork was first written here.
         if tip:
             tips = [ancestry.put_last(draft, tip.key, tip.value)]
             outlines = ancestry.outlines(draft)

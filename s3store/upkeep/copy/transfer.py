@@ -16,7 +16,7 @@ from s3store.collections import kinds
 from s3store.errors import ConflictError, CorruptError
 from s3store.journal import blobs, trash
 from s3store.journal.draft import Draft, Upload
-from s3store.journal.head import Contents
+from s3store.journal.head import ORIGIN, Contents
 from s3store.journal.segments import Segment
 from s3store.journal.view import View
 from s3store.upkeep import origin
@@ -121,7 +121,7 @@ class Transfer:
         hold = self.source.head.hold
         if draft.hold != hold and not origin.has_own_hold(draft):
             draft.restore(replace(draft.head, hold=hold))
-            draft.facts[origin.FACT] = self.stamp.stored()
+            draft.facts[ORIGIN] = self.stamp.stored()
             return Outcome.COPIED
         origin.note_after(draft, self.stamp.after)
         return Outcome.UNCHANGED
@@ -155,7 +155,7 @@ class Transfer:
 
     def _replace(self, draft: Draft, stamp: Origin, present: _Blobs) -> None:
         draft.restore(replace(self.source.head, scope=self.scope_names))
-        draft.facts[origin.FACT] = stamp.stored()
+        draft.facts[ORIGIN] = stamp.stored()
         for name in draft.live_sections():
             draft[name].clear()
         _fill(draft, self.source, present)
