@@ -252,3 +252,16 @@ def test_after_a_copy_a_search_and_a_page_still_read_only_the_newest_namespaces(
     assert requests(store, lambda: uncached(copied).memories.list(limit=3)) < 10
     copied.memories.open("m").write([NewMemory(("users", "u0"), "k", "new")])
     assert [memory.value for memory in store.search(("users",), limit=2)] == ["new", 199]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda store: store.write(NewMemory(("ann",), "theme", "green")),
+        lambda store: store.write([{"namespace": ("ann",), "key": "theme", "value": "green"}]),
+        lambda store: store.get((("ann",), "theme")),
+    ],
+)
+def test_a_wrong_shape_of_items_or_places_is_explained(call):
+    with pytest.raises(s3store.InvalidValueError, match="a list of"):
+        call(s3store.open("memory://").memories.open("notes"))

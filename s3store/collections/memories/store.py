@@ -129,7 +129,9 @@ class MemoryStore(Collection):
         Raises `OutcomeUnknownError` if only some namespaces were written. It is safe to repeat.
         """
         writes: dict[Namespace, list[Write]] = defaultdict(list)
-        for change in changes:
+        for change in changes if isinstance(changes, Iterable) else [None]:
+            if not isinstance(change, NewMemory):
+                raise InvalidValueError("Give a list of `s3store.NewMemory` items to write.")
             writes[paths.check_namespace(change.namespace)].append(self._prepare(change))
         journals = {namespace: self._namespace(namespace) for namespace in writes}
         self._old.move([old_key(namespace) for namespace in writes], self._namespace)
@@ -158,7 +160,7 @@ class MemoryStore(Collection):
         expired: bool = True,
     ) -> list[Memory | None]:
         """The item, or None, for each namespace and key."""
-        wanted = [(paths.check_namespace(namespace), _check_key(key)) for namespace, key in places]
+        wanted = [*map(_check_place, places)]
         keys: dict[Namespace, list[str]] = defaultdict(list)
         for namespace, key in wanted:
             keys[namespace].append(key)
@@ -430,6 +432,12 @@ def _by_place(memories: Iterable[Memory]) -> dict[tuple[Namespace, str], Memory]
     """The items by namespace and key. Of one that is read twice as it moves, the later counts."""
     by_time = sorted(memories, key=lambda memory: memory.updated_at)
     return {(memory.namespace, memory.key): memory for memory in by_time}
+
+
+def _check_place(place: tuple[Sequence[str], str]) -> tuple[Namespace, str]:
+    if not isinstance(place, tuple | list) or len(place) != 2:
+        raise InvalidValueError('Give a list of places to get, as in [(("users", "ann"), "key")].')
+    return paths.check_namespace(place[0]), _check_key(place[1])
 
 
 def _check_key(key: object) -> str:
