@@ -350,7 +350,7 @@ class AsyncStores(_Twin[Stores]):
         return AsyncStore(self.sync.open(name))
 
     def reserved(self, name: Id) -> AsyncStore:
-        """A store for an integration's own records: not listed, and its values keep their types."""
+        """A store for an integration's own data: not listed, and its values keep their types."""
         return AsyncStore(self.sync.reserved(name))
 
     async def create(self, name: Id) -> AsyncStore:
@@ -359,12 +359,12 @@ class AsyncStores(_Twin[Stores]):
         return AsyncStore(await awaiting.run_in_turn(journal, lambda: self.sync.create(name)))
 
     async def delete(self, name: Id, *, if_updated_at: datetime | None = None) -> None:
-        """Delete the store. Given `info`'s `updated_at`, it raises `StaleError` if that changed."""
+        """Like `Stores.delete`, with `await`."""
         delete = functools.partial(self.sync.delete, name, if_updated_at=if_updated_at)
         await awaiting.run_in_turn(self.sync._journal(name), delete)
 
     def attach(self, name: Id) -> Callable[[Callable[..., R]], Callable[..., R]]:
-        """A decorator that passes the async store as a function's last parameter."""
+        """A decorator that passes the async store as a function's `store` or last parameter."""
         return functools.partial(stores.attach, self.open(name))
 
 

@@ -47,7 +47,7 @@ async def run(runtime: Runtime, work: Callable[[], R]) -> R:
         calls.current().check()
         return work()
 
-    return await _Job(runtime, checked)
+    return await _Offloaded(runtime, checked)
 
 
 async def iterate(runtime: Runtime, items: Iterator[R]) -> AsyncIterator[R]:
@@ -110,7 +110,7 @@ async def entered(block: Block[R]) -> AsyncIterator[R]:
             _holds_lock.set(held_before)
 
 
-class _Job(asyncio.Future[R]):
+class _Offloaded(asyncio.Future[R]):
     """Blocking work that has been handed to a thread. Cancelling the future cancels the call."""
 
     def __init__(self, runtime: Runtime, work: Callable[[], R]) -> None:
@@ -145,7 +145,7 @@ def _finish_soon(future: asyncio.Future[Any], finish: Callable[[], object]) -> N
 
 async def _to_the_end(runtime: Runtime, work: Callable[[], R]) -> R:
     """Await work that cleans up after itself if it is cancelled, and only then raise that."""
-    job, cancelled = _Job(runtime, work), None
+    job, cancelled = _Offloaded(runtime, work), None
     while not job.done():
         try:
             await asyncio.wait([job])

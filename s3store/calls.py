@@ -41,21 +41,26 @@ class Call:
         self._cancelled = True
 
     def check(self) -> None:
+        """Raise `Cancelled` if the call is cancelled."""
         if self.cancelled:
             raise Cancelled
 
     def part(self) -> "Call":
+        """A call within this one. It is cancelled with this one, or by itself."""
         return Call(self.entered, self)
 
-    def shielded(self, job: Callable[[], T]) -> T:
-        """Run `job` in this call's time, even if it is cancelled: to clean up, or serve others."""
-        return Call(self.entered).run(job)
+    def shielded(self, function: Callable[[], T]) -> T:
+        """Run `function` within this call's `timeout`, even if the call is cancelled.
 
-    def run(self, job: Callable[[], T]) -> T:
-        """Run `job` as the work of this call."""
+        That is for cleaning up, and for work that other callers wait for.
+        """
+        return Call(self.entered).run(function)
+
+    def run(self, function: Callable[[], T]) -> T:
+        """Run `function` as the work of this call."""
         context = copy_context()
         context.run(_current.set, self)
-        return context.run(job)
+        return context.run(function)
 
 
 _cancelled: weakref.WeakSet[Call] = weakref.WeakSet()
@@ -68,8 +73,8 @@ def current() -> Call:
     return _current.get() or Call()
 
 
-def shielded(job: Callable[[], T]) -> T:
-    return current().shielded(job)
+def shielded(function: Callable[[], T]) -> T:
+    return current().shielded(function)
 
 
 @contextmanager

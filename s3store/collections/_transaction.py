@@ -175,7 +175,7 @@ class Transaction(Block[None]):
             self.journal.read(self._replayed)
 
     def _replayed(self, view: View) -> SectionDraft:
-        items = Draft(view.head, view.segments, view.head.epoch, {})[ITEMS]
+        items = Draft.trial(view)[ITEMS]
         self._replay(items)
         return items
 

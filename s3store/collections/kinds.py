@@ -173,9 +173,6 @@ class PinnedJournal(Journal):
         return reader(self.view)
 
 
-Snapshot = PinnedJournal  # For `checkpoints.collection`, until that has the new name.
-
-
 class JournalKind(Kind):
     """A kind whose records are each one journal."""
 

@@ -1,7 +1,7 @@
-"""Storing a tree's large parts by reference to another tree, wherever in that tree they lie.
+"""Storing a tree's large pieces by reference to another tree, wherever in that tree they lie.
 
 A patch compares two trees place by place, so it cannot tell that a long list has moved, or has been
-copied. Here such a part is replaced by null, and described by a loan: `[to, source, patch]`. Both
+copied. Here such a piece is replaced by null, and described by a loan: `[to, source, patch]`. Both
 `to` and `source` are paths, which are lists of keys and indexes.
 """
 
@@ -18,37 +18,37 @@ Path: TypeAlias = list[str | int]
 Loan: TypeAlias = Sequence[Any]
 
 LEAST = 2048
-"""The bytes from which a part is worth borrowing."""
+"""The bytes from which a piece is worth borrowing."""
 MOST = 2**27
 """The bytes of the largest tree that may borrow, so that forged loans cannot multiply for ever."""
 _SAMPLE = 64
-_DEPTH, _ITEMS_SEARCHED, _MARKS, _MARK_CHARACTERS, _KEYS_LEAST = 12, 3, 4, 128, 16
+_DEPTH, _ITEMS_SEARCHED, _CHECKSUMS, _SUMMED_CHARACTERS, _KEYS_LEAST = 12, 3, 4, 128, 16
 
 
-class Part(NamedTuple):
+class Piece(NamedTuple):
     """A list, a text or a dict of many keys, which is large enough to borrow."""
 
     size: int
     path: Path
     tree: Tree
-    marks: list[int]
-    """Checksums of its first few items. Parts that share one are likely to share much more."""
+    checksums: list[int]
+    """Checksums of its first few items. Pieces that share one are likely to share much more."""
 
 
-def parts(tree: Tree) -> list[Part]:
-    """The parts that a tree has to lend, the largest first."""
-    return sorted(_parts(tree, []), key=lambda part: -part.size)
+def pieces(tree: Tree) -> list[Piece]:
+    """The pieces that a tree has to lend, the largest first."""
+    return sorted(_pieces(tree, []), key=lambda piece: -piece.size)
 
 
 def borrow(lender: Tree, tree: Tree) -> tuple[Tree, list[Loan]]:
-    """The tree without the parts that `lender` has too, and the loans that put them back."""
-    offered, loans = parts(lender), list[Loan]()
+    """The tree without the pieces that `lender` has too, and the loans that put them back."""
+    offered, loans = pieces(lender), list[Loan]()
 
     def strip(node: Tree, path: Path) -> Tree:
         if _is_collection(node):
-            if (part := _part(node, path)) is None:
+            if (piece := _piece(node, path)) is None:
                 return node
-            if loan := _best_loan(offered, part):
+            if loan := _best_loan(offered, piece):
                 loans.append(loan)
                 return None
         if len(path) < _DEPTH and type(node) is dict:
@@ -61,18 +61,18 @@ def borrow(lender: Tree, tree: Tree) -> tuple[Tree, list[Loan]]:
 
 
 def restore(lender: Tree, tree: Tree, loans: Sequence[Loan]) -> Tree:
-    """A copy of the tree with its borrowed parts. Raises `MisfitError` for a bad loan."""
+    """A copy of the tree with its borrowed pieces. Raises `MisfitError` for a bad loan."""
     for to, source, patch in loans:
-        part = lender
+        piece = lender
         for step in source:
-            part = _child(part, step)
-        tree = _with(tree, to, delta.apply(part, [patch]))
+            piece = _child(piece, step)
+        tree = _with(tree, to, delta.apply(piece, [patch]))
     return tree
 
 
 def check_size(tree: Tree) -> None:
     """Raise `MisfitError` if loans have made the tree larger than any writer would have."""
-    sizes: dict[int, int] = {}  # By identity, since one part may be in the tree many times.
+    sizes: dict[int, int] = {}  # By identity, since one piece may be in the tree many times.
 
     def size(node: Tree) -> int:
         if type(node) not in (list, dict):
@@ -84,20 +84,20 @@ def check_size(tree: Tree) -> None:
 
     try:
         if size(tree) > MOST:
-            raise MisfitError("its borrowed parts are too large")
+            raise MisfitError("its borrowed pieces are too large")
     except RecursionError:
-        raise MisfitError("its borrowed parts are nested too deeply") from None
+        raise MisfitError("its borrowed pieces are nested too deeply") from None
 
 
-def _parts(node: Tree, path: Path) -> Iterator[Part]:
+def _pieces(node: Tree, path: Path) -> Iterator[Piece]:
     if _is_collection(node):
-        if (part := _part(node, path)) is None:
+        if (piece := _piece(node, path)) is None:
             return
-        yield part
+        yield piece
     if len(path) < _DEPTH and type(node) in (list, dict):
         children = node.items() if type(node) is dict else enumerate(node)
         for step, child in islice(children, _ITEMS_SEARCHED if _is_collection(node) else None):
-            yield from _parts(child, [*path, step])
+            yield from _pieces(child, [*path, step])
 
 
 def _is_collection(node: Tree) -> bool:
@@ -108,11 +108,11 @@ def _is_collection(node: Tree) -> bool:
     return type(node) is str or (type(node) is dict and len(node) >= _KEYS_LEAST)
 
 
-def _part(node: Tree, path: Path) -> Part | None:
+def _piece(node: Tree, path: Path) -> Piece | None:
     if (size := _rough_size(node)) < LEAST:
         return None
-    first = [node[:_MARK_CHARACTERS]] if type(node) is str else islice(node, _MARKS)
-    return Part(size, path, node, [crc32(dump_tree(item)) for item in first])
+    first = [node[:_SUMMED_CHARACTERS]] if type(node) is str else islice(node, _CHECKSUMS)
+    return Piece(size, path, node, [crc32(dump_tree(item)) for item in first])
 
 
 def _rough_size(node: Tree) -> int:
@@ -123,10 +123,12 @@ def _rough_size(node: Tree) -> int:
     return len(node if type(node) is str else dump_tree(node))
 
 
-def _best_loan(offered: Sequence[Part], wanted: Part) -> Loan | None:
-    """The loan with the smallest patch, if one saves at least half of the part."""
-    alike = (part for part in offered if not set(part.marks).isdisjoint(wanted.marks))
-    loans = [[wanted.path, p.path, delta.diff(p.tree, wanted.tree)] for p in islice(alike, _MARKS)]
+def _best_loan(offered: Sequence[Piece], wanted: Piece) -> Loan | None:
+    """The loan with the smallest patch, if one saves at least half of the piece."""
+    alike = (piece for piece in offered if not set(piece.checksums).isdisjoint(wanted.checksums))
+    loans = [
+        [wanted.path, p.path, delta.diff(p.tree, wanted.tree)] for p in islice(alike, _CHECKSUMS)
+    ]
     best = min(loans, key=lambda loan: len(dump_tree(loan)), default=None)
     return best if best and 2 * len(dump_tree(best)) <= wanted.size else None
 
@@ -138,12 +140,12 @@ def _child(node: Tree, step: str | int) -> Tree:
     return node[step]
 
 
-def _with(node: Tree, path: Path, part: Tree) -> Tree:
-    """A copy of the node with `part` at this path."""
+def _with(node: Tree, path: Path, piece: Tree) -> Tree:
+    """A copy of the node with `piece` at this path."""
     if len(path) > _DEPTH:
         raise MisfitError("a loan is nested too deeply")
     if not path:
-        return part
+        return piece
     child, copy = _child(node, path[0]), node.copy()
-    copy[path[0]] = _with(child, path[1:], part)
+    copy[path[0]] = _with(child, path[1:], piece)
     return copy

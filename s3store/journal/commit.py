@@ -31,6 +31,7 @@ from s3store.journal.view import MissingKeys, Stale
 
 _UPLOAD_ROUNDS, _UPLOADS_AT_ONCE = 20, 8
 _in_line: ContextVar[tuple[object, ...]] = ContextVar("in_line", default=())
+"""The journals to which this thread is in the middle of a write."""
 
 
 class Outcome(Enum):
@@ -56,7 +57,8 @@ class Request(Ticket):
     ) -> None:
         self.change, self.linger = change, linger
         self.segments = segments
-        """The caller's own `Segments`, as a leader that listed the journal knows no id or scope."""
+        """The caller's own `Segments`, whose address has the record's id and its scope's names. The
+        leader's may lack those, if it found the journal by listing."""
         self.began, self.until = segments.client.runtime.monotonic(), until
         """When it began, and when it stops trying against other writers."""
         self.call = calls.current().part()
@@ -166,7 +168,7 @@ class Committer:
         def withdrawn() -> bool:
             return any(call.cancelled for call in callers)
 
-        # While this commit may land with them, the rewrites are not the owner's to delete.
+        # This commit references the rewrites. While it may land, their owner must not delete them.
         rewrites, owner.rewrites = owner.rewrites, {}
         with self._client.sending(self._address.head, callers), self._pace.timing_a_trip():
             stored = publish(
@@ -229,7 +231,7 @@ class Committer:
                 self._fail(request, error if request is batch[0] else copy(error))
             return
         for request in batch:
-            # `NotUploaded` and a cancellation hold on any head, so they need no fresh one.
+            # `NotUploaded` and a cancellation do not depend on the head, so they need no fresh one.
             final = isinstance(request.error, NotUploaded | calls.Cancelled)
             request.outcome = Outcome.SETTLED if final else outcome
             request.losses += outcome is Outcome.LOST

@@ -36,7 +36,7 @@ def is_dirty(contents: Contents) -> bool:
     return contents.dead > 0 or any(not row.size for row in contents.inline.rows.values())
 
 
-class _Job(NamedTuple):
+class _Inputs(NamedTuple):
     """What a rewrite was made from."""
 
     step: str
@@ -48,7 +48,7 @@ class _Job(NamedTuple):
 
 
 class _Rewrite(NamedTuple):
-    """The segment that stands for some others, without the rows that were dead at the time."""
+    """The segment that replaces some others, without the rows that were dead at the time."""
 
     segment: Segment | None
     dead: int
@@ -60,7 +60,7 @@ class _Rewrite(NamedTuple):
         return spans(position, position, self.positions)
 
 
-Rewrites = dict[_Job, _Rewrite]
+Rewrites = dict[_Inputs, _Rewrite]
 """The merges and purges of attempts that lost their race, for the next attempt to use again."""
 
 
@@ -178,7 +178,7 @@ class Compaction:
         The exception is the deletion of a row that an earlier attempt's rewrite still has.
         """
         old = contents.segments
-        earlier = [r for job, r in self._rewrites.items() if job[:2] == ("purge", name)]
+        earlier = [r for inputs, r in self._rewrites.items() if inputs[:2] == ("purge", name)]
 
         def is_needed(row: Row) -> bool:
             return row.size > 0 or any(rewrite.has(row.position) for rewrite in earlier)
@@ -202,20 +202,20 @@ class Compaction:
         self, step: str, name: str, group: Sequence[Segment], rows_of: Callable[[], list[Row]]
     ) -> Segment | None:
         """The segment that takes the group's place: an earlier attempt's, or else a new one."""
-        job = _Job(step, name, tuple(s.name for s in group), self._base.epoch, self._format)
-        dead, lasts = sum(segment.dead for segment in group), self._is_committed(group)
-        if (rewrite := self._rewrites.get(job)) is None:
+        inputs = _Inputs(step, name, tuple(s.name for s in group), self._base.epoch, self._format)
+        dead, is_reusable = sum(segment.dead for segment in group), self._is_committed(group)
+        if (rewrite := self._rewrites.get(inputs)) is None:
             rows = rows_of()
             live = array("q", [row.position for row in rows if row.size])
             rewrite = _Rewrite(self._write(name, rows) if rows else None, dead, live)
-            if lasts:
-                self._rewrites[job] = rewrite
+            if is_reusable:
+                self._rewrites[inputs] = rewrite
             elif rewrite.segment:
                 self.written.append(rewrite.segment.name)
         if rewrite.segment is None:
             return None
         segment = replace(rewrite.segment, dead=rewrite.segment.dead + dead - rewrite.dead)
-        if lasts:
+        if is_reusable:
             self._committed[segment.name] = segment.dead
         return segment
 

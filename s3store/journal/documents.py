@@ -194,13 +194,13 @@ class Chains:
 
     @classmethod
     def covering(cls, view: View, refs: Collection[Ref], name: str = SECTION) -> "Chains":
-        """Enough to build these documents."""
+        """Read enough to build these documents."""
         start, last = min(ref.base for ref in refs), max(ref.position for ref in refs)
         return cls(view, start, last + 1, name)
 
     @classmethod
     def reaching(cls, view: View, start: int, stop: int) -> "Chains":
-        """Enough to build the range, in a line of documents that each patch the one before."""
+        """Read enough to build the range, if each document is a patch on the one before it."""
         base = cls(view, start, start + 1)._link(start).base
         return cls(view, start if base is None else base, stop)
 

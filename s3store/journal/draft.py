@@ -65,6 +65,11 @@ class Draft(View):
         self._sections: dict[str, SectionDraft] = {}
         self._epoch, self._uploaded = epoch, uploaded
 
+    @classmethod
+    def trial(cls, view: View) -> "Draft":
+        """A draft on the view's head that is never committed, to see what a change would do."""
+        return cls(view.head, view.segments, view.head.epoch, {})
+
     def __getitem__(self, name: str) -> SectionDraft:
         if name not in self._sections:
             contents = self._next.sections.get(name, EMPTY)
@@ -125,12 +130,12 @@ class Draft(View):
         return [self.address.relative(self._uploaded[upload, self._epoch]) for upload in uploads]
 
     def mark(self, ranks: Mapping[str, str], meanwhile: Callable[[], object] | None = None) -> None:
-        """Appear in exactly these listings, each at the given rank."""
+        """Give the record a marker in exactly these indexes, each at the given rank."""
         stems = {index: self.address.marker_stem(index, rank) for index, rank in ranks.items()}
         self._set_marks(stems, meanwhile)
 
     def next_version(self, version: int) -> int:
-        """The version that follows; for a new thing (0), one above all that were deleted."""
+        """The version after this one. For 0, a new thing, it is above that of anything deleted."""
         version = (version or self._next.retired_version) + 1
         forms.COUNT.check(self.address.head, version)  # Only damage can have used up the counts.
         if version > self._next.highest_version:
@@ -175,7 +180,7 @@ class Draft(View):
         )
 
     def carry(self, unknown: forms.Unknown) -> None:
-        """Take on the fields that a later release gave to a head of this record."""
+        """Keep the unknown fields that a later release gave to a head of this record."""
         self._next = replace(self._next, unknown=unknown)
 
     def fence(self) -> None:
@@ -183,7 +188,7 @@ class Draft(View):
         self._next = replace(self._next, epoch=self._epoch + 1)
 
     def restore(self, original: Head) -> None:
-        """Take on all of another archive's head but its sections. This is no user write."""
+        """Copy all of another archive's head except its sections. This is not a user's write."""
         self._set_marks(
             {i: self.address.absolute(names.stem(m)) for i, m in original.marks.items()}
         )

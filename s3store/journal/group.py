@@ -38,6 +38,8 @@ class _Line(Generic[T]):
 
 
 class Groups(Generic[T]):
+    """The lines of callers in one open archive, one for each journal that is being written."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self.reset()

@@ -29,6 +29,7 @@ _SLOT = 1.7
 _SLOW = 2.6
 """An attempt that takes longer will hardly win by chance."""
 _BETWEEN_LOOKS = 4
+"""How long a writer with rivals waits before it looks for a sign again."""
 _MEMORY = 16
 """How long a rival is remembered, beyond two rounds."""
 
@@ -38,11 +39,12 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 5.0
 _WARY = 5.0
 """For this long after it last met a rival, a writer looks for a sign before it commits."""
 _ALONE, _IDLE = 1.5, 1.0
-"""A writer that knows of no rival looks this often, while it is never idle for that long."""
+"""A writer that knows of no rival looks for a sign at most every `_ALONE` seconds. A pause of
+`_IDLE` seconds between its commits starts that count again."""
 
 _FEWEST_COMMITS, _COMMITS_PER_SEGMENT, _MOST_COMMITS = 50, 25, 160
-"""It also lets this many commits pass: the more segments it writes, the more. Looks and segments
-together then stay within the 5% of extra requests that a writer alone is promised."""
+"""Such a writer also makes this many commits between looks, and more if it writes segments. Looks
+and segments together then stay within the 5% of extra requests that a lone writer is promised."""
 _LOSSES_BEFORE_A_SIGN = 3
 
 
@@ -74,6 +76,7 @@ class Pace:
         return self._rivals > 0 and self._wary
 
     def commit_id(self) -> str:
+        """A new commit id, which begins with this writer's tag."""
         return self._tag + self._runtime.token()[_TAG:]
 
     def pause(self, until: float) -> None:
@@ -97,10 +100,10 @@ class Pace:
         self._rivals = len(_tags(head, self._seen[0][1]) - {self._tag}) if racing else 0
         if self._rivals:
             self._met_rival_at = now
-        plea = self._sign.theirs if self._sign.outranks(0) else None
-        if plea and plea["tag"] in _tags(head, plea["seq"]):
+        notice = self._sign.theirs if self._sign.outranks(0) else None
+        if notice and notice["tag"] in _tags(head, notice["seq"]):
             self._sign.stop_heeding()
-        if plea and head.lease and head.lease.expires - self._client.now() < 2 * plea["needs"]:
+        if notice and head.lease and head.lease.expires - self._client.now() < 2 * notice["needs"]:
             self._sign.stop_heeding()  # Nobody may lose a lease by giving way.
 
     def gives_way(self, began: float, until: float) -> bool:
@@ -146,7 +149,7 @@ class Pace:
             self._retry_within(max(aged, _SHORTEST_PAUSE * min(losses, 8)))
 
     def _take_a_look(self) -> bool:
-        """Whether it is time to fetch the sign, which the caller then must."""
+        """Whether it is time to fetch the sign. If so, the caller must fetch it."""
         since = self._now - self._looked_at
         commits = _FEWEST_COMMITS + _COMMITS_PER_SEGMENT * self._segments_since_look
         busy = since >= _ALONE and self._commits_since_look >= min(commits, _MOST_COMMITS)

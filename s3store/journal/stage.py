@@ -130,7 +130,7 @@ class Stage:
         Raises `ConflictError` if that head is no longer the one on which the stage began.
         """
         base, client = self.base, self._real.client
-        admit(Draft(base, Segments(client, self._real.cache, self.address), base.epoch, {}), None)
+        admit(Draft.trial(View(base, Segments(client, self._real.cache, self.address))), None)
         self._seal(_LANDED_WEIGHT)
         self._verify_objects()  # First, or a damaged record would count as imported from now on.
         commit = self._real.runtime.token()

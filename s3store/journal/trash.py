@@ -185,7 +185,7 @@ def parts_with(view: View, section: str, keys: Sequence[str]) -> list[Entry]:
 def edited(view: View, change: Callable[[Draft], object]) -> View:
     """What the view would be after the change, which is never committed. It shapes a `Part`."""
     head = replace(view.head, hold=None)
-    draft = Draft(head, view.segments, head.epoch, {})
+    draft = Draft.trial(View(head, view.segments))
     draft.by_user = False
     change(draft)
     return View(draft.finish() or head, view.segments)

@@ -296,7 +296,7 @@ class _Pass:
                 self._notes.put(address, note)
             trimmed, after = 0, head
             if trimming and note.needs(trimming, self._engine.client.now()):
-                trial = Draft(head, view.segments, head.epoch, {})
+                trial = Draft.trial(view)
                 trimmed, after = trimming.apply(trial), trial.finish() or head
             swept = sweep.plan(view, record.objects, min_age)
             # Rows are compressed together, so the bytes of some are known only in proportion.

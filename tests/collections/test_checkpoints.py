@@ -519,3 +519,11 @@ def test_a_small_state_among_large_ones_is_read_without_them(memory):
     cold = s3store.open(memory.url)
     assert cold.checkpoints.get("t").state == notes
     assert cold.stats().bytes_received < sum(usage.bytes for usage in memory.du()) / 3
+
+
+def test_one_name_to_overwrite_is_not_searched_for_shorter_names(archive):
+    archive.checkpoints.save("t", "k", {})
+    archive.checkpoints.add_writes("t", "k", {"fetch": 1, "fetch_all": 1})
+    again = {"fetch": 2, "fetch_all": 2}
+    assert archive.checkpoints.add_writes("t", "k", again, overwrite="fetch_all") == ["fetch"]
+    assert archive.checkpoints.get("t").writes == {"fetch": 1, "fetch_all": 2}

@@ -28,7 +28,7 @@ def working(journal: Journal, namespace: str, work: Work) -> Iterator[None]:
     runtime = journal.engine.runtime
     ended = runtime.event()
 
-    def job(state: Tree) -> None:
+    def work_on(state: Tree) -> None:
         # If the guess is right, the caller meets the same error when it decodes the state itself.
         with suppress(Exception):
             for _ in () if ended.wait(_HEAD_START) else work(codec.unpack(state)):
@@ -36,7 +36,7 @@ def working(journal: Journal, namespace: str, work: Work) -> Iterator[None]:
                     return
 
     if state := journal.peek(partial(_last_seen, namespace)):
-        runtime.background(partial(job, state))
+        runtime.background(partial(work_on, state))
     try:
         yield
     finally:

@@ -44,9 +44,11 @@ def _with_state(view: View, row: Row) -> Tree:
 
 
 SECTION = keeping.declare("checkpoints", keeping.Rule(stamps=("created",), complete=_with_state))
-"""In the order of saving, but for the rows below the position `by_id_below`, which go by id."""
+"""A row for each checkpoint. They count in the order of saving, except that those below the
+position in the fact `by_id_below` count in the order of their ids."""
 _LATEST = keeping.declare("latest", keeping.BOOKKEEPING)
-"""A row for each namespace. That of a namespace which is in use stays in the head."""
+"""A row for each namespace, which names its latest checkpoint. Each save rewrites the row, so
+that of a namespace in use stays inline."""
 
 
 class Outline(NamedTuple):
@@ -89,23 +91,23 @@ def outlines(view: View) -> list[Outline]:
     return [Outline.of(view, row) for row in reversed(before(view, None, len(view[SECTION])))]
 
 
-def before(view: View, mark: Row | None, count: int, *, by_id: bool = False) -> list[Row]:
-    """The rows that come before `mark`, or before the end, the newest first."""
-    bound = math.inf if by_id else view.facts.get("by_id_below", 0)
-    if not bound:
-        return view[SECTION].last(count, stop=mark.position if mark else None)[::-1]
+def before(view: View, bound: Row | None, count: int, *, by_id: bool = False) -> list[Row]:
+    """The last `count` rows before the row `bound`, or before the end, the newest first."""
+    by_id_below = math.inf if by_id else view.facts.get("by_id_below", 0)
+    if not by_id_below:
+        return view[SECTION].last(count, stop=bound.position if bound else None)[::-1]
 
     def rank(row: Row) -> tuple[bool, str, int]:
-        is_later = row.position >= bound
+        is_later = row.position >= by_id_below
         return is_later, "" if is_later else Outline.of(view, row).id, row.position
 
-    end = rank(mark) if mark else (True, "", math.inf)
+    end = rank(bound) if bound else (True, "", math.inf)
     ranked = sorted(((rank(row), row) for row in view[SECTION].rows()), reverse=True)
     return [row for place, row in ranked if place < end][:count]
 
 
 def at(view: View, position: int) -> Row:
-    """The row at this position, as a mark for `before`. It may stand for one that has gone."""
+    """The row at this position, as a bound for `before`. It may stand in for a deleted one."""
     if position >= view.facts.get("by_id_below", 0):
         return Row(position, "", 0)
     for row in view[SECTION].rows(position, position + 1):

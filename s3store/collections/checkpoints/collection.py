@@ -47,20 +47,26 @@ _PARENTS_AHEAD = 8
 
 
 class SaveOptions(TypedDict, total=False):
-    """The keywords of `Checkpoints.save` that only the backend of a framework needs."""
+    """The keywords of `Checkpoints.save` that only the backend of a framework needs.
+
+    Attributes:
+        if_revision: The `revision` that the latest checkpoint must have, or "" if there must be
+            none.
+        needs_parent: Whether the parent must be kept for as long as this checkpoint is. By default
+            it need not.
+        check_parent: Whether the parent must exist. By default it must.
+        backdate: Whether an id below the latest's is filed in order of id, and does not become the
+            latest.
+        logs: What the checkpoint holds of each log. New entries are added in the same commit.
+        framework: A label for the thread, which listings show.
+    """
 
     if_revision: str | None
-    """The `revision` that the latest checkpoint must have, or "" if there must be none."""
     needs_parent: bool
-    """Whether the parent must be kept for as long as this checkpoint is. By default it need not."""
     check_parent: bool
-    """Whether the parent must exist. By default it must."""
     backdate: bool
-    """Whether an id below the latest's is filed in order of id, and does not become the latest."""
     logs: Mapping[str, LogWrite] | None
-    """What the checkpoint holds of each log. New entries are added in the same commit."""
     framework: str | None
-    """A label for the thread, which listings show."""
 
 
 class Checkpoints(ByRecency[Thread]):
@@ -75,8 +81,8 @@ class Checkpoints(ByRecency[Thread]):
     >>> [checkpoint.id for checkpoint in checkpoints.history("t1")]
     ['k2', 'k1']
 
-    A `namespace` divides a thread into parts, each with its own ids and its own latest checkpoint.
-    A method that names a thread or a checkpoint which is not there raises `NotFoundError`.
+    A thread can have several namespaces, each with its own ids and its own latest checkpoint. A
+    method that names a thread or a checkpoint which is not there raises `NotFoundError`.
     """
 
     kind = "checkpoints"
@@ -97,9 +103,10 @@ class Checkpoints(ByRecency[Thread]):
         """Store a state as its namespace's latest, in place of any with the same id.
 
         Only what differs from the state of `parent` takes up room. The save raises `StaleError` if
-        `writer` has been overtaken, or if the latest's id is not `if_latest`, where "" means that
-        there must be none. `SaveOptions` has further keywords, for the backends of frameworks.
-
+        someone else has written since `writer` read, or if the latest's id is not `if_latest`,
+        where "" means that there must be none. `metadata` is stored with the checkpoint. The
+        backends of frameworks have further keywords, which
+        `s3store.collections.checkpoints.SaveOptions` describes.
         >>> import s3store
         >>> checkpoints = s3store.open("memory://").checkpoints
         >>> checkpoints.save("t1", "k1", {"step": 1}, if_latest="").id
@@ -115,7 +122,7 @@ class Checkpoints(ByRecency[Thread]):
         framework, revision = options.get("framework"), options.get("if_revision")
         label = {} if framework is None else {"framework": names.check_id(framework, "framework")}
         document = Document.of(codec.pack(state, "state", self._limit), self._limit)
-        marks = lenders.marks(document.tree)
+        checksums = lenders.checksums(document.tree)
         extensions = self._encode_logs(options.get("logs") or {})
         fields = codec.load_tree(
             self._encode(
@@ -155,7 +162,7 @@ class Checkpoints(ByRecency[Thread]):
                 relatives=lenders.find_states(draft, document.tree),
                 is_side_branch=bool(namespace),
             )
-            lenders.note_state(draft, marks, ref)
+            lenders.note_state(draft, checksums, ref)
             draft.facts = {"created": (now := draft.now())} | label | draft.facts
             if not namespace:
                 waiting.note(draft, document.tree, ref)
@@ -230,7 +237,9 @@ class Checkpoints(ByRecency[Thread]):
             raise InvalidValueError(f"writes must be a mapping, not {type(writes).__name__}.")
         if not isinstance(linger, int | float) or not 0 <= linger <= _LINGER_MOST:
             raise InvalidValueError(f"linger must be 0 to {_LINGER_MOST} seconds.")
-        if not isinstance(overwrite, Collection):
+        if isinstance(overwrite, str | bytes):  # One key, in which `in` would find substrings.
+            overwrite = [overwrite]
+        elif not isinstance(overwrite, Collection):
             overwrite = writes if overwrite else ()
         encoded = [
             pending.Write(
@@ -277,7 +286,8 @@ class Checkpoints(ByRecency[Thread]):
         """The checkpoints of every branch, the last saved first, read as they are wanted.
 
         A `namespace` of None gives all namespaces. `before` starts after the checkpoint with that
-        id. `by_id` gives the highest id first, which takes reading all of the thread's ids.
+        id, and `limit` stops after so many. `by_id` gives the highest id first, which takes reading
+        all of the thread's ids.
         """
         check_count("limit", limit)
         namespace = None if namespace is None else _check_namespace(namespace)
@@ -515,7 +525,7 @@ class Checkpoints(ByRecency[Thread]):
         return version
 
     def _advance(self, draft: Draft, writer: Writer | None = None) -> None:
-        """Move the thread on, which overtakes all other writers and ends their attempts."""
+        """Raise the thread's version, which makes other writers stale and drops their attempts."""
         draft.facts["version"] = draft.next_version(self._version(draft))
         attempts.settle(draft, writer._token if writer else None)
 

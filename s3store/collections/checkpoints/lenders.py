@@ -1,7 +1,7 @@
 """Finding the state or the log that already holds most of something new.
 
 A subgraph's first state and a task's result often repeat a long list that some checkpoint has. So a
-thread's facts note where its large parts were last saved, under a checksum of one of their first
+thread's facts note where its large pieces were last saved, under a checksum of one of their first
 items. A note is only a hint: without it the list is stored again, and nothing else changes.
 """
 
@@ -16,28 +16,28 @@ from s3store.journal.draft import Draft
 from s3store.journal.view import View
 
 _STATES, _LOGS = "state_lenders", "log_lenders"
-_NOTES_KEPT, _PARTS_NOTED = 16, 3
+_NOTES_KEPT, _PIECES_NOTED = 16, 3
 
 
-def marks(state: Tree) -> list[int]:
-    """What to note a state under: a mark of each of its largest parts.
+def checksums(state: Tree) -> list[int]:
+    """The checksums under which to note a state: one for each of its largest pieces.
 
-    It is the second item's, because a first item is often a heading that changes.
+    Each is that of the piece's second item, because a first item is often a heading that changes.
     """
-    return [part.marks[:2][-1] for part in borrowing.parts(state)[:_PARTS_NOTED]]
+    return [piece.checksums[:2][-1] for piece in borrowing.pieces(state)[:_PIECES_NOTED]]
 
 
-def note_state(draft: Draft, marks: Collection[int], ref: Ref) -> None:
-    """Note that this state is the last to have the parts with these marks."""
-    for mark in marks:
-        _note(draft, _STATES, mark, [*ref])
+def note_state(draft: Draft, checksums: Collection[int], ref: Ref) -> None:
+    """Note that this state is the last to have the pieces with these checksums."""
+    for checksum in checksums:
+        _note(draft, _STATES, checksum, [*ref])
 
 
 def find_states(view: View, tree: Tree) -> Iterator[Ref]:
-    """For each of the tree's largest parts, the last state that is known to have it too."""
+    """For each of the tree's largest pieces, the last state that is known to have it too."""
     notes, found = view.facts.get(_STATES, {}), set()
-    for part in borrowing.parts(tree) if notes else ():
-        refs = [Ref(*notes[name]) for name in map(str, part.marks) if name in notes]
+    for piece in borrowing.pieces(tree) if notes else ():
+        refs = [Ref(*notes[name]) for name in map(str, piece.checksums) if name in notes]
         if refs and (ref := max(refs, key=lambda ref: ref.position)) not in found:
             found.add(ref)
             yield ref
@@ -65,9 +65,9 @@ def keep_only(draft: Draft, positions: Collection[int]) -> None:
 def keep_only_logs(draft: Draft, keys: Container[str]) -> None:
     """Forget the logs that do not have these keys, which are about to be deleted."""
     if notes := draft.facts.get(_LOGS):
-        draft.facts[_LOGS] = {mark: key for mark, key in notes.items() if key in keys}
+        draft.facts[_LOGS] = {checksum: key for checksum, key in notes.items() if key in keys}
 
 
-def _note(draft: Draft, fact: str, mark: int, lender: Any) -> None:
-    others = [note for note in draft.facts.get(fact, {}).items() if note[0] != str(mark)]
-    draft.facts[fact] = dict([*others[1 - _NOTES_KEPT :], (str(mark), lender)])
+def _note(draft: Draft, fact: str, checksum: int, lender: Any) -> None:
+    others = [note for note in draft.facts.get(fact, {}).items() if note[0] != str(checksum)]
+    draft.facts[fact] = dict([*others[1 - _NOTES_KEPT :], (str(checksum), lender)])

@@ -26,23 +26,26 @@ _FIRST_BATCH, _READ_BATCH, _BUILD_BATCH = 128, 500, 32
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One saved state of a thread. Its `id` is unique within its `namespace`."""
+    """One saved state of a thread. Its `id` is unique within its `namespace`.
+
+    Attributes:
+        parent: The id of the checkpoint that it follows, in the same namespace.
+        writes: Its pending writes, by key.
+        logs: How many entries it holds of each log.
+        revision: Differs for every save, also of the same id.
+        attempts: The tentative writes to its thread, other than those of the writer that read it.
+    """
 
     thread_id: str
     id: str
     namespace: str
     parent: str | None
-    """The id of the checkpoint that it follows, in the same namespace."""
     metadata: dict[str, Any]
     writes: dict[Any, Any]
-    """Its pending writes, by key."""
     logs: dict[str, int]
-    """How many entries it holds of each log."""
     revision: str
-    """Differs for every save, also of the same id."""
     created_at: datetime
     attempts: list[Attempt]
-    """The tentative writes to its thread, other than those of the writer that read it."""
     _document: documents.Held = field(repr=False)
     _key: str = field(repr=False, compare=False)
 
@@ -54,14 +57,17 @@ class Checkpoint:
 
 @dataclass(frozen=True, slots=True)
 class Thread:
-    """The summary of a thread. `checkpoint_count` covers all of its namespaces."""
+    """The summary of a thread. `checkpoint_count` covers all of its namespaces.
+
+    Attributes:
+        framework: The label that the first save with a `framework=` gave it.
+    """
 
     id: str
     checkpoint_count: int
     created_at: datetime
     updated_at: datetime
     framework: str | None = None
-    """The label that the first save with a `framework=` gave it."""
 
 
 def thread(view: View, updated: float) -> Thread:
@@ -73,7 +79,7 @@ def thread(view: View, updated: float) -> Thread:
 def checkpoint(
     view: View, outline: Outline, state: Tree, writes: dict[Any, Any], others: list[Attempt]
 ) -> Checkpoint:
-    """A checkpoint from its parts."""
+    """A checkpoint as users see it. `others` are the attempts of the other writers."""
     return Checkpoint(
         thread_id=view.id,
         id=outline.id,
@@ -97,7 +103,7 @@ def one(view: View, namespace: str, id: str | None, token: str | None) -> Checkp
     if found is None:
         raise NotFoundError(f"The {view.address} has no checkpoint in {namespace!r}.")
     wanted, ref = found
-    # The latest's parts are all known from the head, so one trip fetches them together.
+    # The head says where all of the latest checkpoint lies, so one trip fetches it.
     outline, lines, state, others = together(
         view,
         lambda: Outline.of(view, ancestry.find(view, namespace, wanted)),
@@ -123,16 +129,16 @@ def history(
 ) -> Iterator[tuple[int, Checkpoint]]:
     """The checkpoints before the row that `start` finds, newest first, each with its position."""
     stop: Row | None = None
-    born, batch = None, min(limit or _FIRST_BATCH, _READ_BATCH)
+    created, batch = None, min(limit or _FIRST_BATCH, _READ_BATCH)
 
     def reader(view: View) -> tuple[View, list[Row], Iterator[tuple[int, Checkpoint]]]:
         view.require()
-        if born not in (None, view.facts["created"]):
+        if created not in (None, view.facts["created"]):
             raise NotFoundError(f"The {view.address} was deleted while its history was read.")
-        mark = stop or start(view)
-        rows = ancestry.before(view, mark, batch, by_id=by_id)
-        if inclusive and mark and not stop:
-            rows.insert(0, mark)
+        bound = stop or start(view)
+        rows = ancestry.before(view, bound, batch, by_id=by_id)
+        if inclusive and bound and not stop:
+            rows.insert(0, bound)
         outlines = {row.position: Outline.of(view, row) for row in rows}
         positions = [p for p, o in outlines.items() if namespace in (None, o.namespace)][:limit]
         built = _assemble(view, [outlines[position] for position in positions])
@@ -145,7 +151,7 @@ def history(
             yield item
         if len(rows) < batch:
             return
-        stop, born, batch = rows[-1], view.facts["created"], _READ_BATCH
+        stop, created, batch = rows[-1], view.facts["created"], _READ_BATCH
 
 
 def read_ahead(view: View, count: int) -> None:
