@@ -527,3 +527,12 @@ def test_one_name_to_overwrite_is_not_searched_for_shorter_names(archive):
     again = {"fetch": 2, "fetch_all": 2}
     assert archive.checkpoints.add_writes("t", "k", again, overwrite="fetch_all") == ["fetch"]
     assert archive.checkpoints.get("t").writes == {"fetch": 1, "fetch_all": 2}
+
+
+@pytest.mark.parametrize("ids", [b"a", None])
+def test_what_is_no_id_removes_nothing(ids):
+    checkpoints = s3store.open("memory://").checkpoints
+    checkpoints.save("t", ord("a"), {})
+    with pytest.raises(s3store.InvalidNameError):
+        checkpoints.remove("t", ids)
+    assert checkpoints.thread("t").checkpoint_count == 1

@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack, cast
 
 from s3store import codec, names
 from s3store.collections._base import check_count, check_metadata, check_size
@@ -446,7 +446,9 @@ class Checkpoints(ByRecency[Thread]):
         A `namespace` of None means all. Raises `ConflictError` if one that stays needs any of them.
         """
         namespace = None if namespace is None else _check_namespace(namespace)
-        doomed = set(map(_check_id, [ids] if isinstance(ids, str | int) else ids))
+        # Bytes are not several ids: each byte would be taken for the id of its digits.
+        is_several = isinstance(ids, Iterable) and not isinstance(ids, str | bytes | bytearray)
+        doomed = set(map(_check_id, cast(Iterable[Id], ids if is_several else [ids])))
 
         def is_doomed(outline: Outline) -> bool:
             return outline.id in doomed and namespace in (None, outline.namespace)
