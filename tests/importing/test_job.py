@@ -119,6 +119,25 @@ def test_an_erasure_during_the_import_leaves_nothing(fresh, include_deleted, mem
     assert report.deleted >= 10 and import_from(source, ann).deleted == 30
 
 
+def test_what_was_erased_does_not_come_back_even_for_a_moment(memory):
+    ann, source, seen = memory.scope("ann"), {"c": long(1)}, []
+    ann.conversations.append("other", "hi")
+    ann.erase()
+    import_from(source, ann, progress=lambda *_: seen.extend(ann.conversations.list()))
+    assert seen == []
+
+
+def test_a_records_failure_shows_no_password(memory):
+    source = "postgresql://u:hunter2@127.0.0.1/d"  # Nothing connects to it.
+
+    def play(target):
+        raise OSError(f"lost {source}")
+
+    with Job(source, memory) as job:
+        [failure] = job.run([Record("conversation", "c", play)]).failures
+    assert "lost postgresql://u:***@" in repr(failure) and "hunter2" not in repr(failure)
+
+
 def test_what_has_expired_here_comes_back_once_the_source_has_more(memory):
     source = {"idle": long(1), "active": long(600)}
     import_from(source, memory, lambda t: t.archive.artifacts.put(t._record.id, "a", "file"))

@@ -8,6 +8,8 @@ import pytest
 
 import s3store
 from s3store import Filename, InvalidValueError, ModelCall, NewMessage, Plan, ToolCall
+from s3store.names import ROOT
+from s3store.search import items, terms
 from tests.support.stored import earlier, keys, lose, zero
 
 
@@ -141,6 +143,15 @@ def test_a_scope_sees_only_itself_and_those_inside_it(archive, ready):
         say(archive.scope(*scope), "c", "word")
     assert [hit.scope for hit in ready("a")("word")] == [("a", "b"), ("a",)]
     assert not ready("nobody")("word")
+
+
+def test_scopes_that_share_a_hash_in_the_index_stay_apart(archive, ready):
+    twins = "qxjucog", "behlsmh"
+    assert len({*terms.hashed(items.scope_tag(ROOT.child(name)) for name in twins)}) == 1
+    for name in twins:
+        say(archive.scope(name), "c", f"word {name}")
+    for name in twins:
+        assert said(ready(name)("word")) == [f"word {name}"]
 
 
 def test_filters_go_by_each_items_own_time_and_kind(archive, ready):

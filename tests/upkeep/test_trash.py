@@ -4,6 +4,7 @@ import shutil
 import time
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from itertools import count
 from pathlib import Path
 from unittest.mock import patch
@@ -567,6 +568,19 @@ class TestPruned:
             *(("ann", "old-a"), ("ann", "new"), ("old", "old-b"))
         }
         assert store.namespaces() == [("ann",), ("old",)]
+
+    def test_a_memory_that_is_deleted_during_a_restore_stays_deleted(self, world):
+        store = world.archive.memories.open("notes")
+        for age, keys in ("old", "ab"), ("new", "a"):
+            store.write(NewMemory(("ann",), key, f"{age}-{key}", ttl="1h") for key in keys)
+            world.wait(days=1)
+            world.archive.gc()
+        # The restore leaves "old-a" in the trash, as "new-a" has taken its key.
+        delete = partial(store.write, [NewMemory(("ann",), "a", None)])
+        racing = world.racing("swap", "heads/memories/", delete)
+        racing.trash.restore("memory", "notes.ann", new_id="notes.old")
+        assert {found.value for found in store.search()} == {"new-a", "old-b"}
+        assert world.holding("old-a") == []
 
 
 class TestCited:
