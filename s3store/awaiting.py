@@ -117,9 +117,9 @@ class _Offloaded(asyncio.Future[R]):
         super().__init__()
         self._submitted = runtime.monotonic()
         self.call = calls.Call(min(self._submitted, calls.current().entered))
-        job = partial(copy_context().run, self._run, runtime, work)
+        start = partial(copy_context().run, self._run, runtime, work)
         # The holder of a lock never queues for a thread, since others are waiting for it.
-        runtime.offload(job, at_once=_holds_lock.get())
+        runtime.offload(start, at_once=_holds_lock.get())
 
     def cancel(self, msg: Any = None) -> bool:
         self.call.cancel()  # At once, whereas a callback would wait for the loop's next turn.
@@ -145,17 +145,17 @@ def _finish_soon(future: asyncio.Future[Any], finish: Callable[[], object]) -> N
 
 async def _to_the_end(runtime: Runtime, work: Callable[[], R]) -> R:
     """Await work that cleans up after itself if it is cancelled, and only then raise that."""
-    job, cancelled = _Offloaded(runtime, work), None
-    while not job.done():
+    future, cancelled = _Offloaded(runtime, work), None
+    while not future.done():
         try:
-            await asyncio.wait([job])
+            await asyncio.wait([future])
         except asyncio.CancelledError as error:
             cancelled = error
-            job.call.cancel()
+            future.call.cancel()
     if cancelled:
-        job.exception()
+        future.exception()
         raise cancelled
-    return job.result()
+    return future.result()
 
 
 async def _wait_out(runtime: Runtime, turn: Turn) -> None:

@@ -79,7 +79,7 @@ class TableFile:
                 spans[-1][1] = stop
             else:
                 spans.append([start, stop])
-        # pyarrow is given a file that is empty but for these spans, and only they take memory.
+        # pyarrow is given a file that is empty outside these spans, and only they take memory.
         file = memoryview(mmap.mmap(-1, self._extent.directory - offset))
         fetched = self._runtime.map(lambda s: self._read(offset + s[0], offset + s[1]), spans)
         for (start, _), data in zip(spans, fetched, strict=True):

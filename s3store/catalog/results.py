@@ -18,7 +18,7 @@ class SqlResult:
     Attributes:
         columns: The names of the columns.
         as_of: The answer has every write from before this time.
-        scanned: Whether records were read one by one for want of a catalog.
+        scanned: Whether records were read one by one, because there is no catalog.
     """
 
     def __init__(self, table: "pa.Table", as_of: datetime, scanned: bool) -> None:

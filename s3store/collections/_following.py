@@ -167,7 +167,7 @@ class _Watch:
         return self.journal.read(reader)
 
     def take(self, look: _Look, skip: int = 0) -> list[ReadableMessage]:
-        """Remember what was found, and return the new messages but for the first `skip`."""
+        """Remember what was found, and return the new messages after the first `skip`."""
         if look.created != self._last.created and look.created is not None:
             self._present, self._given = [], {}
         arrived, held, self._held = [*look.arrived], self._held, None

@@ -156,7 +156,7 @@ class Trimming(NamedTuple):
     apply: Callable[[Draft], int]
     """Removes the entries, and returns how many."""
     reason: Callable[[int], str]
-    """Tells the report what so many removed entries were."""
+    """Given how many entries were removed, says in words what they were, for the report."""
     rule: str = "ttl"
     """What the trash calls the rule, such as `keep_checkpoints`."""
 

@@ -204,7 +204,7 @@ def _add_version(draft: Draft, reason: str, section: str, row: Row) -> None:
 
 
 def _add_distinct(draft: Draft, reason: str, section: str, rows: Sequence[Row]) -> None:
-    """Keep rows that leave together, but for those that an earlier rewrite has kept already.
+    """Keep rows that are removed together, except those that an earlier rewrite has kept.
 
     Where keys are made up anew, a row is known by its content and by that of the row before it, so
     that the same short answer to two questions is kept twice.

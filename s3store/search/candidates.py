@@ -14,7 +14,7 @@ Condition = Sequence[bytes]
 
 _CONDITIONS_AT_ONCE = 4  # Twice as many, if one trip has room for their requests.
 _MOST_CONDITIONS = 32
-_FEW = 8  # To check so many candidates costs less than to look up more terms.
+_FEW = 8  # Checking this many candidates costs less than looking up more terms.
 _ABOVE_ANY_KEY = "\x7f"
 
 

@@ -192,7 +192,7 @@ class _Search:
         self._gather(self._runtime.stream(check, places), len(places))
 
     def _gather(self, results: Iterator[_Found], records: int) -> None:
-        """Take in the hits of so many records."""
+        """Take in the hits of each result, and count the `records` for the progress."""
         self._total += records
         for found in results:
             self._found |= found

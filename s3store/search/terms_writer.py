@@ -165,7 +165,7 @@ def merge(sources: Sequence[Source], file: IO[bytes]) -> Guide:
 def _write(
     file: IO[bytes], items: _Items, estimate: int, postings: Callable[[int, int], Postings]
 ) -> Guide:
-    """Write an index of about so many postings, which are fetched by ranges of their hashes."""
+    """Write an index of about `estimate` postings, which are fetched by ranges of their hashes."""
     per_block = max(_BLOCK_ITEMS, -(-len(items) // _MOST_ITEM_BLOCKS))
     guide = Guide(
         seal=items.seal(),

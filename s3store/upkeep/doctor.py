@@ -64,14 +64,15 @@ def doctor(engine: Engine) -> DoctorReport:
     return DoctorReport(str(engine.settings.url), list(_Examination(engine).findings()))
 
 
-_Verdict = tuple[Status, str, str]
+_Result = tuple[Status, str, str]
+"""The status, detail and fix of a `Finding`."""
 
 
-def _ok(detail: str) -> _Verdict:
+def _ok(detail: str) -> _Result:
     return "ok", detail, ""
 
 
-def _run(check: str, test: Callable[[], _Verdict]) -> Finding:
+def _run(check: str, test: Callable[[], _Result]) -> Finding:
     try:
         return Finding(check, *test())
     except Missing:
@@ -117,11 +118,11 @@ class _Examination:
             delete = _run("delete", self._delete)
         return [*findings, delete]
 
-    def _list(self) -> _Verdict:
+    def _list(self) -> _Result:
         self._client.page(self._scratch)
         return _ok("The bucket answers, and can be listed.")
 
-    def _write(self) -> _Verdict:
+    def _write(self) -> _Result:
         key, body = self._stored()
         if self._get(key).data != body or self._client.read(key, 2, 9) != body[2:9]:
             return "failed", "An object came back changed.", "Check any proxy before the server."
@@ -129,7 +130,7 @@ class _Examination:
             return "failed", "A listing misses a new object.", "Use a server that lists at once."
         return _ok("A new object can be read and listed at once.")
 
-    def _if_none_match(self) -> _Verdict:
+    def _if_none_match(self) -> _Result:
         key = self._key()
         if not self._swap(key, None):
             return "failed", "The server refuses to create an object that is new.", _ANOTHER_SERVER
@@ -138,7 +139,7 @@ class _Examination:
             return "failed", detail, _ANOTHER_SERVER
         return _ok("A write that must create an object is refused if it exists.")
 
-    def _if_match(self) -> _Verdict:
+    def _if_match(self) -> _Result:
         key, _ = self._stored()
         with suppress(BrokenConditions):  # The steps below say in what way.
             self._client.conditions.examine(key)
@@ -151,7 +152,7 @@ class _Examination:
         quirk = " The server takes an ETag only with quotes." * self._client.conditions.quoted
         return _ok(f"A write on a stale ETag is refused.{quirk}")
 
-    def _race(self) -> _Verdict:
+    def _race(self) -> _Result:
         deadline, races = self._runtime.monotonic() + _RACE_SECONDS, 0
         while races < _RACES and (not races or self._runtime.monotonic() < deadline):
             key, etag = self._key(), None
@@ -163,7 +164,7 @@ class _Examination:
                 etag, races = self._get(key).etag, races + 1
         return _ok(f"Exactly one of {_RACERS} writes won, in each of {races} races.")
 
-    def _latency(self) -> _Verdict:
+    def _latency(self) -> _Result:
         keys = [self._key() for _ in range(_SAMPLES)]
         write = median(self._seconds(partial(self._swap, key, None)) for key in keys)
         read = median(self._seconds(partial(self._get, key)) for key in keys)
@@ -172,7 +173,7 @@ class _Examination:
             return "warning", detail, "Every save waits this long. Use a bucket near this machine."
         return _ok(detail)
 
-    def _delete(self) -> _Verdict:
+    def _delete(self) -> _Result:
         stayed = self._client.delete(self._keys)
         if stayed or self._client.page(self._scratch).objects:
             reason = next(iter(stayed.values()), "they are still listed")
@@ -180,7 +181,7 @@ class _Examination:
             return "failed", f"Test objects could not be deleted ({reason}).", fix
         return _ok("The test objects were deleted.")
 
-    def _link(self, key: str) -> _Verdict:
+    def _link(self, key: str) -> _Result:
         body = self._get(key).data
         try:
             fetched = self._client.follow(self._client.url(key, _LINK_SECONDS, "doctor.txt"))
@@ -190,7 +191,7 @@ class _Examination:
             return "failed", "A link gave something other than its object.", _LINK_FIX
         return _ok("A link downloads its object without credentials.")
 
-    def _link_without_writing(self) -> _Verdict:
+    def _link_without_writing(self) -> _Result:
         if not self._client.page(names.ROOT_KEY, limit=1).objects:
             return "skipped", "There is no object to link to.", ""
         return self._link(names.ROOT_KEY)
@@ -253,7 +254,7 @@ class _Setup:
                 )
                 yield Finding(check, "warning", f"Could not be checked. {_cause(error)}.", fix)
 
-    def _lifecycle(self) -> _Verdict:
+    def _lifecycle(self) -> _Result:
         self._rules = [rule for rule in self._client.lifecycle() if _reaches_archive(rule)]
         harm = [
             f"The rule {rule.name!r} "
@@ -270,7 +271,7 @@ class _Setup:
         )
         return "failed", " ".join(harm), fix
 
-    def _versioning(self) -> _Verdict:
+    def _versioning(self) -> _Result:
         state = self._client.versioning()
         self._may_lock = state == "enabled"  # Object Lock needs it, and forbids suspending it.
         if state == "off":
@@ -305,7 +306,7 @@ class _Setup:
         }
         return "warning", detail, f"Add this to the bucket's lifecycle rules: {json.dumps(cure)}"
 
-    def _object_lock(self) -> _Verdict:
+    def _object_lock(self) -> _Result:
         lock = self._client.object_lock() if self._may_lock else "off"
         if lock == "off":
             return _ok("No object is locked against deletion.")

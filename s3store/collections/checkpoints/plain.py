@@ -84,7 +84,7 @@ class PlainThread:
         return noted or checkpoint.created_at
 
     def transcript(self, checkpoint: Checkpoint, value: Any) -> list[Any] | None:
-        """The stored entries that a channel's plain value points to; None if it is no pointer."""
+        """The entries of the log that a channel's value points to; None for any other value."""
         match value:
             case [str(name), int(length)] if checkpoint.logs.get(name) == length:
                 return self.log(checkpoint.namespace, name)[:length]
@@ -95,7 +95,7 @@ class PlainThread:
         return self.value(entry.get("value", entry) if type(entry) is dict else entry)
 
     def read_ahead(self, count: int) -> None:
-        """Prepare a walk back through so many checkpoints, if the thread is read as of one head."""
+        """Cache the last `count` checkpoints for a walk back, if the thread's journal is pinned."""
         if pinned := self._checkpoints._pinned:
             reading.read_ahead(pinned.view, count)
 

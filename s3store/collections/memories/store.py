@@ -396,7 +396,7 @@ class MemoryStore(Collection):
 
 @contextmanager
 def _logging_damage() -> Iterator[None]:
-    """End the block at damage and log it, so that a job on many namespaces does the sound ones."""
+    """End the block at damage and log it, so that a call on many namespaces skips only that one."""
     try:
         yield
     except CorruptError as damage:

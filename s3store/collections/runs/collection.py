@@ -221,7 +221,7 @@ class Runs(Collection):
     def details(self, id: Id, *, version: int | None = None, last: int | None = None) -> RunDetails:
         """Return the run with its calls and the names of its values, all as of one moment.
 
-        `version` picks a save of the run itself, and `last` keeps so many calls of each type.
+        `version` picks a save of the run itself, and `last` keeps that many calls of each type.
 
         >>> import s3store
         >>> runs = s3store.open("memory://").runs

@@ -26,9 +26,9 @@ T = TypeVar("T")
 
 _RUNS = "runs"
 _OVERLAP = 100
-"""After so many runs in a row that have hints, the older ones are taken to have them too."""
+"""After this many runs in a row that have hints, the older ones are taken to have them too."""
 _ACTIVE = 7 * 86_400
-"""For so long after its last write, 0.1.0 is expected to go on with an unfinished run."""
+"""For this long after its last write, 0.1.0 is expected to go on with an unfinished run."""
 
 
 _Hint: TypeAlias = Array[tuple[str, Time, Time, Time, str, str, str]]

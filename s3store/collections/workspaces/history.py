@@ -39,7 +39,7 @@ class _StoredSnapshot(Fields):
     size: Count
     changed: Count
     first: NotRequired[Bookmark]
-    """If those before it were pruned, the bookmark of the very first."""
+    """If earlier snapshots were pruned, the bookmark of the first that the workspace ever had."""
 
 
 SNAPSHOT = Form("a snapshot of its workspace", _StoredSnapshot)
@@ -171,7 +171,7 @@ def add_snapshot(draft: Draft, changes: Changes, packer: Packer, settings: Setti
 
 
 def prune(draft: Draft, keep: int, before: float) -> int:
-    """Delete the snapshots from before a time, but for the last `keep`. Returns their number."""
+    """Delete the snapshots from before a time, except the last `keep`. Returns their number."""
     snapshots = every(draft)
     spare = snapshots[:-keep]
     count = next((n for n, s in enumerate(spare) if s.fields["created"] >= before), len(spare))

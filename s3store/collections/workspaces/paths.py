@@ -30,7 +30,7 @@ def is_git(name: str) -> bool:
 
 
 def fault(path: str) -> str | None:
-    """Why the text is no path, or None if it is one."""
+    """Why the text is not a valid path, or None if it is one."""
     try:
         raw = encode(path)
     except UnicodeEncodeError:

@@ -98,17 +98,19 @@ class Transfer:
         source, mine, theirs = self.source, Origin.of(present), Origin.of(self.source)
         if self._is_restored_since(present):
             return False
+        # The source's record began as a copy of the present one, exactly as that is now.
         grew_from_it = theirs is not None and theirs.written == present.head.written
-        if mine is None or not origin.is_replica(present):
+        if mine is None or not origin.is_replica(present):  # The present record is someone's work.
             worked_on = source.head.written != present.head.written
             return grew_from_it and (worked_on or _rows(source) > _rows(present))
-        if mine.place == self.stamp.place:
+        if mine.place == self.stamp.place:  # It is a replica of this source.
             # Another copy may have brought a later head since this one was read.
             if mine.seq:
                 is_older = source.head.seq < mine.seq and source.head.written <= mine.written
             else:
                 is_older = source.head.written < mine.written
             return grew_from_it or not is_older
+        # It is a replica of a third archive, whose place a restored source may have taken.
         return grew_from_it or (self.source_is_restored and theirs is None)
 
     def _is_restored_since(self, present: View) -> bool:
