@@ -43,6 +43,10 @@ class _Phrase:
         match = self._pattern.search(folded)
         return match.start() if match else None
 
+    def spans_in(self, folded: bytes) -> list[tuple[int, int]]:
+        """The first and the last byte of each place where the phrase stands in a folded text."""
+        return [(match.start(), match.end() - 1) for match in self._pattern.finditer(folded)]
+
     @cached_property
     def _pattern(self) -> re.Pattern[bytes]:
         first, *rest = _GAP.split(self._folded.strip())
@@ -96,6 +100,23 @@ class Query:
                 return Match(place[0], _around(*place[1:]))
             lines, last_piece, last_folded = lines + last_folded.count(b"\n"), piece, folded
         return None
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """The start and the end of each word or phrase of the query in a short text, in order.
+
+        >>> Query('muller "order 4711"').spans("Müller's order #4711, not order 5")
+        [(0, 6), (9, 20)]
+        """
+        folded, found = fold(text), list[tuple[int, int]]()
+        for first, last in sorted(s for phrase in self._phrases for s in phrase.spans_in(folded)):
+            start, stop = words.unfolded(text, first), words.unfolded(text, last) + 1
+            while stop < len(text) and not fold(text[stop]):  # The last letter's accents.
+                stop += 1
+            if found and start <= found[-1][1]:
+                start, earlier = found.pop()
+                stop = max(stop, earlier)
+            found.append((start, stop))
+        return found
 
 
 def _around(text: str, offset: int) -> str:

@@ -27,7 +27,13 @@ _ASCII = bytes(
 )
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
 _DAY_BEFORE_TIME = re.compile(rb"(-\d\d)[Tt](?=\d)")  # So that a date is found in a timestamp.
-_TERMINAL_CODE = re.compile(rb"\x1b\[[0-9;:?]*[A-Za-z]")  # Its letter would join the next word.
+TERMINAL_CODE = re.compile(
+    r"\x1b(?:\[(?P<style>[0-9;:]{0,100})m"
+    r"|\[[0-?]{0,100}[ -/]{0,4}[@-~]"  # A move of the cursor, or the like.
+    r"|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)"  # A window's title, or a link's address.
+    r"|[()][0-9A-B]|[78=>M])?"
+)
+"""An escape code in a terminal's output. Its last letter must not join the word that follows."""
 _NEIGHBOURS = re.compile(rb"\t([\x80-\xff]+)\t(?=\t([\x80-\xff]+))")
 _DECIMALS = re.compile(rb"\r(?<=\d\r)\d")
 _NUMBERS = re.compile(rb"(?<!\S)(\d+)\r(?=(\d+)(?!\S))")
@@ -67,9 +73,9 @@ _STEP = 4096
 
 def fold(text: str) -> bytes:
     """The text's words in lower case and without accents, as UTF-8. Line ends stay."""
+    if "\x1b" in text:
+        text = TERMINAL_CODE.sub(lambda code: " " * len(code[0]), text)
     data = text.encode(errors="replace")
-    if b"\x1b" in data:
-        data = _TERMINAL_CODE.sub(lambda code: b" " * len(code[0]), data)
     folded = _DAY_BEFORE_TIME.sub(rb"\1 ", data).translate(_ASCII)
     return folded if folded.isascii() else _NOT_ASCII.sub(_fold_match, folded)
 

@@ -10,12 +10,8 @@ from itertools import islice
 
 from markupsafe import Markup, escape
 
-_ESCAPE = re.compile(
-    r"\x1b(?:\[(?P<codes>[0-9;:]{0,100})m"  # A style.
-    r"|\[[0-?]{0,100}[ -/]{0,4}[@-~]"  # A move of the cursor, or the like.
-    r"|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)"  # A window's title, or a link's address.
-    r"|[()][0-9A-B]|[78=>M])?"
-)
+from s3store.search.words import TERMINAL_CODE
+
 _NAMES = "grey", "red", "green", "yellow", "blue", "magenta", "cyan", "plain"
 _EFFECTS = {1: "bold", 2: "dim", 3: "italic", 4: "underline", 9: "struck"}
 _ENDINGS = {22: ("bold", "dim"), 23: ("italic",), 24: ("underline",), 29: ("struck",)}
@@ -39,11 +35,11 @@ def lines(texts: Iterable[str]) -> list[Markup]:
 
 def plain(text: str) -> str:
     """The text without its escapes, for a summary that has no colours."""
-    return _ESCAPE.sub("", text)
+    return TERMINAL_CODE.sub("", text)
 
 
 def _stretches(text: str, style: dict[str, str]) -> Iterator[Markup]:
-    pieces = _ESCAPE.split(text)
+    pieces = TERMINAL_CODE.split(text)
     for stretch, codes in zip(pieces[::2], [*pieces[1::2], None], strict=True):
         if stretch and style:
             yield Markup('<span class="{}">{}</span>').format(" ".join(style.values()), stretch)

@@ -1,12 +1,11 @@
 """The results of the search box, and the place at which each hit opens."""
 
-import re
-import unicodedata
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from starlette.responses import Response
 
 from s3store import Hit, InvalidValueError, Page
+from s3store.search.query import Query
 from s3store.ui import colours
 from s3store.ui.problems import explain
 from s3store.ui.visit import Visit
@@ -43,7 +42,7 @@ def show(visit: Visit) -> Response:
         status=problem.status if problem else 200,
         query=query,
         page=hits,
-        results=[(hit, address(visit, hit), marked(hit.snippet, query)) for hit in hits],
+        results=[(hit, address(visit, hit), marked(hit.snippet, Query(query))) for hit in hits],
         problem=problem,
         kinds=KINDS,
     )
@@ -71,21 +70,11 @@ def address(visit: Visit, hit: Hit) -> str:
     return visit.link(page, scope=visit.below_root(hit.scope), **fields, offset=hit.line)
 
 
-def marked(snippet: str, query: str) -> list[str]:
-    """The snippet in pieces, of which every second is a word of the query.
+def marked(snippet: str, query: Query) -> list[str]:
+    """The snippet in pieces, of which every second is a word or a phrase of the query.
 
-    >>> marked("Frau Müller, not Müllers", "muller")
+    >>> marked("Frau Müller, not Müllers", Query("muller"))
     ['Frau ', 'Müller', ', not Müllers']
     """
-    snippet = colours.plain(snippet)
-    words = sorted({*re.findall(r"[^\W_]+", _plain(query))}, key=len, reverse=True)
-    origins = [at for at, char in enumerate(snippet) for _ in _plain(char)] + [len(snippet)]
-    pattern = "|".join(rf"(?<![a-z0-9]){w}(?![a-z0-9])" if w.isascii() else w for w in words)
-    found = re.finditer(pattern, "".join(map(_plain, snippet))) if words else ()
-    cuts = [0, *(origins[at] for match in found for at in match.span()), len(snippet)]
-    return [snippet[start:stop] for start, stop in pairwise(cuts)]
-
-
-def _plain(text: str) -> str:
-    letters = unicodedata.normalize("NFKD", text.casefold())
-    return "".join(char for char in letters if not unicodedata.combining(char))
+    cuts = [0, *chain.from_iterable(query.spans(snippet)), len(snippet)]
+    return [colours.plain(snippet[start:stop]) for start, stop in pairwise(cuts)]

@@ -85,3 +85,19 @@ def test_a_hit_in_the_middle_of_a_long_message_is_on_its_page(site):
     site.archive.conversations.append("c", {"role": "user", "content": f"{filler}zebra\n{filler}"})
     assert "zebra" not in site.get("conversation", id="c").text
     assert "zebra" in site.ask(site.get("search", q="zebra").link("Message in")).text
+
+
+@pytest.mark.parametrize(
+    ("said", "query", "marks"),
+    [
+        ("Søren in Łódź", "soren lodz", ["Søren", "Łódź"]),
+        ("Cafe\u0301 and cafés", "cafe", ["Cafe\u0301"]),
+        ("東京 and 京東", "東京", ["東京"]),
+        ("order #4711, not order 5", '"order 4711" 4711', ["order #4711"]),
+        ("\x1b[1mtest\x1b(B\x1b[0mfailed\x1b(Btwice", "failed twice", ["failed", "twice"]),
+    ],
+)
+def test_what_made_a_hit_is_what_is_marked(site, said, query, marks):
+    site.archive.conversations.append("c", said)
+    page = site.get("search", q=query)
+    assert re.findall("<mark>(.*?)</mark>", page.html) == marks and "\x1b" not in page.html
