@@ -19,20 +19,23 @@ from s3store.units import moment
 
 @dataclass(frozen=True)
 class Kept:
-    """Something that a write replaced or removed, and that its record still keeps."""
+    """Something that a write replaced or removed, and that its record still keeps.
+
+    Attributes:
+        id: Names this item to `retention.kept_bytes` and `retention.kept_file`.
+        reason: `hold`, or `rewind` for a message that `conversations.rewind` took out.
+        kept_at: When it was replaced or removed.
+        section: The part of the record that it was in, such as `messages`, `artifacts` or `items`.
+        key: Its id, name or key there.
+        size: The bytes of an artifact or an output. None for anything else.
+    """
 
     id: str
-    """Names this item to `retention.kept_bytes` and `retention.kept_file`."""
     reason: str
-    """`hold`, or `rewind` for a message that `conversations.rewind` took out."""
     kept_at: datetime
-    """When it was replaced or removed."""
     section: str
-    """The part of the record that it was in, such as `messages`, `artifacts` or `items`."""
     key: str
-    """Its id, name or key there."""
     size: int | None
-    """The bytes of an artifact or an output. None for anything else."""
     _tree: Tree = field(repr=False)
     _head: str = field(repr=False, compare=False)
     _family: str | None = field(repr=False, compare=False)
@@ -41,6 +44,15 @@ class Kept:
     def value(self) -> Any:
         """What it held. For an artifact or an output, that is all but the bytes."""
         return forms.VALUE.unpack(self._head, self._tree)
+
+    @property
+    def dated_value(self) -> Any:
+        """`value` for people to read: the times that the archive noted in it are datetimes."""
+        # Only a section with stamps wraps the user's data in fields of the archive's own.
+        if not (kept.rule_of(self.section).stamps and isinstance(self.value, dict)):
+            return self.value
+        times = {name: self.value.get(name) for name in ("created", "updated", "saved")}
+        return self.value | {name: moment(at) for name, at in times.items() if type(at) is float}
 
     @property
     def label(self) -> str:

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 import s3store
+from s3store import units
 from s3store import Run
 
 
@@ -104,6 +105,10 @@ def test_what_a_hold_kept_is_shown_and_downloaded(site):
     archive.conversations.replace("c", [])
     page = site.ask(link)
     assert page.text.index("the first word") < page.text.index("contract.txt")
+    kept = archive.retention.kept("conversation", "c")
+    times = [item.value.get("created") or item.value["updated"] for item in kept]
+    assert all(f"{units.moment(time)}" in page.text for time in times)
+    assert not any(str(int(time)) in page.text for time in times)
     file = site.ask(page.link("Download 7"))
     assert (file.body, "contract.txt" in file.headers["content-disposition"]) == (b"Pay 900", True)
     message, _ = json.loads(site.ask(page.link("Download JSON")).body)
