@@ -69,6 +69,17 @@ def at_once(archive: "Archive", *functions: Callable[[], Any]) -> list[Any]:
     return archive._engine.runtime.map(lambda function: function(), functions)
 
 
+def identity(archive: "Archive") -> tuple[object, ...]:
+    """A key for the archive and its scope that is the same through every `open` of its URL."""
+    return archive.settings.endpoint_url, archive.url, archive.scope_names
+
+
+def open_destination(source: "Archive", url: FilePath, /, **settings: Any) -> "Archive":
+    """Open a URL to copy into, with the source's settings but for `read_only` and those given."""
+    inherited = source.settings.model_dump(exclude={"url"}) | {"read_only": False}
+    return open(os.fspath(url), **inherited | settings)
+
+
 def uncached(archive: "Archive") -> "Archive":
     """The same archive and connections without the cache, for reading many records once each.
 
@@ -472,8 +483,7 @@ class Archive:
             if isinstance(destination, HasArchive):
                 destination = destination.sync
             if not isinstance(destination, Archive):
-                mine = self.settings.model_dump(exclude={"url"}) | {"read_only": False}
-                destination = stack.enter_context(open(os.fspath(destination), **mine | settings))
+                destination = stack.enter_context(open_destination(self, destination, **settings))
             elif settings:
                 raise InvalidValueError(
                     f"copy has no option {min(settings)!r}, and an open archive takes no settings."

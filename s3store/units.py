@@ -123,6 +123,11 @@ def aware(when: datetime) -> datetime:
         return when.replace(tzinfo=UTC)
 
 
+def utc_if_naive(when: datetime) -> datetime:
+    """The time with a zone, for one that a framework or a database wrote in UTC without any."""
+    return when if when.tzinfo else when.replace(tzinfo=UTC)
+
+
 def parse_moment(text: str) -> datetime:
     """An aware time, from ISO 8601, `now`, `today`, `yesterday`, `12h` or `12h ago`.
 

@@ -16,12 +16,12 @@ def preview(
     if max_lines < 1 or max_bytes < 1:
         raise InvalidValueError("max_lines and max_bytes must be 1 or more.")
     total = _lines(text)
-    if total <= max_lines and len(text) <= max_bytes and _size(text) <= max_bytes:
+    if total <= max_lines and len(text) <= max_bytes and utf8_size(text) <= max_bytes:
         return None
 
     # The notice has a newline on each side.
-    size = len(text) if text.isascii() else _size(text)
-    reserved = _size(_notice(id, total, total, total, size, size, partly=True)) + 2
+    size = len(text) if text.isascii() else utf8_size(text)
+    reserved = utf8_size(_notice(id, total, total, total, size, size, partly=True)) + 2
     if max_bytes < reserved:
         raise InvalidValueError(
             f"max_bytes={max_bytes} cannot hold the preview's notice. Give {reserved} or more."
@@ -33,12 +33,12 @@ def preview(
     elif keep == "both":
         head = _head(text, (lines + 1) // 2, room // 2)
     if keep != "head":
-        tail = _tail(text, lines - _lines(head), room - _size(head))
+        tail = _tail(text, lines - _lines(head), room - utf8_size(head))
 
     head_is_cut = bool(head) and not head.endswith("\n")
     tail_is_cut = bool(tail) and text[-len(tail) - 1] != "\n"
     first, last = head.count("\n") + 1, total - _lines(tail) + tail_is_cut
-    start, end = _size(head), size - _size(tail)
+    start, end = utf8_size(head), size - utf8_size(tail)
     notice = _notice(id, first, last, total, start, end, partly=head_is_cut or tail_is_cut)
     shown = head + "\n" * head_is_cut + notice + "\n" * bool(tail) + tail
     return without_surrogates(shown)
@@ -69,7 +69,8 @@ def _lines(text: str) -> int:
     return text.count("\n") + (bool(text) and not text.endswith("\n"))
 
 
-def _size(text: str) -> int:
+def utf8_size(text: str) -> int:
+    """How many bytes the text takes as an output, which may hold lone surrogates."""
     return len(text.encode("utf-8", "surrogatepass"))
 
 

@@ -42,32 +42,39 @@ T = TypeVar("T")
 
 _OUTPUTS = kept.declare("outputs", kept.Rule(stamps=("saved",), text_blobs=True))
 _SLUG = re.compile(r"[\w-]+", re.ASCII)
-_OF_A_RUN = re.compile(r"out-[0-9a-f]{16}@run:(.+)", re.DOTALL)
+_MINTED = "out-"
+_OF_A_RUN = re.compile(_MINTED + r"[0-9a-f]{16}@run:(.+)", re.DOTALL)
 """The id of an output that a run owns. It names the run, so the id is enough to read it."""
 _CUT_OFF = "\n[The rest passed output_max_bytes.]"
 
 
 @dataclass(frozen=True, slots=True)
 class OutputInfo:
-    """What is known of an output without reading its text."""
+    """What is known of an output without reading its text.
+
+    Attributes:
+        size: The size of the text in UTF-8 bytes.
+        conversation_id: The conversation that owns it, if any.
+    """
 
     id: str
     size: int
-    """The size of the text in UTF-8 bytes."""
     lines: int
     saved_at: datetime
     conversation_id: str | None = None
-    """The conversation that owns it, if any."""
 
 
 @dataclass(frozen=True, slots=True)
 class Truncated:
-    """What `outputs.truncate` returns."""
+    """What `outputs.truncate` returns.
+
+    Attributes:
+        preview: The text to give the model. If it was cut, it names the id.
+        id: Where the whole text is; None if it fitted, and nothing was stored.
+    """
 
     preview: str
-    """The text to give the model. If it was cut, it names the id."""
     id: str | None
-    """Where the whole text is; None if it fitted, and nothing was stored."""
 
 
 class _OwnedOutput(BlobFields):
@@ -435,7 +442,7 @@ class Outputs(Collection):
         return Text(stored.key, stored.size, partial(self._engine.client.read, stored.key))
 
     def _mint(self) -> str:
-        return f"out-{self._engine.runtime.token()}"
+        return f"{_MINTED}{self._engine.runtime.token()}"
 
     def _require(self, id: str) -> ListedObjects:
         if not (output := UNOWNED.find(self._engine, UNOWNED.address(self._scope, id))).live:
@@ -476,6 +483,11 @@ class Outputs(Collection):
         return fetched(
             self._engine, ((o.address.slug, o) for o in listed if o.live), describe, batch
         )
+
+
+def is_minted(id: str) -> bool:
+    """Whether this is an id of the form that `Outputs.truncate` makes up, and not a user's own."""
+    return id.startswith(_MINTED)
 
 
 def run_of(id: str) -> str | None:

@@ -10,14 +10,18 @@ from s3store.collections.artifacts import Artifacts
 from s3store.tools import backend
 from s3store.tools.base import ToolResult, Tools, failure
 from s3store.tools.specs import ARTIFACT_SPECS, INLINE_MAX_BYTES
-from s3store.tools.workspace import SUPPORTED, Workspace
+from s3store.tools.working_folder import SUPPORTED, WorkingFolder
 
 
 class ArtifactTools(Tools):
-    """Lets a model keep files beyond its workspace. Only the host chooses the conversation.
+    """Gives a model `artifact_put`, `artifact_get` and `artifact_list`, for one conversation.
 
-    `artifact_store` is an `ArtifactStore`, an archive, a URL or `package.module:factory`; by
-    default, the setting of that name. Without a `workspace`, the tools take no paths.
+    Give `specs()` to the model, and pass each of its calls to `call`. The model cannot choose
+    another conversation.
+
+    `workspace` is the working folder, whose files the tools may read and write. Without one, they
+    take no paths. `artifact_store` is an `ArtifactStore`, an archive, a URL or
+    `package.module:factory`; by default, the setting of that name.
 
     >>> import s3store
     >>> tools = s3store.ArtifactTools("c1", artifact_store="memory://tools")
@@ -39,8 +43,8 @@ class ArtifactTools(Tools):
         self.artifact_store = store = backend.resolve(artifact_store)
         config = store.settings if isinstance(store, Artifacts) else settings.load()
         self._max_bytes = config.artifact_max_bytes
-        folder = config.url if config.url and "://" not in config.url else None
-        self._workspace = None if workspace is None else Workspace(workspace, archive=folder)
+        local = config.url if config.url and "://" not in config.url else None
+        self._folder = None if workspace is None else WorkingFolder(workspace, archive=local)
 
     def _artifact_put(
         self, name: str, content: str | None = None, path: str = "", content_type: str = ""
@@ -53,11 +57,11 @@ class ArtifactTools(Tools):
                 raise InvalidValueError("content has half a surrogate pair.") from None
         elif not path:
             raise InvalidValueError("Give content or path.")
-        elif not (self._workspace and SUPPORTED):
+        elif not (self._folder and SUPPORTED):
             return failure("workspace_unsupported", "There is no workspace. Give content.")
         else:
             try:
-                data = self._workspace.read(path, self._max_bytes)
+                data = self._folder.read(path, self._max_bytes)
             except (FileNotFoundError, NotADirectoryError):
                 return failure("not_found", f"The workspace has no file {path!r}.")
             except OSError as error:
@@ -68,15 +72,15 @@ class ArtifactTools(Tools):
 
     def _artifact_get(self, name: str, to_path: str = "") -> ToolResult:
         names.check_name(name)
-        if to_path and not (self._workspace and SUPPORTED):
+        if to_path and not (self._folder and SUPPORTED):
             return failure("workspace_unsupported", "There is no workspace. Leave out to_path.")
         try:
             artifact = self.artifact_store.get(self.conversation_id, name)
         except (KeyError, FileNotFoundError):
             raise NotFoundError(f"There is no artifact {name!r}.") from None
-        if to_path and self._workspace:
+        if to_path and self._folder:
             try:
-                self._workspace.write(to_path, artifact.data)
+                self._folder.write(to_path, artifact.data)
             except OSError as error:
                 return failure("write_failed", f"Cannot write {to_path!r:.200}: {error.strerror}.")
             return ToolResult(f"Wrote {name} to {to_path!r}.", {"name": name, "path": to_path})

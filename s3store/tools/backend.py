@@ -16,6 +16,7 @@ def is_factory(text: str) -> bool:
 
 
 def resolve(backend: Backend) -> ArtifactStore:
+    """The artifact store that `backend` is or names. None stands for the one in the settings."""
     if backend is None:
         backend = settings.load().artifact_store
     if isinstance(backend, str) and is_factory(backend):

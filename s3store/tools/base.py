@@ -30,10 +30,13 @@ _STATUSES = {
 
 @dataclass(frozen=True)
 class ToolResult:
-    """What a tool call gave: text for the model, the same as data, and whether it failed."""
+    """What a tool call gave: text for the model, the same as data, and whether it failed.
+
+    Attributes:
+        output: The text for the model.
+    """
 
     output: str
-    """The text for the model."""
     structured_output: dict[str, Any]
     is_error: bool = False
 
@@ -44,7 +47,7 @@ class ToolResult:
 
 
 class Tools:
-    """A set of tools. For each of its `SPECS`, a subclass has a method named `_` and the name."""
+    """A set of tools. For a tool `name` in its `SPECS`, a subclass has the method `_name`."""
 
     SPECS: ClassVar[Mapping[str, Spec]]
 

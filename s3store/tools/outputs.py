@@ -10,7 +10,7 @@ from typing import TypeVar
 from s3store import InvalidValueError, NotFoundError, OutputMatch, names
 from s3store.archive import ArchiveLike, as_archive
 from s3store.collections._base import check_count
-from s3store.collections._preview import continuation, without_surrogates
+from s3store.collections._preview import continuation, utf8_size, without_surrogates
 from s3store.collections.outputs import run_of
 from s3store.tools.base import ToolResult, Tools
 from s3store.tools.specs import MAX_CONTEXT, OUTPUT_SPECS
@@ -29,15 +29,15 @@ _PITFALLS = {
     r"\{,\d": "For up to n repeats, write {0,n}.",
     r"^[\w .:]+[(\[][^|\\*+?]*$|(?<!\\)\$\w": "To find brackets or $ as they are, set literal.",
 }
-"""What a pattern may have that means something else in grep or Python, and what to say then."""
+"""Syntax that means something else in grep or Python, each with the hint that it earns."""
 
 
 class OutputTools(Tools):
-    r"""Lets a model read back what was truncated. Only the host chooses the conversation.
+    r"""Gives a model `output_read` and `output_grep`, to read back what was truncated.
 
-    The tools reach the outputs that the conversation owns, and those of its recorded runs. With
-    `unowned=True` they also reach all those of this scope that nothing owns. No answer is longer
-    than `max_bytes`.
+    Give `specs()` to the model, and pass each of its calls to `call`. The tools reach the outputs
+    that the conversation owns, and those of its recorded runs. With `unowned=True` they also reach
+    this scope's unowned outputs. No answer is longer than `max_bytes`.
 
     >>> import s3store
     >>> archive = s3store.open("memory://")
@@ -69,7 +69,7 @@ class OutputTools(Tools):
     ) -> ToolResult:
         if end is not None and end <= start:
             raise InvalidValueError("end must be greater than start.")
-        room = self._max_bytes - _size(continuation(id, _LARGEST, _LARGEST, _LARGEST)) - 1
+        room = self._max_bytes - utf8_size(continuation(id, _LARGEST, _LARGEST, _LARGEST)) - 1
         read = partial(self.archive.outputs.read_bytes, start=start, end=end, offset=offset)
         piece = self._reach(id, partial(read, size=max(room, 1)))
         text = output = without_surrogates(piece.text)
@@ -100,16 +100,16 @@ class OutputTools(Tools):
             max_seconds=_SECONDS,
         )
         found = self._reach(id, grep)
-        room, resume = self._max_bytes - _size(_more(_LARGEST)), found.next
+        room, resume = self._max_bytes - utf8_size(_more(_LARGEST)), found.next
         lines: list[str] = []
         shown: list[OutputMatch] = []
         for match, added in zip(found, listing(found), strict=True):
-            if not shown and _size("\n".join(added)) >= room:
+            if not shown and utf8_size("\n".join(added)) >= room:
                 added = _lines(match, match.line, match.line)  # Its context alone is too long.
-            elif _size("\n".join(added)) >= room:
+            elif utf8_size("\n".join(added)) >= room:
                 resume = shown[-1].next
                 break
-            room -= _size("\n".join(added)) + 1
+            room -= utf8_size("\n".join(added)) + 1
             lines += added
             shown.append(match)
         if resume is not None:
@@ -122,9 +122,9 @@ class OutputTools(Tools):
         return ToolResult(output, {"id": id, "matches": matches, "next": resume})
 
     def _reach(self, id: str, read: Callable[..., T]) -> T:
-        """Read an output if it is within reach. One that is not looks like one that is missing."""
+        """Read an output if the model may. One that it may not read is reported as missing."""
         with suppress(NotFoundError):
-            # The id of a run's output names the run, and would be read whoever asked.
+            # A run's output is found by its id alone, so the run's conversation is checked here.
             run = run_of(names.check_id(id, "output id"))
             if run is None or self.archive.runs.get(run).conversation_id == self.conversation_id:
                 return read(id, conversation_id=self.conversation_id)
@@ -146,7 +146,7 @@ def listing(matches: list[OutputMatch]) -> Iterator[list[str]]:
 
 
 def _lines(match: OutputMatch, seen: int, following: int) -> list[str]:
-    """A match as grep shows it, with the context that lies between the lines of those numbers."""
+    """A match as grep shows it, with its context after line `seen` and before `following`."""
     before = enumerate(match.before, match.line - len(match.before))
     after = enumerate(match.after, match.line + 1)
     return [
@@ -157,14 +157,10 @@ def _lines(match: OutputMatch, seen: int, following: int) -> list[str]:
 
 
 def _nothing(pattern: str) -> str:
-    """The answer without matches. A model must not conclude from a slip that the text has none."""
+    """The answer when nothing matches, with a hint if the pattern may have been mistyped."""
     hints = (hint for sign, hint in _PITFALLS.items() if re.search(sign, pattern))
     return " ".join(["Nothing matches.", *hints])
 
 
 def _more(start: int) -> str:
     return f"[The search is not finished. To go on, repeat it with start={start}.]"
-
-
-def _size(text: str) -> int:
-    return len(text.encode(errors="surrogatepass"))

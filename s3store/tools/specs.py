@@ -26,6 +26,7 @@ class Spec(NamedTuple):
     read_only: bool = False
 
     def schema(self) -> dict[str, Any]:
+        """The JSON Schema of the tool's arguments."""
         properties = {
             name: {"type": _TYPES[self.types.get(name, str)][0], "description": text}
             for name, text in self.arguments.items()
@@ -131,6 +132,7 @@ OUTPUT_SPECS = {
 
 
 def specs(tools: Mapping[str, Spec], form: str) -> list[dict[str, Any]]:
+    """The tools' descriptions in the layout that an API wants. See `Tools.specs`."""
     form = form.strip().lower().replace("_", "-")
     schema_key = "input_schema" if form == "anthropic" else "parameters"
     plain = [

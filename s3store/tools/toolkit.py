@@ -1,4 +1,4 @@
-"""The tools for an agent that serves many conversations. An integration only translates these."""
+"""The tools for an agent that serves many conversations. Each framework's tools wrap these."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,7 @@ class Found(NamedTuple):
     scope: Sequence[Id] = ()
     """The names of its scope, below the toolkit's archive."""
     stored_in: Archive | None = None
-    """The archive of its session or checkpointer, whose scope is then taken."""
+    """The archive of its session or checkpointer, if known. Its scope overrides `scope`."""
 
     def within(self, archive: Archive) -> Archive:
         """The conversation's scope, in this archive."""
@@ -42,7 +42,10 @@ class Place(NamedTuple):
 
 
 class Routing(TypedDict, total=False):
-    """Functions of the framework's context for a call, which replace what the framework knows."""
+    """Functions that choose a call's conversation and scope, given the framework's context.
+
+    Without them, the tools use what the framework itself knows.
+    """
 
     conversation: Callable[[Any], Id]
     """Gives the conversation's id."""
@@ -51,7 +54,7 @@ class Routing(TypedDict, total=False):
 
 
 class OutputOptions(Routing, total=False):
-    """The limits of `outputs.truncate`, and the option of `OutputTools`."""
+    """The limits of `outputs.truncate`, and `unowned` as for `OutputTools`."""
 
     max_lines: int
     max_bytes: int
@@ -63,7 +66,7 @@ class ArtifactOptions(Routing, total=False):
     """The options of a framework's artifact tools."""
 
     workspace: Folder | Callable[[Any], Folder | None] | None
-    """The folder whose files the tools may read and write, or a function that gives it."""
+    """The working folder, whose files the tools may read and write, or a function that gives it."""
 
 
 class Toolkit:

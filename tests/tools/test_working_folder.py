@@ -3,7 +3,7 @@ import os
 import pytest
 
 import s3store
-from s3store.tools.workspace import Workspace
+from s3store.tools.working_folder import WorkingFolder
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_path_cannot_leave_the_workspace_or_name_a_special_file(root, path):
 
 @pytest.mark.parametrize("path", ["sub/file", "./sub/../sub/file", "{root}/sub/file", "alias/file"])
 def test_any_way_to_a_file_inside_works(root, path):
-    workspace, path = Workspace(root), path.format(root=root)
+    workspace, path = WorkingFolder(root), path.format(root=root)
     (root / "sub/file").chmod(0o600)
     assert workspace.read(path, limit=6) == b"inside"
     workspace.write(path, b"new")
@@ -69,7 +69,7 @@ def test_any_way_to_a_file_inside_works(root, path):
 
 @pytest.mark.parametrize("use", [lambda w: w.read("sub/file", 99), lambda w: w.write("sub/x", b"")])
 def test_a_link_that_appears_after_the_check_is_not_followed(root, monkeypatch, use):
-    workspace = Workspace(root)
+    workspace = WorkingFolder(root)
     resolve = workspace._resolve
 
     def resolve_then_swap(path):

@@ -1,4 +1,4 @@
-"""The one folder whose files a model may read and write.
+"""The one local folder whose files a model may read and write: `ArtifactTools(workspace=)`.
 
 A path is first resolved and checked, then opened a folder at a time without following links. So a
 link that appears between the check and the use is not followed, and the call fails.
@@ -15,17 +15,21 @@ from pathlib import Path
 from s3store import ConfigError, InvalidValueError, TooLargeError
 
 SUPPORTED = os.open in os.supports_dir_fd
+"""Whether this system can open a file relative to an open folder. Windows cannot."""
 
 
-class Workspace:
+class WorkingFolder:
+    """Reads and writes files by paths that a model gives, and refuses any that lead outside."""
+
     def __init__(self, folder: str | os.PathLike[str], *, archive: str | None = None) -> None:
-        """`archive` is a folder that stays out of reach even if it lies in the workspace."""
+        """`archive` is a folder that stays out of reach even if it lies inside this one."""
         self._root = Path(os.path.realpath(os.path.expanduser(folder)))
         self._archive = archive
         if not os.fspath(folder) or not self._root.is_dir():
             raise ConfigError(f"The workspace {os.fspath(folder)!r} is not a folder.")
 
     def read(self, path: str, limit: int) -> bytes:
+        """The bytes of a regular file. Raises `TooLargeError` if it has more than `limit`."""
         with self._parent(path, create=False) as (folder, name):
             # Without O_NONBLOCK, opening a named pipe would wait for a writer.
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
