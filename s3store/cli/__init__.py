@@ -40,7 +40,7 @@ COMMANDS = {
     "sql": "Query the archive with SQL.",
     "stats": "Sum up runs, tools and tokens.",
     "retention": "Set or show how long records are kept.",
-    "hold": "Keep a record from being deleted.",
+    "hold": "Keep a record or a scope from being deleted.",
     "release": "Lift a hold.",
     "gc": "Apply the retention policy and sweep.",
     "trash": "List, restore or empty what gc has expired.",
@@ -98,8 +98,8 @@ def s3store(
 
 
 def main(args: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0 done, 1 failed or partly failed, 2 a wrong call."""
-    atexit.register(freeze)  # Collecting garbage on the way out is a sixth of a short command.
+    """Run a command, and return its exit status: 0 done, 1 failed in any part, 2 a wrong call."""
+    atexit.register(freeze)  # Otherwise Python's collector takes a sixth of a short command's time.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -47,7 +47,7 @@ def _step(intent: str, tool: str, **input: Any) -> dict[str, Any]:
 
 
 class Agent:
-    """Takes up a run wherever it stands."""
+    """Carries on with a run from the last step that the archive has."""
 
     def __init__(self, archive: Archive, id: str) -> None:
         self.archive, self.id = archive, id

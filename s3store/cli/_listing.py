@@ -1,19 +1,20 @@
 """What the `ls` commands share: paging, the two forms of output, and reporting damage."""
 
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 from s3store import Archive, CorruptError, Page
-from s3store.cli._output import complain, note, table, to_json, write
+from s3store.cli._common import scope_hint
+from s3store.cli._output import damage_as_json, exit_if_damaged, note, table, to_json, write
 
 T = TypeVar("T")
 
 Limit = Annotated[
-    int | None, typer.Option("--limit", "-n", min=1, metavar="N", help="The page's size; 50.")
+    int | None, typer.Option("--limit", "-n", min=1, metavar="N", help="How many; 50 by default.")
 ]
 Cursor = Annotated[
     str | None, typer.Option("--cursor", metavar="CURSOR", help="Go on after an earlier page.")
@@ -43,8 +44,15 @@ def print_list(
     *,
     cut: bool = False,
     document: Callable[[T], Any] = lambda item: item,
+    optional: Container[str] = (),
+    covers_inner_scopes: bool = False,
 ) -> None:
-    """Print the sound items, then name any damaged ones and exit with 1."""
+    """Print the items as a table or as JSON. Then name any damaged records, and exit with 1.
+
+    `source` is the items, or a function that takes `on_damage` and gives them. `cut` is as for
+    `table`, and `document` gives what JSON says of an item. An `optional` column is left out if it
+    is empty in every row.
+    """
     damaged: list[CorruptError] = [*source.damaged] if isinstance(source, Page) else []
     cursor = source.cursor if isinstance(source, Page) else None
     items = source(on_damage=damaged.append) if callable(source) else source
@@ -53,17 +61,16 @@ def print_list(
         for item in items:  # One at a time, so that memory does not grow with the listing.
             write(f"{opening}\n  {to_json(document(item))}".encode())
             opening = ","
-        faults = to_json([{"key": error.key, "reason": error.reason} for error in damaged])
+        faults = to_json(damage_as_json(damaged))
         closing = "\n" if opening == "," else opening
         write(f'{closing}], "cursor": {to_json(cursor)}, "damaged": {faults}}}\n'.encode())
-    elif rows := [[value(item) for value in columns.values()] for item in items]:
-        table([*columns], rows, cut=cut)
+    elif rows := [{name: value(item) for name, value in columns.items()} for item in items]:
+        shown = [name for name in columns if name not in optional or any(r[name] for r in rows)]
+        table(shown, ([row[name] for name in shown] for row in rows), cut=cut)
     elif not damaged:
         scope = f", scope {' / '.join(archive.scope_names)}" if archive.scope_names else ""
-        note(f"No {noun} in {archive.url}{scope}.")
+        hint = "" if covers_inner_scopes else scope_hint(archive)
+        note(f"No {noun} in {archive.url}{scope}.{hint}")
     if cursor and not json:
         note(f"There may be more: add --all, or --cursor {shlex.quote(cursor)}")
-    for error in damaged:
-        complain(error)
-    if damaged:
-        raise typer.Exit(1)
+    exit_if_damaged(damaged)

@@ -1,4 +1,4 @@
-"""Readable messages on a terminal and in Markdown. What was stored can only ever be text there."""
+"""Messages for a terminal and as Markdown. Stored text is escaped, so it cannot act as markup."""
 
 import re
 from datetime import UTC
@@ -28,6 +28,7 @@ def print_message(message: ReadableMessage) -> None:
 
 
 def markdown_title(id: str) -> str:
+    """The heading of a document about the record with this id."""
     return f"# {_escaped(safe(id))}\n\n"
 
 

@@ -8,7 +8,7 @@ import logging
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from os import environ
@@ -17,7 +17,7 @@ from typing import Any
 import orjson
 import typer
 
-from s3store import codec
+from s3store import CorruptError, codec
 
 # C0 and C1 controls, bidi controls, line separators and lone surrogates; not tab and newline.
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
@@ -32,11 +32,12 @@ def safe(text: object, *, lines: bool = False) -> str:
 
 
 def say(text: object = "") -> None:
+    """Print one line of the result."""
     print(safe(text))
 
 
 def note(text: object) -> None:
-    """A remark that is no part of the result, so it goes to stderr."""
+    """Print a remark. It is no part of the result, so it goes to stderr."""
     with suppress(OSError):  # The remark may be that stdout has failed.
         sys.stdout.flush()
     print(safe(text), file=sys.stderr)
@@ -55,10 +56,25 @@ def print_warnings(ctx: typer.Context, logger: str) -> None:
 
 
 def complain(error: object) -> None:
+    """Print an error to stderr."""
     note(f"Error: {error}")
 
 
+def damage_as_json(damaged: Iterable[CorruptError]) -> list[dict[str, str]]:
+    """The damaged records that a command left out, as its JSON lists them."""
+    return [{"key": error.key, "reason": error.reason} for error in damaged]
+
+
+def exit_if_damaged(damaged: Collection[CorruptError]) -> None:
+    """Name the damaged records that a command left out, and exit with 1 if there are any."""
+    for error in damaged:
+        complain(error)
+    if damaged:
+        raise typer.Exit(1)
+
+
 def heading(text: object) -> None:
+    """Print one line of the result, in bold on a terminal."""
     print(_bold(safe(text)))
 
 
@@ -69,10 +85,12 @@ def to_json(value: Any, *, indent: bool = False) -> str:
 
 
 def safe_json(text: str) -> str:
+    """JSON text with the control codes that JSON allows in strings escaped as well."""
     return _IN_TEXT.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def print_json(value: Any) -> None:
+    """Print a command's whole result as JSON."""
     write(f"{to_json(value, indent=True)}\n".encode())
 
 
@@ -107,7 +125,7 @@ def write(data: bytes) -> None:
 
 
 def cell(value: Any) -> str:
-    """One line for any value."""
+    """Any value on one line. A time is local, and None is a dash."""
     if value is None:
         return "-"
     if isinstance(value, datetime):
@@ -161,6 +179,7 @@ def _width(text: str) -> int:
 
 
 def shorten(text: str, width: int) -> str:
+    """The text, cut with `...` if it takes more than `width` columns of a terminal."""
     if _width(text := text[: 4 * width]) <= width:
         return text
     text = text[: width - 3]

@@ -5,11 +5,16 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import TypeVar
+
+import typer
 
 from s3store import InvalidValueError, TooLargeError
 from s3store.cli._output import print_text, write
 from s3store.cli._progress import bytes_moved
 from s3store.units import format_size
+
+T = TypeVar("T")
 
 _CHUNK = 2**20
 
@@ -27,7 +32,10 @@ def _scratch() -> Iterator[Path]:
 
 @contextmanager
 def uploadable(file: str, limit: int, setting: str) -> Iterator[Path]:
-    """The file, or a copy of it if it is `-` or a pipe, which could not be sent a second time."""
+    """The path of the file. Stdin or a pipe is copied first, as a retry must read it again.
+
+    `limit` is the most bytes that are copied, and `setting` its name for the error.
+    """
     if file != "-" and Path(file).is_file():
         yield Path(file)
         return
@@ -45,6 +53,19 @@ def uploadable(file: str, limit: int, setting: str) -> Iterator[Path]:
                     )
                 copy.write(chunk)
         yield path
+
+
+def fetch(
+    ctx: typer.Context, label: str, get_file: Callable[..., T], file: str | Path, json: bool
+) -> T | None:
+    """Have `get_file` write to `file`, and return its result. For `-`, write to stdout instead."""
+    if file != "-":
+        with bytes_moved(label) as advance:
+            return get_file(file, progress=advance)
+    if json:
+        ctx.fail("--json needs a file to write: the content itself would go to stdout.")
+    download(label, get_file)
+    return None
 
 
 def download(label: str, get_file: Callable[..., object]) -> None:

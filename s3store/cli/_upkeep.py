@@ -11,8 +11,8 @@ from s3store.cli._output import complain, members, print_json, say, table
 from s3store.collections import kinds
 from s3store.units import format_size
 
-Share = Annotated[
-    str | None, typer.Option(metavar="I/N", help="Do one of N shares, counting from 0.")
+Shard = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Do only shard I of N, counting from 0.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would go; write nothing.")]
 Kind = Annotated[str, typer.Argument(help=f"One of {', '.join(kinds.holdable())}.")]
@@ -20,6 +20,7 @@ Held = Annotated[str, typer.Argument(help=f"One of {', '.join(kinds.holdable())}
 
 
 def path(scope: tuple[str, ...]) -> str | None:
+    """A scope's names with slashes between them, or None for the top of the archive."""
     return "/".join(scope) or None
 
 
@@ -37,7 +38,7 @@ def tally(counts: Mapping[str, int]) -> str:
 
 
 def finish(report: Report, json: bool, summary: str) -> None:
-    """Print the report's end. Any failure makes the status 1."""
+    """Print the report as JSON, or else its summary. Then name any failures, and exit with 1."""
     if json:
         print_json({"ok": report.ok} | members(report))
     else:
@@ -51,7 +52,7 @@ def finish(report: Report, json: bool, summary: str) -> None:
 
 
 def finish_removal(report: GcReport, json: bool) -> None:
-    """Print what a job removed, or would remove, and the report's end."""
+    """Print what a job removed, or would remove, and then `finish`."""
     if not json:
         show_removals(report.items)
     finish(report, json, summary(report))

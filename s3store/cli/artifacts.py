@@ -11,7 +11,7 @@ from s3store import filenames
 from s3store.cli._common import Json, delete_each, new_app, open_archive
 from s3store.cli._listing import print_list
 from s3store.cli._output import report
-from s3store.cli._pipes import argument_text, download, uploadable
+from s3store.cli._pipes import argument_text, fetch, uploadable
 from s3store.cli._progress import bytes_moved
 from s3store.units import format_size, parse_duration
 
@@ -98,20 +98,14 @@ def get(
     json: Json = False,
 ) -> None:
     """Fetch an artifact. The file appears whole or not at all."""
-    if file == "-" and json:
-        ctx.fail("--json needs a file to write: the artifact itself would go to stdout.")
     artifacts, name = open_archive(ctx).artifacts, _typed(name)
     get_file = partial(artifacts.get_file, conversation, name, version=version)
-    if file == "-":
-        download(name, get_file)
-        return
-    path = Path(file)
-    if file.endswith("/") or path.is_dir():
+    path = file if file == "-" else Path(file)
+    if isinstance(path, Path) and (file.endswith("/") or path.is_dir()):
         called = filenames.saved_as(artifacts.info(conversation, name).filename)
         path /= Path(os.fsdecode(called.encode())).name  # On Windows, `C:a` would name a drive.
-    with bytes_moved(name) as advance:
-        info = get_file(path, progress=advance)
-    report(json, vars(info) | {"path": str(path)}, f"Wrote {path}: {format_size(info.size)}.")
+    if info := fetch(ctx, name, get_file, path, json):
+        report(json, vars(info) | {"path": str(path)}, f"Wrote {path}: {format_size(info.size)}.")
 
 
 @app.command()

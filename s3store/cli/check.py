@@ -20,7 +20,7 @@ def check(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Verify every record's head and the objects it references. Writes nothing."""
+    """Verify every record's head and the objects that it references. This writes nothing."""
     with records_done("check") as progress:
         done = open_archive(ctx).check(read_data, progress=progress)
     verdict = f"Problems: {len(done.failures):,}." if done.failures else "No damage."

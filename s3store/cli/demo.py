@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from s3store import Archive, ToolCall
+from s3store import Archive, ToolCall, settings
 from s3store.cli import _agent
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._output import heading, print_json, say
@@ -33,7 +33,7 @@ def demo(
 
     With no URL it uses the folder ./s3store-demo.
     """
-    archive = open_archive(ctx, create=True, default_url="s3store-demo")
+    archive = open_archive(ctx, create=True, url=settings.load().url or "s3store-demo")
     if work_on:
         return _work(archive, work_on)
 

@@ -1,13 +1,12 @@
 """`s3store erase`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from s3store import NotFoundError
-from s3store.cli._common import Json, new_app, open_archive
-from s3store.cli._output import complain, safe
+from s3store.cli._common import Json, Yes, confirm, new_app, open_archive
+from s3store.cli._output import complain
 from s3store.cli._progress import records_done
 from s3store.cli._upkeep import DryRun, finish_removal, path, show_holds
 
@@ -18,23 +17,21 @@ app = new_app()
 def erase(
     ctx: typer.Context,
     dry_run: DryRun = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Yes = False,
     all: Annotated[bool, typer.Option("--all", help="Erase the whole archive.")] = False,
     missing_ok: Annotated[
         bool, typer.Option("--missing-ok", help="Succeed also if the scope never existed.")
     ] = False,
     json: Json = False,
 ) -> None:
-    """Delete everything in a scope and the scopes inside it, but for what is on hold."""
+    """Delete everything in a scope and the scopes inside it, for good. What is on hold stays."""
     archive = open_archive(ctx)
     if not (archive.scope_names or all):
         ctx.fail("Name a scope, as in s3store --scope NAME erase, or give --all.")
     if not (dry_run or yes):
-        if not sys.stdin.isatty():
-            ctx.fail("Erasing cannot be undone. Give --yes, or --dry-run to see what would go.")
         what = f"the scope {path(archive.scope_names)} of " if archive.scope_names else ""
-        typer.confirm(safe(f"Erase all of {what}{archive.url}?"), abort=True, err=True)
-    # This comes first, or a mistyped name would get the mark of an erasure.
+        confirm(ctx, f"Erase all of {what}{archive.url}?", what="Erasing")
+    # This is checked before erasing, which would leave an erasure mark under a mistyped name.
     if archive.scope_names and not (missing_ok or archive.du()):
         raise NotFoundError(
             f"Nothing was ever stored in the scope {path(archive.scope_names)}. "

@@ -16,7 +16,9 @@ app = new_app()
 @app.command()
 def export(
     ctx: typer.Context,
-    folder: Annotated[str, typer.Argument(help="A new or empty folder; for Parquet, or s3://...")],
+    folder: Annotated[
+        str, typer.Argument(help="A new or empty folder. Parquet can go to s3://...")
+    ],
     format: Annotated[
         Literal["jsonl", "parquet"], typer.Option(help="Parquet has the tables of `s3store sql`.")
     ] = "jsonl",

@@ -6,7 +6,7 @@ import typer
 
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._progress import records_done
-from s3store.cli._upkeep import DryRun, Share, finish_removal
+from s3store.cli._upkeep import DryRun, Shard, finish_removal
 
 app = new_app()
 
@@ -15,13 +15,13 @@ app = new_app()
 def gc(
     ctx: typer.Context,
     dry_run: DryRun = False,
-    shard: Share = None,
+    shard: Shard = None,
     min_age: Annotated[
-        str, typer.Option(metavar="AGE", help="Leave younger unused objects to their writers.")
+        str, typer.Option(metavar="AGE", help="Sweep only garbage that is older than this.")
     ] = "1h",
     json: Json = False,
 ) -> None:
-    """Apply the stored retention policy and sweep up garbage, in every scope from here down."""
+    """Apply the retention policy and sweep up garbage, here and in every scope inside."""
     with records_done("gc") as progress:
         done = open_archive(ctx).gc(dry_run, shard, min_age, progress)
     finish_removal(done, json)

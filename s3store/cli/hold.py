@@ -19,6 +19,6 @@ def hold(
     reason: Annotated[str, typer.Option(help="Shown with the hold.")] = "",
     json: Json = False,
 ) -> None:
-    """Keep a record or a scope from gc, rm and erase, and keep what writers replace or remove."""
+    """Protect a record or a scope from gc, rm and erase. What a write replaces is then kept."""
     held = open_archive(ctx).retention.hold(kind, id, reason)
     report(json, held, f"The {held.kind} {id} is on hold.")

@@ -27,7 +27,7 @@ KINDS = [
 app = new_app()
 
 
-# Typer would echo a word too many, and that word may hold a password.
+# Typer's own error for an extra argument would print it, and it may hold a password.
 @app.command(context_settings=PARSING | {"allow_extra_args": True})
 def import_(
     ctx: typer.Context,

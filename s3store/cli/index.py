@@ -6,7 +6,7 @@ import typer
 
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._progress import records_done
-from s3store.cli._upkeep import Share, finish, tally
+from s3store.cli._upkeep import Shard, finish, tally
 from s3store.units import format_size
 
 app = new_app()
@@ -15,7 +15,7 @@ app = new_app()
 @app.command()
 def index(
     ctx: typer.Context,
-    shard: Share = None,
+    shard: Shard = None,
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Throw the catalog away, and read every record.")
     ] = False,

@@ -23,7 +23,7 @@ def mcp(
         str, typer.Option(metavar="ID", help="The only conversation that the tools can reach.")
     ],
     workspace: Annotated[
-        str | None, typer.Option(metavar="DIR", help="The only folder that they can reach.")
+        str | None, typer.Option(metavar="DIR", help="The one local folder that they can use.")
     ] = None,
     unowned: Annotated[
         bool, typer.Option("--unowned", help="Also reach the outputs that no conversation owns.")
@@ -33,10 +33,9 @@ def mcp(
     from s3store.tools.mcp import serve  # Here, so that --help needs no extra.
 
     place: Place = ctx.obj
-    store = _store(ctx)
+    store = _artifact_store(ctx)
     sets: list[Tools] = [ArtifactTools(conversation, workspace, store)]
-    ctx.obj = place  # The `artifact_store` setting does not move the outputs.
-    if place.url or settings.load().url:
+    if place.url or settings.load().url:  # The `artifact_store` setting does not move the outputs.
         store = open_archive(ctx, create=True)
     if isinstance(store, Archive):
         sets.append(OutputTools(conversation, store, unowned=unowned))
@@ -45,13 +44,13 @@ def mcp(
     asyncio.run(serve(*sets))
 
 
-def _store(ctx: typer.Context) -> backend.Backend:
-    """--url, else the `artifact_store` setting, else the `url` setting."""
+def _artifact_store(ctx: typer.Context) -> backend.Backend:
+    """Where artifacts go: --url, or else the setting `artifact_store`, or else `url`."""
     place: Place = ctx.obj
     if place.url is None and (named := settings.load().artifact_store):
         if backend.is_factory(named):
             if place.scope or place.endpoint_url:
                 ctx.fail(f"--scope and --endpoint-url mean nothing to the artifact store {named}.")
             return named
-        ctx.obj = place._replace(url=named)
+        return open_archive(ctx, create=True, url=named)
     return open_archive(ctx, create=True)

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from s3store import Kept, Policy
+from s3store.cli import _pipes
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._listing import print_list
 from s3store.cli._output import fields, members, note, print_json, report, say
-from s3store.cli._pipes import download
-from s3store.cli._progress import bytes_moved, records_done
+from s3store.cli._progress import records_done
 from s3store.cli._upkeep import Kind, summary
 from s3store.units import counted, format_duration, format_size, spell_duration
 
@@ -83,7 +83,7 @@ def clear(ctx: typer.Context, json: Json = False) -> None:
 
 @app.command()
 def holds(ctx: typer.Context, json: Json = False) -> None:
-    """List the holds in this scope, on the scopes directly inside it, and on or around it."""
+    """List the holds on this scope, its records, the scopes around it and those directly inside."""
     archive = open_archive(ctx)
     print_list(
         archive,
@@ -96,6 +96,7 @@ def holds(ctx: typer.Context, json: Json = False) -> None:
             "reason": lambda hold: hold.reason,
         },
         json,
+        covers_inner_scopes=True,
     )
 
 
@@ -113,7 +114,7 @@ def kept(ctx: typer.Context, kind: Kind, id: str, json: Json = False) -> None:
             "reason": lambda item: item.reason,
             "section": lambda item: item.section,
             "key": lambda item: item.label,
-            "value": lambda item: item.value if item.size is None else format_size(item.size),
+            "value": lambda item: item.dated_value if item.size is None else format_size(item.size),
         },
         json,
         cut=True,
@@ -131,16 +132,10 @@ def fetch(
     json: Json = False,
 ) -> None:
     """Fetch a kept artifact or output. The file appears whole or not at all."""
-    if file == "-" and json:
-        ctx.fail("--json needs a file to write: the content itself would go to stdout.")
     kept_file = partial(open_archive(ctx).retention.kept_file, kind, id, item)
-    if file == "-":
-        download(item, kept_file)
-        return
-    with bytes_moved(item) as advance:
-        found = kept_file(file, progress=advance)
-    sentence = f"Wrote {file}: {format_size(found.size or 0)}."
-    report(json, _document(found) | {"path": file}, sentence)
+    if found := _pipes.fetch(ctx, item, kept_file, file, json):
+        sentence = f"Wrote {file}: {format_size(found.size or 0)}."
+        report(json, _document(found) | {"path": file}, sentence)
 
 
 def _document(item: Kept) -> dict[str, Any]:

@@ -44,10 +44,13 @@ def ls(
             "state": lambda run: run.state,
             "created": lambda run: run.created_at,
             "plan": lambda run: run.plan_id,
+            "name": lambda run: run.name,
+            "conversation": lambda run: run.conversation_id,
             "error": lambda run: run.error,
         },
         json,
         cut=True,
+        optional=("name", "conversation"),
     )
 
 
@@ -62,10 +65,10 @@ def show(
     """Show a run, its tool calls and its model calls."""
     runs = open_archive(ctx).runs
     details = runs.details(id, version=version, last=last)
-    run, calls, requests = details.run, details.tool_calls, details.model_calls
+    run, calls, model_calls = details.run, details.tool_calls, details.model_calls
     if json:
         values = {name: runs.value(id, name) for name in details.value_names}
-        print_json(dict(run) | {"tool_calls": calls, "model_calls": requests, "values": values})
+        print_json(dict(run) | {"tool_calls": calls, "model_calls": model_calls, "values": values})
         return
     heading(f"Run {run.id}")
     fields(
@@ -90,9 +93,9 @@ def show(
         indent=2,
     )
     for call in calls:
-        _show_call(call)
-    for request in requests:
-        _show_model_call(request)
+        _show_tool_call(call)
+    for model_call in model_calls:
+        _show_model_call(model_call)
 
 
 @app.command()
@@ -144,7 +147,7 @@ def _show_model_call(call: ModelCall) -> None:
     fields(shown, indent=2)
 
 
-def _show_call(call: ToolCall) -> None:
+def _show_tool_call(call: ToolCall) -> None:
     say()
     heading(f"Tool call {call.tool_name}: {call.status}")
     own = {

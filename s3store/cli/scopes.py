@@ -12,4 +12,4 @@ app = new_app()
 def scopes(ctx: typer.Context, json: Json = False) -> None:
     """List the scopes directly inside this one that hold anything."""
     archive = open_archive(ctx)
-    print_list(archive, "scopes", archive.scopes(), {"name": str}, json)
+    print_list(archive, "scopes", archive.scopes, {"name": str}, json, covers_inner_scopes=True)

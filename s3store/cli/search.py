@@ -6,9 +6,19 @@ from typing import Annotated
 import typer
 
 from s3store import Hit, Hits
+from s3store.cli._catalog import Fresh, note_source
 from s3store.cli._common import Json, new_app, open_archive
 from s3store.cli._listing import Cursor, Since
-from s3store.cli._output import cell, complain, heading, members, note, print_json, say
+from s3store.cli._output import (
+    cell,
+    damage_as_json,
+    exit_if_damaged,
+    heading,
+    members,
+    note,
+    print_json,
+    say,
+)
 from s3store.cli._progress import records_done
 from s3store.cli._upkeep import path
 
@@ -25,11 +35,9 @@ def search(
         list[str] | None,
         typer.Option("--kind", metavar="KIND", help="Such as run or artifact. Repeat it for more."),
     ] = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="The page's size.")] = 20,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many hits.")] = 20,
     cursor: Cursor = None,
-    fresh: Annotated[
-        bool, typer.Option(help="Whether to read what was written since the last index.")
-    ] = True,
+    fresh: Fresh = True,
     json: Json = False,
 ) -> None:
     """Find words and phrases in this scope and those inside it, newest first.
@@ -51,15 +59,11 @@ def search(
             progress=progress,
         )
     if json:
-        damaged = [{"key": error.key, "reason": error.reason} for error in hits.damaged]
-        print_json(members(hits) | {"damaged": damaged})
+        print_json(members(hits) | {"damaged": damage_as_json(hits.damaged)})
     else:
         print_hits(hits)
         _remark(hits, fresh)
-    for error in hits.damaged:
-        complain(error)
-    if hits.damaged:
-        raise typer.Exit(1)
+    exit_if_damaged(hits.damaged)
 
 
 def print_hits(hits: Hits) -> None:
@@ -84,7 +88,4 @@ def _remark(hits: Hits, fresh: bool) -> None:
         note("Nothing was found. Only whole words match, and punctuation alone matches nothing.")
     if hits.cursor:
         note(f"There may be more: add --cursor {shlex.quote(hits.cursor)}")
-    if hits.scanned:
-        note("This read the records one by one. Run `s3store index` to make searches fast.")
-    elif not fresh:
-        note(f"As of {cell(hits.as_of)}, when the last index began.")
+    note_source(hits, "searches", fresh)

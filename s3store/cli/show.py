@@ -10,7 +10,7 @@ import typer
 
 from s3store import Archive, NotFoundError, ReadableMessage
 from s3store.cli import _messages
-from s3store.cli._common import Json, new_app, open_archive
+from s3store.cli._common import Json, new_app, open_archive, scope_hint
 from s3store.cli._output import fields, members, note, print_json, print_warnings, to_json, write
 from s3store.collections.checkpoints.plain import PlainThread
 
@@ -31,7 +31,7 @@ def show(
         str | None, typer.Option(help="conversation or thread, if both have the id.")
     ] = None,
     timeout: Annotated[
-        float | None, typer.Option(min=0, help="Stop following after so many quiet seconds.")
+        float | None, typer.Option(min=0, help="Stop after this many seconds with no message.")
     ] = None,
     json: Json = False,
 ) -> None:
@@ -48,10 +48,13 @@ def show(
         if last is not None:
             with suppress(NotFoundError):
                 after = ends[0].id if len(ends := read(last=last + 1)) > last else None
-        print_warnings(ctx, "s3store")  # A follower only logs an outage.
+        print_warnings(ctx, "s3store")  # `follow` logs an outage, and keeps trying.
         messages = archive.follow(id, kind=kind, after=after, timeout=timeout, subgraphs=subgraphs)
     else:
-        messages = read(last=last)
+        try:
+            messages = read(last=last)
+        except NotFoundError as error:
+            raise NotFoundError(f"{error}{scope_hint(archive)}") from None
         if json:
             return print_json([*map(_document, messages)])
         if not messages and last != 0:

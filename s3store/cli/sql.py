@@ -13,11 +13,19 @@ from typing import Annotated, Any
 import typer
 
 from s3store import CorruptError, SqlResult
+from s3store.cli._catalog import Fresh, note_source
 from s3store.cli._common import Json, new_app, open_archive
-from s3store.cli._output import cell, complain, note, print_text, shorten, table, to_json, write
+from s3store.cli._output import (
+    cell,
+    damage_as_json,
+    exit_if_damaged,
+    print_text,
+    shorten,
+    table,
+    to_json,
+    write,
+)
 from s3store.cli._progress import records_done
-
-Fresh = Annotated[bool, typer.Option(help="Whether to read what was written since the last index.")]
 
 _WIDEST_CELL = 60
 
@@ -55,9 +63,10 @@ def sql(
 def answer(
     ctx: typer.Context, query: str, parameters: dict[str, Any] | None, fresh: bool
 ) -> Iterator[tuple[SqlResult, dict[str, Any]]]:
-    """A block that prints a query's result, and is also given what JSON should say about it.
+    """Run a query, for a block that prints its result. It also gets the other fields for JSON.
 
-    Remarks follow the block. If damaged records were left out, they are named and the status is 1.
+    Remarks are printed after the block. If damaged records were left out, they are named and the
+    status is 1.
     """
     damaged: dict[str, CorruptError] = {}
     with records_done("Reading") as progress, _without_pandas():
@@ -68,16 +77,9 @@ def answer(
             progress=progress,
             on_damage=lambda damage: damaged.update({damage.key: damage}),
         )
-    faults = [{"key": error.key, "reason": error.reason} for error in damaged.values()]
-    yield result, {"as_of": result.as_of, "damaged": faults}
-    if result.scanned:
-        note("This read the records one by one. Run `s3store index` to make queries fast.")
-    elif not fresh:
-        note(f"As of {cell(result.as_of)}, when the last index began.")
-    for error in damaged.values():
-        complain(error)
-    if damaged:
-        raise typer.Exit(1)
+    yield result, {"as_of": result.as_of, "damaged": damage_as_json(damaged.values())}
+    note_source(result, "queries", fresh)
+    exit_if_damaged(damaged.values())
 
 
 @contextmanager
@@ -100,7 +102,7 @@ def _without_pandas() -> Iterator[None]:
 
 
 def _plain(value: Any) -> Any:
-    """A value as a number if JSON would otherwise make text of it."""
+    """The value with its decimals and durations as numbers. JSON would make text of them."""
     if isinstance(value, list | tuple):
         return [*map(_plain, value)]
     if isinstance(value, dict):

@@ -4,10 +4,11 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from s3store.cli._catalog import Fresh
 from s3store.cli._common import Json, new_app
 from s3store.cli._output import heading, print_json, say, table
 from s3store.cli._upkeep import path
-from s3store.cli.sql import Fresh, answer
+from s3store.cli.sql import answer
 from s3store.collections.runs.measures import HAS_FAILED_SQL, VALID_DURATION_SQL
 from s3store.units import parse_moment
 

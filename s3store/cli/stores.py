@@ -150,7 +150,11 @@ def _text(value: str, limit: int) -> str:
 
 
 def _is_json(text: str, *, is_typed: bool) -> bool:
-    """An argument that only begins as JSON does is a mistake. On stdin it may well be a log."""
+    """Whether the text is JSON.
+
+    An argument that starts like JSON and is not JSON is refused as a typo. Such text from stdin,
+    which may be a log, only gets a remark.
+    """
     text = text.removeprefix("\ufeff")
     try:
         codec.parse_json(text, finite=True)

@@ -1,18 +1,16 @@
 """`s3store trash`."""
 
-import sys
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from s3store import Trashed
-from s3store.cli._common import Json, new_app, open_archive
+from s3store.cli._common import Json, Yes, confirm, new_app, open_archive
 from s3store.cli._listing import print_list
-from s3store.cli._output import complain, safe
 from s3store.cli._progress import records_done
 from s3store.cli._upkeep import DryRun, finish, finish_removal, path, tally
 from s3store.collections import kinds
-from s3store.errors import CorruptError
 from s3store.units import format_size
 
 app = new_app("What `gc` has expired or pruned, until a later `gc` deletes it.")
@@ -28,13 +26,12 @@ Since = Annotated[
 
 @app.command()
 def ls(ctx: typer.Context, kind: Kind = None, since: Since = None, json: Json = False) -> None:
-    """List the trash of this scope and those inside it, the last to go there first."""
+    """List the trash of this scope and those inside it, the most recently trashed first."""
     archive = open_archive(ctx)
-    damaged: list[CorruptError] = []
     print_list(
         archive,
         "such trash" if kind or since else "trash",
-        archive.trash.list(kind, since=since, on_damage=damaged.append),
+        partial(archive.trash.list, kind, since=since),
         {
             "scope": lambda item: path(item.scope),
             "kind": lambda item: item.kind,
@@ -46,11 +43,8 @@ def ls(ctx: typer.Context, kind: Kind = None, since: Since = None, json: Json = 
             "item": lambda item: item.item,
         },
         json,
+        covers_inner_scopes=True,
     )
-    for damage in damaged:
-        complain(damage)
-    if damaged:
-        raise typer.Exit(1)
 
 
 @app.command()
@@ -63,11 +57,11 @@ def restore(
         str | None, typer.Option(metavar="ID", help="Restore it under this unused id.")
     ] = None,
     item: Annotated[
-        str | None, typer.Option(metavar="ITEM", help="Which of several, as `ls` names it.")
+        str | None, typer.Option(metavar="ITEM", help="One row of `ls`, if the id has several.")
     ] = None,
     json: Json = False,
 ) -> None:
-    """Bring back one record, or all since a time, whole and with a fresh age."""
+    """Restore one record, or all that was trashed since a time. Its age starts again."""
     if id is None and (since is None or new_id or item):
         ctx.fail("Name a kind and an id, as in trash restore conversation c1, or give --since.")
     with records_done("restore") as progress:
@@ -83,17 +77,15 @@ def empty(
     kind: Kind = None,
     id: Id = None,
     dry_run: DryRun = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Yes = False,
     json: Json = False,
 ) -> None:
-    """Delete for good what is in the trash, here and in every scope inside, but for holds."""
+    """Delete the trash for good, here and in every scope inside. What is on hold stays."""
     archive = open_archive(ctx)
     if not (dry_run or yes):
-        if not sys.stdin.isatty():
-            ctx.fail("This cannot be undone. Give --yes, or --dry-run to see what would go.")
         what = " ".join(filter(None, (kind, id))) or "everything"
         where = " in ".join(filter(None, (path(archive.scope_names), archive.url)))
-        typer.confirm(safe(f"Delete {what} from the trash of {where}?"), abort=True, err=True)
+        confirm(ctx, f"Delete {what} from the trash of {where}?")
     with records_done("empty") as progress:
         done = archive.trash.empty(kind, id, dry_run=dry_run, progress=progress)
     finish_removal(done, json)

@@ -9,8 +9,8 @@ import typer
 from s3store import Workspace
 from s3store.cli._common import Json, delete_each, new_app, open_archive
 from s3store.cli._listing import print_list
-from s3store.cli._output import note, print_json, report, say
-from s3store.cli._pipes import argument_text, download, uploadable
+from s3store.cli._output import members, note, print_json, report, say
+from s3store.cli._pipes import argument_text, fetch, uploadable
 from s3store.cli._progress import bytes_moved
 from s3store.units import format_size
 
@@ -39,7 +39,7 @@ def snapshot(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Make the workspace hold what a folder does."""
+    """Store a local folder as the workspace's latest snapshot."""
     files = _open(ctx, conversation, create=True)
     with bytes_moved(folder) as advance:
         made = files.snapshot(
@@ -47,8 +47,7 @@ def snapshot(
         )
     totals = f"{made.files:,} files, {format_size(made.size)}, {made.changed:,} changed"
     left_out = [item._asdict() for item in made.left_out]
-    fields = {name: getattr(made, name) for name in made.__slots__} | {"left_out": left_out}
-    report(json, fields, f"Snapshot {made.id}: {totals}.")
+    report(json, members(made) | {"left_out": left_out}, f"Snapshot {made.id}: {totals}.")
     if not json:
         if ignored := Counter(item.reason for item in made.left_out)["ignored"]:
             note(f"Left out (ignored): {ignored:,}, which --json lists.")
@@ -147,15 +146,9 @@ def get(
     json: Json = False,
 ) -> None:
     """Fetch one file."""
-    if file == "-" and json:
-        ctx.fail("--json needs a file to write: the content itself would go to stdout.")
     read = partial(_open(ctx, conversation).read_file, argument_text(path), snapshot=snapshot)
-    if file == "-":
-        download(path, read)
-        return
-    with bytes_moved(path) as advance:
-        info = read(file, progress=advance)
-    report(json, info, f"Wrote {file}: {format_size(info.size)}.")
+    if info := fetch(ctx, path, read, file, json):
+        report(json, info, f"Wrote {file}: {format_size(info.size)}.")
 
 
 @app.command()
@@ -164,7 +157,7 @@ def put(
     conversation: str,
     path: InWorkspace,
     file: Annotated[str, typer.Argument(help="A path, or - for stdin.")],
-    executable: Annotated[bool | None, typer.Option(help="By default, its mode stays.")] = None,
+    executable: Annotated[bool | None, typer.Option(help="By default, as it was before.")] = None,
     json: Json = False,
 ) -> None:
     """Store one file."""
@@ -204,7 +197,7 @@ def grep(
     literal: Annotated[
         bool, typer.Option("--literal", "-F", help="Take the pattern for plain text.")
     ] = False,
-    limit: Annotated[int | None, typer.Option(min=0, help="Show only so many lines.")] = None,
+    limit: Annotated[int | None, typer.Option(min=0, help="Stop after this many lines.")] = None,
     snapshot: Snapshot = None,
     json: Json = False,
 ) -> None:
@@ -228,9 +221,9 @@ def grep(
 def prune(
     ctx: typer.Context,
     conversation: str,
-    keep: Annotated[int | None, typer.Option(min=1, help="Spare the last so many.")] = None,
+    keep: Annotated[int | None, typer.Option(min=1, help="Keep this many of the latest.")] = None,
     older_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Spare those that are younger, such as 7d.")
+        str | None, typer.Option(metavar="AGE", help="Keep those younger than this, such as 7d.")
     ] = None,
     json: Json = False,
 ) -> None:

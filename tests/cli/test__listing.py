@@ -1,4 +1,5 @@
 import shlex
+import time
 from pathlib import Path
 
 import pytest
@@ -51,3 +52,26 @@ def test_damage_is_named_and_the_rest_is_listed(cli, folder, group, paging):
     assert table.status == script.status == 1 and key in table.err
     assert sorted(table.column) == sorted(ids(script)) == ["id0", "id1", "id3", "id4"]
     assert [fault["key"] for fault in script.json["damaged"]] == [key]
+
+
+def test_finding_nothing_hints_at_the_scopes(cli, folder):
+    assert "--scope" not in cli("runs", "ls").err
+    folder.scope("acme", "ann").conversations.append("c1", "hi")
+    for words in ("runs", "ls"), ("show", "c1"):
+        assert "scopes inside, such as acme: add --scope" in cli(*words).err
+        assert "--scope acme --scope ann" in cli("--scope", "acme/ann", *words).err
+    assert "--scope" not in cli("trash", "ls").err
+
+
+def test_damage_is_in_the_json_of_the_trash_and_the_scopes(cli, folder):
+    for name in "ann", "bob":
+        folder.scope(name).conversations.append("c1", "hi")
+    folder.scope("bob").retention.set(conversations="1ms")
+    time.sleep(0.01)
+    folder.gc()
+    folder.scope("bob").retention.clear()
+    [head] = (p for p in Path(folder.url).rglob("heads/conversations/c1") if "bob" in str(p))
+    head.write_bytes(bytes(head.stat().st_size))
+    for words, items in (["trash", "ls"], []), (["scopes"], ["ann"]):
+        listed = cli(*words, "--json")
+        assert (listed.status, listed.json["items"], len(listed.json["damaged"])) == (1, items, 1)

@@ -48,3 +48,25 @@ def test_a_mistyped_scope_gets_no_mark_of_an_erasure(cli, folder, tmp_path):
     folder.conversations.append("c1", "hi")
     assert cli("--scope", "typo", "erase", "--yes").status == 1
     assert not (tmp_path / "archive/scopes").exists()
+
+
+def test_restoring_a_record_into_its_scope(cli, folder):
+    ann = folder.scope("acme", "ann")
+    ann.conversations.append("c1", "right")
+    assert cli("copy", "backup").err == ""
+    ann.conversations.append("c1", "wrong")
+    restore = ["--url", "backup", "--scope", "acme", "--scope", "ann", "copy"]
+    done = cli(*restore, folder.url, "--to-scope", "acme", "--to-scope", "ann", "--overwrite")
+    assert (done.status, done.err, len(ann.conversations.messages("c1"))) == (0, "", 1)
+    assert not folder.conversations.list().items
+    assert "to the top of the destination" in cli(*restore, "other").err
+    assert s3store.open("other").conversations.get("c1").message_count == 1
+
+
+def test_an_erased_archive_empties_its_backup_only_when_told_to(cli, folder):
+    folder.conversations.append("c1", "hi")
+    cli("copy", "backup")
+    cli("erase", "--all", "--yes")
+    refused, backup = cli("copy", "backup"), s3store.open("backup").conversations
+    assert refused.status == 1 and "--allow-erase-all" in refused.err and backup.list().items
+    assert cli("copy", "backup", "--allow-erase-all").status == 0 and not backup.list().items

@@ -85,3 +85,9 @@ def test_times_at_the_ends_of_the_calendar(cli, folder, end):
     for group in ("runs", "conversations"):
         listed = [item["id"] for item in cli(group, "ls", "--since", end, "--json").json["items"]]
         assert ("far" in listed) == end.startswith("0001")
+
+
+def test_a_listing_names_each_runs_agent_and_conversation(cli, folder):
+    assert "NAME" not in cli("runs", "ls").out
+    folder.runs.upsert("r1", name="refunds", conversation_id="c1")
+    assert cli("runs", "ls").out.splitlines()[1].split()[-4:] == ["-", "refunds", "c1", "-"]
