@@ -1,7 +1,9 @@
 """Moving history in from another store. Each integration's `import_from` is built on this.
 
 An importer lists its source as `Record`s, and gives them to a `Job`. Each record's `play` reads the
-source, and writes to a `Target` through the ordinary integration. The job does all the rest.
+source, and writes to a `Target` through the ordinary integration. Those writes are only staged in
+memory. The job then lands them in one commit, with a `ledger` of what was imported, so that a
+second import adds only what is new.
 
 >>> import s3store
 >>> def import_from(source, archive, **options):

@@ -1,22 +1,23 @@
 """Keeping an import from undoing an erasure, also one that runs while the import does.
 
-An `erase` stores its mark before it lists its scope. So a record that lands before the mark is
-deleted by the `erase`, and one that lands after it is deleted here, at the next look at the marks.
+An `erase` stores its erasure mark before it lists its scope. So a record that lands before the mark
+is deleted by the `erase`. One that lands after it is deleted here, when the marks are next read.
 """
 
 from collections import Counter, defaultdict
+from functools import partial
 
 from s3store.collections import kinds
 from s3store.collections.kinds import ObjectKind
-from s3store.importing.landing import Arrival, once_for_each_scope
+from s3store.importing.landing import Arrival
 from s3store.journal.engine import Engine
 from s3store.names import Scope
 from s3store.upkeep import erase, erasures
 from s3store.upkeep.reports import Failure
-from s3store.upkeep.work import Work
+from s3store.upkeep.work import Work, once_for_each_scope
 
 FRESH = 10
-"""For how many seconds an import goes by the marks that it has read."""
+"""For how many seconds an import trusts the erasure marks that it has read."""
 
 
 class ErasureWatch:
@@ -32,19 +33,22 @@ class ErasureWatch:
         self._forget_marks()
 
     def last_erased(self, scope: Scope) -> float | None:
-        """The time up to which a record must not have begun. Any thread may ask."""
+        """When the scope was last erased, if that counts. Any Python thread may ask.
+
+        A record that began at or before that time must not be imported.
+        """
         time = self._read(scope)
         is_old = self._at_first.setdefault(scope, time) == time
         return None if is_old and self._include_deleted else time
 
     def add(self, arrival: Arrival) -> None:
-        """Take in a record that has landed, and look at the marks if that is due."""
+        """Note a record that has landed, and read the erasure marks again if that is due."""
         self._arrivals[arrival.address.scope].append(arrival)
         if self._engine.runtime.monotonic() - self._read_at > FRESH:
-            self.look()
+            self.recheck()
 
-    def look(self) -> None:
-        """Read the marks again, and delete what has landed unaware of one."""
+    def recheck(self) -> None:
+        """Read the erasure marks again, and delete what landed although its scope was erased."""
         self._forget_marks()
         arrivals, self._arrivals = self._arrivals, defaultdict(list)
         times = [*self._engine.runtime.stream(self.last_erased, arrivals)]
@@ -53,7 +57,7 @@ class ErasureWatch:
                 self._remove(scope, late, erased)
 
     def _forget_marks(self) -> None:
-        self._read = once_for_each_scope(erasures.last_erased, self._engine)
+        self._read = once_for_each_scope(partial(erasures.last_erased, self._engine))
         self._read_at = self._engine.runtime.monotonic()
 
     def _remove(self, scope: Scope, arrivals: list[Arrival], erased: float) -> None:

@@ -1,7 +1,7 @@
-"""One import: its source's resources, its pass through the records, and its report.
+"""One import: its source's resources, its way through the records, and its report.
 
-Sources need not be safe in threads, so records are played one at a time on the caller's. The
-requests that come before and after each run on the archive's threads meanwhile.
+A source need not be thread-safe, so records are played one at a time on the caller's own thread.
+Meanwhile the archive's threads read ahead for the next records and commit the earlier ones.
 """
 
 import asyncio
@@ -23,18 +23,20 @@ from s3store.collections.kinds import JournalKind
 from s3store.errors import ConfigError, InvalidValueError, S3StoreError, UnavailableError
 from s3store.extras import MissingExtraError
 from s3store.importing.erased import ErasureWatch
-from s3store.importing.landing import Forecast, Landing, Terms
+from s3store.importing.landing import Landing, Shared
 from s3store.importing.report import ImportReport
 from s3store.importing.sources import Database, Location, without_secrets
 from s3store.importing.target import Record
 from s3store.journal import recency
+from s3store.upkeep.forecast import Forecast
 from s3store.upkeep.reports import Failure
-from s3store.upkeep.work import log
+from s3store.upkeep.work import Work, log
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _AHEAD = 8
+"""How many records are being read, and how many committed, while one is played."""
 _callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("loop", default=None)
 
 
@@ -42,11 +44,11 @@ class Options(TypedDict, total=False):
     """The keywords that every `import_from` takes."""
 
     dry_run: bool
-    """Whether to do all but the writes, and report what they would be."""
+    """Whether to write nothing, and only report what would be written."""
     include_deleted: bool
     """Whether to import again what was deleted, erased or expired here."""
     progress: Progress
-    """Called with the records done and the records in all."""
+    """Called with the number of records that are done, and the number of all."""
 
 
 class Job(ExitStack):
@@ -109,7 +111,11 @@ class Job(ExitStack):
     @overload
     def wait(self, result: R) -> R: ...
     def wait(self, result: Any) -> Any:
-        """The result of a sync or an async call. Under `aimport_from`, on the caller's loop."""
+        """The result of a source's call, which is awaited if it is async.
+
+        Under `aimport_from` it runs on the caller's event loop, and otherwise on one of the job's
+        own.
+        """
         if not inspect.isawaitable(result):
             return result
 
@@ -135,10 +141,11 @@ class Job(ExitStack):
         if not self.dry_run:
             engine.prepare_to_write()
         progress = self._options.get("progress") or (lambda done, total: None)
-        include_deleted, forecast = bool(self._options.get("include_deleted")), Forecast(engine)
+        include_deleted = bool(self._options.get("include_deleted"))
+        forecast = Forecast(Work(engine, self.archive._scope))
         watch = ErasureWatch(engine, include_deleted)
-        terms = Terms(self.archive, self.dry_run, include_deleted, watch.last_erased)
-        landings = (Landing(record, terms) for record in records)
+        shared = Shared(self.archive, self.dry_run, include_deleted, watch.last_erased)
+        landings = (Landing(record, shared) for record in records)
         outcomes, counts, size, failures = Counter[object](), Counter[str](), 0, []
         listed: Counter[tuple[names.Scope, str]] = Counter()
 
@@ -161,9 +168,10 @@ class Job(ExitStack):
             if outages > _AHEAD:
                 raise UnavailableError(f"The import stopped; run it again. {landing.error}")
             progress(done, len(records))
-        watch.look()
+        watch.recheck()
 
-        # Without hints, the heads' new modification times would make a listing read them all.
+        # An imported record is old, but its head was modified just now. Without hints, a listing by
+        # last write would have to read every such head to put them in order.
         for place, count in () if self.dry_run else listed.items():
             if count > recency.FEW:
                 with suppress(S3StoreError):

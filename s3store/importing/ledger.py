@@ -41,7 +41,10 @@ class Ledger:
         return cls(stored["written"], stored["version"], stored["entries"])
 
     def is_outdated(self, view: View) -> bool:
-        """Whether a user has moved the record's history on since. An artifact alone does not."""
+        """Whether the record's history was written to here since the last import.
+
+        Only a write that raises its version counts, so a new artifact does not.
+        """
         if self.version is None:
             return view.exists and view.head.written != self.written
         return view.facts.get("version") != self.version

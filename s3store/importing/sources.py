@@ -1,4 +1,4 @@
-"""Sources as people type them, opened so that nothing in them can change."""
+"""Parsing and opening the source of an import, in such a way that nothing in it can change."""
 
 import importlib
 import os
@@ -26,7 +26,8 @@ _SQLITE_MAGIC, _WAL_FLAG = b"SQLite format 3\0", 18
 def without_secrets(message: object, source: object) -> str:
     """The message without any password that is in the source's text.
 
-    A driver that misreads a URL quotes pieces of its password as a host or a port, so each goes.
+    A driver that misreads a URL quotes pieces of its password as a host or a port, so every word of
+    the password is hidden too.
     """
     message = str(message)
     for pattern in _SECRETS if isinstance(source, str) else ():
@@ -47,7 +48,7 @@ class Location(NamedTuple):
 
     @classmethod
     def parse(cls, source: str | os.PathLike[str]) -> Self:
-        """The location that was typed. A path must exist, so that a typo is no empty source."""
+        """The location that was typed. A path must exist, or a typo would import nothing."""
         text = os.fspath(source).strip()
         if not (url := _URL.fullmatch(text)):
             if _KEYWORDS.search(text) and not os.path.exists(text):
@@ -78,7 +79,7 @@ class Location(NamedTuple):
         raise ConfigError(f"There is no file or folder {paths[0]}.")
 
     def folder(self, what: str) -> Path:
-        """The folder, for a source that can be nothing else. `what` says whose it should be."""
+        """The folder, for a source that must be one. `what` names it in the error if it is not."""
         if self.form != "folder":
             raise InvalidValueError(f"The source must be the folder of {what}.")
         return Path(self.where)
@@ -177,7 +178,8 @@ def _copy_sqlite(path: Path, copy: sqlite3.Connection) -> None:
     def idle_since() -> int | None:
         return None if os.path.exists(f"{path.resolve()}-wal") else path.stat().st_mtime_ns
 
-    # Even a reader creates the log of a database in WAL mode, unless it is told that none writes.
+    # In WAL mode even a reader creates a log file, unless it opens the database as immutable. That
+    # is safe only if nobody writes meanwhile, which is checked before and after.
     if header[_WAL_FLAG:] == b"\2" and (before := idle_since()):
         with closing(_read_only(path, "immutable=1")) as source:
             source.backup(copy)

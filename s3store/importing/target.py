@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
-from s3store import names
+from s3store import names, units
 from s3store.archive import Archive
 from s3store.buckets.clock import TICK
 from s3store.collections.conversations import Message, NewMessage
@@ -19,6 +19,7 @@ Time = float | datetime | str | None
 """Unix seconds, a datetime or its ISO text, or None if it is not known. Without a zone, UTC."""
 
 _STEP, _STATE, _ITEM = "s", "t", "i"
+"""The first letter of an entry's slot in the ledger. The digest of its key follows."""
 
 
 class Record(NamedTuple):
@@ -28,7 +29,7 @@ class Record(NamedTuple):
     """The name of its kind, such as `conversation` or `thread`."""
     id: names.Id
     play: "Callable[[Target], object]"
-    """Reads the source, and writes what the target says is due."""
+    """Reads the source, and writes to the target each entry that the target says is due."""
     scope: tuple[str, ...] = ()
     """The names of its scopes, below the archive that is imported into."""
 
@@ -38,11 +39,13 @@ class ErasedError(Exception):
 
 
 class Target:
-    """Where a record's `play` writes. It asks `step`, `state` or `item` before each write.
+    """Where a record's `play` writes. It calls `step`, `state` or `item` before each write.
 
-    Each of them is given a `key`, which is the same in every run, and the `content`, which differs
-    if the entry has changed in the source. If the entry is due, it sets the clock to `time` and
-    returns true. All that is written lands in one commit after `play` returns.
+    These return whether the entry is due: new, or changed in the source since the last import. Each
+    is given a `key`, which is the same in every import, and the `content`, which differs if the
+    entry has changed. If the entry is due, the writes that follow get its `time`.
+
+    Write through `archive`. All that is written lands in one commit after `play` returns.
     """
 
     def __init__(
@@ -62,10 +65,9 @@ class Target:
         found = Ledger.of(stage.view()) if stage else None
         self._ledger = found or Ledger()
         self._is_outdated = bool(stage and self._ledger.is_outdated(stage.view()))
-        # A delete takes the ledger with it, and leaves the versions that it retired.
-        self._was_deleted = bool(stage and stage.base.retired_version and not found)
+        self._has_ledger = found is not None
         self._erased = None if found else erased
-        # The time of the last write always moves on, since `copy` tells a change by it.
+        # The time of the last write must rise with every import, as `copy` tells a change by it.
         self._written = stage.head.written + TICK if stage and stage.head.facts else 0.0
         self._began = math.inf
         self._due: dict[str, str] = {}
@@ -75,11 +77,11 @@ class Target:
         self._skipped_deleted = False
 
     def at(self, time: Time) -> None:
-        """Set the time of the writes that follow. One that is unknown, or yet to come, is now."""
+        """Set the time of the writes that follow. An unknown or a future time counts as now."""
         if isinstance(time, str):
             time = datetime.fromisoformat(time)
         if isinstance(time, datetime):
-            time = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+            time = units.utc_if_naive(time).timestamp()
         self._began = min(self._began, time or 0)
         if self._erased and self._began <= self._erased:
             raise ErasedError
@@ -89,25 +91,32 @@ class Target:
     def step(self, key: object, content: object, time: Time) -> bool:
         """Whether a step of the record's history is due, such as a checkpoint or a message.
 
-        None is due once the record was written here, since two histories cannot be merged. A source
-        that shares no key with the steps that were imported before is refused as another record.
+        No step is due once the record has been written to here, since two histories cannot be
+        merged. A source that shares no key with the steps that were imported before is taken for
+        another record with the same id, and refused.
         """
         slot = _STEP + digest(key)
         self._shares_a_step |= slot in self._ledger.entries
         return self._is_due(slot, content, time)
 
     def state(self, key: object, content: object, time: Time) -> bool:
-        """Like `step`, for what any record of the source has, such as its metadata."""
+        """Like `step`, for an entry that every record has, such as its metadata.
+
+        Its key is the same in all records, so it does not count in telling one history from
+        another.
+        """
         return self._is_due(_STATE + digest(key), content, time)
 
     def item(self, key: object, content: object, time: Time, here: Callable[[], object]) -> bool:
         """Whether an entry is due that depends on no other, such as a file or a key of a store.
 
-        `here` gives what the archive has in its place, or None. It stays if it was written here.
+        `here` returns what the archive has in the entry's place, or None. An entry that was written
+        in the archive is never replaced; the report names it as a failure.
         """
         slot, new = _ITEM + digest(key), digest(content)
         noted = self._ledger.entries.get(slot, "")
-        old, left = noted[:DIGEST_LENGTH], noted[DIGEST_LENGTH:]
+        # The ledger has two digests: of the source's content, and of what the import made of it.
+        old, imported = noted[:DIGEST_LENGTH], noted[DIGEST_LENGTH:]
         if new == old and not self._include_deleted:
             return False
         if (present := here()) is None:
@@ -116,7 +125,7 @@ class Target:
                 return False
         elif new in (old, found := digest(present)):
             return False
-        elif found != left:
+        elif found != imported:
             self._refusals.append(f"Its {key!r:.100} was written here, and was left as it is.")
             return False
         self._due[slot], self._items[slot] = new, here
@@ -161,10 +170,38 @@ class Target:
         self.at(time)
         return True
 
-    def _close(self) -> bool:
+
+class Played(NamedTuple):
+    """What came of playing a record."""
+
+    has_writes: bool
+    began: float
+    """The time of its earliest entry."""
+    written: float
+    """The time of its latest entry, which becomes that of the record's last write."""
+    refusals: list[str]
+    """Why entries that were new in the source were not written."""
+    skipped_deleted: bool
+    """Whether an entry was left out because it had been deleted here."""
+
+
+class Playback(Target):
+    """A `Target` with the methods that only the import itself calls, before and after `play`."""
+
+    @property
+    def was_deleted(self) -> bool:
+        """Whether the record was deleted here. That removes its ledger, and retires a version."""
+        return bool(self._stage and self._stage.base.retired_version and not self._has_ledger)
+
+    def close(self) -> Played:
+        """End the playing, and say what there is to land."""
+        has_writes = self._add_ledger(self._stage) if self._stage else bool(self._client.uploaded)
+        return Played(has_writes, self._began, self._written, self._refusals, self._skipped_deleted)
+
+    def _add_ledger(self, stage: Stage) -> bool:
         """Add the ledger to the staged commits. Returns whether there is anything to land."""
-        stage, ledger = self._stage, self._ledger
-        if not (stage and self._due and stage.head.facts):
+        ledger = self._ledger
+        if not (self._due and stage.head.facts):
             return False
         has_steps = (any(slot[0] == _STEP for slot in some) for some in (ledger.entries, self._due))
         if all(has_steps) and not self._shares_a_step:
@@ -179,7 +216,7 @@ class Target:
         if not self._is_outdated:
             ledger.written, ledger.version = self._written, stage.head.facts.get("version")
         stage.commit(stage.address, ledger.store)
-        # Even a record without versions must retire one when it is deleted, to stay deleted.
+        # `was_deleted` goes by a retired version, so even a record that has no versions gets one.
         stage.head = replace(stage.head, highest_version=stage.head.highest_version or 1)
         return True
 

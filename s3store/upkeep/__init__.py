@@ -2,6 +2,7 @@
 
 retention, holds, kept               the policy, holds, and what holds keep
 gc, rules, citations, notes, order   the retention job
+forecast                             what that job would take of the records of an import
 trash, restoring                     the trash as users see it, and taking records out of it
 erase, erasures, removal             deleting a scope; erasure marks; the steps shared with gc
 check, doctor, du                    verifying and measuring

@@ -1,9 +1,11 @@
 """Going through many records: in parallel, showing progress, and going on after a failure."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from typing import TypeVar
 
@@ -181,3 +183,14 @@ class Work:
     def named(self, items: Iterable[Scoped]) -> list[Scoped]:
         """The items in order, with their scopes' names in place of slugs where those are known."""
         return sorted(replace(i, scope=self.path(i.scope)) if i.scope else i for i in items)
+
+
+def once_for_each_scope(read: Callable[[names.Scope], R]) -> Callable[[names.Scope], R]:
+    """The function with its results remembered. Threads that ask for one scope share one read."""
+    remembered, locks = cache(read), dict[names.Scope, threading.Lock]()
+
+    def shared(scope: names.Scope) -> R:
+        with locks.setdefault(scope, threading.Lock()):
+            return remembered(scope)
+
+    return shared
