@@ -1,4 +1,8 @@
-"""How a store tells a recorder where a conversation is, when it is not called during the run."""
+"""How a framework's store tells a recorder in which scope a conversation is.
+
+Pydantic AI's store is called before a run and not during it, so it cannot reach the run's span. It
+leaves a note in the task's context instead, which the recorder reads when the run starts.
+"""
 
 from contextvars import ContextVar
 

@@ -13,7 +13,7 @@ PartKind = Literal["text", "thinking", "call", "result", "error", "file", "artif
 UNKNOWN = "unknown"
 """The role and the shape of a message that no rule knows."""
 PLACE = "#"
-"""Starts the id of a message that has none of its own, and is known only by its place in a list."""
+"""Starts the id of a message that has none of its own, and is known by its index in a list."""
 UNDATED = datetime.fromtimestamp(0, UTC)
 """The time of a message that has been translated, and not yet placed in its record."""
 
@@ -35,12 +35,15 @@ _NOTICES = (
 
 
 class TokenUsage(NamedTuple):
-    """The tokens of the model call that made a message."""
+    """The tokens of the model call that made a message.
+
+    Attributes:
+        input_tokens: All that the model read, cached tokens included.
+        output_tokens: All that the model wrote, reasoning included.
+    """
 
     input_tokens: int
-    """All that the model read, cached tokens included."""
     output_tokens: int
-    """All that the model wrote, reasoning included."""
     cached_tokens: int = 0
     reasoning_tokens: int = 0
 
@@ -58,23 +61,25 @@ class Part:
     | `file`             | Bytes, a URL or a provider's id       | Its name, if any      |
     | `artifact`         | None                                  | The artifact          |
     | `data`             | Anything else, as stored              | Its type, if any      |
+
+    Attributes:
+        call_id: The id that a call and its result share.
+        is_error: Whether a result says that its tool failed.
+        media_type: The type of a file, such as `image/png`, if it is known.
+        call: The call that a result answers, if the record has it.
     """
 
     kind: PartKind
     value: Any
     name: str | None = None
     call_id: str | None = None
-    """The id that a call and its result share."""
     is_error: bool = False
-    """Whether a result says that its tool failed."""
     media_type: str | None = None
-    """The type of a file, such as `image/png`, if it is known."""
     call: "Part | None" = field(default=None, repr=False, compare=False)
-    """The call that a result answers, if the record has it."""
 
     @property
     def text(self) -> str:
-        """The value as text: JSON unless it is a string. Of a file, only its name or address."""
+        """The value as text: JSON unless it is a string. A file gives only its name or address."""
         value = self.value
         if self.kind in ("file", "artifact"):
             is_address = type(value) is str and not value.startswith("data:")
@@ -83,37 +88,44 @@ class Part:
 
     @property
     def outputs(self) -> list[tuple[str, int]]:
-        """The truncated outputs that it points to: each one's id, and its first missing line."""
+        """The outputs that its previews name: each one's id, and the first line left out."""
         return [found for text in _strings(self.value) for found in outputs_named_in(text)]
 
 
 @dataclass(slots=True)
 class ReadableMessage:
-    """A message as people read it. `archive.readable` and `archive.follow` give these."""
+    """A message in one plain form, whichever framework stored it.
+
+    `archive.readable` and `archive.follow` give these. `text` is what it says, and `parts` has all
+    of it, with tool calls, results and files. `agent`, `model` and `usage` are None if not stored.
+
+    Attributes:
+        role: `system`, `user`, `assistant`, `tool`, `unknown`, or any other role that was stored.
+        shape: The rule that read it, such as `chat`, `langchain` or `adk`.
+        details: The stored fields that are not empty and have no place in this form.
+        agent: The name of whoever spoke, if it is known.
+        position: Rises along the record's messages. There may be gaps.
+        version: The version that its last write gave its conversation. In a thread, it is 0.
+        subgraph: The namespace of the subgraph or subagent that it is from; None for the main
+            graph.
+    """
 
     role: str
-    """`system`, `user`, `assistant`, `tool`, `unknown`, or any other role that was stored."""
     parts: list[Part]
     shape: str = UNKNOWN
-    """The rule that read it, such as `chat`, `langchain` or `adk`."""
     details: dict[Any, Any] = field(default_factory=dict)
-    """The stored fields that are not empty and have no place in this form."""
     agent: str | None = None
-    """The name of whoever spoke, if it is known."""
     model: str | None = None
     usage: TokenUsage | None = None
     id: str = ""
     position: int = 0
-    """Rises along the record's messages. There may be gaps."""
     created_at: datetime = UNDATED
     version: int = 0
-    """The version that its last write gave its conversation. In a thread, it is 0."""
     subgraph: str | None = None
-    """The namespace of the subgraph or subagent that has it, if the thread's own state has not."""
 
     @property
     def text(self) -> str:
-        """What it says. Without any text, that is its results and errors, or else its data."""
+        """Its text parts. If it has none, its results and errors, or else its data as JSON."""
         for kinds in ("text",), ("result", "error"), ("data",):
             if texts := [part.text for part in self.parts if part.kind in kinds]:
                 return "\n".join(texts)
@@ -121,7 +133,7 @@ class ReadableMessage:
 
     @property
     def outputs(self) -> list[tuple[str, int]]:
-        """The truncated outputs that it points to: each one's id, and its first missing line."""
+        """The outputs that its previews name: each one's id, and the first line left out."""
         return [found for part in self.parts for found in part.outputs]
 
 

@@ -41,7 +41,7 @@ class Write(NamedTuple):
 
 
 class Values:
-    """Decodes the values of one thread. What its checkpoints share is decoded only once.
+    """Decodes the values of one thread. A value that checkpoints share is decoded only once.
 
     >>> Values().plain({"names": ("msgpack", "\\x91\\xa7M\\xc3\\xbcller")})
     {'names': ['Müller']}
@@ -138,7 +138,7 @@ def writes_by_channel(writes: Mapping[Any, Any]) -> dict[str, list[Write]]:
 
 
 def written(writes: Iterable[Any]) -> list[Any]:
-    """The messages in plain writes to a channel of messages, with removals among them."""
+    """The messages that some decoded writes add. A removal is a message of type `remove`."""
     found = []
     for write in writes:
         match write:
@@ -150,7 +150,7 @@ def written(writes: Iterable[Any]) -> list[Any]:
 
 
 def merged(messages: Iterable[Any]) -> list[Any]:
-    """What LangGraph's reducers make of messages: a known id replaces in place, or removes."""
+    """The messages as LangGraph's reducer combines them: by id, replacing or removing."""
     found: dict[object, Any] = {}
     for message in messages:
         id = id_of(message)
@@ -180,7 +180,7 @@ def _dict_in(value: Any, key: str) -> dict[Any, Any]:
 
 
 def _spelled_out(write: Any) -> list[Any]:
-    """A write is one message or a list of them, and a bare string is the user's."""
+    """The messages in a write, which is one or a list. A bare string is the user's message."""
     items = write if type(write) is list and not states.is_pair(write) else [write]
     return [("user", item) if type(item) is str else item for item in items if item is not None]
 

@@ -16,19 +16,23 @@ _LOOK_BACK = (16, 240, 1792)
 
 
 class Excerpt(NamedTuple):
-    """Consecutive messages of a record, and where they lie among all of its messages."""
+    """Consecutive messages of a record, and where they lie among all of its messages.
+
+    Attributes:
+        start: How many messages come before these.
+    """
 
     messages: list[ReadableMessage]
     start: int
-    """How many messages come before these."""
     total: int
 
 
 class Messages(ABC):
     """The messages of one record as of one commit. `JournalKind.messages` gives them.
 
-    They are read as they are asked for. A selection also looks through up to 2,048 messages before
-    it, but only while it lacks a result's call, a speaker, or the start of a reply.
+    They are read as they are asked for. A selection may need up to 2,048 earlier messages as well:
+    to find the call of a result, the agent that is speaking, or the start of a reply that is stored
+    as several messages.
     """
 
     @abstractmethod
@@ -98,7 +102,7 @@ class Messages(ABC):
         """The messages with these ids in order, not yet paired."""
 
     def _pair(self, selected: list[ReadableMessage]) -> "_Pairing":
-        """Pair a run of messages, with the help of as many earlier ones as that takes."""
+        """Pair the results in consecutive messages with their calls, reading back as needed."""
         pairing, known = _Pairing(selected), selected
         for count in _LOOK_BACK:
             if not known or not known[0].position or pairing.is_complete(selected):
@@ -114,7 +118,7 @@ class MessageList(Messages):
 
     def __init__(self, messages: Sequence[ReadableMessage] = ()) -> None:
         self.all = [*messages]
-        """Every message. Until one is selected, its time may be too late and its agent missing."""
+        """Every message. Its time and its agent are exact only once it has been selected."""
         for position, message in enumerate(self.all):
             message.position = position
         _Pairing(self.all)
@@ -131,7 +135,8 @@ class MessageList(Messages):
     def _trace(self, start: int) -> bool:
         """Fill in times and agents from this position on, and return whether that changed any.
 
-        A subclass does so here if it takes requests.
+        A subclass that needs requests to find them overrides this, so that it makes them only for
+        the messages that are asked for.
         """
         return False
 
@@ -161,7 +166,8 @@ class MessageList(Messages):
 class _Pairing:
     """Goes through messages in order. It gives each result its call, and names their agents.
 
-    Where one reply is stored as several messages, it also has their tokens add up to the reply's.
+    Claude Code stores one reply as several messages, each with the reply's tokens so far. Each is
+    left with only its own share here, so that they add up to the reply's.
     """
 
     def __init__(self, messages: Iterable[ReadableMessage]) -> None:
@@ -202,7 +208,7 @@ class _Pairing:
         return is_paired and knows_replies and (knows_speaker or first.shape != openai.SHAPE)
 
     def _count(self, message: ReadableMessage, id: str, so_far: TokenUsage) -> None:
-        """Leave the message only the tokens that the earlier parts of its reply do not have."""
+        """Reduce the message's tokens to those that its reply's earlier messages do not have."""
         self._first_replies.setdefault(message.agent, message.position)
         last_id, counted = self._replies.get(message.agent, (None, so_far))
         if last_id == id:
@@ -212,6 +218,7 @@ class _Pairing:
         self._replies[message.agent] = id, so_far
 
     def _answer(self, result: Part, message: ReadableMessage) -> None:
+        """Give a result its call, and take that off the open calls."""
         if calls := self._open.get(key := _key(result)):
             # Two agents of one session may use the same id. Calls without ids go in order.
             own = [n for n, (_, agent) in enumerate(calls[-8:]) if agent == message.agent]

@@ -12,7 +12,7 @@ _SHORT_ROLES = ("user", "human", "assistant", "ai", "system", "developer")
 
 
 def channels(state: Any) -> dict[Any, Any]:
-    """The items of a state. One that is not a dict is taken for the item `messages`."""
+    """A state as a dict. A state that is itself a list of messages is put under `messages`."""
     return state if type(state) is dict else {_MAIN: state} if holds_messages(state) else {}
 
 
@@ -28,7 +28,7 @@ def lists_of_messages(state: Any) -> dict[str, list[Any]]:
 
 
 def worth_replaying(deltas: Collection[str], state: dict[str, Any]) -> list[str]:
-    """The delta channels that may hold the messages. To replay one takes reading many steps."""
+    """The delta channels that may hold the messages. Replaying one reads many checkpoints."""
     named = [name for name in deltas if "message" in name]
     return named if named or _MAIN in state else [*deltas]
 

@@ -16,18 +16,22 @@ _BY_SEND = re.compile(r"~__pregel_push, ([0-9]{1,10})\b")
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """One run of a LangGraph node that a checkpoint leads to."""
+    """One run of a LangGraph node that a checkpoint leads to.
+
+    Attributes:
+        node: The node's name. A `@task` of the functional API stores none.
+        status: `waiting` if it has stored nothing: it is running, is at a breakpoint, or was
+            stopped.
+        questions: What it last passed to `interrupt`. These are open only while it is `paused`.
+        answers: The values with which it has been resumed.
+        error: What it last raised, even if a later try succeeded.
+    """
 
     node: str | None
-    """The node's name. A `@task` of the functional API stores none."""
     status: Literal["waiting", "paused", "failed", "done"]
-    """`waiting` if it has stored nothing: it is running, is at a breakpoint, or was stopped."""
     questions: list[Any] = field(default_factory=list)
-    """What it last passed to `interrupt`. These are open only while it is `paused`."""
     answers: list[Any] = field(default_factory=list)
-    """The values with which it has been resumed."""
     error: Any = None
-    """What it last raised, even if a later try succeeded."""
 
 
 def is_routing(channel: Any) -> bool:
@@ -59,7 +63,7 @@ def tasks(channels: Mapping[Any, Any], writes: Mapping[Any, Any]) -> list[Task]:
 
 
 def _by_task(writes: Mapping[Any, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """Each task's path, and its writes by channel. What has no path came from outside the graph."""
+    """Each task's path, and its writes by channel. A write without a path is of no task."""
     found: dict[tuple[str, str], dict[str, Any]] = {}
     for key, write in writes.items():
         match key, write:
@@ -82,11 +86,11 @@ def _task(node: str | None, rows: dict[str, Any]) -> Task:
 
 
 def _failed_after_asking(rows: dict[str, Any]) -> bool:
-    """Which came later, of the last question and the last error that a task keeps."""
+    """Whether a task's last error came after its last interrupt."""
     match rows[_INTERRUPT].get("at"), rows[_ERROR].get("at"):
         case float(asked), float(failed) if asked != failed:
             return failed > asked
-    # Imported writes and those of 0.1.0 have only the order in which each first came.
+    # Imported writes and those of 0.1.0 have no times. Only their order is known.
     return _ANSWERS in rows or [*rows][-1] == _ERROR
 
 

@@ -1,4 +1,9 @@
-"""Appending events through one `Session` object."""
+"""Appending events through one `Session` object.
+
+A call that fails or is cancelled may still have stored its events. The object would then lack
+events that the archive has. So such events are remembered, and the next append looks them up and
+gives the object those that landed.
+"""
 
 import asyncio
 import weakref
@@ -29,7 +34,7 @@ _turns: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDic
 
 
 def turn(session: Session) -> asyncio.Lock:
-    """The lock under which tasks append, so that the object and the archive agree on the order."""
+    """The lock under which tasks append, so that the object's order of events is the stored one."""
     return _turns.setdefault((asyncio.get_running_loop(), id(session)), asyncio.Lock())
 
 
@@ -44,8 +49,8 @@ class Appender:
         self._chats = archive.scope(session.app_name, session.user_id).aio.conversations
         self._shared = SharedState.of(archive, session.app_name, session.user_id)
         self._writer = Writer(version_of(session))
-        # By message id, the events of calls that failed or were cancelled, and so may have landed.
         self._unsure: dict[str, Event] = {}
+        """By message id, the events that were sent and are not yet known to have landed."""
 
     @classmethod
     async def of(cls, archive: Archive, session: Session) -> Self:
@@ -68,31 +73,33 @@ class Appender:
     async def append(self, session: Session, events: list[Event]) -> list[Event]:
         """Store those of the events that are not stored yet, in one commit.
 
-        Returns the events that the session object must take on: these, and before them any that an
-        earlier call stored although it raised.
+        Returns the events to add to the session object, in the order in which they were stored.
+        They include any that an earlier call stored although it raised.
         """
+        # An event that the object has already is a second delivery, and is skipped.
         ids = {event.id for event in events}
-        held = {to_message(event).id for event in session.events if event.id in ids}
+        present = {to_message(event).id for event in session.events if event.id in ids}
         earlier, new = [*self._unsure], {}
         for event in events:
-            if (message := to_message(event)).id not in held:
+            if (message := to_message(event)).id not in present:
                 new[str(message.id)], self._unsure[str(message.id)] = message, event
 
         try:
             written, intents = await self._commit(new.values())
-        except ConflictError:
+        except ConflictError:  # Some of them are stored already, so the others go again alone.
             if not (repeated := await self._versions(new)):
                 raise
             written, intents = await self._commit(new[id] for id in new if id not in repeated)
 
         with after_commit("The event was stored"):
             versions = await self._versions(earlier) | written
-            if earlier or len(written) < len(events):
+            if earlier or len(written) < len(events):  # An earlier call may have left intents.
                 intents = (await self._conversation()).metadata
             await self._shared.apply(intents)
 
         landed = [self._unsure.pop(id) for id in sorted(versions, key=versions.__getitem__)]
-        for id in [*self._unsure] if written else new:  # After a commit, no earlier one can land.
+        # A commit replaces the head that earlier sends were conditional on, so none can land now.
+        for id in [*self._unsure] if written else new:
             self._unsure.pop(id, None)
         if landed:
             set_version(session, max(version_of(session) or 0, *versions.values()))
@@ -101,7 +108,7 @@ class Appender:
         return landed
 
     async def _commit(self, new: Iterable[NewMessage]) -> tuple[dict[str, int], dict[str, Any]]:
-        """Returns the version that each message got, and the metadata with the intents."""
+        """Append the messages. Returns the version of each, and the intents that went with them."""
         if not (messages := [*new]):
             return {}, {}
         delta = {k: v for m in messages for k, v in m.data["actions"]["state_delta"].items()}
@@ -138,5 +145,5 @@ class Appender:
 
 
 def _basis(archive: Archive, session: Session) -> tuple[object, ...]:
-    """What an appender relies on in a session. If other code changes it, a new one is made."""
+    """The fields of a session that its appender rests on. If they change, a new one is made."""
     return archive, session.app_name, session.user_id, session.id, version_of(session)

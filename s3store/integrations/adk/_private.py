@@ -34,7 +34,7 @@ def set_version(session: Session, version: int) -> None:
 
 
 def outermost(context: ReadonlyContext) -> InvocationContext:
-    """The invocation that has the user's own session, also for an agent that runs as a tool."""
+    """The invocation with the user's session: this one, or the one that calls it as a tool."""
     invocation = context._invocation_context
     while isinstance(service := invocation.artifact_service, _Forwarding):
         invocation = service.tool_context._invocation_context

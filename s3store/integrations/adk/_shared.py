@@ -1,7 +1,8 @@
-"""The state that an app's or a user's sessions share: a reserved store in that scope.
+"""The state that an app's or a user's sessions share, which is a reserved store in that scope.
 
-A session's commit notes each change to it as an intent, in the metadata under `shared/`. The writer
-then applies the intent to the store. If it fails to, whoever next loads the session does.
+An event changes both its session and that store, but a commit covers only one record. So the
+session's commit notes the change as an *intent*, in its metadata under `shared/`. The writer then
+applies the intent to the store. If it fails to, whoever next loads the session does.
 """
 
 import asyncio
@@ -28,7 +29,7 @@ log = logging.getLogger("s3store")
 
 
 class Share:
-    """The keys of one prefix, `app:` or `user:`."""
+    """The state under one of ADK's prefixes, `app:` or `user:`, and the store that holds it."""
 
     def __init__(self, scope: Archive, prefix: str) -> None:
         self._scope, self._prefix = scope, prefix
@@ -77,11 +78,11 @@ class Share:
             await aio.call(self._tickets.apply, intents)
 
     def unfinished(self, reading: Reading, sessions: Iterable[Conversation]) -> list[Intent]:
-        """The sessions' intents that the reading does not show as applied."""
+        """The sessions' intents that had not been applied when the store was read."""
         return [i for s in sessions for i in self.intents(s.metadata) if reading.lacks(i)]
 
     async def finish(self, reading: Reading, unfinished: list[Intent]) -> dict[str, Any]:
-        """Apply what writers left unfinished, and return the state under its prefix."""
+        """Apply the intents that writers left unfinished, and return the state with its prefix."""
         if unfinished:
             with one_call(self._scope):
                 try:
@@ -129,7 +130,7 @@ class SharedState(NamedTuple):
 
 @contextmanager
 def after_commit(done: str) -> Iterator[None]:
-    """Report a failure that follows the session's commit as one that left something written."""
+    """A block after the session's commit. Its errors say that the commit itself has landed."""
     try:
         yield
     except S3StoreError as error:

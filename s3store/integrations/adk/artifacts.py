@@ -26,8 +26,8 @@ REWOUND = Part.from_bytes(data=b"", mime_type=BINARY)
 """What a rewind saves over a file that did not exist yet. ADK's services load it as absent."""
 
 
-class _Shelf(NamedTuple):
-    """Where a session's files are, or else the user's."""
+class _Owner(NamedTuple):
+    """The conversation that owns a session's files, or else a user's, with ADK's ids for it."""
 
     artifacts: AsyncArtifacts
     conversation_id: str
@@ -78,7 +78,7 @@ class AdkArtifactService(BaseArtifactService):
         custom_metadata: dict[str, Any] | None = None,
     ) -> int:
         """Store a new version, and return its number, from 0. Racing saves get distinct ones."""
-        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        owner, name = self._locate(app_name, user_id, session_id, filename)
         part = ensure_part(artifact)
         if part.inline_data and part.inline_data.data is None:
             raise InputValidationError("An artifact's inline_data needs data.")
@@ -90,8 +90,8 @@ class AdkArtifactService(BaseArtifactService):
         metadata |= {"filename": filename.removeprefix(USER_PREFIX)}
         metadata |= {"custom_metadata": custom_metadata or {}}
         content_type = metadata["mime_type"] or ""
-        info = await shelf.artifacts.put(
-            shelf.conversation_id,
+        info = await owner.artifacts.put(
+            owner.conversation_id,
             name,
             body,
             content_type if _HEADER_VALUE.fullmatch(content_type) else BINARY,
@@ -127,27 +127,27 @@ class AdkArtifactService(BaseArtifactService):
     ) -> list[str]:
         """The names of the session's files and of the user's, sorted."""
 
-        async def on(shelf: _Shelf) -> list[str]:
-            return [*map(shelf.filename, await shelf.artifacts.list(shelf.conversation_id))]
+        async def on(owner: _Owner) -> list[str]:
+            return [*map(owner.filename, await owner.artifacts.list(owner.conversation_id))]
 
-        shelves = [self._shelf(app_name, user_id, id) for id in {None, session_id}]
-        return sorted(name for names in await asyncio.gather(*map(on, shelves)) for name in names)
+        owners = [self._owner(app_name, user_id, id) for id in {None, session_id}]
+        return sorted(name for names in await asyncio.gather(*map(on, owners)) for name in names)
 
     async def delete_artifact(
         self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
     ) -> None:
         """Delete the file with all its versions, if it is there."""
-        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        owner, name = self._locate(app_name, user_id, session_id, filename)
         with suppress(NotFoundError):
-            await shelf.artifacts.delete(shelf.conversation_id, name)
+            await owner.artifacts.delete(owner.conversation_id, name)
 
     async def list_versions(
         self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
     ) -> list[int]:
         """The numbers of the file's versions, or none if there is no such file."""
-        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        owner, name = self._locate(app_name, user_id, session_id, filename)
         with suppress(NotFoundError):
-            info = await shelf.artifacts.info(shelf.conversation_id, name)
+            info = await owner.artifacts.info(owner.conversation_id, name)
             return [*range(len(info.previous_versions) + 1)]
         return []
 
@@ -155,10 +155,10 @@ class AdkArtifactService(BaseArtifactService):
         self, *, app_name: str, user_id: str, filename: str, session_id: str | None = None
     ) -> list[ArtifactVersion]:
         """The type, time and metadata of each of the file's versions, oldest first."""
-        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        owner, name = self._locate(app_name, user_id, session_id, filename)
         with suppress(NotFoundError):
-            infos = await shelf.artifacts.versions(shelf.conversation_id, name)
-            return await aio.call(lambda: [shelf.version(i, n) for n, i in enumerate(infos)])
+            infos = await owner.artifacts.versions(owner.conversation_id, name)
+            return await aio.call(lambda: [owner.version(i, n) for n, i in enumerate(infos)])
         return []
 
     async def get_artifact_version(
@@ -171,47 +171,47 @@ class AdkArtifactService(BaseArtifactService):
         version: int | None = None,
     ) -> ArtifactVersion | None:
         """The type, time and metadata of that version or else the latest. None if absent."""
-        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        owner, name = self._locate(app_name, user_id, session_id, filename)
         with suppress(NotFoundError):
-            stored = await _stored_version(shelf, name, version)
-            info = await shelf.artifacts.info(shelf.conversation_id, name, version=stored)
-            return shelf.version(info, len(info.previous_versions) if version is None else version)
+            stored = await _stored_version(owner, name, version)
+            info = await owner.artifacts.info(owner.conversation_id, name, version=stored)
+            return owner.version(info, len(info.previous_versions) if version is None else version)
         return None
 
     async def _load(
         self, app_name: str, user_id: str, session_id: str | None, filename: str, number: int | None
     ) -> Part | None:
-        shelf, name = self._locate(app_name, user_id, session_id, filename)
+        owner, name = self._locate(app_name, user_id, session_id, filename)
         with suppress(NotFoundError):
-            stored = await _stored_version(shelf, name, number)
-            return _join(await shelf.artifacts.get(shelf.conversation_id, name, version=stored))
+            stored = await _stored_version(owner, name, number)
+            return _join(await owner.artifacts.get(owner.conversation_id, name, version=stored))
         return None
 
     def _locate(
         self, app_name: str, user_id: str, session_id: str | None, filename: str
-    ) -> tuple[_Shelf, str]:
-        shelf = self._shelf(
+    ) -> tuple[_Owner, str]:
+        owner = self._owner(
             app_name, user_id, None if filename.startswith(USER_PREFIX) else session_id
         )
-        return shelf, Filename(filename.removeprefix(USER_PREFIX))
+        return owner, Filename(filename.removeprefix(USER_PREFIX))
 
-    def _shelf(self, app_name: str, user_id: str, session_id: str | None) -> _Shelf:
+    def _owner(self, app_name: str, user_id: str, session_id: str | None) -> _Owner:
         # These would all be safe here, but ADK could not parse their `artifact://` URIs.
         artifact_util.validate_path_segment(app_name, "app_name")
         artifact_util.validate_path_segment(user_id, "user_id")
         scope = self.archive.scope(app_name, user_id)
-        if session_id is None:  # In a scope below, where no session's id can name it.
+        if session_id is None:  # A user's files are in an inner scope, to clash with no session.
             below, id = USER_FILES
-            return _Shelf(scope.scope(below).aio.artifacts, id, app_name, user_id, None)
+            return _Owner(scope.scope(below).aio.artifacts, id, app_name, user_id, None)
         artifact_util.validate_path_segment(session_id, "session_id")
-        return _Shelf(scope.aio.artifacts, session_id, app_name, user_id, session_id)
+        return _Owner(scope.aio.artifacts, session_id, app_name, user_id, session_id)
 
 
-async def _stored_version(shelf: _Shelf, name: str, number: int | None) -> int | None:
-    """The archive's version for ADK's. Ours don't start again after a delete."""
+async def _stored_version(owner: _Owner, name: str, number: int | None) -> int | None:
+    """The archive's version for ADK's number. Unlike ADK's, it keeps rising after a delete."""
     if number is None:
         return None
-    info = await shelf.artifacts.info(shelf.conversation_id, name)
+    info = await owner.artifacts.info(owner.conversation_id, name)
     versions = (*info.previous_versions, info.version)
     if not 0 <= number < len(versions):
         raise NotFoundError(f"The artifact {name!r} has no version {number}.")

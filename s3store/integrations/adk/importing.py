@@ -106,15 +106,15 @@ class _Source:
         def add(kind: str, id: str, scope: tuple[str, ...], play: Any, *args: Any) -> None:
             records[kind, id, scope] = Record(kind, id, partial(play, *args), scope)
 
-        places = {*self._places(apps), *self._places_of_files()}
+        places = {*self._session_ids(apps), *self._owners_of_files()}
         for app, user, id in sorted(p for p in places if apps is None or p[0] in apps):
             if self._sessions and ("reserved", STATE_STORE, (app, user)) not in records:
                 add("reserved", STATE_STORE, (app, user), self._user_state, (app, user))
             if self._sessions and id:
                 add("reserved", STATE_STORE, (app,), self._app_state, (app, user), id)
             if self._files:
-                shelf, name = USER_FILES
-                add("conversation", name, (app, user, shelf), self._save_files, (app, user), None)
+                inside, name = USER_FILES
+                add("conversation", name, (app, user, inside), self._save_files, (app, user), None)
             if id:
                 add("conversation", id, (app, user), self._session, (app, user), id)
         for app, values in self._app_states().items():
@@ -122,7 +122,7 @@ class _Source:
                 add("reserved", STATE_STORE, (app,), self._state_without_sessions, app, values)
         return [*records.values()]
 
-    def _places(self, apps: set[str] | None) -> Iterable[tuple[str, str, str]]:
+    def _session_ids(self, apps: set[str] | None) -> Iterable[tuple[str, str, str]]:
         """The app, user and id of each session. A user who has only state has the id ""."""
         source: Any = self._sessions
         if source is None:
@@ -156,7 +156,7 @@ class _Source:
         found = getattr(source, "db_engine", None) or getattr(source, "_db_path", None)
         return None if found == ":memory:" else found
 
-    def _places_of_files(self) -> Iterator[tuple[str, str, str]]:
+    def _owners_of_files(self) -> Iterator[tuple[str, str, str]]:
         if isinstance(self._files, FileArtifactService):
             for user in filter(Path.is_dir, self._files.root_dir.glob("apps/*/users/*")):
                 ids = [folder.parent.name for folder in user.glob("sessions/*/artifacts")]

@@ -47,7 +47,7 @@ class OutputPlugin(BasePlugin):
     async def before_model_callback(
         self, *, callback_context: CallbackContext, llm_request: LlmRequest
     ) -> None:
-        """Offer the tools."""
+        """Offer the model `output_read` and `output_grep`."""
         config, present = llm_request.config, llm_request.tools_dict
         # Some models refuse functions beside a built-in tool or a response schema.
         if present or not (config.tools or config.response_schema):

@@ -1,8 +1,8 @@
-"""Which application a saved state comes from, and so which writer the save goes through.
+"""Telling which application a saved state comes from, so that its save goes through its `Writer`.
 
-Each application gets a `Guard` as its first hook. The guard marks the application's states, and a
-persister finds it there. The mark is on the state's typing system, which Burr hands on to every
-derived state and never shows or serializes.
+Each application gets a `Guard` as its first hook. The guard labels the application's states with
+itself, and a persister finds it there. The label is on the state's typing system, which Burr hands
+on to every derived state and never shows or serializes.
 """
 
 import copy
@@ -18,8 +18,8 @@ from burr.lifecycle import PostApplicationCreateHook, PostRunStepHook
 from s3store import Writer
 from s3store.integrations.burr import _private
 
-_MARK = "_s3store_guard"
-_reporter: "ContextVar[weakref.ref[Guard] | None]" = ContextVar("reporter", default=None)
+_LABEL = "_s3store_guard"
+_last_stepped: "ContextVar[weakref.ref[Guard] | None]" = ContextVar("last_stepped", default=None)
 """The guard of the application that last took a step in this thread or task."""
 
 AfterSave = Callable[[BaseException | None], None]
@@ -35,7 +35,7 @@ class Position:
     """The step that it last loaded or saved."""
 
     def is_undone_by(self, sequence_id: int) -> bool:
-        """Whether saving this step would go back on its last save, and so start over from there."""
+        """Whether this step is no later than the last one saved, which means starting over."""
         return self.writer.has_written and sequence_id <= (self.sequence_id or 0)
 
 
@@ -72,33 +72,33 @@ class Guard(PostApplicationCreateHook, PostRunStepHook):
 
     @staticmethod
     def of(state: State[Any]) -> "Guard | None":
-        """The guard that marked this state, or a state from which it is derived."""
-        return getattr(state.typing_system, _MARK, None)
+        """The guard that labelled this state, or a state from which it is derived."""
+        return getattr(state.typing_system, _LABEL, None)
 
     @staticmethod
     def of_step(persister: object, sequence_id: int) -> "Guard | None":
         """The guard of the caller's application, if it has this persister and took this step."""
-        reporter = _reporter.get()
-        guard = reporter() if reporter else None
+        last_stepped = _last_stepped.get()
+        guard = last_stepped() if last_stepped else None
         is_due = guard and guard._step == sequence_id and id(persister) in guard.persister_ids
         return guard if is_due else None
 
     @staticmethod
     def forget_step() -> None:
-        """Note that the caller loads, so that what it saves next follows from that."""
-        _reporter.set(None)
+        """Forget the caller's last step, since its next save will follow from a load instead."""
+        _last_stepped.set(None)
 
-    def mark(self, state: State[Any]) -> None:
-        """Make this the state's guard."""
+    def label(self, state: State[Any]) -> None:
+        """Make this the guard of the state, and of every state that is derived from it."""
         if Guard.of(state) is not self:
             typing_system = copy.copy(state.typing_system)  # Applications may share the original.
-            vars(typing_system)[_MARK] = self
+            vars(typing_system)[_LABEL] = self
             _private.set_typing_system(state, typing_system)
 
     def post_application_create(self, *, state: State[Any], **_: Any) -> None:
-        """Mark the first state."""
+        """Label the first state."""
         self.is_built = True
-        self.mark(state)
+        self.label(state)
 
     def post_run_step(
         self,
@@ -109,11 +109,11 @@ class Guard(PostApplicationCreateHook, PostRunStepHook):
         exception: BaseException | None,
         **_: Any,
     ) -> None:
-        """Mark the state that is about to be saved, and note if Burr misreports the step."""
-        self.mark(state)  # The program may have given the application a state of its own making.
+        """Label the state that is about to be saved, and note if Burr misreports the step."""
+        self.label(state)  # The program may have given the application a state of its own making.
         is_repeat, self._reported = self._reported is state, state
         self._step, self._correction = sequence_id, None
-        _reporter.set(weakref.ref(self))
+        _last_stepped.set(weakref.ref(self))
         if is_repeat:
             # If a hook raises, `stream_result` reports the finished step again, as failed.
             self._correction = None, ""
@@ -131,5 +131,5 @@ class Guard(PostApplicationCreateHook, PostRunStepHook):
 
     def take_after_save(self) -> list[AfterSave]:
         """Hand over the work that waits for a save, so that only one caller runs it."""
-        jobs, self.after_save = self.after_save, []
-        return jobs
+        waiting, self.after_save = self.after_save, []
+        return waiting

@@ -23,7 +23,7 @@ from s3store import (
     aio,
     codec,
 )
-from s3store.archive import ArchiveLike, as_archive
+from s3store.archive import ArchiveLike, as_archive, identity
 from s3store.errors import log_damage
 from s3store.integrations.burr import _private
 from s3store.integrations.burr._guard import Guard, Position
@@ -31,7 +31,7 @@ from s3store.integrations.burr._guard import Guard, Position
 _FRAMEWORK = "burr"
 _APPS_REMEMBERED = 50_000
 _REBUILT = (Enum, PurePath, AnyUrl, dict, str, int, float)
-"""What a dumped pydantic model may hold, and pydantic makes again from the plain value."""
+"""Types that a dumped pydantic model may hold, and that pydantic rebuilds from plain values."""
 
 Builder = ApplicationBuilder[Any] | None
 
@@ -65,7 +65,7 @@ class _Persister(BaseCopyable):
         self.serde_kwargs = serde_kwargs
 
     def _guard(self, builder: Builder) -> None:
-        """Guard the application that will save through this persister, from this moment on."""
+        """Give the application that is being built a guard, whose writer starts from now."""
         if builder is None:
             return
         guard = Guard.for_builder(builder, self)
@@ -84,7 +84,7 @@ class _Persister(BaseCopyable):
     def _read(
         self, archive: Archive, app_id: str, sequence_id: int | None, guard: Guard
     ) -> Checkpoint | None:
-        """Read a step, and start the guard's writer for the thread from what the thread is now."""
+        """Read a step, and give the guard a `Writer` that starts from the thread as it is now."""
         thread, position, saved = _thread(archive, app_id), Position(), None
         with suppress(NotFoundError, InvalidNameError):  # Nothing is saved under an id like "".
             saved = archive.checkpoints.get(app_id, sequence_id, writer=position.writer)
@@ -100,10 +100,10 @@ class _Persister(BaseCopyable):
             self._last.popitem(last=False)
 
     def _guard_of(self, state: State[Any], thread: Hashable, sequence_id: int) -> Guard:
-        """The guard that a save goes by.
+        """The guard whose writer a save goes through. Usually the state is labelled with it.
 
         A state that a wrapping persister has made anew belongs to the application that is saving.
-        Any other state without a mark follows this persister's last load or save.
+        Any other state without a label follows this persister's last load or save.
         """
         if guard := Guard.of(state):
             return guard
@@ -152,13 +152,13 @@ class _Persister(BaseCopyable):
                 except InvalidValueError:  # Refused before any request.
                     store(codec.Simplifier(only=_REBUILT).walk(data))
             except Exception as error:
-                for job in after_save:
-                    job(error)
+                for work in after_save:
+                    work(error)
                 raise
             position.sequence_id = sequence_id
             self._remember(thread, position)
-            for job in after_save:
-                job(None)
+            for work in after_save:
+                work(None)
 
         return save
 
@@ -175,7 +175,7 @@ class _Persister(BaseCopyable):
         if not _is_step(saved):
             raise InvalidValueError(f"The checkpoint thread {app_id!r} is not a Burr application.")
         state: State[Any] = State.deserialize(saved.state, **self.serde_kwargs)
-        guard.mark(state)
+        guard.label(state)
         return PersistedStateData(
             partition_key="" if partition_key is None else partition_key,
             app_id=saved.thread_id,
@@ -313,7 +313,7 @@ def _whole(sequence_id: Any) -> int:
 
 
 def _thread(archive: Archive, app_id: str) -> Hashable:
-    return archive.settings.endpoint_url, archive.url, archive.scope_names, str(app_id)
+    return identity(archive), str(app_id)
 
 
 def _parent(sequence_id: int, position: Position) -> int | None:

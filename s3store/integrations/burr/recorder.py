@@ -33,7 +33,8 @@ from s3store.integrations.burr.persister import partition
 _ONE_STEP = (hooks.ExecuteMethod.step, hooks.ExecuteMethod.astep)
 log = logging.getLogger("s3store")
 
-Job = Callable[[], None]
+Write = Callable[[], None]
+"""The blocking part of a hook, which an async recorder runs off the event loop."""
 
 
 @dataclass
@@ -61,7 +62,7 @@ class _App:
 
 
 class _Recorder(hooks.PreRunStepHook, hooks.PostStreamItemHook):
-    """The hooks that make no request, and the work of those that do."""
+    """What the sync and the async recorder share. None of its hooks makes a request."""
 
     def __init__(self, archive: ArchiveLike = None) -> None:
         self.archive = as_archive(archive)
@@ -107,7 +108,7 @@ class _Recorder(hooks.PreRunStepHook, hooks.PostStreamItemHook):
         result: Any,
         exception: BaseException | None,
         **_: Any,
-    ) -> Job:
+    ) -> Write:
         app = self._app(partition_key, app_id)
         if app.last_step is not None and app.last_step == sequence_id and not app.steps:
             return lambda: None  # If a save fails, `stream_result` reports the step a second time.
@@ -179,7 +180,7 @@ class _Recorder(hooks.PreRunStepHook, hooks.PostStreamItemHook):
         state: State[Any],
         method: hooks.ExecuteMethod,
         **_: Any,
-    ) -> Job:
+    ) -> Write:
         app, guard = self._app(partition_key, app_id), Guard.of(state)
         halted = None if method in _ONE_STEP else RunState.READY_TO_RESUME
         if _is_finished(app.application()):

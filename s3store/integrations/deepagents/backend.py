@@ -50,6 +50,7 @@ _file_type = private_name("deepagents", "deepagents.backends.utils:_get_backend_
 # What a model can mend is told to it. Any other error, such as an outage, ends the run.
 _MISTAKES = (InvalidNameError, LimitError, UnicodeError)
 _FEW = 2
+"""If more files than this are missing, one listing is cheaper than a look at each."""
 _Finder = Callable[[str], FileInfo | None]
 
 
@@ -60,7 +61,7 @@ class _NotReplaced(Exception):
 def _awaited(
     method: Callable[Concatenate[Any, P], R],
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
-    """Unlike the protocol's own async methods, this starts no commit once it is cancelled."""
+    """The async twin of a method. Unlike the protocol's own, it starts no commit once cancelled."""
 
     @functools.wraps(method)
     async def twin(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -143,7 +144,7 @@ class DeepAgentsBackend(BackendProtocol):
     def edit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
-        """Replace a text in a file. Edits of one file at the same time all land."""
+        """Replace a text in a file. Concurrent edits of one file are all applied."""
         old, new = (s.replace("\r\n", "\n").replace("\r", "\n") for s in (old_string, new_string))
         result = EditResult(path=file_path)
 
@@ -234,7 +235,7 @@ class DeepAgentsBackend(BackendProtocol):
         keys = {path: key for path in paths if (key := _valid_key(path)) is not None}
         found = self.workspace.read_many(filter(None, keys.values()))
         info: _Finder = self._info
-        if len(keys) - len(found) > _FEW:  # One listing explains all that are missing.
+        if len(keys) - len(found) > _FEW:
             info = {each.path: each for each in self.workspace.list(recursive=True)}.get
 
         def response(path: str) -> FileDownloadResponse:
@@ -277,7 +278,7 @@ class DeepAgentsBackend(BackendProtocol):
 
 
 def _obstacle(key: str, find: _Finder) -> OSError | None:
-    """The error of a file system for a file at this path, if anything is in its way."""
+    """The error that a file system would give for a file at this path, if one is in the way."""
     if not key or ((info := find(key)) and info.kind == "folder"):
         return OSError(errno.EISDIR, os.strerror(errno.EISDIR), f"/{key}")
     folders = PurePosixPath(key).parents[:-1]
@@ -305,7 +306,7 @@ def _valid_key(path: str) -> str | None:
 
 
 def _matcher(pattern: str | None, place: str | None) -> Callable[[str], bool]:
-    """Tells whether a path is at or within another, and from there fits the pattern."""
+    """A test of whether a path is `place` or inside it, and fits the pattern relative to it."""
     fits = bool if pattern is None else utils.compile_grep_include_glob(pattern)
     prefix = (within := _key(place)) and f"{within}/"
 

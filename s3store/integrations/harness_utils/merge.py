@@ -29,21 +29,23 @@ class Load:
         return saved is self._document or any(self._is_kept(saved, key) for key in saved)
 
     def apply(self, saved: Document, theirs: Document, merge: Merge) -> Document:
-        """What to store for `saved`, now that `theirs` is there.
+        """The document to store when the caller saves `saved`, and `theirs` is stored by now.
 
-        In the loaded dict, a value that was edited in place is merged, and one that was assigned is
-        stored whole. Any other dict may be a deep copy, so all of its changes are merged. If it has
-        none, it can only be meant to put the loaded values back.
+        If `saved` is the loaded dict, a value that was edited in place is merged, and one that was
+        assigned is stored whole. Any other dict may be a deep copy, so all of its changes are
+        merged. A copy without any change can only be meant to restore the loaded values, and so
+        replaces them.
         """
         base, mine = codec.loads(self._encoded), codec.loads(codec.dumps(saved, "data"))
         if not all(isinstance(side, dict) for side in (base, mine, theirs)):
             return saved
         if not self._is_source_of(saved):
-            return merge(base, mine, theirs, mine if _form(mine) == _form(base) else {})
+            return merge(base, mine, theirs, mine if _comparable(mine) == _comparable(base) else {})
         assigned = {
             key: value
             for key, value in mine.items()
-            if not self._is_kept(saved, key) and _form(value) != _form(base.get(key, _ABSENT))
+            if not self._is_kept(saved, key)
+            and _comparable(value) != _comparable(base.get(key, _ABSENT))
         }
         return merge(base, mine, theirs, assigned)
 
@@ -53,10 +55,10 @@ class Load:
 
 def merge(base: Any, mine: Any, theirs: Any) -> Any:
     """Both sides' changes: dicts by key, lists by item. Where they clash, mine wins."""
-    before = _form(base)
-    if _form(mine) == before:
+    before = _comparable(base)
+    if _comparable(mine) == before:
         return theirs
-    if _form(theirs) == before:
+    if _comparable(theirs) == before:
         return mine
     if isinstance(mine, list) and isinstance(theirs, list):
         return _merge_lists(base if isinstance(base, list) else [], mine, theirs)
@@ -104,13 +106,13 @@ def merge_conversation(
 
 def _merge_lists(base: list[Any], mine: list[Any], theirs: list[Any]) -> list[Any]:
     """An item that both sides added, or both removed, counts once."""
-    before, left, right = (Counter(map(_form, side)) for side in (base, mine, theirs))
+    before, left, right = (Counter(map(_comparable, side)) for side in (base, mine, theirs))
     removed = (before - left) - (before - right)
     added = (left - before) - (right - before)
 
     def take(counts: Counter[bytes], item: Any) -> bool:
-        counts[form := _form(item)] -= 1
-        return counts[form] >= 0
+        counts[key := _comparable(item)] -= 1
+        return counts[key] >= 0
 
     kept = [item for item in theirs if not take(removed, item)]
     return kept + [item for item in reversed(mine) if take(added, item)][::-1]
@@ -128,6 +130,6 @@ def _at(document: Any, path: tuple[str, ...]) -> Any:
     return document
 
 
-def _form(value: Any) -> bytes:
+def _comparable(value: Any) -> bytes:
     """The value in a form to compare, because `1 == True` and `nan != nan`."""
     return b"" if value is _ABSENT else codec.dumps(value)

@@ -39,17 +39,21 @@ class StoredMessage(NamedTuple):
 
 
 class _Caller(threading.local):
-    """What harness-utils leaves out of a call, and the same thread's earlier calls supply."""
+    """What one Python thread's earlier calls have told.
+
+    A call about a part names no conversation, and a save does not say what was loaded.
+    harness-utils also loads messages and parts one at a time, so they are read ahead and kept here.
+    """
 
     def __init__(self) -> None:
         self.owners = Cache(_OWNERS_REMEMBERED)  # Message id -> conversation id.
         self.loaded = Cache(_LOADS_REMEMBERED)  # The `Load` that each save is merged against.
-        # The parts that a restore may want back.
+        # The parts of the messages that a restore has dropped, and may be about to save again.
         self.dropped: dict[tuple[str, str, str], Document] = {}
         self.forget_listing()
 
     def forget_listing(self) -> None:
-        self.listed: dict[str, str] = {}  # Like `owners`.
+        self.listed: dict[str, str] = {}  # Like `owners`, for all of the last listing.
         # Read ahead, and each handed out once.
         self.data: dict[_Place, Document] = {}
         self.part_ids: dict[_Place, list[str]] = {}
@@ -110,7 +114,7 @@ class HarnessStorage:
             self._caller.forget(place)
             with _as_missing_file():
                 data = self._chats.message(conversation_id, message_id).data
-        self._name(conversation_id, message_id)
+        self._note_owner(conversation_id, message_id)
         return data
 
     def list_messages(self, conversation_id: str) -> list[str]:
@@ -135,7 +139,7 @@ class HarnessStorage:
         return messages
 
     def save_part(self, message_id: str, part_id: str, data: Document) -> None:
-        """Add or replace a part, in the conversation that this thread last named the message in."""
+        """Add or replace a part, in the conversation where this thread last used the message."""
 
         def keep_loose(store: Store) -> None:
             store[message_id] = store.get(message_id, {}) | {part_id: data}
@@ -220,7 +224,7 @@ class HarnessStorage:
         """Send this thread's part calls to that conversation, and read the message afresh."""
         self._caller.forget((conversation_id, message_id))
         self._caller.forget((None, message_id))
-        self._name(conversation_id, message_id)
+        self._note_owner(conversation_id, message_id)
 
     def _begin_restore(self, conversation_id: str) -> None:
         """Fetch the conversation's parts, since a restore saves its messages again without them.
@@ -236,7 +240,7 @@ class HarnessStorage:
             for message in self._chats.dropped(conversation_id)
         }
 
-    def _name(self, conversation_id: str, message_id: str) -> None:
+    def _note_owner(self, conversation_id: str, message_id: str) -> None:
         for owners in (self._caller.owners, self._owners):
             owners.put(message_id, conversation_id, 1)
 

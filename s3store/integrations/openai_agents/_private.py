@@ -47,10 +47,11 @@ class Suffix(NamedTuple):
 
 
 class HookedSession(SessionABC):
-    """Offers the SDK its hooks, in terms of names that are ours."""
+    """Has the private hooks that the SDK looks for. A subclass supplies `_pop` and `_suffix`."""
 
     def __init_subclass__(cls) -> None:
-        # A user's subclass may transform items, so only the direct one offers its own methods.
+        # The SDK trusts these two only while they are the session's very methods. So they are set
+        # for `OpenAISession` alone: a user's subclass may override them to transform items.
         if HookedSession in cls.__bases__:
             cls._windowed_get_items = cls.get_items
             cls._validatable_pop = cls.pop_item  # type: ignore[attr-defined]

@@ -11,7 +11,7 @@ from agents.memory import Session, SQLiteSession, resolve_session_limit
 from s3store import NewMessage
 from s3store.archive import ArchiveLike
 from s3store.importing import Database, ImportReport, Job, Options, Record, Target, Time, awaited
-from s3store.integrations.openai_agents.session import as_json
+from s3store.integrations.openai_agents.session import as_json, unwrapped
 
 _ALL = 2**31 - 1
 _Opener = Callable[[], AbstractContextManager[Any]]
@@ -62,9 +62,8 @@ def _in_database(database: Database) -> list[tuple[str, _Opener]]:
 
 
 def _play(job: Job, opened: _Opener, target: Target) -> None:
-    with opened() as session:
-        while hasattr(session, "underlying_session"):
-            session = session.underlying_session
+    with opened() as given:
+        session = unwrapped(given)
         # A limit in the session's settings would hide the items that have left the window.
         is_limited = resolve_session_limit(None, getattr(session, "session_settings", None))
         items = as_json(job.wait(session.get_items(None if is_limited is None else _ALL)))

@@ -63,7 +63,7 @@ class _Invocation:
     """The tool calls of the present turn, by the model's ids for them."""
 
     def exception(self) -> BaseException | str | None:
-        """The exception that is passing through the runner, as far as it may be traced."""
+        """The exception that is passing through the runner, if any. See `traceable`."""
         error = sys.exception()
         return None if error is self.unrelated else self.traceable(error)
 
@@ -84,7 +84,7 @@ class _Step:
     """The tool's exception, if the SDK has turned it into a message for the model."""
 
 
-class OpenAIRecorder(Recorder, TracingProcessor):  # type: ignore[misc]  # A flush gives a result.
+class OpenAIRecorder(Recorder, TracingProcessor):  # type: ignore[misc]  # force_flush gives a bool.
     """Records each `Runner.run` as a run. Give it to the SDK's `add_trace_processor`.
 
     It takes the options of `s3store.recording.Recorder`. The SDK tells it nothing of a run whose
@@ -94,7 +94,7 @@ class OpenAIRecorder(Recorder, TracingProcessor):  # type: ignore[misc]  # A flu
     def __init__(self, archive: ArchiveLike = None, **options: Unpack[Options]) -> None:
         super().__init__(archive, **options)
         runner_functions()
-        # A copy is asked, since a provider that is asked keeps to the environment as it is then.
+        # Asking a provider makes it read the environment for good, so a copy of it is asked.
         if getattr(copy.copy(get_trace_provider()), "is_disabled", bool)():
             log.warning(
                 "No runs will be recorded while the Agents SDK's tracing is disabled. To record "

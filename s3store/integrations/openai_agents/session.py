@@ -107,16 +107,23 @@ class OpenAISession(HookedSession):
 
 
 async def _settled(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    """Make a write. If the task is cancelled, the write finishes before that is raised."""
     return await await_session_mutation(aio.call(function, *args, **kwargs))
 
 
 def as_json(items: list[Item]) -> list[Any]:
-    """A copy, as the SDK's own sessions give the items back. To them, None is no item."""
+    """The items after a round trip through JSON, as in the SDK's own sessions. None is dropped."""
     return [json.loads(json.dumps(item)) for item in items if item is not None]
+
+
+def unwrapped(session: Any) -> Any:
+    """The session that stores the items, inside any wrappers for compaction or encryption."""
+    while hasattr(session, "underlying_session"):
+        session = session.underlying_session
+    return session
 
 
 def archive_of(session: Any) -> Archive | None:
     """The archive that stores a session, if one does."""
-    while hasattr(session, "underlying_session"):  # Compaction and encryption wrap a session.
-        session = session.underlying_session
+    session = unwrapped(session)
     return session.archive if isinstance(session, OpenAISession) else None

@@ -129,7 +129,10 @@ def _check(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
 
 
 async def _truncate(data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
-    """A guardrail is the SDK's one hook that can replace a result, which it calls rejecting it."""
+    """Put a preview in place of a large result.
+
+    A guardrail is the SDK's only hook that can replace a result, which it does by "rejecting" it.
+    """
     context, whole = data.context, ToolGuardrailFunctionOutput.allow()
     # An MCP server may also serve agents that do not truncate.
     if not (kit := _kit_of(data.agent)) or not _goes_to_the_model(data):

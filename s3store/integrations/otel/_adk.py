@@ -1,8 +1,8 @@
-"""Where the spans of ADK leave the conventions.
+"""Where the spans of ADK differ from the conventions.
 
-By default they have no content, and they never show an interrupt or a failure that a callback
-answered. So this module also listens to five of ADK's functions. What it hears goes only to the
-recorder and not into the spans, which other exporters may read.
+By default they have no content, and they never show an interrupt, or a failure that a callback
+handled. So this module also wraps five of ADK's functions, to see their arguments. What it sees
+goes only to the recorder and not into the spans, which other exporters may read.
 """
 
 from collections.abc import Callable
@@ -38,11 +38,11 @@ class AdkStep(Step):
         self._authors = {self.name()} if not self._is_runner else set()
         """This agent and those that it has started."""
         self._input: Any = None
-        self._heard = Outcome(RunState.COMPLETE)
+        self._tool_outcome = Outcome(RunState.COMPLETE)
         """How a tool ended, as far as its span does not say."""
 
     def begin(self) -> None:
-        """An agent's events are those of its runner's session from here on."""
+        """Note where in its runner's session this agent's events will start."""
         self.apply(_listen)
         if self.role is Role.RUN:
             runs = [step for step in self.above() if isinstance(step, AdkStep)]
@@ -56,7 +56,7 @@ class AdkStep(Step):
         """Let go of the session."""
         super().end()
         self._invocation = self._input = None
-        self._heard = Outcome(RunState.COMPLETE)
+        self._tool_outcome = Outcome(RunState.COMPLETE)
 
     def read_role(self) -> Role | None:
         """A runner's span and that of the agent which it runs are one run."""
@@ -81,10 +81,10 @@ class AdkStep(Step):
         return super().input() if self._input is None else self._input
 
     def outcome(self, cancellation: str | None) -> Outcome:
-        """A tool's outcome is what was heard, and an agent's follows from its events."""
+        """A tool's outcome comes from the wrapped functions, and an agent's from its events."""
         outcome = super().outcome(cancellation)
         if self.role is Role.TOOL and not cancellation:
-            state, output, error = self._heard
+            state, output, error = self._tool_outcome
             if isinstance(outcome.error, str) and isinstance(output, dict):
                 error = error or str(output.get("error") or outcome.error)
             error = error or outcome.error
@@ -106,10 +106,10 @@ class AdkStep(Step):
             return Outcome(RunState.COMPLETE, _said(last))
         return outcome
 
-    def show(self) -> None:
-        """A runner's run is not stored before it is known in which user's scope it belongs."""
+    def report_open(self) -> None:
+        """Wait with a runner's run until its session tells in which user's scope it belongs."""
         if not (self.role is Role.RUN and self._is_runner and self._invocation is None):
-            super().show()
+            super().report_open()
 
     def on_user_message(self, invocation_context: "InvocationContext", **_: Any) -> None:
         """The runner has loaded its session, and is about to store the new message."""
@@ -118,7 +118,7 @@ class AdkStep(Step):
             session = invocation_context.session
             if archive := _archive_of(invocation_context.session_service):
                 run.link(archive.scope(session.app_name, session.user_id), session.id)
-            run.show()
+            run.report_open()
 
     def before_run(self, invocation_context: "InvocationContext", **_: Any) -> None:
         """The runner has stored the new message, as its plugins left it."""
@@ -135,7 +135,7 @@ class AdkStep(Step):
 
     def on_tool_error(self, error: Exception, **_: Any) -> None:
         """A tool has raised an error, which a callback may yet turn into an answer."""
-        self._heard = Outcome(RunState.FAILED, error=error)
+        self._tool_outcome = Outcome(RunState.FAILED, error=error)
 
     def after_tool(
         self, tool: Any, args: dict[str, Any], function_response_event: "Event | None", **_: Any
@@ -148,10 +148,10 @@ class AdkStep(Step):
             )
             output = next((answer.response for answer in event.get_function_responses()), None)
         state = RunState.NEED_CLARIFICATION if waits else RunState.COMPLETE
-        self._heard = Outcome(state, output, self._heard.error)
+        self._tool_outcome = Outcome(state, output, self._tool_outcome.error)
 
     def _run_step(self) -> "AdkStep | None":
-        """The run that this span stands for, alone or together with its runner's."""
+        """The step of this span's run: itself, or its runner's if the two are one run."""
         step = self if self.role else next(self.above(), None)
         return step if isinstance(step, AdkStep) and step.role is Role.RUN else None
 
@@ -188,7 +188,7 @@ def _plain(parts: list[Any]) -> Any:
 
 @cache
 def _listen() -> None:
-    """Have ADK tell the current span's step about these calls, to which it passes keywords."""
+    """Wrap ADK's functions, so that the current span's step hears of each call of them."""
     plugins = "google.adk.plugins.plugin_manager:PluginManager"
     _tap(plugins, "run_on_user_message_callback", AdkStep.on_user_message)
     _tap(plugins, "run_before_run_callback", AdkStep.before_run)

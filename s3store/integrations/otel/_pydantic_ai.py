@@ -1,4 +1,4 @@
-"""Where the spans of Pydantic AI leave the conventions, and how to turn them on."""
+"""Where the spans of Pydantic AI differ from the conventions, and how to turn them on."""
 
 from importlib.util import find_spec
 from typing import Any

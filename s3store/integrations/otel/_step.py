@@ -1,8 +1,12 @@
 """One span while it is being recorded, and its place among the others of its trace.
 
-An agent's span is a run. A tool's or a model's span is a call of the nearest run above it, through
-any other spans in between, or else a run of its own. A framework's subclass of `Step` says where
-its spans leave the conventions.
+A `Step` follows each span. An agent's span becomes a run. A tool's or a model's span becomes a call
+of the nearest run above it, whatever other spans lie between; with no run above, it is a run of its
+own. The step whose run a span belongs to is its *owner*. A framework's subclass of `Step` says
+where its spans differ from OpenTelemetry's conventions.
+
+The same tokens often appear in several spans: an agent's sums up its model calls, and a framework
+and a model's client may each describe one call. `_report_model` counts them once.
 """
 
 import sys
@@ -36,7 +40,7 @@ class Outcome(NamedTuple):
 
 
 class Step:
-    """A span that follows the conventions, or one that has nothing to do with them."""
+    """Follows one span. This base class reads it by the conventions alone."""
 
     framework = "otel"
 
@@ -45,20 +49,21 @@ class Step:
         self.is_open = True
         self._span, self._ids = weakref.ref(span), span.get_span_context()
         self._role: Role | None = None
-        # A run is started once its span has attributes, but in the scope that is chosen here.
-        self._context, self._handled = copy_context(), sys.exception()
+        # The run starts later, once the span has attributes. It must still get the recording scope
+        # that holds now. An exception that is being handled now does not cancel this span.
+        self._context, self._unrelated_error = copy_context(), sys.exception()
         self._run: RecordedRun | None = None
         self._conversation_id: str | None = None
-        self._place: Archive | None = None
+        self._archive: Archive | None = None
         self._has_input = self._has_calls = False
         self._inner_calls: list[dict[str, Any]] = []
-        """The model calls within this model call, of which it may be a second account."""
-        self._is_counted = False
+        """The model calls inside this model's span. They may be this same call, told twice."""
+        self._tokens_recorded = False
         """Whether tokens were recorded for a span within this one."""
-        self._is_sum = False
-        """Whether this run's own span was recorded as the account of all tokens within it."""
+        self._is_total = False
+        """Whether this run's own tokens were recorded, so that no span inside may add any."""
         self.last: dict[Role, Outcome] = {}
-        """For a run, how its latest child run and model call ended, and any tool that waits."""
+        """For a run: how its latest child run and model call ended, and any tool that waits."""
         _steps.setdefault(span, []).append(self)
 
     @property
@@ -68,7 +73,7 @@ class Step:
 
     @property
     def role(self) -> Role | None:
-        """What the span becomes. Once that is known, it does not change."""
+        """Whether the span becomes a run or a call, or None. Once known, it does not change."""
         if self._role is None and self.is_open:
             self._role = self.read_role()
         return self._role
@@ -118,8 +123,8 @@ class Step:
 
     def link(self, archive: Archive, conversation_id: str) -> None:
         """Learn where the session of this run is stored."""
-        if self.role is Role.RUN and self._place is None:
-            self._place, self._conversation_id = archive, conversation_id
+        if self.role is Role.RUN and self._archive is None:
+            self._archive, self._conversation_id = archive, conversation_id
             if self._run:
                 self._run.place(archive)
                 self._run.update(conversation_id=conversation_id)
@@ -127,20 +132,20 @@ class Step:
     # What happens to every span.
 
     def apply(self, change: Callable[[], object]) -> None:
-        """Make a change to the steps, on any thread. Its failure never reaches the agent."""
+        """Make a change under the recorder's lock. An exception is logged, and never raised."""
         with self.recorder.backlog.lock:
             guarded(lambda _: change())(self.recorder)
 
     def begin(self) -> None:
-        """The span has started, and by now those around it have their attributes."""
+        """Handle the span's start. The spans around it have their attributes by now."""
         if self.role is Role.TOOL:
-            self.show()  # This gives the calls the order in which they began.
+            self.report_open()  # This gives the calls the order in which they began.
         elif (outer := next(self.above(), None)) and outer.role is Role.RUN:
             outer.run()
         if self.role:
-            self.recorder.soon(lambda: self.apply(self.show))
+            self.recorder.soon(lambda: self.apply(self.report_open))
 
-    def show(self) -> None:
+    def report_open(self) -> None:
         """Report a span that is still open, so that it is seen even if the process is killed."""
         if self.is_open and self.role:
             self._owner().run()
@@ -148,24 +153,24 @@ class Step:
                 self._report_tool(Outcome(RunState.IN_PROGRESS))
 
     def end(self) -> None:
-        """The span has ended."""
+        """Handle the span's end: record its call, or finish its run."""
         if self.role:
             owner, outcome = (
                 self._owner(),
-                self.outcome(read.cancellation(self.span, self._handled)),
+                self.outcome(read.cancellation(self.span, self._unrelated_error)),
             )
             owner.run()
             if self.role is Role.TOOL:
                 self._report_tool(outcome)
             elif self.role is Role.MODEL:
                 self._report_model(outcome)
-            elif not self._is_counted and self.usage():
-                self._report_model(outcome)  # A remote agent's span is all that has its tokens.
-                self._is_sum = True
+            elif not self._tokens_recorded and self.usage():
+                self._report_model(outcome)  # A remote agent has its tokens only in this span.
+                self._is_total = True
             if owner is self:
                 self._finish(outcome)
-            self._tell_owner(outcome)
-        self.is_open, self._handled = False, None
+            self._leave_outcome(outcome)
+        self.is_open, self._unrelated_error = False, None
         self._context = Context()
 
     def run(self) -> RecordedRun:
@@ -179,7 +184,7 @@ class Step:
             self._run = self._context.copy().run(
                 self.recorder.start,
                 parent=parent,
-                archive=self._place,
+                archive=self._archive,
                 name=self.name(),
                 conversation_id=self._conversation(),
                 started_at=read.timing(self.span)["started_at"],
@@ -229,8 +234,8 @@ class Step:
         )
         self.last.clear()
 
-    def _tell_owner(self, outcome: Outcome) -> None:
-        """Leave with the run around this span what it may need in order to say how it ended."""
+    def _leave_outcome(self, outcome: Outcome) -> None:
+        """Give this span's outcome to the run around it, whose own span may not tell one."""
         owner = next((step._owner() for step in self.above()), None)
         if owner is None or not owner.is_open or self.role is None:
             return
@@ -260,7 +265,7 @@ class Step:
 
     def _report_model(self, outcome: Outcome) -> None:
         """Record the call once, although a framework and a model's client may each describe it."""
-        usage = {} if any(step._is_sum for step in self.above()) else self.usage()
+        usage = {} if any(step._is_total for step in self.above()) else self.usage()
         call = {
             "id": self._id,
             "model": read.attribute(self.span, "gen_ai.response.model", "gen_ai.request.model"),
@@ -271,26 +276,26 @@ class Step:
         }
         if outcome.state is RunState.CANCELLED and not usage:
             call["metadata"] = {"status": str(outcome.state)}
-        # The outer account is the framework's own, so it is preferred if it has counts.
+        # Of two spans for one call, the outer is the framework's. It wins if it has any tokens.
         has_counts = any(usage.values()) or not self._inner_calls
         calls, self._inner_calls = [call] if has_counts else self._inner_calls, []
         outer = next(self.above(), None)
-        if self._is_counted or (outer and outer.role is Role.MODEL and outer._is_counted):
+        if self._tokens_recorded or (outer and outer.role is Role.MODEL and outer._tokens_recorded):
             return
         if self.role is Role.MODEL and outer and outer.role is Role.MODEL and outer.is_open:
             outer._inner_calls += calls
             return
         for call in calls:
             self._owner().run().model_call(**call)
-        self._mark_counted(any(c.get("input_tokens") or c.get("output_tokens") for c in calls))
+        self._note_tokens(any(c.get("input_tokens") or c.get("output_tokens") for c in calls))
 
-    def _mark_counted(self, has_tokens: bool) -> None:
-        """Keep this step, and those around it that sum up its tokens, from counting them again."""
-        self._is_counted, is_direct, step = has_tokens, True, self.parent
+    def _note_tokens(self, has_tokens: bool) -> None:
+        """Note that tokens were recorded, here and in the outer steps that would sum them up."""
+        self._tokens_recorded, is_direct, step = has_tokens, True, self.parent
         while step and has_tokens:
-            # A model's span may stay open around its tools, whose own model calls are not its.
+            # A model's span may stay open around its tools. It does not sum up their model calls.
             is_direct &= step.role not in (Role.TOOL, Role.RUN)
-            step._is_counted |= is_direct or step.role is Role.RUN
+            step._tokens_recorded |= is_direct or step.role is Role.RUN
             step = step.parent
 
 

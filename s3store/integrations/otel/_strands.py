@@ -1,4 +1,4 @@
-"""Where the spans of Strands leave the conventions."""
+"""Where the spans of Strands differ from the conventions."""
 
 from typing import Any
 

@@ -2,7 +2,6 @@
 
 import logging
 import weakref
-from functools import cached_property
 from typing import Self
 
 from opentelemetry import trace
@@ -11,6 +10,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerPro
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from s3store import InvalidValueError
+from s3store.cache import cached_property
 from s3store.integrations.otel import _pydantic_ai
 from s3store.integrations.otel._adk import AdkStep
 from s3store.integrations.otel._step import Step
@@ -85,7 +85,10 @@ class SpanRecorder(Recorder, SpanProcessor):
 
 
 class _Switch(SpanProcessor):
-    """Stands for the installed recorder, because a provider cannot drop a processor."""
+    """The one processor that `install` adds. It passes spans to the latest installed recorder.
+
+    A provider cannot drop a processor, so a recorder could not be replaced without this.
+    """
 
     def __init__(self, recorders: list[SpanRecorder]) -> None:
         self.recorders = recorders
@@ -100,7 +103,8 @@ class _Switch(SpanProcessor):
             recorder.on_end(span)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        return all(recorder.force_flush(timeout_millis) for recorder in self.recorders)
+        flushed = [recorder.force_flush(timeout_millis) for recorder in self.recorders]
+        return all(flushed)
 
     def shutdown(self) -> None:
         for recorder in self.recorders:

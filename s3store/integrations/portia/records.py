@@ -47,7 +47,7 @@ _VERSION = "_s3store_version"
 
 @dataclass
 class _Holder:
-    """The writer of one object that stands for a run. Portia saves it from several threads."""
+    """The `Writer` of one `PlanRun` object. Portia saves such an object from several threads."""
 
     run: Callable[[], Any] = lambda: None
     """A weak reference to the object."""
@@ -100,8 +100,9 @@ class Records:
             was_saved, holder.is_saved = holder.is_saved, False
             if was_saved:
                 saved = self._runs.upsert(id, writer=holder.writer, **fields)
-            # A commit makes other workers stale, and stops an unanswered save from landing later.
             else:
+                # This commits even if nothing differs. That makes other workers stale, and stops an
+                # earlier save that got no answer from landing later.
                 saved = self._runs.save(Run(id=id, **fields), writer=holder.writer)
             holder.is_saved = True
             self._note(run, saved)
@@ -130,7 +131,7 @@ class Records:
         }
 
     def caught_up(self, run: Any, newer: Any) -> None:
-        """Note that `run` was given the contents of `newer`, and so carries on in its place."""
+        """Note that the object `run` was given the contents of `newer`, and so has its version."""
         id, _ = vars(run)[_VERSION] = vars(newer)[_VERSION]
         holder = self._holder(id, run)
         holder.writer, holder.is_saved = None, False
@@ -156,7 +157,7 @@ class Records:
             else:  # Portia's backends take calls and outputs of a run that was never saved.
                 self._runs.upsert(run_id, tool_calls=[tool_call])
 
-        # An error here would fail the run.
+        # An error here would fail the run, so a call that is too large loses its content instead.
         input, output, cut = fields["input"], fields["output"], "<over record_max_bytes>"
         for kept in ((input, output), (input, cut), (cut, output)):
             with suppress(TooLargeError):
@@ -223,7 +224,11 @@ class Records:
         return cast(int | None, version if run_id == id else self._versions.get(id))
 
     def _first_writer(self, id: str, run: Any, fields: RunFields) -> Writer:
-        """The object's writer. If its version is unknown, it may replace nothing that differs."""
+        """A writer for an object's first save.
+
+        If it is not known which version the object stems from, the save is refused unless the
+        stored run is blank or equal to it.
+        """
         writer = Writer(version := self._version(id, run))
         if version is None:
             with suppress(NotFoundError):

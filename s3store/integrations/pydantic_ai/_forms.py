@@ -1,8 +1,9 @@
 """The stored form of a Pydantic AI conversation.
 
 Its present history is the conversation's messages, and the branches that it left are the messages
-that `rewind` took out. Its record is metadata. The title and the application's metadata have keys
-of their own, because they change while the revision stays.
+that `rewind` took out. Pydantic AI's `ConversationRecord`, which "record" means in this package, is
+in the conversation's metadata. The record's *details*, its title and the application's metadata,
+have keys of their own there, because they change while the revision stays.
 """
 
 from collections.abc import Mapping, Sequence

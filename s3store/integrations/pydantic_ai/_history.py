@@ -33,7 +33,8 @@ log = logging.getLogger("s3store")
 class History:
     """A conversation as of one `read`. A write lands only if nobody has saved it since.
 
-    Each write goes through a copy of the writer, so that two writes from one reading are rivals.
+    Each write goes through its own copy of the writer. So of two writes that follow one read, only
+    the first lands.
     """
 
     chats: Conversations

@@ -24,8 +24,8 @@ from s3store.integrations.pydantic_ai._history import History
 _SKEW = timedelta(seconds=5)
 """How far a worker's clock, which dates a record, may be ahead of the server's."""
 
-# Each method of the base class begins with `read_record`, and passes no conversation on to
-# `read_history`, nor any writer to `write_record`. This carries both, and only saves requests.
+# Each method of the base class begins with `read_record`, but does not tell `read_history` which
+# conversation it read, or give `write_record` a writer. This passes both on, which saves requests.
 _last_read: ContextVar[History | None] = ContextVar("last_read", default=None)
 
 

@@ -42,7 +42,7 @@ def block_of_type(*types: str) -> Callable[[Rule], Rule]:
 
 
 def block_with(*keys: str) -> Callable[[Rule], Rule]:
-    """Try the decorated rule on each block that has one of these keys, if its type says nothing."""
+    """Try the decorated rule on each block that has one of these keys, after those by type."""
     return _registering(_BY_KEY, keys)
 
 
@@ -119,7 +119,7 @@ def error(what: Any, code: Any = None) -> list[Part]:
 
 
 def usage(read: list[Any], written: list[Any], cached: Any, reasoning: Any) -> TokenUsage | None:
-    """Token counts, of which those `read` and those `written` are added up."""
+    """The tokens of a model call. The numbers in `read` and in `written` are each added up."""
     if not any(map(_is_count, read + written)):
         return None
     counts = read, written, [cached], [reasoning]
@@ -148,7 +148,7 @@ def _is_count(value: Any) -> bool:
 
 
 def _is_result_block(item: Any) -> bool:
-    """Whether an item is a wrapper of content, as opposed to a row of the tool's own data."""
+    """Whether an item of a tool's result is a block of content, and not the tool's own data."""
     match item:
         case {"type": "text" | "input_text" | "output_text", "text": str()}:
             return _TEXT_FIELDS.issuperset(item)

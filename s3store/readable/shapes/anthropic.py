@@ -36,7 +36,7 @@ def _summary(data: Fields, id: str) -> ReadableMessage | None:
 
 @rules.message_with("sessionId")
 def _note(data: Fields, id: str) -> ReadableMessage | None:
-    """A line that nobody said, such as a hook's report, a title or a queued prompt."""
+    """A line of a transcript that is no message, such as a hook's report or a title."""
     if "role" in data or "message" in data or not (kind := string(data.get("type"))):
         return None
     if kind == "system" and (text := string(data.get("content"))):

@@ -55,7 +55,7 @@ def _thought(value: object) -> Part:
 
 
 def usage(counts: object) -> TokenUsage | None:
-    """OpenAI's counts include cached tokens, and Anthropic's leave them out."""
+    """Tokens from OpenAI's counts, which include cached ones, or Anthropic's, which do not."""
     if type(counts) is not dict:
         return None
     cached = counts.get("cache_read_input_tokens")

@@ -19,7 +19,7 @@ def _message(data: Fields, id: str) -> ReadableMessage | None:
     found = ReadableMessage("assistant", [], "pydantic-ai", rules.rest(data, _USED))
     if data["kind"] == "request":
         found.role = _role([at(part, "part_kind") for part in stored])
-    # A system prompt shares the first request with the user's, whose words it is not.
+    # The first request holds the system prompt too. As data, it stays out of the user's text.
     prompts = [part for part in stored if at(part, "part_kind") == "system-prompt"]
     for part in stored:
         if found.role != "system" and part in prompts:
