@@ -40,6 +40,8 @@ class Sample:
     trips: int = 0
     """Exact only for a block that was timed with `in_step`."""
     note: str = ""
+    figures: dict = field(default_factory=dict)
+    """What only the contender can measure, by the names in `benchmarks.limits`."""
     stored: int | None = None
     """The bytes stored by now, from a contender that keeps them outside the bucket."""
 

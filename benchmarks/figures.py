@@ -20,6 +20,14 @@ def milliseconds(seconds):
     return number(seconds * 1000)
 
 
+def duration(seconds):
+    return f"{number(seconds)} s" if seconds >= 1 else f"{milliseconds(seconds)} ms"
+
+
+def verdict(met):
+    return "met" if met else "**missed**"
+
+
 def size(count):
     for unit, name in ((1e9, "GB"), (1e6, "MB"), (1e3, "KB")):
         if count >= unit:

@@ -14,10 +14,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.bench import in_processes, resolve
-from benchmarks.figures import heading, milliseconds, number, size, typical
+from benchmarks.figures import heading, milliseconds, number, size, typical, verdict
+from benchmarks.limits import IN_STEP
 from benchmarks.stage import BANDWIDTH, LATENCY, Stage, setting
 from benchmarks.work import corpus
-from benchmarks.work.search import CHANGES, IN_STEP
+from benchmarks.work.search import CHANGES
 from s3store.units import counted
 from tests.support import servers
 from tests.support.proxy import Proxy
@@ -152,7 +153,7 @@ def _line(work, target, met, samples, label, remark=""):
 
 
 def _verdict(met, remark):
-    word = {True: "met", False: "**missed**", None: ""}[met]
+    word = "" if met is None else verdict(met)
     return f"{word}: {remark}" if remark else word
 
 

@@ -3,15 +3,14 @@
 from dataclasses import dataclass, field, replace
 from statistics import mean
 
-from benchmarks.figures import heading, milliseconds, number, size, typical
+from benchmarks import limits
+from benchmarks.figures import duration, heading, milliseconds, number, size, typical, verdict
 from benchmarks.stage import LATENCY
 
-HEADING = "Each pair is s3store / the peer. Times are medians, unless they say otherwise.\n\n" + (
-    heading(
-        ["Work", "Against", "Ratio", "Target", "Result"],
-        ["ms", "CPU ms", "Requests", "Uploaded", "Stored", "Peak MB"],
-    )
+HEADING = heading(
+    ["Work", "Against", "Ratio", "Target", "Result"], ["Measured", "CPU ms", "Requests", "Peak MB"]
 )
+"""Each pair is s3store / the peer."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,8 @@ class Line:
     spare_trip: bool = False
     at_most: float = 0
     """A target for s3store's bytes or requests alone, whatever the peer's are."""
+    bounds: dict = field(default_factory=dict)
+    """Further targets for s3store alone, as `benchmarks.limits` names them."""
     tenth: int | None = None
     """From 0 to 9, to take only that tenth of the samples."""
 
@@ -46,15 +47,20 @@ class Row:
 
 LEVEL = 1.05
 """Times that are this close count as level."""
+LINEAR = 11
+"""Ten times the work may take so many times as long."""
 
-_NOUNS = {"stored": "size", "cpu": "CPU"}
+_NOUNS = {"stored": "size", "cpu": "CPU", "requests": "requests"}
+_SHOWN = {"stored": size, "requests": number}
+_PAGE = "A page of conversations among 500"
+_BY_ID = {"requests": 2, "cpu": 0.02}
 
 PUT = "a bare boto3 PUT"
 POOLED = "a bare boto3 PUT on 128 threads"
 OBJECTS = "an object a message, 32 threads"
 AS_STORED = "reading them as stored"
-SESSIONS = "`S3SessionManager`"
-SNAPSHOTS = "a snapshot a message"
+SESSIONS = "`S3SessionManager`, deprecated"
+SNAPSHOTS = "`SnapshotSessionManager`, saving each message"
 SNAPSHOT = "`SnapshotSessionManager` on `S3Storage`"
 WINDOWED = "`SnapshotSessionManager`, which keeps only the window"
 UNWINDOWED = "`SnapshotSessionManager`, keeping every message"
@@ -71,6 +77,9 @@ MANAGED = "boto3's managed transfer"
 CONTRIB = "`deepagents-contrib-aws`"
 FEW_FILES = "2,000 files"
 IMPORTS = "importing Typer and pydantic-settings"
+ENGINES = "importing those, DuckDB and pyarrow"
+AS_WRITTEN = "before the copy"
+NO_TRASH = "with no trash"
 
 
 def _pair(module, peer, *arguments):
@@ -79,8 +88,8 @@ def _pair(module, peer, *arguments):
 
 def _transfer(name, mebibytes, repeats):
     lines = [
-        Line(f"A {name} artifact, {way}", way, MANAGED, within=1.1, spare_trip=True)
-        for way in ("in", "out")
+        Line(f"A {name} artifact, {words}", way, MANAGED, within=1.1, spare_trip=True)
+        for way, words in (("in", "in"), ("out", "out, with its SHA-256"))
     ]
     return Row(_pair("transfer", MANAGED, mebibytes, repeats), lines)
 
@@ -144,18 +153,6 @@ PARTS = {
     ),
     "readable": _readable(1000),
     "readable-long": _readable(10_000),
-    "strands": Row(
-        {
-            "s3store": ("strands.ours", 1000),
-            SESSIONS: ("strands.sessions", 1000),
-            SNAPSHOTS: ("strands.snapshots", 1000),
-        },
-        [
-            Line("Strands: resume 1,000 messages", "resume", SESSIONS, 25),
-            Line("Strands: a turn at 1,000 messages", "turn", SESSIONS, within=1.15),
-            Line("Strands: a turn at 1,000 messages", "turn", SNAPSHOTS, 2),
-        ],
-    ),
     "strands-resume": Row(
         {"s3store": ("strands.ours", 1000, 1), SNAPSHOT: ("strands.snapshots", 1000, 1)},
         [Line("Strands: resume 1,000 messages", "resume", SNAPSHOT, within=LEVEL)],
@@ -175,6 +172,18 @@ PARTS = {
                 )
                 for to in (UNWINDOWED, WINDOWED)
             ),
+        ],
+    ),
+    "strands": Row(
+        {
+            "s3store": ("strands.ours", 1000),
+            SESSIONS: ("strands.sessions", 1000),
+            SNAPSHOTS: ("strands.snapshots", 1000),
+        },
+        [
+            Line("Strands: a turn at 1,000 messages", "turn", SNAPSHOTS, 2),
+            Line("Strands: a turn at 1,000 messages", "turn", SESSIONS, within=1.15),
+            Line("Strands: resume 1,000 messages", "resume", SESSIONS, 25),
         ],
     ),
     "claude": Row(
@@ -222,7 +231,13 @@ PARTS = {
     "deepagents": Row(
         _pair("workspaces", CONTRIB, 500),
         [
-            Line(f"Deep Agents: {label} 500 source files", label, CONTRIB, 10)
+            Line(
+                f"Deep Agents: {label} 500 source files",
+                label,
+                CONTRIB,
+                10,
+                bounds={"requests": 20},
+            )
             for label in ("upload", "download", "grep")
         ],
     ),
@@ -231,16 +246,47 @@ PARTS = {
         [Line("A snapshot of 500 files after three edits", "edits", PUT)],
         weigh=False,
     ),
+    "10mib": _transfer("10 MiB", 10, 9),
+    "1gib": _transfer("1 GiB", 1024, 3),
+    "startup": Row(
+        {"s3store": ("runs.ls",), IMPORTS: ("runs.imports",)},
+        [Line("`s3store runs ls` on a small folder", "start", IMPORTS, within=1.3)],
+        weigh=False,
+    ),
+    "startup-sql": Row(
+        {"s3store": ("runs.sql",), ENGINES: ("runs.imports", "duckdb", "pyarrow")},
+        [Line("`s3store sql` on a small folder", "start", ENGINES)],
+        weigh=False,
+    ),
     "workspace-large": Row(
         {"s3store": ("workspaces.folder", 20_000), FEW_FILES: ("workspaces.folder", 2000)},
         [
-            Line(f"A workspace of 20,000 files: {label}", label, FEW_FILES, within=11)
+            Line(
+                f"A workspace of 20,000 files: {label}",
+                label,
+                FEW_FILES,
+                within=LINEAR,
+                bounds={"peak": 300e6},
+            )
             for label in ("snapshot", "restore", "edits")
         ],
         weigh=False,
     ),
-    "10mib": _transfer("10 MiB", 10, 9),
-    "1gib": _transfer("1 GiB", 1024, 3),
+    "page-copied": Row(
+        {"s3store": ("large.page", "copy"), AS_WRITTEN: ("large.page", "")},
+        [Line(f"{_PAGE}, after `copy`", "page", AS_WRITTEN, within=1.2, measure="requests")],
+        weigh=False,
+    ),
+    "page-trash": Row(
+        {"s3store": ("large.page", "trash"), NO_TRASH: ("large.page", "")},
+        [Line(f"{_PAGE}, with 1,000 more in the trash", "page", NO_TRASH, within=1.2)],
+        weigh=False,
+    ),
+    "export": Row(
+        {"s3store": ("large.export", 200_000), "of 20,000": ("large.export", 20_000)},
+        [Line("`export` of 200,000 messages", "export", "of 20,000", within=LINEAR)],
+        weigh=False,
+    ),
     "page": Row(
         {"s3store": ("runs.page", 20_000), "among 1,000": ("runs.page", 1000)},
         [Line("A page of failed runs among 20,000", "page", "among 1,000", within=1.2)],
@@ -249,8 +295,14 @@ PARTS = {
     "lookups": Row(
         {"s3store": ("large.lookups", 1_000_000), "among 1,000": ("large.lookups", 1000)},
         [
-            Line("Append under a new id among 1,000,000", "append", "among 1,000", within=1.2),
-            Line("A message by id among 1,000,000", "message", "among 1,000"),
+            Line(
+                "Append under a new id among 1,000,000",
+                "append",
+                "among 1,000",
+                within=1.2,
+                bounds=_BY_ID,
+            ),
+            Line("A message by id among 1,000,000", "message", "among 1,000", bounds=_BY_ID),
         ],
         weigh=False,
     ),
@@ -258,14 +310,24 @@ PARTS = {
         {"s3store": ("memories.among", 150_000), "among 1,000": ("memories.among", 1000)},
         [
             Line(
-                "`LangGraphStore`: one user's 10 items among 150,000, cold", "search", "among 1,000"
+                "`LangGraphStore`: one user's 10 items among 150,000, cold",
+                "search",
+                "among 1,000",
+                bounds={"trips": 2, "received": 100e3},
             )
         ],
         weigh=False,
     ),
     "vectors": Row(
         {"s3store": ("memories.by_meaning", 5000), "of 50": ("memories.by_meaning", 50)},
-        [Line("`LangGraphStore`: search 5,000 vectors of 768, warm", "search", "of 50")],
+        [
+            Line(
+                "`LangGraphStore`: search 5,000 vectors of 768, warm",
+                "search",
+                "of 50",
+                bounds={"requests": 1, "cpu": 0.05},
+            )
+        ],
         weigh=False,
     ),
     "queue": Row(
@@ -280,15 +342,25 @@ PARTS = {
     ),
     "gc": Row(
         {"s3store": ("large.gc", 8), "with no writer": ("large.gc", 0)},
-        [Line("`gc` on a 20 MB store with 8 writes a second", "gc", "with no writer")],
-        weigh=False,
-    ),
-    "startup": Row(
-        {"s3store": ("runs.ls",), IMPORTS: ("runs.imports",)},
-        [Line("`s3store runs ls` on a small folder", "start", IMPORTS, within=1.3)],
+        [
+            Line(
+                "`gc` on a 20 MB store with 8 writes a second",
+                "gc",
+                "with no writer",
+                bounds={"sent": 60e6},
+            )
+        ],
         weigh=False,
     ),
 }
+TITLES = {
+    "append": "Conversations",
+    "strands-resume": "Frameworks",
+    "workspace": "Files",
+    "startup": "The command line",
+    "workspace-large": "As records grow",
+}
+"""The heading that comes before some of the parts."""
 
 
 def lines(stage, name):
@@ -299,24 +371,27 @@ def lines(stage, name):
         sides = line.ours, line.peer
         pair = [samples_of(samples, row, line, who) for who in sides]
         weights = [samples[who][line.label][-1].stored or stored[who] for who in sides if stored]
-        times = [
-            mean(sample.seconds for sample in side)
-            if line.measure == "mean"
-            else typical(side, "seconds")
-            for side in pair
-        ]
+        values = weights if line.measure == "stored" else [_value(line, side) for side in pair]
+        ratio, target, result = judge(line, *values)
+        if line.bounds:
+            found = limits.measured(samples[line.ours], line.label, line.bounds)
+            target = ", ".join([target] * bool(result) + [limits.said(line.bounds)])
+            result = verdict(result != verdict(False) and limits.are_met(found, line.bounds))
+            unshown = {name: found[name] for name in found.keys() & {"trips", "received", "sent"}}
+            result += f": {limits.said(dict(sorted(unshown.items())))}" * bool(unshown)
         figures = [
-            map(milliseconds, times),
+            map(_SHOWN.get(line.measure, duration), values),
             (milliseconds(typical(side, "cpu")) for side in pair),
             (number(typical(side, "requests")) for side in pair),
-            (size(typical(side, "sent")) for side in pair),
-            map(size, weights),
             (number(side[-1].peak / 1e6) for side in pair),
         ]
-        counts = {what: [typical(side, what) for side in pair] for what in ("requests", "cpu")}
-        counts["stored"] = weights
-        verdict = judge(line, *counts.get(line.measure, times))
-        yield [line.work, line.peer, *verdict, *(" / ".join(both) for both in figures)]
+        yield [line.work, line.peer, ratio, target, result, *map(" / ".join, figures)]
+
+
+def _value(line, samples):
+    if line.measure == "mean":
+        return mean(sample.seconds for sample in samples)
+    return typical(samples, "seconds" if line.measure == "median" else line.measure)
 
 
 def samples_of(samples, row, line, who):
@@ -335,21 +410,18 @@ def samples_of(samples, row, line, who):
 
 def judge(line, ours, theirs):
     """The ratio, the target and whether it is met."""
-    if line.at_most:
-        show = size if line.measure == "stored" else number
-        verdict = "met" if ours <= line.at_most else "**missed**"
-        return f"{show(ours)} to {show(theirs)}", f"at most {show(line.at_most)}", verdict
     if min(ours, theirs) <= 0:  # A difference of two times can be.
         return "lost in the noise", "none", ""
-    if line.within:
-        met = ours <= theirs * line.within + LATENCY * line.spare_trip
+    if line.within or line.measure == "requests":
         ratio = f"{ours / theirs:.2f}x the {_NOUNS.get(line.measure, 'time')}"
-        target = f"within {line.within}x" + " and a trip" * line.spare_trip
     else:
-        met = ours * line.better <= theirs
         words = ("smaller", "larger") if line.measure == "stored" else ("faster", "slower")
         ratio = f"{number(max(ours, theirs) / min(ours, theirs))}x {words[ours > theirs]}"
-        if not line.better:
-            return ratio, "none", ""
-        target = f"{line.better}x"
-    return ratio, target, "met" if met else "**missed**"
+    if line.at_most:
+        return ratio, f"at most {_SHOWN[line.measure](line.at_most)}", verdict(ours <= line.at_most)
+    if line.within:
+        met = ours <= theirs * line.within + LATENCY * line.spare_trip
+        return ratio, f"within {line.within}x" + " and a trip" * line.spare_trip, verdict(met)
+    if line.better:
+        return ratio, f"{line.better}x", verdict(ours * line.better <= theirs)
+    return ratio, "none", ""

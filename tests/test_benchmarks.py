@@ -1,11 +1,13 @@
 """The benchmark's rows that need no peer package, at tiny sizes. Contenders check their reads."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
-from benchmarks import search, table, wide
+from benchmarks import limits, search, table, targets, wide
 from benchmarks.bench import Sample
+from benchmarks.figures import size, typical
 from benchmarks.stage import Stage
 from tests.support.prose import prose
 
@@ -29,7 +31,7 @@ def test_an_append_and_a_bare_put_are_one_request_each(stage):
 
 def test_a_resume_is_one_request_against_a_listing_and_four_gets(stage):
     (line,) = cells(table, stage, "resume")
-    assert (line["Requests"], line["Uploaded"]) == ("1 / 5", "0 B / 0 B")
+    assert line["Requests"] == "1 / 5"
 
 
 def test_a_page_reads_its_own_runs_only(stage):
@@ -38,9 +40,10 @@ def test_a_page_reads_its_own_runs_only(stage):
 
 
 def test_both_sides_upload_the_whole_file(stage):
-    going_in, coming_out = cells(table, stage, "10mib")
-    assert going_in["Uploaded"] == going_in["Stored"] == "1.05 MB / 1.05 MB"
-    assert coming_out["Uploaded"] == "0 B / 0 B"
+    samples, prefixes = stage.run(table.PARTS["10mib"].contenders)
+    for who, side in samples.items():
+        assert size(typical(side["in"], "sent")) == size(stage.stored(prefixes[who])) == "1.05 MB"
+        assert typical(side["out"], "sent") == 0
 
 
 def test_whole_documents_are_one_request_a_save(stage):
@@ -67,7 +70,7 @@ def test_a_turn_of_an_agent_is_timed_without_its_model(stage):
     *_, stored, requests = cells(table, stage, "create-agent")
     assert requests["Requests"].endswith(" / 2")
     assert (stored["Target"], stored["Result"]) == ("at most 580 KB", "met")
-    assert " 0 B" not in stored["Stored"]
+    assert " 0 B" not in stored["Measured"]
 
 
 def test_a_baseline_is_taken_off_each_sample_of_the_chosen_tenth():
@@ -90,9 +93,59 @@ def test_a_short_strands_session_resumes_in_one_request_like_a_snapshot(stage):
     assert {line["Requests"] for line in cells(table, stage, "strands-resume-long")} == {"1 / 1"}
 
 
-def test_the_command_line_lists_a_folder(stage):
-    (line,) = cells(table, stage, "startup")
+@pytest.mark.parametrize("part", ["startup", "startup-sql"])
+def test_the_command_line_reads_a_folder(stage, part):
+    (line,) = cells(table, stage, part)
     assert line["Requests"] == "0 / 0"
+
+
+@pytest.mark.parametrize("part", ["page-copied", "page-trash", "export"])
+def test_a_shape_is_read_back_on_both_sides(stage, part):
+    (line,) = cells(table, stage, part)
+    assert all(float(requests) >= 2 for requests in line["Requests"].split(" / "))
+
+
+def test_a_bound_that_is_broken_makes_a_miss(stage, monkeypatch):
+    row = table.PARTS["page"]
+    bounded = [replace(row.lines[0], within=0, bounds={"requests": n}) for n in (2, 3)]
+    monkeypatch.setitem(table.PARTS, "page", replace(row, lines=bounded))
+    found = [(line["Target"], line["Result"]) for line in cells(table, stage, "page")]
+    assert found == [("2 requests", "**missed**"), ("3 requests", "met")]
+
+
+def test_a_limit_is_a_ceiling_but_for_a_rate_or_a_share():
+    bounds = {"wait": 3, "rate": 15}
+    assert limits.said(bounds) == "longest wait 3 s, 15 commits a second"
+    assert limits.are_met({"wait": 3, "rate": 20}, bounds)
+    assert not limits.are_met({"wait": 4, "rate": 20}, bounds)
+    assert not limits.are_met({"wait": 1, "rate": 14}, bounds)
+
+
+# The others start many processes, or hold their trips for long.
+@pytest.mark.parametrize(
+    ("part", "module"),
+    [(part, "s3store") for part in ("recording", "follow", "edits", "waiting-tasks", "hang")]
+    + [("pydantic-ai", "pydantic_ai"), ("claude", "claude_agent_sdk"), ("events", "langgraph")],
+)
+def test_each_target_gets_its_figures(stage, part, module):
+    pytest.importorskip(module)
+    lines = cells(targets, stage, part)
+    assert len(lines) == len(targets.PARTS[part][1])
+    assert all(line["Measured"][0].isdigit() for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("part", "module"),
+    [(part, "duckdb") for part in ("users", "long-run", "long-chat", "many-files", "large-outputs")]
+    + [(part, "s3store") for part in ("many-edits", "many-memories")]
+    + [("pydantic-ai", "pydantic_ai"), ("claude", "claude_agent_sdk"), ("deepagents",) * 2],
+)
+def test_each_tour_passes_its_own_checks_on_a_folder(stage, part, module):
+    pytest.importorskip(module)
+    pytest.importorskip("s3store.ui", exc_type=ImportError)
+    (small, _), *work = wide.PARTS[part]
+    samples, _ = stage.run({part: ("places.everywhere", ["folder"], [small], *work)})
+    assert len(samples[part]) > 5
 
 
 def test_going_wide_covers_both_places(stage):
@@ -113,7 +166,12 @@ def test_a_contender_that_fails_gives_no_figures(stage):
         ({"better": 2}, 1, 2, ("2x faster", "2x", "met")),
         ({"better": 2}, 3, 1, ("3x slower", "2x", "**missed**")),
         ({"better": 5, "measure": "stored"}, 1, 4, ("4x smaller", "5x", "**missed**")),
-        ({"at_most": 6.3, "measure": "requests"}, 7, 2, ("7 to 2", "at most 6.3", "**missed**")),
+        (
+            {"at_most": 6.3, "measure": "requests"},
+            7,
+            2,
+            ("3.50x the requests", "at most 6.3", "**missed**"),
+        ),
         ({"within": 1.1}, 0.125, 0.1, ("1.25x the time", "within 1.1x", "**missed**")),
         (
             {"within": 1.1, "spare_trip": True},

@@ -93,11 +93,9 @@ def users(bench):
         )
         service = AdkSessionService(bench.archive())
         listing = service.list_sessions(app_name="app")
-        found = await _watched(bench, f"list_sessions of {count:,} users", listing)
+        found = await _watched(bench, "list_sessions", listing)
         assert len(found.sessions) == count + 1
-        found = await _watched(
-            bench, f"get_session of {count:,} events", service.get_session(**where)
-        )
+        found = await _watched(bench, "get_session", service.get_session(**where))
         assert len(found.events) == count
 
     asyncio.run(work())
@@ -118,8 +116,8 @@ async def _watched(bench, label, call):
             began, before = time.perf_counter(), len(collections)
             await asyncio.sleep(0.001)
             collected = len(collections) > before or before % 2
-            stalls.append((1000 * (time.perf_counter() - began), collected))
+            stalls.append((time.perf_counter() - began, collected))
         ours = max((stall for stall, collected in stalls if not collected), default=0)
-        sample.note = f"longest stall {ours:.0f} ms; {max(stalls)[0]:.0f} ms with full collections"
+        sample.figures = {"stall": max(stalls)[0], "own_stall": ours}
     gc.callbacks.remove(collecting)
     return task.result()

@@ -66,21 +66,15 @@ def _crowd(bench, label, step, processes):
 
 def writers(bench, processes):
     processes = bench.size(processes, least=8)
-    label = f"{processes} processes append without a pause, one of them 200 KB"
-    with _crowd(bench, label, _append, processes) as (sample, times):
+    with _crowd(bench, "append", _append, processes) as (sample, times):
         share = min(map(len, times)) * processes / sample.operations
-        sample.note = (
-            f"{1 / sample.seconds:.0f} commits a second; longest wait {max(map(max, times)):.2f} s;"
-            f" least share {share:.0%}"
-        )
+        sample.figures = {"rate": 1 / sample.seconds, "wait": max(map(max, times)), "share": share}
 
 
 def lease_holders(bench, processes):
-    label = f"{processes} processes take a lease for {HOLD} s"
-    with _crowd(bench, label, _hold, processes) as (sample, times):
+    with _crowd(bench, "lease", _hold, processes) as (sample, times):
         turns = sorted(map(len, times))
-        longest = max(map(max, times)) - HOLD
-        sample.note = f"{turns[0]} to {turns[-1]} turns each; longest wait {longest:.2f} s"
+        sample.figures = {"spread": turns[-1] - turns[0], "wait": max(map(max, times)) - HOLD}
 
 
 def waiting_tasks(bench):
@@ -94,9 +88,9 @@ def waiting_tasks(bench):
             waiting = asyncio.gather(*(store.set(f"k{n}", n) for n in range(count)))
             await asyncio.sleep(5 * bench.scale)
             for n in range(20):
-                with bench.timed(f"append while {count:,} tasks wait for a lock"):
+                with bench.timed("append"):
                     await chats.append("c", message(n))
-        with bench.timed(f"their {count:,} writes, once it is free", count):
+        with bench.timed("the waiting writes", count):
             await waiting
         assert await store.count() == count
 

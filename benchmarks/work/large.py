@@ -3,9 +3,11 @@
 import random
 import threading
 import time
+from dataclasses import replace
 
-from benchmarks.bench import in_processes
+from benchmarks.bench import in_processes, in_threads
 from tests.support.prose import prose
+from tests.support.stored import earlier
 
 BATCH = 10
 
@@ -91,3 +93,32 @@ def gc(bench, writes_a_second):
             stop.set()
     writer.join()
     assert len(direct.keys() - {"beat"}) == 10 * (each - 1)
+
+
+def page(bench, after):
+    """The conversations are written in place. `after` is a "copy" of them, or a gc into "trash"."""
+    count, limit = bench.size(500, least=30), bench.size(50)
+    place = replace(bench, prefix=f"source-{bench.prefix}") if after == "copy" else bench
+    archive = place.archive(direct=True).scope("app")
+    if after == "trash":
+        with earlier(archive, hours=48):
+            in_threads(lambda n: archive.conversations.append(f"old{n}", "Hello"), range(2 * count))
+    for n in range(count):
+        archive.conversations.append(f"c{n}", prose(n))
+    if after == "copy":
+        assert archive.copy(bench.archive(direct=True).scope("app")).ok
+    elif after == "trash":
+        archive.retention.set(conversations="1d")
+        assert archive.gc().counts == {"conversation": 2 * count}
+    for _ in range(bench.size(11)):
+        with bench.archive() as archive, bench.timed("page"):
+            found = archive.scope("app").conversations.list(limit=limit)
+        assert [chat.id for chat in found] == [f"c{count - 1 - n}" for n in range(limit)]
+
+
+def export(bench, count):
+    in_processes(fill_conversation, 1, bench.options(direct=True), count := bench.size(count))
+    for turn in range(bench.size(3, least=1)):
+        with bench.archive() as archive, bench.timed("export"):
+            report = archive.export(bench.folder / f"{bench.prefix}-{turn}")
+        assert report.counts["messages"] == count

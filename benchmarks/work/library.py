@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import s3store
 from benchmarks.work.messages import message, messages
-from s3store import Plan, Run, ToolCall
+from s3store import NewMemory, Plan, Run, ToolCall
 from tests.support.prose import prose
 
 REPEATS = 3
@@ -45,6 +45,8 @@ def _build(folder, held, text):
         a.stores.open("s").update({f"k{n}": note for n, note in enumerate(notes)})
         a.artifacts.put("c", "big", text, "text/plain")
         a.outputs.save("o", text)
+        a.memories.open("m").write(NewMemory(("ann",), f"k{n}", v) for n, v in enumerate(notes))
+        a.workspaces.open("c").write_many({f"{n % 10}/{n}.py": v for n, v in enumerate(notes)})
         a.retention.set(runs=timedelta(days=90))
         a.copy(folder)
 
@@ -83,6 +85,24 @@ def _reads(held, text):
         "store.get": (lambda a: a.stores.open("s").get("k0"), lambda found: found == notes[0]),
         "store.items": (lambda a: a.stores.open("s").items(), lambda found: len(found) == held),
         "stores.list": (lambda a: a.stores.list(), some),
+        "readable": (lambda a: a.readable("c"), lambda found: [m.text for m in found] == notes),
+        "follow": (lambda a: a.follow("c", timeout=0), lambda found: len(found) == held),
+        "outputs.read_bytes": (
+            lambda a: a.outputs.read_bytes("o", start=9000, size=1000),
+            lambda found: found.text == text[9000:10_000],
+        ),
+        "outputs.grep": (lambda a: a.outputs.grep("o", "import", limit=100), some),
+        "memories.search": (lambda a: a.memories.open("m").search(("ann",)), some),
+        "workspace.read": (
+            lambda a: a.workspaces.open("c").read("0/0.py"),
+            notes[0].encode().__eq__,
+        ),
+        "workspace.grep": (lambda a: a.workspaces.open("c").grep("import"), some),
+        "search": (lambda a: a.search("import"), some),
+        "sql": (
+            lambda a: a.sql("select count(*) from tool_calls"),
+            lambda found: found.fetchone() == (held,),
+        ),
     }
 
 
@@ -113,6 +133,8 @@ def _writes(held, text):
         "outputs.truncate": lambda a, i: a.outputs.truncate(text),
         "store.update": lambda a, i: a.stores.open("s").update({f"new{i}": notes[i]}),
         "store.transact": lambda a, i: a.stores.open("s").transact(lambda s: s.pop(f"k{i}", None)),
+        "memories.write": lambda a, i: a.memories.open("m").write([NewMemory(("ann",), "new", i)]),
+        "workspace.write": lambda a, i: a.workspaces.open("c").write("new", notes[i]),
         "retention.hold": lambda a, i: a.retention.hold("run", f"small{i}"),
     }
 
@@ -121,6 +143,7 @@ def _upkeep(bench):
     scratch = bench.folder / f"{bench.prefix}-{bench.local}"
     return {
         "du": lambda a: a.du(),
+        "index": lambda a: a.index(),
         "check": lambda a: a.check(),
         "gc": lambda a: a.gc(),
         "export": lambda a: a.export(f"{scratch}-export"),
@@ -139,6 +162,7 @@ async def _settled(result):
 
 async def _tour(bench, size, face, upkeep):
     held, text = fill(bench, size)
+    s3store.open("memory://").sql("from runs")  # So that importing DuckDB is not timed.
     for label, (call, holds) in _reads(held, text).items():
         with bench.archive(connections=8) as archive:
             for _ in range(REPEATS):

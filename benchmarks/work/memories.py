@@ -3,6 +3,7 @@
 import zlib
 
 from benchmarks.bench import in_processes
+from benchmarks.limits import IN_STEP
 from tests.support.prose import prose
 
 PER_USER, DIMS, PROCESSES = 10, 768, 2
@@ -32,9 +33,9 @@ def fill(options, users, share):
 def among(bench, items):
     users = bench.size(items // PER_USER, least=2)
     in_processes(fill, PROCESSES, bench.options(direct=True), users)
-    for turn in range(5):
+    for turn, in_step in enumerate([False] * 5 + [True]):
         store = _store(bench.archive())
-        with bench.timed("search"):
+        with bench.timed("search" + IN_STEP * in_step, in_step=in_step):
             found = store.search(("users", f"u{turn % users}"))
         assert len(found) == PER_USER
 
@@ -52,6 +53,7 @@ def by_meaning(bench, items):
     puts = [PutOp(where, str(n), {"text": prose(n, 200)}) for n in range(items)]
     _store(bench.archive(direct=True), index=index).batch(puts)
     store = _store(bench.archive(), index=index)
+    store.search(where, query="warm")
     for n in range(10):
         with bench.timed("search"):
             best = store.search(where, query=prose(n % items, 200))[0]

@@ -15,8 +15,8 @@ class Place(Bench):
         return super().timed((*self.key, label), operations)
 
 
-def everywhere(bench, sizes, work, *arguments):
-    for name in ("folder", "S3"):
+def everywhere(bench, places, sizes, work, *arguments):
+    for name in places:
         for size in sizes:
             mine = {"local": name == "folder", "prefix": f"{bench.prefix}-{size}"}
             place = Place(**vars(bench) | mine, key=(name, size))

@@ -6,7 +6,6 @@ from uuid import uuid4
 
 from langchain_core.messages import ToolMessage
 
-from benchmarks.figures import milliseconds
 from s3store.integrations.langgraph import LangGraphRecorder
 from tests.support.prose import prose
 
@@ -36,6 +35,6 @@ def events(bench):
             assert recorder.force_flush(120_000)
             sample.seconds, sample.cpu = median(took), median(cpu)
             slow = quantiles(took, n=100, method="inclusive")[-1]
-            sample.note = f"99th percentile {milliseconds(slow)} ms"
+            sample.figures = {"tail": slow}
         assert len(recorder.archive.runs.tool_calls(str(run))) == calls
     assert not recorder.stats().lost

@@ -31,14 +31,22 @@ def page(bench, count):
             assert (run.state, run.data["text"]) == ("FAILED", prose(int(run.id[len("run-") :])))
 
 
-def ls(bench):
+def _command(bench, *words):
     bench = replace(bench, local=True)
     in_processes(fill, 1, bench.options(), 10, 1)
     for _ in range(bench.size(REPEATS)):
-        printed = bench.python("start", "-m", "s3store", "--url", bench.url, "runs", "ls")
+        printed = bench.python("start", "-m", "s3store", "--url", bench.url, *words)
         assert all(f"run-{n}".encode() in printed for n in range(10))
 
 
-def imports(bench):
+def ls(bench):
+    _command(bench, "runs", "ls")
+
+
+def sql(bench):
+    _command(bench, "sql", "select id from runs")
+
+
+def imports(bench, *more):
     for _ in range(bench.size(REPEATS)):
-        bench.python("start", "-c", "import typer, pydantic_settings")
+        bench.python("start", "-c", f"import {', '.join(('typer', 'pydantic_settings', *more))}")

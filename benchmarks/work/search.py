@@ -5,13 +5,12 @@ import uuid
 from dataclasses import replace
 
 from benchmarks.bench import THREADS, in_threads
+from benchmarks.limits import IN_STEP
 from benchmarks.work import corpus
 
 HITS = 20
 CHANGES = 200
 REPEATS = 7
-IN_STEP = ", in step"
-"""Ends the label of the sample whose trips are exact."""
 
 FAILURES = "select tool_name, count(*) from tool_calls where error is not null group by all"
 

@@ -57,16 +57,26 @@ def _through_backend(bench, count, connect):
     assert {match["path"] for match in matches} == {p for p in files if b"import os" in files[p]}
 
 
-def folder(bench, count):
+def write(project, count):
     """Beyond 500, the same files come again in other folders, each with a line of its own."""
-    sources = [*_sources(500).items()]
-    project, copy = (bench.folder / f"{bench.prefix}.{way}" for way in ("in", "out"))
-    paths = []
-    for n in range(bench.size(count, least=3)):
+    sources, paths = [*_sources(500).items()], []
+    for n in range(count):
         path, data = sources[n % len(sources)]
         paths.append(path := f"{n // len(sources)}/{path}")
         (project / path).parent.mkdir(parents=True, exist_ok=True)
         (project / path).write_bytes(b"# %d\n%b" % (n, data))
+    return paths
+
+
+def edit(project, paths):
+    for path in paths:
+        with (project / path).open("a") as file:
+            file.write("# Edited.\n")
+
+
+def folder(bench, count):
+    project, copy = (bench.folder / f"{bench.prefix}.{way}" for way in ("in", "out"))
+    paths = write(project, bench.size(count, least=3))
     workspace = bench.archive().workspaces.open("c")
     with bench.timed("snapshot"):
         workspace.snapshot(project)
@@ -75,9 +85,7 @@ def folder(bench, count):
         cold.restore(copy)
     assert filecmp.cmpfiles(project, copy, paths, shallow=False)[0] == paths
     for turn in range(3):
-        for path in paths[turn::7][:3]:
-            with (project / path).open("a") as file:
-                file.write("# Edited.\n")
+        edit(project, paths[turn::7][:3])
         with bench.timed("edits"):
             workspace.snapshot(project)
 
