@@ -191,7 +191,7 @@ class Archive:
         """The messages of a conversation or a checkpoint thread, whichever framework wrote them.
 
         They come oldest first. `after` and `before` are ids of messages, and keep only those
-        between them; `first` or `last` keeps so many from that end. `ids` picks single messages.
+        between them; `first` or `last` keeps that many from that end. `ids` picks single messages.
         `subgraphs` adds what a LangGraph thread's subgraphs and subagents said among themselves.
 
         Raises `NotFoundError` if there is no such record, and `InvalidValueError` if both kinds
@@ -299,7 +299,7 @@ class Archive:
             return gc(self._engine, self._scope, dry_run, shard, min_age, progress)
 
     def erase(self, *, dry_run: bool = False, progress: Progress = None) -> EraseReport:
-        """Delete everything here and in every scope inside, the trash too, but for what is on hold.
+        """Delete everything here and in every scope inside, the trash too, except what is on hold.
 
         The report's `held` and `failures` name whatever stayed. It leaves a mark, by which no
         `copy` brings the records back and the next one removes them from a backup. If the whole
@@ -462,12 +462,12 @@ class Archive:
         `read_data`, also what has wrong bytes there. It never brings back what was erased, and
         removes that from the destination. `only` names records of this scope, by kind and id.
 
-        If this archive was erased as a whole, copying would empty the destination for good. It
-        then raises `ConflictError` and changes nothing, unless `allow_erase_all` is given.
+        If an erasure would reach the whole archive at the destination, as after `erase --all`, the
+        copy raises `ConflictError` and changes nothing, unless `allow_erase_all` is given.
 
         A record with work of its own at the destination is a failure in the report. `overwrite`
-        replaces it, and puts that work in the destination's trash.
-        A URL is opened with this archive's settings, but for `read_only` and those given.
+        replaces it, and puts that work in the destination's trash. A URL is opened with this
+        archive's settings, except `read_only` and those given.
 
         >>> archive, backup = open("memory://"), open("memory://")
         >>> _ = archive.conversations.append("c1", "Hello")

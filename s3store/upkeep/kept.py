@@ -68,7 +68,7 @@ def items(view: View) -> list[Kept]:
 
 
 def superseded(some: Sequence[Kept], times: int) -> set[str]:
-    """The ids of the versions of large values that at least so many later versions follow."""
+    """The ids of the versions of large values that at least `times` later versions follow."""
     later, found = Counter[str](), set()
     for item in reversed(some):
         if item._family:
