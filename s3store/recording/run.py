@@ -229,7 +229,8 @@ class OpenCall:
         self, run: RecordedRun, model: type[ToolCall | ModelCall], fields: dict[str, Any]
     ) -> None:
         self._run, self._model, self._began = run, model, time.perf_counter()
-        self.fields: dict[str, Any] = {"id": run._token(), "started_at": datetime.now(UTC)}
+        id = fields.get("id") or run._token()
+        self.fields: dict[str, Any] = {"id": id, "started_at": datetime.now(UTC)}
         run._open[self] = None
         self.update(**fields)
 
