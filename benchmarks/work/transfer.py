@@ -1,6 +1,7 @@
 """A large file, in and out."""
 
 import filecmp
+import hashlib
 import os
 
 from tests.support.prose import prose
@@ -32,8 +33,9 @@ def peer(bench, mebibytes, repeats):
 
         def download(path):
             client.download_file(*where, str(path), Config=config)
-            with path.open("rb") as file:  # As durable as ours.
+            with path.open("rb") as file:  # As durable as ours, and as well checked.
                 os.fsync(file.fileno())
+                hashlib.file_digest(file, "sha256")
 
         return lambda path: client.upload_file(str(path), *where, Config=config), download
 

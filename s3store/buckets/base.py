@@ -118,6 +118,9 @@ class Bucket(Protocol):
     def read(self, key: str, start: int, stop: int) -> bytes:
         """The bytes from `start` up to a higher `stop`; fewer if the object ends first."""
 
+    def read_into(self, key: str, start: int, buffer: memoryview) -> int:
+        """Like `read`, into a buffer that is not empty. Returns how many bytes it now holds."""
+
     def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
         """Write unconditionally."""
 

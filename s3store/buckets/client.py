@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, cycle, islice
 from os.path import commonprefix
 from typing import TypeVar
 
@@ -56,6 +56,8 @@ Below it, the extra trips of parts outweigh their speed.
 """
 RANGE = 2 * MIB
 """The size of a ranged read. Less is not worth a connection, and more swells each thread's heap."""
+LARGE_RANGE = 8 * MIB
+"""The largest ranged read, for an object that is worth buffers of its own."""
 PARTS_AHEAD, RANGES_AHEAD = 8, 8
 ABORT_SECONDS = 2
 NO_ANSWER = "the server has stopped answering"
@@ -255,9 +257,11 @@ class Client:
             stop = min(start + RANGE, size)
             data = self.read(key, start, stop)
             if len(data) != stop - start:
-                raise CorruptError(key, f"it is shorter than the {size:,} bytes that were written")
+                raise _too_short(key, size)
             return data
 
+        if size > RANGES_AHEAD * RANGE:
+            return self._download_large(key, size)
         starts = range(0, size, RANGE)
         if size <= RANGE:
             return map(fetch, starts)
@@ -292,6 +296,26 @@ class Client:
 
     def close(self) -> None:
         self.bucket.close()
+
+    def _download_large(self, key: str, size: int) -> Iterator[bytes]:
+        """Fetch large ranges into a few buffers, which take turns."""
+        length = min(-(-size // RANGES_AHEAD), LARGE_RANGE)
+        buffers = [memoryview(bytearray(length)) for _ in range(RANGES_AHEAD)]
+
+        def fetch(job: tuple[int, memoryview]) -> memoryview:
+            start, buffer = job
+            wanted = buffer[: size - start]
+            got = self._retry("reads", key, lambda: self.bucket.read_into(key, start, wanted))
+            self.counters.add("bytes_received", got)
+            if got != len(wanted):
+                raise _too_short(key, size)
+            return wanted
+
+        # `stream` starts a buffer's next job only once this loop is done with its last one.
+        jobs = zip(range(0, size, length), cycle(buffers))
+        for data in self.runtime.stream(fetch, jobs, len(buffers)):
+            for at in range(0, len(data), MIB):
+                yield bytes(data[at : at + MIB])
 
     def _probe(self, key: str, etag: str | None) -> bool | None:
         """Whether the write was accepted; None if it was refused only after a failed attempt."""
@@ -393,10 +417,14 @@ class Client:
             raise AccessDeniedError("The archive was opened with read_only, so it cannot change.")
 
 
+def _too_short(key: str, size: int) -> CorruptError:
+    return CorruptError(key, f"it is shorter than the {size:,} bytes that were written")
+
+
 def _cut(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The same bytes, in parts of one size but for the last."""
-    # One buffer serves throughout: growing a new one for each part fragments the heap.
-    buffer, filled, total = bytearray(), 0, 0
+    pieces: list[memoryview] = []
+    filled = total = 0
     for chunk in chunks:
         rest = memoryview(chunk)
         total += len(rest)
@@ -404,10 +432,10 @@ def _cut(chunks: Iterable[bytes]) -> Iterator[bytes]:
             raise TooLargeError(f"An object can hold at most {limit:,} bytes.", limit)
         while rest:
             piece, rest = rest[: PART - filled], rest[PART - filled :]
-            buffer[filled : filled + len(piece)] = piece
+            pieces.append(piece)
             filled += len(piece)
             if filled == PART:
-                yield bytes(buffer)
-                filled = 0
+                part, pieces, filled = b"".join(pieces), [], 0
+                yield part
     if filled:
-        yield bytes(memoryview(buffer)[:filled])
+        yield b"".join(pieces)

@@ -98,6 +98,11 @@ class LocalBucket(Bucket):
             file.seek(start)
             return file.read(max(min(stop, os.fstat(file.fileno()).st_size) - start, 0))
 
+    def read_into(self, key: str, start: int, buffer: memoryview) -> int:
+        with translated(self._root, key), open(self._path(key), "rb") as file:
+            file.seek(start)
+            return file.readinto(buffer)
+
     def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
         self._write(key, data)
 

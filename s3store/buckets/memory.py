@@ -75,6 +75,11 @@ class MemoryBucket:
     def read(self, key: str, start: int, stop: int) -> bytes:
         return self._find(key).data[start:stop]
 
+    def read_into(self, key: str, start: int, buffer: memoryview) -> int:
+        data = memoryview(self._find(key).data)[start : start + len(buffer)]
+        buffer[: len(data)] = data
+        return len(data)
+
     def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
         self._store(key, data, content_type)
 

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from io import BytesIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from s3store.buckets.base import (
     BINARY,
@@ -32,6 +33,11 @@ if TYPE_CHECKING:
 MAX_EXPIRES = 7 * 24 * 3600
 FROZEN_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 
+_PIECE = 1 << 18
+_ALWAYS_MD5_UP_TO = 1 << 20
+_CHECK_SHA256 = ("AmazonS3", "MinIO")
+"""The `Server` headers of those known to refuse a body that does not match its signed SHA-256."""
+
 
 class S3Bucket:
     """The `Bucket` under `prefix` in the S3 bucket `name`, which may be an access point's ARN."""
@@ -44,6 +50,7 @@ class S3Bucket:
         self._encryption = _encryption(settings)
         self._etag_forms = ['"{}"', "{}"]
         """The ways to write the ETag of a read that the server has not refused, the best first."""
+        self._checks_sha256 = self._wants_md5 = False
 
     def now(self) -> float:
         return self._clock.now()
@@ -64,20 +71,19 @@ class S3Bucket:
         return None if found and found.etag == unless else found
 
     def read(self, key: str, start: int, stop: int) -> bytes:
-        reply = self._call("get_object", key, expected=416, Range=f"bytes={start}-{stop - 1}")
-        if reply is None:
-            return b""
-        with self._translated(key), closing(reply["Body"]) as body:
-            data: bytes = body.read()
-        if "ContentRange" in reply:
-            return data
-        # A server that ignores ranges sends the whole object. A body with no ETag is not that.
-        _etag(reply)
-        return data[start:stop]
+        with self._range(key, start, stop) as body:
+            return body.read()
+
+    def read_into(self, key: str, start: int, buffer: memoryview) -> int:
+        filled = 0
+        with self._range(key, start, start + len(buffer)) as body:
+            while piece := body.read(min(_PIECE, len(buffer) - filled)):
+                buffer[filled : filled + len(piece)] = piece
+                filled += len(piece)
+        return filled
 
     def put(self, key: str, data: bytes, content_type: str = BINARY) -> None:
-        options: dict[str, Any] = {"ContentType": content_type, **self._encryption}
-        _etag(self._call("put_object", key, Body=body_of(data), **options))
+        _etag(self._send("put_object", key, data, ContentType=content_type, **self._encryption))
 
     def swap(self, key: str, data: bytes, etag: str | None) -> str:
         condition: dict[str, Any] = {"IfNoneMatch": "*"} if etag is None else {"IfMatch": etag}
@@ -138,8 +144,7 @@ class S3Bucket:
         return str(_field(self._call("create_multipart_upload", key, **options), "UploadId"))
 
     def put_part(self, key: str, upload: str, number: int, offset: int, data: bytes) -> str:
-        body = body_of(data)
-        reply = self._call("upload_part", key, UploadId=upload, PartNumber=number, Body=body)
+        reply = self._send("upload_part", key, data, UploadId=upload, PartNumber=number)
         return str(_field(reply, "ETag"))
 
     def finish_upload(self, key: str, upload: str, receipts: Sequence[str]) -> None:
@@ -214,6 +219,38 @@ class S3Bucket:
         check_size(key, len(data), limit)
         return Fetched(data, _etag(reply))
 
+    @contextmanager
+    def _range(self, key: str, start: int, stop: int) -> Iterator[BinaryIO]:
+        """A stream of the object's bytes from `start` up to `stop`."""
+        reply = self._call("get_object", key, expected=416, Range=f"bytes={start}-{stop - 1}")
+        if reply is None:
+            yield BytesIO()
+            return
+        with self._translated(key), closing(reply["Body"]) as body:
+            if "ContentRange" in reply:
+                yield body
+            else:  # A server that ignores ranges sends the whole object, which has an ETag.
+                _etag(reply)
+                yield BytesIO(body.read()[start:stop])
+
+    def _send(self, operation: str, key: str, data: bytes, **params: Any) -> Any:
+        """Upload an object or a part. A large one is hashed once, where that is check enough.
+
+        Without Content-MD5, botocore signs the body's SHA-256, which is quicker to compute. But
+        not every server compares that with the body, and Object Lock demands an MD5 all the same.
+        """
+        md5 = len(data) <= _ALWAYS_MD5_UP_TO or self._wants_md5 or not self._checks_sha256
+        try:
+            return self._call(operation, key, md5=md5, Body=body_of(data), **params)
+        except (BadRequest, Transient) as failure:
+            if md5:
+                raise
+            # A server may also refuse a request by hanging up before the body has been sent.
+            self._wants_md5 = True
+            raise Transient(
+                str(failure), sent=isinstance(failure, Transient) and failure.sent
+            ) from None
+
     def _started(self, upload: Any) -> float:
         """When an upload began. SeaweedFS does not say, and its uploads count as under way."""
         return float(upload["Initiated"].timestamp()) if "Initiated" in upload else self.now()
@@ -226,12 +263,13 @@ class S3Bucket:
         expected: Any = None,
         conditional: Any = False,
         link: Any = None,
+        md5: Any = True,
         **params: Any,
     ) -> Any:
         """One request. Returns its reply, or None if it fails with the `expected` status."""
         if key:
             params["Key"] = self._root + key
-        with self._translated(key, conditional), self._sdk.client(link) as client:
+        with self._translated(key, conditional), self._sdk.client(link, md5=md5) as client:
             since = time.monotonic()
             try:
                 reply = getattr(client, operation)(Bucket=self._name, **params)
@@ -244,6 +282,8 @@ class S3Bucket:
         return reply
 
     def _observe(self, reply: Any, since: float) -> None:
+        if server := _header(reply, "server"):
+            self._checks_sha256 = server in _CHECK_SHA256
         if date := _header(reply, "date"):
             with suppress(ValueError):
                 self._clock.observe(timestamp(date).timestamp(), since)

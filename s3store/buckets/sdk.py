@@ -48,6 +48,7 @@ class _Use(NamedTuple):
     region: str
     requester_pays: bool
     link: str | None
+    md5: bool
 
 
 _use: ContextVar[_Use | None] = ContextVar("s3store_request", default=None)
@@ -89,16 +90,17 @@ class Sdk:
             self._client = None
 
     @contextmanager
-    def client(self, link: str | None = None) -> Iterator[Any]:
+    def client(self, link: str | None = None, *, md5: bool = True) -> Iterator[Any]:
         """The client. Our hooks act only in this block, so a user's own client is unchanged.
 
         With `link`, a request goes to that address, and carries no credentials but the link's.
+        Without `md5`, a body goes with no checksum if its SHA-256 is signed.
         """
         with self._lock:
             if self._client is None:
                 self._connect()
             client = self._client
-        token = _use.set(_Use(client.meta.region_name, self._settings.requester_pays, link))
+        token = _use.set(_Use(client.meta.region_name, self._settings.requester_pays, link, md5))
         try:
             yield client
         except ClientError as error:
@@ -199,11 +201,18 @@ def _set_headers(model: Any, params: dict[str, Any], context: dict[str, Any], **
     headers.pop("x-amz-checksum-mode", None)
     if model.name in _CHECKSUMMED:
         data = body.getvalue() if isinstance(body, BytesIO) else body
-        headers.update(_checksum(data))
+        if use.md5 or not _signs_bodies(context["client_config"]):
+            headers.update(_checksum(data))
         if len(data) <= EXPECT_ABOVE:  # Waiting for `100 Continue` would cost more than the body.
             headers.pop("Expect", None)
     if use.requester_pays:
         headers.update(_PAYER)
+
+
+def _signs_bodies(config: Any) -> bool:
+    """Whether a client so configured signs the SHA-256 of a body that has no other checksum."""
+    is_on = (config.s3 or {}).get("payload_signing_enabled") in (None, True)
+    return is_on and config.signature_version == "s3v4"
 
 
 def _checksum(data: bytes) -> dict[str, str]:

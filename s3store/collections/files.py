@@ -4,6 +4,7 @@ import os
 import secrets
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from s3store.errors import InvalidValueError
@@ -13,6 +14,7 @@ Progress = Callable[[int, int], object] | None
 """Called with the bytes done and the bytes in all."""
 
 CHUNK = 2**20
+_SYNC_EVERY = 16 * CHUNK
 
 
 def size_of(path: FilePath) -> int:
@@ -47,8 +49,12 @@ def write(path: FilePath, chunks: Iterable[bytes], size: int, progress: Progress
         with partial.open("xb") as file:
             if exists:
                 partial.chmod(stat.S_IMODE(target.stat().st_mode))
+            syncing = 0
             for chunk in chunks:
                 file.write(chunk)
+                if file.tell() - syncing >= _SYNC_EVERY:
+                    _start_syncing(file.fileno(), syncing)
+                    syncing = file.tell()
                 if progress:
                     progress(file.tell(), size)
             file.flush()
@@ -60,3 +66,9 @@ def write(path: FilePath, chunks: Iterable[bytes], size: int, progress: Progress
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _start_syncing(descriptor: int, start: int) -> None:
+    """Have Linux begin to store the file from `start` on, so that `fsync` has little left to do."""
+    with suppress(AttributeError, OSError):  # It is only advice, and other systems lack the call.
+        os.posix_fadvise(descriptor, start, 0, os.POSIX_FADV_DONTNEED)

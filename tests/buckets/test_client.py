@@ -7,7 +7,7 @@ from s3store.buckets.base import Missing, Refused, Transient
 from s3store.buckets.client import MIB, PART, PutInDoubt, Stats
 from s3store.errors import AccessDeniedError, ConfigError, CorruptError, UnavailableError
 from tests.support.buckets import BIG, in_forks, open_client
-from tests.support.proxy import DROP_REPLY, Reply, once
+from tests.support.proxy import DROP_REPLY, TRUNCATE, Reply, once
 from tests.support.servers import free_port
 
 LARGE = random.Random(0).randbytes(2 * PART + 5)
@@ -123,6 +123,37 @@ def test_the_cost_of_transfers(wire, client):
         list(client.download("k", len(LARGE)))
     assert (down.trips, down.received) == (1, len(LARGE))
     assert down.requests > 1
+
+
+@pytest.fixture
+def short_ranges(monkeypatch):
+    """Ranges so short that 100 KB is a large object, for which each buffer serves several times."""
+    monkeypatch.setattr("s3store.buckets.client.RANGE", 1000)
+    monkeypatch.setattr("s3store.buckets.client.LARGE_RANGE", 4000)
+
+
+@pytest.mark.parametrize("size", [8001, 32_000, 100_001])
+def test_the_chunks_of_a_large_object_outlast_its_buffers(options, short_ranges, size):
+    client = open_client(options)
+    client.put("k", LARGE[:size])
+    assert b"".join([*client.download("k", size)]) == LARGE[:size]
+    assert client.counters.snapshot().bytes_received == size
+    with pytest.raises(CorruptError, match="shorter"):
+        list(client.download("k", size + 1))
+
+
+def test_a_large_range_that_is_cut_off_is_fetched_again(wire, client, short_ranges):
+    client.put("k", LARGE[:100_000])
+    wire.set(rule=once(TRUNCATE, times=3))
+    with wire.measure(0) as cost:
+        assert b"".join(client.download("k", 100_000)) == LARGE[:100_000]
+    assert cost.requests == 25 + 3
+
+
+def test_a_large_object_comes_whole_from_a_server_that_ignores_ranges(wire, client, short_ranges):
+    client.put("k", LARGE[:20_000])
+    wire.set(rule=lambda request: Reply(200, body=LARGE[:20_000], headers={"etag": '"1"'}))
+    assert b"".join(client.download("k", 20_000)) == LARGE[:20_000]
 
 
 def test_a_source_that_fails_aborts_the_upload(options):

@@ -36,6 +36,8 @@ def test_a_fresh_archive_is_empty(bucket):
         bucket.get("a/b", limit=BIG)
     with pytest.raises(Missing):
         bucket.read("a/b", 0, 1)
+    with pytest.raises(Missing):
+        bucket.read_into("a/b", 0, memoryview(bytearray(1)))
 
 
 @pytest.mark.parametrize("data", [b"", b"\0\xff\r\n", b"x" * 1_500_000], ids=len)
@@ -55,6 +57,9 @@ def test_ranges(bucket):
     bucket.put("k", b"0123456789")
     ranges = [(0, 1), (2, 5), (8, 99), (10, 12), (50, 60)]
     assert [bucket.read("k", *r) for r in ranges] == [b"0", b"234", b"89", b"", b""]
+    for start, stop in ranges:
+        buffer = memoryview(bytearray(stop - start))
+        assert buffer[: bucket.read_into("k", start, buffer)] == b"0123456789"[start:stop]
 
 
 def test_conditions(bucket):

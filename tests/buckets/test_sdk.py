@@ -22,7 +22,7 @@ from s3store.buckets.client import SINGLE
 from s3store.errors import AccessDeniedError, ConfigError, UnavailableError
 from tests.support import quirks
 from tests.support.amazon import ADDRESS, amazon, download
-from tests.support.proxy import Proxy, Reply, once
+from tests.support.proxy import DROP_REQUEST, Proxy, Reply, once
 from tests.support.servers import BUCKET, ENVIRONMENT, boto_client
 
 KEY, SECRET = ENVIRONMENT["AWS_ACCESS_KEY_ID"], ENVIRONMENT["AWS_SECRET_ACCESS_KEY"]
@@ -125,11 +125,19 @@ def test_an_access_point_stands_for_a_bucket(moto):
     assert direct.artifacts.get("c", "a.txt").data == b"hello"
 
 
+@pytest.fixture
+def unknown(moto):
+    """A proxy in front of a server that is not known to check the SHA-256 in a signature."""
+    options = {"url": f"s3://{BUCKET}/{uuid4().hex}"}
+    with Proxy(moto, options=options) as wire:
+        yield wire
+
+
 @either_client
-def test_object_lock_and_old_gateways_get_the_checksum_that_both_take(wire, borrowed):
-    wire.set(rule=lambda request: quirks.object_lock(request) or quirks.only_md5(request))
-    use_every_request(opened(wire, borrowed))
-    assert not {400, 501} & {request.status for request in wire.log}
+def test_object_lock_and_old_gateways_get_the_checksum_that_both_take(unknown, borrowed):
+    unknown.set(rule=lambda request: quirks.object_lock(request) or quirks.only_md5(request))
+    use_every_request(opened(unknown, borrowed))
+    assert not {400, 501} & {request.status for request in unknown.log}
 
 
 def test_a_body_that_was_damaged_on_the_way_is_sent_again(minio_wire):
@@ -146,8 +154,53 @@ def test_a_body_that_was_damaged_on_the_way_is_sent_again(minio_wire):
     assert archive.artifacts.get("c", "a.txt").data == b"hello"
 
 
+def large_bodies(wire):
+    return [request for request in wire.log if request.sent > 2**20]
+
+
+@pytest.mark.parametrize("size", [2**21, SINGLE + 1], ids=["whole", "in parts"])
+def test_minio_checks_a_large_body_by_its_signature_alone(minio_wire, size):
+    def damage(request, **_):
+        if int(request.headers.get("Content-Length", 0)) > 2**20 and next(first, False):
+            request.body = bytes(int(request.headers["Content-Length"]))
+
+    data, first, client = os.urandom(size), iter([True]), boto_client(minio_wire.endpoint)
+    archive = s3store.open(**minio_wire.options, client=client, artifact_max_bytes="20 MiB")
+    archive.artifacts.put("c", "sound.bin", data)
+    assert {"content-md5" in request.headers for request in large_bodies(minio_wire)} == {False}
+    client.meta.events.register("before-send.s3", damage)
+    archive.artifacts.put("c", "damaged.bin", data)
+    assert [request.status for request in large_bodies(minio_wire)].count(400) == 1
+    assert archive.artifacts.get("c", "damaged.bin").data == data
+
+
+@either_client
+@pytest.mark.parametrize("size", [2**21, SINGLE + 1], ids=["whole", "in parts"])
+def test_object_lock_has_to_ask_for_the_md5_of_large_bodies_once(minio_wire, borrowed, size):
+    minio_wire.set(rule=quirks.object_lock)
+    archive, data = opened(minio_wire, borrowed), os.urandom(size)
+    archive.artifacts.put("c", "first.bin", data)
+    assert 400 in {request.status for request in large_bodies(minio_wire)}
+    assert archive.artifacts.get("c", "first.bin").data == data
+    with minio_wire.measure(0) as cost:
+        archive.artifacts.put("c", "second.bin", data)
+    assert {request.status for request in cost.log} == {200}
+
+
+def test_a_server_that_hangs_up_on_a_body_without_md5_gets_one(minio_wire):
+    minio_wire.set(rule=lambda request: quirks.object_lock(request) and DROP_REQUEST)
+    opened(minio_wire).artifacts.put("c", "a.bin", bytes(2**21))
+    assert [request.status for request in large_bodies(minio_wire)] == [0, 200]
+
+
+def test_a_client_that_signs_no_body_always_sends_its_md5(minio_wire):
+    client = boto_client(minio_wire.endpoint, config=Config(s3={"payload_signing_enabled": False}))
+    s3store.open(**minio_wire.options, client=client).artifacts.put("c", "a.bin", bytes(2**21))
+    assert ["content-md5" in request.headers for request in large_bodies(minio_wire)] == [True]
+
+
 @pytest.mark.parametrize("has_md5", [True, False], ids=["not for security", "not at all"])
-def test_a_python_in_fips_mode(wire, monkeypatch, has_md5):
+def test_a_python_in_fips_mode(unknown, monkeypatch, has_md5):
     def restricted(name, *data, usedforsecurity=True):
         if name == "md5" and (usedforsecurity or not has_md5):
             raise ValueError("unsupported hash type md5")
@@ -156,9 +209,9 @@ def test_a_python_in_fips_mode(wire, monkeypatch, has_md5):
     new = hashlib.new
     monkeypatch.setattr(hashlib, "new", restricted)
     monkeypatch.setattr(hashlib, "md5", lambda *data, **how: restricted("md5", *data, **how))
-    wire.set(rule=quirks.object_lock)
-    use_every_request(opened(wire))
-    assert {"content-md5" in r.headers for r in wire.log if r.method == "PUT"} == {has_md5}
+    unknown.set(rule=quirks.object_lock)
+    use_every_request(opened(unknown))
+    assert {"content-md5" in r.headers for r in unknown.log if r.method == "PUT"} == {has_md5}
 
 
 @either_client
