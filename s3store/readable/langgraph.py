@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 from uuid import UUID
 
 import ormsgpack
@@ -18,7 +18,7 @@ from s3store.readable import states
 
 FRAMEWORK = "langgraph"
 """The label of LangGraph's threads."""
-DELTA_COUNTERS = "counters_since_delta_snapshot"
+DELTA_COUNTERS: Final = "counters_since_delta_snapshot"
 """The item of a checkpoint's metadata that names the delta channels."""
 STOPS = "__interrupt__", "__error__"
 """The channels of the pending writes with which a task stops before its end."""

@@ -1,7 +1,7 @@
 """What the nodes of a LangGraph graph did after a checkpoint, as its state and its writes tell."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -37,6 +37,16 @@ class Task:
 def is_routing(channel: Any) -> bool:
     """Whether a channel only tells LangGraph which nodes to run next."""
     return type(channel) is str and (channel == _SENDS or channel.startswith((_EDGE, _JOIN)))
+
+
+def any_due(channels: Mapping[Any, Any]) -> bool:
+    """Whether an input, an edge or a `Send` has yet to start its node. A join is not noticed."""
+    return _INPUT in channels or any(map(_is_edge, channels)) or bool(channels.get(_SENDS))
+
+
+def any_join(names: Iterable[Any]) -> bool:
+    """Whether one of these channels is a join's, at which a node waits for several others."""
+    return any(str(name).startswith(_JOIN) for name in names)
 
 
 def routing(channels: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -10,7 +10,7 @@ from s3store.journal import documents
 from s3store.journal.documents import Ref
 from s3store.journal.draft import Draft
 from s3store.journal.view import View
-from s3store.readable import langgraph
+from s3store.readable import langgraph, tasks
 
 _ENDED = "ended"
 """The fact that has the position of the last state which left nothing to run."""
@@ -44,8 +44,4 @@ def _has_tasks(state: Tree) -> bool:
     if not isinstance(state, dict) or not isinstance(values := state.get("channel_values"), dict):
         return False
     updated = state.get("updated_channels")
-    return (
-        any(name == "__start__" or name.startswith("branch:to:") for name in values)
-        or bool(values.get("__pregel_tasks"))
-        or (isinstance(updated, list) and any(str(name).startswith("join:") for name in updated))
-    )
+    return tasks.any_due(values) or (isinstance(updated, list) and tasks.any_join(updated))

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -17,6 +17,7 @@ from s3store import ConfigError, InvalidValueError, NewMessage
 from s3store.archive import ArchiveLike
 from s3store.importing import ImportReport, Job, Options, Record, Target, awaited
 from s3store.integrations.claude_agent._transcript import Transcript, digest, name_for
+from s3store.units import utc_if_naive
 
 _Transcripts = Iterator[tuple[SessionKey, list[Any]]]
 
@@ -74,7 +75,10 @@ def _record(session: _Session) -> Record:
 def _lines(
     transcript: Transcript, entries: list[Any], modified: float
 ) -> Iterator[tuple[float, Transcript, NewMessage]]:
-    """The messages, with ids that every import repeats. An undated one gets a neighbour's time."""
+    """A transcript's messages with their times. Their ids are the same in every import.
+
+    An entry that has no time gets that of the one before it.
+    """
     seen: Counter[str] = Counter()
     messages = {}
     for entry in entries:
@@ -89,8 +93,7 @@ def _lines(
 
 def _time(entry: Any) -> float | None:
     with suppress(KeyError, TypeError, ValueError):
-        time = datetime.fromisoformat(entry["timestamp"])
-        return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        return utc_if_naive(datetime.fromisoformat(entry["timestamp"])).timestamp()
     return None
 
 

@@ -21,7 +21,7 @@ from s3store.errors import log_damage
 from s3store.integrations.claude_agent._transcript import Transcript, name_for, summary_of
 
 _FAILED_BYTES = 64 * 2**20
-"""How much of the batches that failed is remembered. The SDK retries one within a second."""
+"""How many bytes of failed appends are remembered. The SDK retries one within a second."""
 
 
 class ClaudeSessionStore(SessionStore):
@@ -45,8 +45,8 @@ class ClaudeSessionStore(SessionStore):
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
         """Store all of the entries or none, in the order of the calls.
 
-        An entry whose `uuid` is there already replaces that one in place. After an error, passing
-        the same objects again, as the SDK does, doubles none of those without a `uuid` either.
+        An entry whose `uuid` is there already replaces that one in place. An entry without a `uuid`
+        is not doubled either, if a retry after an error passes the same objects, as the SDK does.
         """
         transcript, text = Transcript(self.archive, key), json.dumps(entries)
         # Equal entries may be meant twice, as when a tag is set again. So a retry is recognised by
@@ -62,7 +62,7 @@ class ClaudeSessionStore(SessionStore):
                 async with self._queues.setdefault(place, asyncio.Lock()):
                     await aio.call(transcript.append, messages)
         except BaseException:
-            # Keeping the objects alive keeps their identities from passing to others.
+            # The objects are kept alive, or new ones could get their ids and pass for a retry.
             self._failed.put(batch, (token, [*entries]), min(len(text), _FAILED_BYTES))
             raise
         self._failed.discard(batch)

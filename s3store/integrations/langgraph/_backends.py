@@ -1,7 +1,7 @@
-"""Reading any checkpointer or store, and what LangGraph's own tell beyond their interface.
+"""Reading any checkpointer or store, and querying the tables of LangGraph's own SQL ones.
 
-`list` is the only way that the interface gives to find threads. It decodes every state, stops at
-the first damaged one, and on PostgreSQL fetches the whole table at once. So ids come from SQL,
+The interface can find threads only through `list`. That decodes every state, stops at the first
+damaged one, and on PostgreSQL fetches the whole table at once. So ids come from SQL where possible,
 as do the paths of tasks and the deadlines of items, which the interface leaves out.
 """
 
@@ -24,7 +24,7 @@ _POSTGRES = {"id": "%s", "writes": "checkpoint_writes"}
 def call(job: Job, source: Any, method: str, *args: Any, **kwargs: Any) -> Any:
     """Call the sync method, or the async one if the source has only that or belongs to a loop.
 
-    Of a listing of checkpoints, only their places are kept.
+    Of a listing of checkpoints, it returns only each one's thread, namespace and id.
     """
 
     def invoke(name: str) -> Any:

@@ -6,18 +6,20 @@ A conversation that has had messages or metadata is a record in its own right, a
 from contextlib import suppress
 
 from s3store import Archive, HeldError, NotFoundError
-
-_TRUNCATED = "out-"
-"""How the id of an output starts, unless a user chose it."""
+from s3store.collections.outputs import is_minted
 
 
 def delete_results(archive: Archive, id: str) -> None:
-    """Delete the tool results that only the thread's messages named. Files and holds stay."""
+    """Delete the outputs that truncation made for the thread's messages.
+
+    Files stay, and so do outputs that a user named, and anything on hold. If nothing would stay,
+    the conversation itself is deleted.
+    """
     with suppress(NotFoundError, HeldError):
         if archive.conversations.get(id).version:
             return
         outputs = [output.id for output in archive.outputs.iter(conversation_id=id)]
-        results = [output for output in outputs if output.startswith(_TRUNCATED)]
+        results = [*filter(is_minted, outputs)]
         has_files = archive.artifacts.list(id) or archive.workspaces.open(id).snapshots()
         if results == outputs and not has_files:
             archive.conversations.delete(id, if_version=0)
@@ -27,7 +29,7 @@ def delete_results(archive: Archive, id: str) -> None:
 
 
 def copy(archive: Archive, id: str, new_id: str) -> None:
-    """Give a thread's copy all that its messages name, unless `new_id` has a conversation."""
+    """Give a thread's copy the outputs and the files too, unless `new_id` has a conversation."""
     with suppress(NotFoundError):
         if archive.conversations.get(id).version:
             return

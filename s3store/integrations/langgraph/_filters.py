@@ -1,20 +1,21 @@
-"""The filters of LangGraph's stores, with the answers of `PostgresStore`.
+"""The filters of LangGraph's stores. They give the same answers as `PostgresStore`, but for two.
 
-They differ in two ways. Numbers and times are ordered by value, where PostgreSQL compares them as
-text. And a dict without operators matches the fields inside a field, where it would raise.
+Numbers and times are ordered by value, where PostgreSQL compares them as text. And a dict without
+operators matches the fields inside a field, where `PostgresStore` raises an error.
 """
 
 import json
 import operator
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from langgraph.store.base import MatchCondition
 
 from s3store import InvalidValueError, codec
+from s3store.units import utc_if_naive
 
 Test = Callable[[Any], bool]
 
@@ -85,8 +86,7 @@ def _is_number(value: Any) -> bool:
 
 def _time(value: Any) -> datetime:
     """A time that compares with any other. One without a zone counts as UTC."""
-    time = value if isinstance(value, datetime) else datetime.fromisoformat(value)
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    return utc_if_naive(value if isinstance(value, datetime) else datetime.fromisoformat(value))
 
 
 def _text(value: Any) -> str:

@@ -1,7 +1,7 @@
 """Moving a store's items in, with their times, their deadlines and new vectors."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import count
 from typing import Any
@@ -13,6 +13,7 @@ from s3store.collections.memories.paths import record_id
 from s3store.importing import Job, Record, Target
 from s3store.integrations.langgraph import _backends
 from s3store.integrations.langgraph.store import LangGraphStore
+from s3store.units import utc_if_naive
 
 _PAGE, _ALL = 1000, 2**31 - 1
 _Namespace = tuple[str, ...]
@@ -20,8 +21,8 @@ _Life = tuple[float | None, datetime | None]
 """An item's time to live in minutes, and when it began to run if that is known."""
 
 
-class Store:
-    """Reads a store one namespace at a time. `has_vectors` says that it needs an index."""
+class StoreReader:
+    """Reads a store one namespace at a time. With `has_vectors`, it needs an `index`."""
 
     def __init__(
         self, job: Job, source: BaseStore, name: str, index: IndexConfig | None, has_vectors: bool
@@ -33,7 +34,8 @@ class Store:
 
     def records(self) -> Iterator[Record]:
         """A record for each namespace."""
-        if not self._job.dry_run:  # Or the first write to a namespace would move 0.1.0's items.
+        # A namespace's first write would move 0.1.0's items, but an import stages only one record.
+        if not self._job.dry_run:
             self._job.archive.memories.open(self._name).upgrade()
         for offset in count(0, _PAGE):
             page = self._read(ListNamespacesOp(limit=_PAGE, offset=offset))
@@ -86,7 +88,7 @@ class Store:
                 store.get(namespace, item.key, refresh_ttl=True)
 
     def _lives(self, namespace: _Namespace, items: list[Item]) -> dict[str, _Life]:
-        """Each item's time to live. Only SQL tells it; elsewhere the default begins to run now."""
+        """Each item's time to live. A store without SQL does not tell it, so gets its default."""
         if not self._select:
             default = (getattr(self._source, "ttl_config", None) or {}).get("default_ttl")
             return {item.key: (default, None) for item in items}
@@ -95,7 +97,7 @@ class Store:
         for key, ttl, end in self._job.wait(self._select(query, ".".join(namespace))):
             if ttl is not None and end is not None:
                 end = datetime.fromisoformat(end) if isinstance(end, str) else end
-                began = end.replace(tzinfo=end.tzinfo or UTC) - timedelta(minutes=ttl)
+                began = utc_if_naive(end) - timedelta(minutes=ttl)
                 lives[key] = ttl, began
         return lives
 

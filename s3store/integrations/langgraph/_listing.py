@@ -12,7 +12,7 @@ from s3store import Archive, CorruptError, NotFoundError
 from s3store import Checkpoint as Saved
 from s3store.errors import log_damage
 from s3store.integrations.langgraph._values import load
-from s3store.readable.langgraph import FRAMEWORK as FRAMEWORK
+from s3store.readable.langgraph import FRAMEWORK
 
 
 def threads(archive: Archive, on_damage: Callable[[CorruptError], object]) -> list[str]:

@@ -18,6 +18,7 @@ from langgraph.pregel import main
 from langgraph.runtime import RunControl, Runtime
 
 from s3store.extras import changed, private_name
+from s3store.readable.tasks import any_due
 
 _constant = "langgraph._internal._constants:{}".format
 ERROR: str = private_name("langgraph", _constant("ERROR"))
@@ -54,11 +55,14 @@ def _missing() -> Iterator[str]:
     control = RunControl()
     if Runtime(control=control).merge(Runtime()).override(store=None).control is not control:
         yield "a Runtime.control that subgraphs inherit"
+    for channel in START, f"{_EDGE}node", _TASKS:
+        if not any_due({channel: ["value"]}):
+            yield f"the earlier name of the channel {channel!r}"
 
 
 def _missing_variables(module: ModuleType, wanted: Mapping[str, str]) -> Iterator[str]:
     """Those of the module's methods that lack the variable which is wanted of them."""
-    # The module's code is asked and not the class, whose methods instrumentation may have wrapped.
+    # This reads the module's code and not its classes, whose methods a tracer may have wrapped.
     variables = {
         method.co_qualname: (*method.co_varnames, *method.co_cellvars)
         for owner in _parts(cast(Any, module.__spec__).loader.get_code(module.__name__))
@@ -131,16 +135,17 @@ def _stack() -> Iterator[FrameType]:
 
 
 class _Carrier(RunControl):
-    """Stands in for a run's control, the only object that all of its subgraphs inherit.
+    """A wrapper around a run's `RunControl`, which carries an object of ours to every call.
 
-    The control itself cannot identify the run, because users may give one to many runs.
+    The control is the only object that all of a run's subgraphs inherit. It cannot identify the run
+    by itself, because users may give one control to many runs.
     """
 
     def __init__(self, control: RunControl, runtime: Runtime[Any], cargo: object) -> None:
         self.control: RunControl = control.control if isinstance(control, _Carrier) else control
         self.cargo = cargo
         self.owner = runtime.stream_writer
-        """Each run makes its own. The runtime itself would form a cycle, and outlive the run."""
+        """Identifies the run, which makes its own. The runtime would form a reference cycle."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "control"), name)
@@ -179,12 +184,6 @@ def is_draining(config: RunnableConfig) -> bool:
 def durability(config: RunnableConfig) -> str:
     """When the run saves: "sync", "async" or "exit"."""
     return str(config["configurable"].get(_DURABILITY, "async"))
-
-
-def has_tasks(channel_values: Mapping[str, Any]) -> bool:
-    """Whether a checkpoint has nodes left to run. Nodes that wait at a join are not noticed."""
-    is_due = any(name == START or name.startswith(_EDGE) for name in channel_values)
-    return is_due or bool(channel_values.get(_TASKS))
 
 
 def is_task_output(channel: str) -> bool:

@@ -1,15 +1,18 @@
-"""Runs: what ties LangGraph's separate calls to the checkpointer to one `Writer`.
+"""Tying all of one run's calls to the checkpointer to one `Writer`.
 
-A run is one `invoke` or `stream` with all of its subgraphs, or one `update_state`.
+Here "run" is LangGraph's word, and no record: it is one `invoke` or `stream` with all of its
+subgraphs, or one `update_state`. Its writer refuses its saves once another run has saved.
 
 The writer alone does not keep two runs apart, because LangGraph stores a run's input as pending
 writes before it saves a checkpoint:
 
-1. A's `Command(resume=...)` is stored, and A's node finishes.  2. B loads those writes, takes over
-and is acknowledged, with A's answer in place of its own.  3. A is refused.
+1. Run A's `Command(resume=...)` is stored, and A's node finishes.
+2. Run B loads those writes, takes over and is acknowledged, with A's answer in place of its own.
+3. A is refused, although its answer is the one that counted.
 
-So what a run writes before its first checkpoint or pause is tentative. A later run goes on from it
-only if that run brings no input, or the same `Command`.
+So what a run writes before its first checkpoint or pause is *tentative*: it is stored as an
+attempt, apart from the pending writes. A later run goes on from that attempt only if it brings no
+input, or the same `Command`.
 """
 
 import hashlib
@@ -41,33 +44,41 @@ from s3store import (
 )
 from s3store import Checkpoint as Saved
 from s3store.integrations.langgraph import _private, _writes
-from s3store.integrations.langgraph._backlog import Backlog
 from s3store.integrations.langgraph._known import KnownMessages
+from s3store.integrations.langgraph._pending_saves import PendingSaves
 from s3store.integrations.langgraph._private import ERROR, INTERRUPT, NULL_TASK_ID, Caller
-from s3store.integrations.langgraph._values import DELTA_COUNTERS, dump, load
+from s3store.integrations.langgraph._values import dump, load
 from s3store.integrations.langgraph._writes import Rows
+from s3store.readable.langgraph import DELTA_COUNTERS
+from s3store.readable.tasks import any_due
 
 Place = tuple[str, str]
 """A checkpoint's namespace and id."""
 
-_SUBGRAPHS_AT_HAND, _ITEMS_PER_LINGER = 4, 400
+_SUBGRAPHS_PINNED = 4
+"""For how many subgraphs a run keeps the latest state in memory, beside that of the main graph."""
+_ITEMS_PER_LINGER = 400
+"""For every so many items in the state's longest list, writes wait one more `linger`."""
 _UNKNOWN = Caller(input=object())
-"""For a run whose load reached us on another thread. It takes over no other run's input."""
-_updates: "weakref.WeakKeyDictionary[Any, Run]" = weakref.WeakKeyDictionary()
+"""The caller of a load that came on another Python thread, where the stack tells nothing.
+
+It counts as having an input, so it never goes on from another run's tentative writes.
+"""
+_updates: "weakref.WeakKeyDictionary[Any, GraphRun]" = weakref.WeakKeyDictionary()
 
 
 def identity(archive: Archive, thread: str) -> Hashable:
-    """Tells a thread from all others, for every saver on one opened archive."""
+    """A key for a checkpoint thread that is the same for all savers on one opened archive."""
     return id(archive.settings), archive.scope_names, thread
 
 
-def find(archive: Archive, thread: str, config: RunnableConfig) -> "Run | None":
+def find(archive: Archive, thread: str, config: RunnableConfig) -> "GraphRun | None":
     """The run that a call belongs to, if it has loaded already."""
     run = _private.attached(config)
     if run is None and not _private.is_top_level_run(config):
         caller = _private.caller()
         run = _updates.get(caller.update) if caller and caller.update else None
-    return run if isinstance(run, Run) and run.identity == identity(archive, thread) else None
+    return run if isinstance(run, GraphRun) and run.identity == identity(archive, thread) else None
 
 
 def begin(
@@ -75,21 +86,21 @@ def begin(
     serde: SerializerProtocol,
     thread: str,
     config: RunnableConfig,
-    backlog: Backlog,
-) -> "Run | None":
+    pending: PendingSaves,
+) -> "GraphRun | None":
     """The run that this load starts, or None if it is only a read."""
     caller = _private.caller() or _UNKNOWN
     if not (caller.update or _private.is_top_level_run(config)):
         return None
-    run = Run(archive, serde, thread, config, caller, backlog)
+    run = GraphRun(archive, serde, thread, config, caller, pending)
     if caller.update:
         return _updates.setdefault(caller.update, run)
     _private.attach(config, run)
     return run
 
 
-class Run:
-    """Loads and saves on behalf of one run. LangGraph calls it from several threads at once."""
+class GraphRun:
+    """Loads and saves for one run. LangGraph calls it from several Python threads at once."""
 
     def __init__(
         self,
@@ -98,23 +109,26 @@ class Run:
         thread: str,
         config: RunnableConfig,
         caller: Caller,
-        backlog: Backlog,
+        pending: PendingSaves,
     ) -> None:
         self.identity = identity(archive, thread)
         self._checkpoints, self._serde, self._thread = archive.checkpoints, serde, thread
-        self._backlog, self.messages = backlog, KnownMessages()
+        self._pending_saves, self.messages = pending, KnownMessages()
         self._writer, self._context = Writer(), copy_context()
         self._is_update = caller.update is not None
         self._is_branch = bool(get_checkpoint_id(config))
         self._is_guarded: bool | None = None if self._is_branch else True
+        """Whether it saves through its writer. For a branch, its first write decides that."""
         self._has_input = self._is_update or caller.input is not None
         self._command = _fingerprint(caller.input) if isinstance(caller.input, Command) else None
         self._run_id = (config.get("metadata") or {}).get("run_id")
 
         self._has_loaded = False
         self._start: Place | None = None
+        """The checkpoint that it loaded first."""
         self._has_tasks = False
-        self._items = 0
+        """Whether that checkpoint had nodes left to run."""
+        self._longest_list = 0
         """The length of the longest list in any state that it has loaded."""
         self._delta_channels: set[str] = set()
 
@@ -122,10 +136,10 @@ class Run:
         self._known: set[Place] = set()
         """The checkpoints that it has loaded, or has been handed to save."""
         self._coming: dict[Place, Future[None]] = {}
-        """The checkpoints that have writes already, and that LangGraph has yet to hand over."""
-        self._passed: set[Place] = set()
+        """The checkpoints whose writes have come, but that LangGraph has yet to give it to save."""
+        self._has_child: set[Place] = set()
         """The checkpoints of which it has saved a child."""
-        self._at_hand: dict[str, Saved] = {}
+        self._pinned: dict[str, Saved] = {}
         self._writes_under_way = 0
         self._failure: BaseException | None = None
 
@@ -141,14 +155,12 @@ class Run:
             )
         except UnavailableError as error:
             self._give_up(error)
-        self._keep_at_hand(saved)
+        self._pin(saved)
         self._known.add((namespace, saved.id))
         self._delta_channels.update(saved.metadata.get(DELTA_COUNTERS) or ())
         if is_first:
             self._start = namespace, saved.id
-            self._has_tasks = _private.has_tasks(saved.state["channel_values"]) or _is_paused(
-                saved.writes
-            )
+            self._has_tasks = any_due(saved.state["channel_values"]) or _is_paused(saved.writes)
             # LangGraph ignores the input of a run whose id is that of the checkpoint's run.
             if self._run_id and self._run_id == load(self._serde, saved.metadata.get("run_id")):
                 self._has_input = self._is_update or self._command is not None
@@ -157,10 +169,10 @@ class Run:
         return replace(saved, writes=_writes.as_resumed(saved)) if self._is_update else saved
 
     def note_channels(self, values: dict[str, Any], stored: dict[str, Any]) -> None:
-        """Learn a loaded state's lists, and the delta channels that its metadata leaves out."""
+        """Note what a loaded state has: its longest list, its messages, and its delta channels."""
         for channel, items in values.items():
             if type(items) is list:
-                self._items = max(self._items, len(items))
+                self._longest_list = max(self._longest_list, len(items))
                 if type(stored[channel]) is list and type(self._serde) is JsonPlusSerializer:
                     for pair in zip(items, stored[channel], strict=True):
                         self.messages.note(*pair)
@@ -175,14 +187,14 @@ class Run:
         options |= {"parent": parent, "namespace": namespace, "writer": writer}
         with self._writing():
             saved = self._checkpoints.save(self._thread, id, state, **options)
-        self._keep_at_hand(saved)
+        self._pin(saved)
         if parent:
-            self._passed.add((namespace, parent))
+            self._has_child.add((namespace, parent))
 
     def add_writes(self, place: Place, rows: Rows, config: RunnableConfig, linger: float) -> None:
         """Store one task's writes, or the run's input."""
         writer = self._writer_for(shares_writes=place == self._start and bool(self._delta_channels))
-        is_tentative = writer is not None and not self._counts_at_once(place, rows, config)
+        is_tentative = writer is not None and not self._is_final(place, rows, config)
         # LangGraph submits parallel tasks' writes from callbacks, which lack the caller's leases.
         context = copy_context() if self._is_update else self._context.copy()
         with self._writing():
@@ -196,28 +208,29 @@ class Run:
                     writer=writer,
                     overwrite=_writes.replaceable(rows),
                     early=True,
-                    linger=min(linger * self._patience(place, rows, config), max(linger, 1)),
+                    linger=min(linger * self._linger_factor(place, rows, config), max(linger, 1)),
                     tentative=self._label() if is_tentative else None,
                 )
             except StaleError:
-                # The step's checkpoint got in ahead of its writes, which only history would show.
-                if place not in self._passed:
+                # If the step's checkpoint is saved, the state has these writes' effect already.
+                # They would only have shown in the history, so their refusal is no failure.
+                if place not in self._has_child:
                     raise
 
     @contextmanager
     def saving(self, place: Place, *, is_checkpoint: bool) -> Iterator[None]:
-        """Keep a save in the backlog while it lasts, and end the run if it fails.
+        """A block around one save. It lists the save as pending, and ends the run if that fails.
 
         LangGraph drops the error of a subgraph's save when that subgraph pauses. If the run could
         go on saving, it would be acknowledged without that step.
         """
         with self._lock:
-            ending = [self._backlog.add()]
+            ending = [self._pending_saves.add()]
             if is_checkpoint:
                 self._known.add(place)
                 ending += filter(None, [self._coming.pop(place, None)])
             elif not (self._failure or place in self._known or place in self._coming):
-                self._coming[place] = self._backlog.add()
+                self._coming[place] = self._pending_saves.add()
         try:
             yield
         except TranscriptConflictError:
@@ -235,7 +248,7 @@ class Run:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """Surround a blocking write. Once one has failed, no other starts."""
+        """A block around one blocking write. Once a write has failed, no other starts."""
         error = None
         with self._lock:
             self._writes_under_way += 1
@@ -267,12 +280,12 @@ class Run:
             raise copy(self._failure) from error
         raise error
 
-    def _keep_at_hand(self, saved: Saved) -> None:
-        """Hold the state that the next save will patch, in case the cache is too small for it."""
+    def _pin(self, saved: Saved) -> None:
+        """Keep the state that the next save will patch in memory, in case the cache drops it."""
         with self._lock:
-            self._at_hand[saved.namespace] = replace(saved, writes={})
-            for namespace in [*filter(None, self._at_hand)][:-_SUBGRAPHS_AT_HAND]:
-                del self._at_hand[namespace]
+            self._pinned[saved.namespace] = replace(saved, writes={})
+            for namespace in [*filter(None, self._pinned)][:-_SUBGRAPHS_PINNED]:
+                del self._pinned[namespace]
 
     def _adopt(self, saved: Saved) -> Rows:
         """Make an earlier run's tentative writes this run's own, if they fit its input.
@@ -300,18 +313,24 @@ class Run:
         return adopted.get((saved.namespace, saved.id), {})
 
     def _writer_for(self, *, shares_writes: bool) -> Writer | None:
-        """The writer, unless this run is a deliberate branch that nobody else can affect.
+        """The run's writer, or None if the run is a branch that needs no guard.
 
-        A `DeltaChannel` is rebuilt from the pending writes of a checkpoint's parent, so branches
-        that each put theirs on one parent would read one another's.
+        A run that starts from a named checkpoint means to branch, so other runs do not make it
+        stale. The exception is `shares_writes`: a `DeltaChannel` is rebuilt from the pending writes
+        of a checkpoint's parent, so branches that each put theirs on one parent would read one
+        another's.
         """
         with self._lock:
             if self._is_guarded is None:
                 self._is_guarded = shares_writes
         return self._writer if self._is_guarded else None
 
-    def _counts_at_once(self, place: Place, rows: Rows, config: RunnableConfig) -> bool:
-        """Whether the run may be acknowledged on these writes alone, or they rest on no input."""
+    def _is_final(self, place: Place, rows: Rows, config: RunnableConfig) -> bool:
+        """Whether these writes are stored as pending writes at once, and not as tentative.
+
+        That is so if they rest on no input. It is also so if no checkpoint may follow them before
+        the run is acknowledged: an interrupt, or an input for which no node will run.
+        """
         if not self._has_input:
             return place in self._known
         if place != self._start or self._is_update:
@@ -320,7 +339,7 @@ class Run:
             return not self._has_tasks or _private.is_draining(config)
         return any(write["channel"] == INTERRUPT for write in rows.values())
 
-    def _patience(self, place: Place, rows: Rows, config: RunnableConfig) -> float:
+    def _linger_factor(self, place: Place, rows: Rows, config: RunnableConfig) -> float:
         """How many times `linger` these writes should wait to share a checkpoint's commit."""
         channels, durability = {w["channel"] for w in rows.values()}, _private.durability(config)
         is_awaited = durability == "sync" and channels & self._delta_channels
@@ -328,9 +347,10 @@ class Run:
         if self._is_update or is_awaited or is_last:
             return 0
         # A long state takes longer to serialize, so its checkpoint comes later.
-        return 1 if place in self._passed else 1 + self._items / _ITEMS_PER_LINGER
+        return 1 if place in self._has_child else 1 + self._longest_list / _ITEMS_PER_LINGER
 
     def _label(self) -> Any:
+        """The label by which a later run with the same `Command` knows this run's attempt."""
         return dump(self._serde, self._command) if self._command else ""
 
 

@@ -1,9 +1,10 @@
-"""LangGraph's values in a form that deltas can see into.
+"""LangGraph's values in a form in which a checkpoint can be stored as a small patch on its parent.
 
-A serializer gives opaque bytes, so it gets each item of a list by itself. Under the default
-serializer, plain JSON needs none. A tuple marks what went through it: the serializer's name for the
-format, and the bytes as text. A large object that holds messages, such as a `Send` of the whole
-state, is `("pieces", [...])` instead: its bytes cut into such tuples, one for each message.
+A serializer gives opaque bytes, so it is given each item of a list by itself. Under the default
+serializer, plain JSON is stored as it is. Whatever was serialized is stored as a tuple: the
+serializer's name for the format, and the bytes as text. A large object that holds messages, such as
+a `Send` of the whole state, is `("pieces", [...])` instead: its bytes cut into such tuples, one for
+each message.
 """
 
 import hashlib
@@ -18,7 +19,6 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from s3store.cache import Cache
 from s3store.integrations.langgraph._known import KnownMessages
-from s3store.readable.langgraph import DELTA_COUNTERS as DELTA_COUNTERS
 
 Ready = dict[tuple[str, str], Any]
 """Objects that were deserialized ahead of a load, by their stored form. Each is given out once."""
@@ -67,10 +67,11 @@ def dump_channel(
     version: Hashable = None,
     known: KnownMessages | None = None,
 ) -> Any:
-    """Like `dump`, but what has not changed keeps its ciphertext, or no delta would be small.
+    """Like `dump`, but under encryption an unchanged value keeps its ciphertext.
 
-    Within the thread, only a list's item at the same index, or a value with the same `version`,
-    counts as unchanged. So equal ciphertexts tell no more than the size of a delta does.
+    Otherwise no patch would be small. Only a list's item at the same index, or a value with the
+    same `version`, in the same thread, counts as unchanged. So equal ciphertexts reveal no more
+    than the size of a patch does.
     """
     if not isinstance(serde, EncryptedSerializer):
         return dump(serde, value, known)
@@ -80,7 +81,7 @@ def dump_channel(
         name, data = inner.dumps_typed(item)
         key = (id(cipher), thread, at, name, hashlib.sha256(data).digest())
         if (entry := _ciphertexts.get(key)) is None:
-            entry = _opaque(serde, item), cipher  # Held, so that its id is not used again.
+            entry = _opaque(serde, item), cipher  # Keeping the cipher keeps its id unique.
             _ciphertexts.put(key, entry, len(data) + 600)
         return entry[0]
 
@@ -107,9 +108,10 @@ def load(serde: SerializerProtocol, stored: Any, ready: Ready | None = None) -> 
 
 
 def load_ahead(serde: SerializerProtocol, ready: Ready, state: dict[str, Any]) -> Iterator[None]:
-    """Put the items of a stored state's lists into `ready`, and yield after each.
+    """Deserialize the items of a stored state's lists into `ready`, and yield after each.
 
-    They are found by their bytes, so those of an old state serve a newer one that still has them.
+    This runs on the cached state while the read of the latest is under way. Items are found by
+    their bytes, so those that the latest state still has need not be deserialized afterwards.
     """
     for value in state["channel_values"].values():
         for item in value if type(value) is list else ():

@@ -8,8 +8,10 @@ import secrets
 from typing import Any
 
 _KEEP_NUMBERS = "keeps_numeric_versions"
-"""Marks a stored state whose versions a caller gave as numbers. Release 0.1.0 wrote numbers itself,
-without this mark."""
+"""A field of a stored state which says that a caller gave its versions as numbers.
+
+Release 0.1.0 made numeric versions itself. Those lack this field, and are turned into text.
+"""
 
 
 def following(version: Any) -> Any:
@@ -20,7 +22,7 @@ def following(version: Any) -> Any:
     return f"{count + 1:032}.{secrets.token_hex(3)}"
 
 
-def marked(checkpoint: dict[str, Any]) -> dict[str, Any]:
+def to_store(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """The checkpoint as it is to be stored."""
     return checkpoint | {_KEEP_NUMBERS: True} if _as_text(checkpoint) else checkpoint
 

@@ -24,9 +24,10 @@ def to_rows(
     task_id: str,
     task_path: str,
 ) -> Rows:
-    """One task's writes. An error, an interrupt and an answer each have a negative index.
+    """One task's writes as they are stored. Errors, interrupts and answers have negative indexes.
 
-    A task keeps both its last error and its last interrupt, so these say `at` what time they came.
+    A task keeps both its last error and its last interrupt. Their field `at` tells which came
+    later.
     """
     now = time.time()
     return {
@@ -53,9 +54,9 @@ def of_finished_tasks(rows: Rows) -> Rows:
 
 
 def resumable(saved: Saved) -> Attempt | None:
-    """The last `Command` that has reached no checkpoint, if any task has run under it.
+    """The tentative writes of the last `Command` that reached no checkpoint, if a task ran in it.
 
-    Only runs of a `Command` label their attempts.
+    Only the runs of a `Command` label their attempts.
     """
     labelled = [attempt for attempt in saved.attempts if attempt.label]
     tasks = {task for last in labelled[-1:] for rows in last.writes.values() for task, _ in rows}
@@ -69,5 +70,5 @@ def as_resumed(saved: Saved) -> Rows:
 
 
 def replaceable(rows: Rows) -> list[tuple[str, int]]:
-    """The keys of the writes that replace an earlier one. Of any other, the first stands."""
+    """The keys of the writes that replace an earlier one. Under any other key, the first stays."""
     return [key for key in rows if key[1] < 0]

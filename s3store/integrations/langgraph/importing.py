@@ -18,10 +18,10 @@ from s3store import ConflictError, NotFoundError
 from s3store.archive import ArchiveLike
 from s3store.importing import Database, ImportReport, Job, Options, Record, Target, awaited
 from s3store.integrations.langgraph import _backends
-from s3store.integrations.langgraph._import_store import Store
+from s3store.integrations.langgraph._import_store import StoreReader
 from s3store.integrations.langgraph._private import TranscriptRef, TranscriptWrite
-from s3store.integrations.langgraph._values import DELTA_COUNTERS
 from s3store.integrations.langgraph.saver import LangGraphSaver
+from s3store.readable.langgraph import DELTA_COUNTERS
 
 _plain = JsonPlusSerializer(pickle_fallback=True).dumps_typed
 """Gives equal values equal bytes, which a serializer that encrypts does not."""
@@ -59,14 +59,14 @@ def import_from(
         )
         for each in sources:
             if isinstance(each, BaseCheckpointSaver):
-                saver = _Saver(job, each, serde)
+                saver = _SaverReader(job, each, serde)
                 ids = [threads] if isinstance(threads, str) else threads
                 found = saver.threads() if ids is None else dict.fromkeys(ids)
                 records += [Record("thread", str(id), partial(saver.play, id)) for id in found]
             elif not isinstance(each, BaseStore):
                 raise job.wrong_source("a checkpointer, a store, a path or a URL")
             elif threads is None:
-                records += Store(job, each, name, index, has_vectors).records()
+                records += StoreReader(job, each, name, index, has_vectors).records()
         return job.run(records)
 
 
@@ -74,7 +74,10 @@ aimport_from = awaited(import_from)
 
 
 def _opened(database: Database, serde: SerializerProtocol | None) -> tuple[list[Any], bool]:
-    """The database's checkpointer and store, and whether that has vectors. Neither is set up."""
+    """The database's checkpointer and store, and whether the store has vectors.
+
+    Their `setup` is not called, since it would write.
+    """
     tables = database.tables("LangGraph data", "checkpoints", "store")
     if database.path:
         from langgraph.checkpoint.sqlite import SqliteSaver
@@ -92,7 +95,7 @@ def _opened(database: Database, serde: SerializerProtocol | None) -> tuple[list[
     return sources, "store_vectors" in tables
 
 
-class _Saver:
+class _SaverReader:
     """Reads a checkpointer one checkpoint at a time, so that a long thread takes little memory."""
 
     def __init__(
@@ -175,7 +178,7 @@ class _Saver:
 
 
 def _require_parent(target: Target, thread: str, namespace: str, parent: Any) -> None:
-    """A `DeltaChannel` is rebuilt from a checkpoint's ancestors, which `gc` may have pruned."""
+    """Raise `ConflictError` if `gc` has pruned the parent that a `DeltaChannel` is built on."""
     try:
         target.archive.checkpoints.get(thread, parent, namespace=namespace)
     except NotFoundError:

@@ -66,7 +66,8 @@ class LangGraphRecorder(Recorder, GraphCallbackHandler):
     [{'role': 'assistant', 'content': 'Hi'}]
     """
 
-    run_inline = True  # On a pool's thread, an event would see neither the scope nor the graph.
+    # On a pool's thread, a callback would see neither the recording scope nor the graph's stack.
+    run_inline = True
 
     def __init__(self, archive: ArchiveLike = None, **options: Unpack[Options]) -> None:
         super().__init__(archive, **options)

@@ -33,34 +33,40 @@ from s3store import (
 )
 from s3store.archive import ArchiveLike, as_archive
 from s3store.integrations.langgraph import _belongings, _listing, _runs, _versions, _writes
-from s3store.integrations.langgraph._backlog import Backlog, Backlogs
+from s3store.integrations.langgraph._pending_saves import PendingByThread, PendingSaves
 from s3store.integrations.langgraph._private import (
     Transcript,
     TranscriptEntry,
     TranscriptRef,
     TranscriptWrite,
 )
-from s3store.integrations.langgraph._runs import Run
+from s3store.integrations.langgraph._runs import GraphRun
 from s3store.integrations.langgraph._values import (
-    DELTA_COUNTERS,
     Ready,
     dump,
     dump_channel,
     load,
     load_ahead,
 )
+from s3store.readable.langgraph import DELTA_COUNTERS, FRAMEWORK
 
 _PUBLIC_METADATA = (DELTA_COUNTERS, "parents")
-"""What pruning needs to read, under any serializer. It is only names, ids and counts."""
+"""The metadata that pruning reads, which is stored plain under any serializer.
+
+It holds only names, ids and counts.
+"""
 _RUN = "__s3store_run"
-"""Carries a call's run in its config, from an async method to the thread that does the work."""
+"""The key under which an async method passes its call's `GraphRun` on to the sync method."""
 
 
 class LangGraphSaver(BaseCheckpointSaver[str]):
-    """Pass it to `compile(checkpointer=...)`. It serves sync and async graphs.
+    """LangGraph's checkpointer on an archive. Pass it to `compile(checkpointer=...)`.
 
-    `linger` is how many seconds a task's writes wait to share a request with their step's
-    checkpoint. Both return only when they are durable. `serde` is LangGraph's serializer.
+    It serves sync and async graphs. `archive` is an archive, a URL, or None for the settings.
+    `serde` is LangGraph's serializer. `linger` is how many seconds a task's writes wait to share a
+    request with their step's checkpoint; both return only when they are durable.
+
+    If two runs write to one thread at once, the one that is overtaken raises `StaleError`.
 
     >>> from langgraph.graph import START, MessagesState, StateGraph
     >>> builder = StateGraph(MessagesState)
@@ -72,7 +78,7 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
     ['Hello', 'Hi']
     """
 
-    _backlogs = Backlogs()
+    _pending = PendingByThread()
     """Shared by all the savers of a process."""
 
     def __init__(
@@ -87,11 +93,11 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """The checkpoint that the config names, or else the thread's latest, or None."""
-        thread, namespace = _place(config)
+        thread, namespace = _thread_of(config)
         id = get_checkpoint_id(config) or None
-        run, backlog = self._loading(config)
-        if backlog:
-            backlog.wait_all()
+        run, pending = self._loading(config)
+        if pending:
+            pending.wait_all()
         ready: Ready = {}
         meanwhile = partial(load_ahead, self.serde, ready)
         try:
@@ -117,16 +123,22 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """The matching checkpoints, newest first. Without a thread, damaged threads are logged."""
+        """The matching checkpoints, newest first.
+
+        Without a `thread_id` it goes through every thread, and logs and leaves out any that is
+        damaged.
+        """
         given = (config or {}).get("configurable", {})
         namespace, id = given.get("checkpoint_ns"), given.get("checkpoint_id")
-        mark = get_checkpoint_id(before) if before else None
+        before_id = get_checkpoint_id(before) if before else None
         limit = None if limit is None or limit < 0 else limit
         if "thread_id" in given:
             most = None if filter or id else limit
-            found = _listing.of_thread(self.archive, str(given["thread_id"]), namespace, mark, most)
+            found = _listing.of_thread(
+                self.archive, str(given["thread_id"]), namespace, before_id, most
+            )
         else:
-            found = _listing.of_all_threads(self.archive, namespace, mark)
+            found = _listing.of_all_threads(self.archive, namespace, before_id)
         wanted = (
             self._tuple(saved)
             for saved in found
@@ -142,7 +154,7 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         """Save a checkpoint. In a run that another has overtaken, it raises `StaleError`."""
-        thread, namespace = _place(config)
+        thread, namespace = _thread_of(config)
         id, parent, run = checkpoint["id"], get_checkpoint_id(config) or None, self._run(config)
         with _saving(run, config, id):
             state, options = self._dump(config, checkpoint, metadata, run)
@@ -166,7 +178,7 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         task_path: str = "",
     ) -> None:
         """Save a task's writes beside the checkpoint that the task started from."""
-        thread, namespace = _place(config)
+        thread, namespace = _thread_of(config)
         id, run = config["configurable"]["checkpoint_id"], self._run(config)
         with _saving(run, config):
             rows = _writes.to_rows(self.serde, thread, writes, task_id, task_path)
@@ -180,7 +192,7 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
         """The messages of a `TranscriptChannel`, as far as `ref` points."""
-        thread, namespace = _place(config)
+        thread, namespace = _thread_of(config)
         log = []
         with suppress(NotFoundError):
             log = self.archive.checkpoints.log(thread, ref.transcript_id, namespace=namespace)
@@ -199,7 +211,7 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         """For each `DeltaChannel`, its last snapshot and the writes since."""
-        thread, namespace = _place(config)
+        thread, namespace = _thread_of(config)
         id = get_checkpoint_id(config) or None
         histories = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
         unseeded = set(channels)
@@ -274,9 +286,9 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """Like `get_tuple`, with `await`."""
-        run, backlog = self._loading(config)
-        if backlog:
-            await backlog.await_all()
+        run, pending = self._loading(config)
+        if pending:
+            await pending.await_all()
         return await aio.call(self.get_tuple, _carrying(config, run))
 
     async def alist(
@@ -342,39 +354,39 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         """Like `prune`, with `await`."""
         await aio.call(self.prune, thread_ids, strategy=strategy)
 
-    def _run(self, config: RunnableConfig) -> Run | None:
+    def _run(self, config: RunnableConfig) -> GraphRun | None:
         """The run that this call belongs to. A direct call belongs to none."""
         if _RUN in config["configurable"]:
-            run: Run | None = config["configurable"][_RUN]
+            run: GraphRun | None = config["configurable"][_RUN]
             return run
-        return _runs.find(self.archive, _place(config)[0], config)
+        return _runs.find(self.archive, _thread_of(config)[0], config)
 
-    def _loading(self, config: RunnableConfig) -> tuple[Run | None, Backlog | None]:
+    def _loading(self, config: RunnableConfig) -> tuple[GraphRun | None, PendingSaves | None]:
         """The run that a load belongs to or starts, and the saves that it should wait for."""
         if (run := self._run(config)) or _RUN in config["configurable"]:
             return run, None
-        thread, _ = _place(config)
-        backlog = self._backlogs.of(self.archive, thread)
-        return _runs.begin(self.archive, self.serde, thread, config, backlog), backlog
+        thread, _ = _thread_of(config)
+        pending = self._pending.of(self.archive, thread)
+        return _runs.begin(self.archive, self.serde, thread, config, pending), pending
 
     def _dump(
         self,
         config: RunnableConfig,
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
-        run: Run | None,
+        run: GraphRun | None,
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The state to store, and the options of `Checkpoints.save` that go with it."""
-        values, transcripts = self._dump_channels(checkpoint, _place(config), run)
+        values, transcripts = self._dump_channels(checkpoint, _thread_of(config), run)
         frame = {key: value for key, value in checkpoint.items() if key != "channel_values"}
         state = {
             key: dump(self.serde, value, public=True)
-            for key, value in _versions.marked(frame).items()
+            for key, value in _versions.to_store(frame).items()
         }
         if "channel_values" in checkpoint:
             state["channel_values"] = values
         # A delta channel is rebuilt from the writes of the ancestors, back to its last snapshot.
-        deltas = metadata.get("counters_since_delta_snapshot") or {}
+        deltas = metadata.get(DELTA_COUNTERS) or {}
         written = checkpoint.get("channel_versions", {})
         replays = any(channel in written and channel not in values for channel in deltas)
         return state, {
@@ -385,13 +397,16 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
             "needs_parent": replays,
             "check_parent": replays,
             "logs": transcripts,
-            "framework": _listing.FRAMEWORK,
+            "framework": FRAMEWORK,
         }
 
     def _dump_channels(
-        self, checkpoint: Checkpoint, place: tuple[str, str], run: Run | None
+        self, checkpoint: Checkpoint, place: tuple[str, str], run: GraphRun | None
     ) -> tuple[dict[str, Any], dict[str, LogWrite]]:
-        """The values with a pointer for each transcript, and what the transcripts gain."""
+        """The channels' stored values, and the entries that each transcript gains.
+
+        A transcript is stored as a log, so its channel gets only a pointer into that.
+        """
         thread, namespace = place
         dumped, logs, known = {}, {}, run.messages if run else None
         for channel, value in checkpoint.get("channel_values", {}).items():
@@ -433,7 +448,8 @@ class LangGraphSaver(BaseCheckpointSaver[str]):
         )
 
 
-def _place(config: RunnableConfig) -> tuple[str, str]:
+def _thread_of(config: RunnableConfig) -> tuple[str, str]:
+    """The id of the config's thread, and the namespace in it."""
     given = config["configurable"]
     return str(given["thread_id"]), given.get("checkpoint_ns") or ""
 
@@ -447,30 +463,31 @@ def _is_state(input: Any) -> bool:
     return type(input) is dict and all(type(key) is str for key in input)
 
 
-def _carrying(config: RunnableConfig, run: Run | None) -> RunnableConfig:
+def _carrying(config: RunnableConfig, run: GraphRun | None) -> RunnableConfig:
     return {**config, "configurable": {**config["configurable"], _RUN: run}}
 
 
 def _saving(
-    run: Run | None, config: RunnableConfig, new_id: str | None = None
+    run: GraphRun | None, config: RunnableConfig, new_id: str | None = None
 ) -> AbstractContextManager[None]:
-    """Surrounds the save of the checkpoint `new_id`, or else of writes to the config's."""
+    """A block around the save of the checkpoint `new_id`, or else of a task's writes."""
     if run is None:
         return nullcontext()
-    place = _place(config)[1], new_id or config["configurable"]["checkpoint_id"]
+    place = _thread_of(config)[1], new_id or config["configurable"]["checkpoint_id"]
     return run.saving(place, is_checkpoint=new_id is not None)
 
 
 def _without_run(config: RunnableConfig, metadata: CheckpointMetadata) -> dict[str, Any]:
     """The options of a save that belongs to no known run.
 
-    LangGraph's own configs keep the caller's ids in their `metadata`. A save without them is made
-    by hand, as when a thread is copied, so checkpoints may come in any order. One with them may be
-    an `update_state` that a wrapper has moved to another thread, which must follow the latest.
+    LangGraph's own configs repeat the caller's ids in their `metadata`. A save without them was
+    made by hand, as when a thread is copied, so its checkpoints may come in any order. A save with
+    them may be an `update_state` that a wrapper has moved to another Python thread. That must
+    follow the latest checkpoint, unless it names one to branch from.
     """
     given = config.get("metadata") or {}
     if "thread_id" not in given:
         return {"backdate": True, "check_parent": False}
-    if given.get("checkpoint_id") or _place(config)[1] or metadata.get("source") == "fork":
+    if given.get("checkpoint_id") or _thread_of(config)[1] or metadata.get("source") == "fork":
         return {}
     return {"if_latest": get_checkpoint_id(config) or ""}

@@ -55,10 +55,13 @@ class _Embedded(NamedTuple):
 
 
 class LangGraphStore(BaseStore):
-    """Pass it to `compile(store=...)`. It serves sync and async graphs.
+    """LangGraph's long-term memory on an archive. Pass it to `compile(store=...)`.
 
-    `index={"dims": ..., "embed": ..., "fields": ...}` turns on semantic search, and `ttl` sets
-    how items expire, both as for `PostgresStore`. Stores of different names share nothing.
+    It serves sync and async graphs. `archive` is an archive, a URL, or None for the settings.
+    `name` is the memory store to use; those of different names share nothing.
+
+    `index={"dims": ..., "embed": ..., "fields": ...}` turns on semantic search, and `ttl` sets how
+    items expire, both as for `PostgresStore`.
     """
 
     supports_ttl = True
@@ -100,7 +103,7 @@ class LangGraphStore(BaseStore):
     def _one_by_one(
         self, ops: Sequence[PutOp], wait: Callable[[Awaitable[_Embedded]], _Embedded]
     ) -> Iterator[Callable[[], object]]:
-        """For each put in turn, a function that makes it. Many share each call of the model."""
+        """For each put in turn, a function that makes it. Their texts are embedded in batches."""
         for start in range(0, len(ops), _EMBEDDED_AT_ONCE):
             works = [self._plan([op]) for op in ops[start : start + _EMBEDDED_AT_ONCE]]
             texts = [text for work in works for text in work.documents]
@@ -158,7 +161,7 @@ class LangGraphStore(BaseStore):
         return [results.get(number) for number in range(len(work.ops))]
 
     def _get(self, ops: Sequence[Op], renew: bool) -> dict[int, Item]:
-        """The items of the gets that do, or do not, renew, by their place in the batch."""
+        """The items that the gets with this `refresh_ttl` find, by their index in the batch."""
         places = {
             number: (op.namespace, op.key)
             for number, op in enumerate(ops)

@@ -1,4 +1,4 @@
-"""One agent's or orchestrator's share of a session.
+"""What a session stores of one of its members: an agent, or an orchestrator such as a `Graph`.
 
 Its messages have the ids `AGENT_ID/0`, `AGENT_ID/1`..., and stay when they leave its context.
 The conversation's metadata has, under the member's key,
@@ -31,7 +31,11 @@ class _Change(NamedTuple):
 
 
 class Member:
-    """`note` looks at the live objects, on their own thread. `flush` writes, on any thread."""
+    """Loads and saves one member of a session.
+
+    A save has two steps. `note` copies what has changed from the live objects, on the Python thread
+    that owns them. `flush` then writes that, on any thread.
+    """
 
     def __init__(self, chats: Conversations, session_id: str, kind: str, id: str) -> None:
         self._chats, self._session_id, self._id = chats, session_id, id
@@ -45,10 +49,10 @@ class Member:
         self._unsaved: deque[_Change] = deque()
 
     def load(self) -> tuple[list[Any], dict[str, Any]] | None:
-        """A copy of the context, and the state. None if never saved."""
+        """A copy of the messages in its context, and its state. None if it was never saved."""
 
         def needed(conversation: Conversation) -> int:
-            # Message n has n others before it, so a sliding window needs only the end.
+            # Message n has at least n others before it, so a sliding window is among the last few.
             spans = conversation.metadata.get(self._key, {}).get("context", ())
             total = conversation.message_count
             return max(total - min((start for start, _ in spans), default=total), 0)
@@ -96,13 +100,16 @@ class Member:
                 summary = {"count": count, "context": _ranges(context), "fields": [*state]}
                 self._unsaved.append(_Change(changed, summary, state))
 
-    def go_to(self, context: Mapping[int, Any], count: int) -> None:
-        """Go on as if it had had `count` messages and held these. The next note is always saved."""
+    def reset_to(self, context: Mapping[int, Any], count: int) -> None:
+        """For an import: carry on as if it had had `count` messages, and had these in context.
+
+        The next note is then saved even if nothing differs.
+        """
         with self._noting:
             self._context, self._count, self._state = dict(context), count, b""
 
     def make_room(self, number: int, created: datetime) -> None:
-        """Remove the message with this number, unless it was first saved at that time."""
+        """For an import: delete the message with this number, unless it dates from `created`."""
         with suppress(NotFoundError):
             id = self._message_id(number)
             if self._chats.message(self._session_id, id).created_at != created:
@@ -141,7 +148,7 @@ class Member:
                 self._unsaved.popleft()
 
     def _adopt(self, summary: dict[str, Any], stored: Mapping[str, Any]) -> bool:
-        """Take the context from these messages. Whether all of it was among them."""
+        """Take the context from these messages, and return whether all of it was among them."""
         ids = {n: self._message_id(n) for span in summary["context"] for n in range(*span)}
         self._context = {number: stored[id] for number, id in ids.items() if id in stored}
         return len(self._context) == len(ids)

@@ -69,7 +69,7 @@ class Places:
                 log_damage(damage)
                 return []
 
-        # In the order in which keys move, so that one that is moving is not missed.
+        # Keys move from the stores to the conversations. Reading in that order misses none.
         found = at_once(self._archive, *(partial(read, self._stores.open, name) for name in names))
         owners = self._owners(prefix)
         found += at_once(self._archive, *(partial(read, self._owned, id) for id in owners))

@@ -9,12 +9,12 @@ from typing import Any
 from s3store.extras import private_name
 
 _ATTRIBUTE = "_namespaced"
-_MARK = private_name("strands-agents", f"strands.storage.storage:_NamespacedStorage.{_ATTRIBUTE}")
+_FLAG = private_name("strands-agents", f"strands.storage.storage:_NamespacedStorage.{_ATTRIBUTE}")
 
 
-def mark_as_namespaced(storage: object) -> None:
+def set_namespaced(storage: object) -> None:
     """Tell Strands to add no prefix to this storage's keys."""
-    setattr(storage, _ATTRIBUTE, _MARK)
+    setattr(storage, _ATTRIBUTE, _FLAG)
 
 
 def internal_state(agent: Any) -> dict[str, Any]:

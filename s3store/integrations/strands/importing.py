@@ -155,9 +155,9 @@ class _Agent:
     def _save_message(self, number: int, target: Target) -> None:
         message, time = self._messages[number], self._saved[number].created_at
         if target.step([self._agent.agent_id, number, time], message, time):
-            # A summary in the last import took the number that the source has since given out.
+            # The last import may have stored a summary under the number that this message has.
             self._member.make_room(number, datetime.fromisoformat(time))
-            self._member.go_to({}, number)
+            self._member.reset_to({}, number)
             self._member.note([message], {})
             self._member.flush()
 
@@ -169,13 +169,13 @@ class _Agent:
         window = dict(list(enumerate(self._messages))[managing.get("removed_message_count", 0) :])
         if target.state(["agent", agent.agent_id], [state, self._messages], self.updated_at):
             summary = [managing["summary_message"]] if managing.get("summary_message") else []
-            self._member.go_to(window, len(self._messages))
+            self._member.reset_to(window, len(self._messages))
             self._member.note(repaired(copy.deepcopy([*summary, *window.values()])), state)
             self._member.flush()
 
 
 def _play_keys(job: Job, source: Any, keys: list[str], time: Time, target: Target) -> None:
-    """Write a session's snapshots and offloaded context. The latter takes the session's time."""
+    """Write a session's snapshots, then its offloaded context, which has no time of its own."""
     ours = StrandsStorage(target.archive)
 
     def here(key: str) -> bytes | None:

@@ -41,12 +41,13 @@ _ORCHESTRATOR_EVENTS: list[type[hooks.BaseHookEvent]] = [
 
 
 class StrandsSessionManager(SessionManager[LocalAgent]):
-    """Saves each message with the agent's state in one commit, and restores both as they were.
+    """Keeps a Strands session in the conversation `session_id`, for `Agent(session_manager=)`.
 
-    Agents with different ids share a session freely. Of two copies of one agent, the one that
-    falls behind gets `StaleError`.
+    `archive` is an archive, a URL, or None for the settings. Each message is saved with the agent's
+    state in one commit, and both are restored as they were.
 
-    Give it an archive or a URL, or None for the one in the settings.
+    Agents with different ids share a session freely. Of two copies of one agent, the one that falls
+    behind gets `StaleError`.
     """
 
     def __init__(self, archive: ArchiveLike, session_id: Id) -> None:

@@ -14,7 +14,7 @@ from strands.types.exceptions import StorageError
 from s3store import S3StoreError, StaleError, Store, aio
 from s3store.archive import ArchiveLike, as_archive
 from s3store.integrations.strands._places import Places
-from s3store.integrations.strands._private import mark_as_namespaced
+from s3store.integrations.strands._private import set_namespaced
 
 T = TypeVar("T")
 _Value = str | dict[str, str]
@@ -25,11 +25,14 @@ _GUARDED_MAX = 10_000
 
 
 class StrandsStorage:
-    """Bytes by key, for `Agent(storage=)`. Failures are Strands' `StorageError`.
+    """Strands' `Storage` on an archive: bytes by key, for `Agent(storage=)`.
+
+    `archive` is an archive, a URL, or None for the settings. `search_strategy` is Strands' own, by
+    default a search for keywords. Failures are raised as Strands' `StorageError`.
 
     What a session offloads, and its snapshots, belong to the conversation of that id. Once this
-    object has read a session's latest snapshot, it refuses to write over a newer one, so give each
-    agent under a `SnapshotSessionManager` its own.
+    object has read a session's latest snapshot, it refuses to write over a newer one. So give each
+    agent under a `SnapshotSessionManager` a `StrandsStorage` of its own.
     """
 
     def __init__(
@@ -81,7 +84,7 @@ class StrandsStorage:
         """A view of the keys in one folder. Strands adds no prefix of its own to it."""
         folder = normal(prefix).rstrip("/")
         view = self._view(f"{self._prefix}{folder}/" if folder else self._prefix)
-        mark_as_namespaced(view)
+        set_namespaced(view)
         return view
 
     def _view(self, prefix: str) -> Self:

@@ -67,8 +67,8 @@ class Saver(LangGraphSaver):
 
     def __init__(self, archive):
         super().__init__(archive)
-        if hasattr(self, "_backlogs"):  # Each simulated process has its own. 0.1.0 has none.
-            self._backlogs = type(self._backlogs)()
+        if hasattr(self, "_pending"):  # Each simulated process has its own. 0.1.0 has none.
+            self._pending = type(self._pending)()
 
     def get_tuple(self, config):
         turn = current_turn()

@@ -21,7 +21,7 @@ from langgraph.types import Command, StateUpdate, interrupt
 import s3store
 from s3store import ConflictError, LeasedError, StaleError, UnavailableError
 from s3store.buckets.memory import MemoryBucket
-from s3store.integrations.langgraph import LangGraphSaver, _backlog
+from s3store.integrations.langgraph import LangGraphSaver, _pending_saves
 from tests.integrations.langgraph.graphs import (
     CONFIG,
     DURABILITIES,
@@ -41,7 +41,7 @@ class Held(LangGraphSaver):
 
     def __init__(self, archive, free=0):
         super().__init__(archive, linger=0)
-        self._backlogs = _backlog.Backlogs()
+        self._pending = _pending_saves.PendingByThread()
         self.free, self.go = free, threading.Event()
         self.reached, self.wrote = threading.Event(), threading.Semaphore(0)
 
@@ -357,7 +357,7 @@ async def test_a_saver_that_is_opened_for_each_request_waits_for_the_last_ones_s
 async def test_a_blocking_read_does_not_wait_for_the_loop_that_it_blocks(
     url, slow_writes, monkeypatch
 ):
-    monkeypatch.setattr(_backlog, "_PATIENCE", 30)
+    monkeypatch.setattr(_pending_saves, "_PATIENCE", 30)
     graph, began = line(PLAIN, LangGraphSaver(url), one=echo, two=echo), time.monotonic()
     async for _ in graph.astream(say("go"), CONFIG):
         graph.get_state(CONFIG)

@@ -65,7 +65,7 @@ def test_a_paused_thread_moves_out_and_back(url, order, channel, numbered, monke
     with monkeypatch.context() as patch:
         if numbered:
             patch.setattr(_versions, "following", lambda version: (version or 0) + 1)
-            patch.setattr(_versions, "marked", lambda checkpoint: checkpoint)
+            patch.setattr(_versions, "to_store", lambda checkpoint: checkpoint)
         graph(saver := LangGraphSaver(url)).invoke(say("a"), CONFIG)
     saver.copy_thread("t", "stays")
     stays = graph(saver).invoke(Command(resume="x"), {"configurable": {"thread_id": "stays"}})

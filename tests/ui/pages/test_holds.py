@@ -6,8 +6,7 @@ from datetime import timedelta
 import pytest
 
 import s3store
-from s3store import units
-from s3store import Run
+from s3store import Run, units
 
 
 def held(archive):

@@ -13,21 +13,24 @@ import weakref
 from collections.abc import Hashable, Iterable
 from concurrent.futures import Future
 
-from s3store import Archive
+from s3store.archive import Archive, identity
 from s3store.integrations.langgraph._loops import running_loop
 from s3store.runtime import reset_after_fork
 
 _PATIENCE = 2.0
 """Seconds to wait for any one save to end, before going on without it."""
 _ROUNDS = 3
-"""LangGraph hands a save over only when those before it have ended, so a load looks again. The
-limit keeps a run that is still going from holding the load up."""
+"""How often a load looks for more saves.
+
+LangGraph hands a save over only when those before it have ended, so one look is not enough. The
+limit keeps a run that is still going from holding the load up for ever.
+"""
 _LOOP_TURNS, _THREAD_PAUSE = 25, 0.005
 """How long a load waits for LangGraph to hand over its next save."""
 
 
-class Backlog:
-    """The saves to one thread that are under way, or are known to be coming."""
+class PendingSaves:
+    """The saves to one checkpoint thread that are under way, or are known to be coming."""
 
     def __init__(self) -> None:
         self._saves: dict[Future[None], asyncio.AbstractEventLoop | None] = {}
@@ -84,8 +87,8 @@ class Backlog:
             self._saves.pop(save, None)
 
 
-class Backlogs:
-    """Each thread's backlog, for as long as some run on that thread holds on to it."""
+class PendingByThread:
+    """Each checkpoint thread's pending saves, for as long as a run on it refers to them."""
 
     def __init__(self) -> None:
         self.reset()
@@ -93,10 +96,12 @@ class Backlogs:
 
     def reset(self) -> None:
         self._lock = threading.Lock()
-        self._all: weakref.WeakValueDictionary[Hashable, Backlog] = weakref.WeakValueDictionary()
+        self._all: weakref.WeakValueDictionary[Hashable, PendingSaves] = (
+            weakref.WeakValueDictionary()
+        )
 
-    def of(self, archive: Archive, thread: str) -> Backlog:
-        """The thread's backlog, which is the same through every `open` of the archive."""
-        key = archive.settings.endpoint_url, archive.url, archive.scope_names, thread
+    def of(self, archive: Archive, thread: str) -> PendingSaves:
+        """The thread's pending saves, which are the same through every `open` of the archive."""
+        key = identity(archive), thread
         with self._lock:
-            return self._all.setdefault(key, Backlog())
+            return self._all.setdefault(key, PendingSaves())
