@@ -1,6 +1,7 @@
 """The trash as users see it: what `gc` has expired or pruned, and can still bring back."""
 
 import builtins
+from bisect import insort
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +13,7 @@ from typing import cast
 from s3store import names
 from s3store.buckets.base import Missing
 from s3store.collections import kinds
+from s3store.collections._base import check_count
 from s3store.collections._pages import OnDamage, Since, sound, time_of
 from s3store.collections.files import Progress
 from s3store.collections.kinds import (
@@ -53,13 +55,20 @@ class Trash:
         self._engine, self._scope = engine, scope
 
     def list(
-        self, kind: str | None = None, *, since: Since = None, on_damage: OnDamage = None
+        self,
+        kind: str | None = None,
+        *,
+        since: Since = None,
+        limit: int | None = None,
+        on_damage: OnDamage = None,
     ) -> builtins.list[Trashed]:
         """What is in the trash of this scope and the scopes inside it, the last to go there first.
 
-        `since` leaves out what went there earlier. It lists the whole scope, and reads the records
-        that have trash. Damage goes to `on_damage`, or else is raised.
+        `since` leaves out what went there earlier, and `limit` keeps only so many. It lists the
+        whole scope, and then reads the records that could be in the answer. Damage goes to
+        `on_damage`, or else is raised.
         """
+        check_count("limit", limit, 1)
         work, earliest = Work(self._engine, self._scope), self._time(since)
 
         def items(record: ListedRecord[Kind]) -> builtins.list[Trashed | CorruptError]:
@@ -73,9 +82,15 @@ class Trash:
             finally:
                 work.forget(record.address)
 
-        found = self._engine.runtime.stream(items, self._with_trash(work, kind, earliest))
-        listed = [*sound((item for some in found for item in some), on_damage)]
-        return sorted(self._finished(work, listed), key=lambda item: item.trashed_at, reverse=True)
+        records = sorted(self._with_trash(work, kind, earliest), key=_trashed_by, reverse=True)
+        listed: builtins.list[Trashed] = []  # The last to go to the trash first.
+        for record, some in zip(records, self._engine.runtime.stream(items, records), strict=True):
+            if len(listed) == limit and listed[-1].trashed_at.timestamp() > _trashed_by(record):
+                break
+            for item in sound(some, on_damage):
+                insort(listed, item, key=lambda item: -item.trashed_at.timestamp())
+            del listed[limit or len(listed) :]
+        return [*self._finished(work, listed)]
 
     def restore(
         self,
@@ -144,15 +159,11 @@ class Trash:
     def _with_trash(
         self, work: Work, kind: str | None, earliest: float
     ) -> builtins.list[ListedRecord[Kind]]:
-        """The records that may have gained trash since that time. It takes a write to gain any."""
-
-        def is_recent(record: ListedRecord[Kind]) -> bool:
-            listed = filter(None, (record.head, *record.trash))
-            return any(entry.modified + recency.SKEW >= earliest for entry in listed)
-
+        """The records that may have gained trash since that time."""
         only = None if kind is None else _kind(kind)
         records = work.take(inventory.without_content).records.values()
-        return [r for r in records if r.may_have_trash and only in (None, r.kind) and is_recent(r)]
+        with_trash = (r for r in records if r.may_have_trash and only in (None, r.kind))
+        return [record for record in with_trash if _trashed_by(record) >= earliest]
 
     def _finished(self, work: Work, items: builtins.list[Trashed]) -> Iterator[Trashed]:
         """Give the items the names of their scopes, and the time from which `gc` deletes them."""
@@ -248,6 +259,12 @@ class _Restore:
         for kind, scope in self._listings:
             hints = partial(kind.write_hints, self._engine, scope)
             self._work.attempt(scope.order_hints(kind.folder), hints)
+
+
+def _trashed_by(record: ListedRecord[Kind]) -> float:
+    """A time by which the record had all its trash, since it takes a write to gain any."""
+    listed = filter(None, (record.head, *record.trash))
+    return max((entry.modified for entry in listed), default=0) + recency.SKEW
 
 
 def _kind(name: str | None) -> Kind:

@@ -762,3 +762,20 @@ def test_since_does_not_read_what_went_to_the_trash_earlier(world):
     assert [item.id for item in archive.trash.list(since=timedelta(hours=1))] == ["new"]
     assert archive.trash.restore(since=timedelta(hours=1)).counts == {"conversation": 1}
     assert archive.stats().requests < 30
+
+
+def test_a_limit_reads_little_more_than_the_latest(world):
+    for n in range(300):
+        world.archive.conversations.append(f"old{n}", "Hello")
+    expire(world)
+    for n in range(3):
+        world.archive.outputs.save(f"o{n}", "Hello")
+        world.archive.conversations.append(f"c{n}", "Hello")
+        expire(world)
+    everything, archive = world.open().trash.list(), world.open()
+    assert len(everything) == 306
+    assert archive.trash.list(limit=5) == everything[:5]
+    assert archive.stats().requests < 100
+    assert archive.trash.list(limit=400) == everything
+    with pytest.raises(InvalidValueError, match="limit"):
+        archive.trash.list(limit=0)
