@@ -69,6 +69,7 @@ POSTGRES = "`PostgresSaver` on loopback"
 TRIPS = "two bare trips"
 BATCHES = "an object a batch, 32 threads"
 SAVER = "`langgraph-checkpoint-objectstorage`, zstd"
+FLOOR = "`InMemorySaver` and a bare PUT a checkpoint"
 FLAT = "the same chat without a subgraph"
 RECORDS = "an object a value"
 DOCUMENTS = "a whole document a save, zstd"
@@ -195,9 +196,10 @@ PARTS = {
     ),
     "create-agent": _agent(),
     "langgraph": Row(
-        _pair("langgraph", SAVER, 0, 100),
+        _pair("langgraph", SAVER, 0, 100) | {FLOOR: ("langgraph.floor", 100)},
         [
             Line("LangGraph, 100 steps: run", "run", SAVER, 2),
+            Line("LangGraph, 100 steps: run", "run", FLOOR),
             Line("LangGraph, 100 steps: history", "history", SAVER, 10),
             Line("LangGraph, 100 steps: bytes stored", "run", SAVER, 5, measure="stored"),
         ],

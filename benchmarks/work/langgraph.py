@@ -4,10 +4,11 @@ import asyncio
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.message import add_messages
 
-from benchmarks.bench import THREADS, in_threads
+from benchmarks.bench import THREADS, Objects, in_threads
 from tests.support.prose import prose
 
 CONFIG = {"configurable": {"thread_id": "t"}, "recursion_limit": 10_000}
@@ -74,6 +75,19 @@ def peer(bench, held, steps):
         return saver
 
     _run(bench, held, steps, connect, reads=1)
+
+
+def floor(bench, steps):
+    """The least that any saver on S3 could do: one PUT of 1 KB for each checkpoint."""
+    objects = Objects(bench)
+
+    class Saver(InMemorySaver):
+        def put(self, config, checkpoint, metadata, new_versions):
+            objects.put("t", prose(metadata["step"]).encode())
+            return super().put(config, checkpoint, metadata, new_versions)
+
+    saver = Saver()
+    _run(bench, 0, steps, lambda _: saver, reads=1)
 
 
 def awaited(bench, held, steps):
