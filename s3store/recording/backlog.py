@@ -21,7 +21,7 @@ from s3store.archive import Archive, one_call
 from s3store.errors import ConflictError, OutcomeUnknownError, UnavailableError
 from s3store.journal.engine import Engine
 from s3store.names import Scope
-from s3store.recording.batch import Batch, Event, Piece
+from s3store.recording.batch import Batch, ContentField, Event
 from s3store.runtime import reset_after_fork
 from s3store.upkeep.erasures import before_erase
 
@@ -33,17 +33,38 @@ log = logging.getLogger("s3store")
 EVENT_BYTES = 1000
 """What an event takes in memory without its content."""
 LATE = 3.0
-"""A commit that takes longer is reported as an outage. A run that takes longer to be first stored
-asks whether its scope has been erased."""
-# The shares of the bound up to which content, calls and new runs are let in. So a backlog that
+"""After how many seconds a write is late.
+
+A late commit is reported as an outage. A run whose first commit comes this long after its start
+checks whether its scope was erased meanwhile.
+"""
+# The shares of `queue_bytes` up to which content, calls and new runs are let in. So a backlog that
 # fills up loses content first, and whole runs last.
 _CONTENT_SHARE, _CALL_SHARE, _RUN_SHARE = 0.8, 0.95, 1.0
+# In seconds: between two looks at the backlog, before an idle thread ends, and before a chore runs.
 _TICK, _LINGER, _SOON = 0.05, 2.0, 0.3
 _LONGEST_PAUSE, _WARN_EVERY = 5.0, 60.0
 _COMMITS = 16
+"""How many commits may be under way at once."""
 _THREAD = "s3store-recorder"
 _FULL = "the queue is full"
-_PASSING = (UnavailableError, OutcomeUnknownError, ConflictError)
+_TRANSIENT = (UnavailableError, OutcomeUnknownError, ConflictError)
+
+
+class RunQueue:
+    """What the backlog keeps for one run, under its lock."""
+
+    def __init__(self) -> None:
+        self.batch = Batch()
+        """The events for the run's next commit."""
+        self.admitted = False
+        """Whether there has ever been room for the run. Until then, nothing of it is scheduled."""
+        self.added = self.settled = 0
+        """How many events were added, and how many of those have been stored or given up."""
+        self.failures = 0
+        """How many commits have failed in a row."""
+        self.abandoned = 0
+        """How many batches were given up."""
 
 
 class Backlog:
@@ -60,12 +81,13 @@ class Backlog:
     def reset(self) -> None:
         """Start empty. After a fork, it is the parent that stores what was waiting."""
         for run in {*self._due, *self._sending}:
-            run.batch, run.settled = Batch(), run.events
+            run.queue.batch, run.queue.settled = Batch(), run.queue.added
         self._due, self._sending = {}, {}
         self.size = 0
-        # Python's collector may close an abandoned stream, and so report its end, at any point.
+        # It is reentrant, because Python's collector may close an abandoned stream at any point,
+        # even under this lock, and the stream then reports its end.
         self.lock = threading.Condition(threading.RLock())
-        self._shared: list[tuple[RecordedRun, Batch, Piece]] = []
+        self._uncopied: list[tuple[RecordedRun, Batch, ContentField]] = []
         self._chores: deque[tuple[float, Callable[[], object]]] = deque()
         self._doing_chores = threading.RLock()
         self._warned: dict[str, float] = {}
@@ -75,25 +97,25 @@ class Backlog:
     def add(self, run: "RecordedRun", event: Event, delay: float) -> None:
         """Let in as much of the event as there is room for, to be stored within `delay` seconds."""
         if threading.current_thread().daemon and _is_exiting():
-            return  # Python is about to stop this thread, whose events would put that off for ever.
+            return  # A daemon that kept adding events would keep the process from ever exiting.
         with self.lock:
             is_call = "id" in event.fields
             fits = self._fits(run, EVENT_BYTES, _CALL_SHARE if is_call else _RUN_SHARE)
             # A run that was let in can always say how it ended, and that it lost events.
-            run.admitted |= fits
+            run.queue.admitted |= fits
             if is_call and not fits:
                 run.lose(_FULL)
             else:
-                for piece in event.pieces():
-                    self._admit(run, piece)
-                run.batch.add(event)
-            if not run.admitted:
+                for field in event.contents():
+                    self._admit(run, field)
+                run.queue.batch.add(event)
+            if not run.queue.admitted:
                 if not is_call:
                     run.lose(_FULL)
                 return
             if fits:
-                self._charge(run.batch, EVENT_BYTES)
-            run.events += 1
+                self._charge(run.queue.batch, EVENT_BYTES)
+            run.queue.added += 1
             self._schedule(run, delay)
         self._watch()
 
@@ -108,15 +130,17 @@ class Backlog:
         self._do_chores(everything=True)
         with self.lock:
             runs = [*filter(is_chosen, {*self._due, *self._sending})]
-            goals = [(run, run.events) for run in runs]
-            refused = sum(run.refusals for run in runs)
+            goals = [(run, run.queue.added) for run in runs]
+            refused = sum(run.queue.abandoned for run in runs)
             self._due |= {run: 0.0 for run in runs if run in self._due}
         if runs and not self._watch():
             self._serve(exiting=True)
         self._wake.set()
         with self.lock:
-            done = self.lock.wait_for(lambda: all(run.settled >= n for run, n in goals), seconds)
-            return done and refused == sum(run.refusals for run in runs)
+            done = self.lock.wait_for(
+                lambda: all(run.queue.settled >= n for run, n in goals), seconds
+            )
+            return done and refused == sum(run.queue.abandoned for run in runs)
 
     def warn(self, message: str, *details: object) -> None:
         """Log a warning, unless the same one was logged in the last minute."""
@@ -131,27 +155,28 @@ class Backlog:
         batch.size += size
         self.size += size
 
-    def _admit(self, run: "RecordedRun", piece: Piece) -> None:
-        if piece.queued or not (content := piece.content):
+    def _admit(self, run: "RecordedRun", field: ContentField) -> None:
+        """Count a field's content towards the bound, or leave it out if there is no room."""
+        if field.queued or not (content := field.content):
             return
-        piece.queued = True
+        field.queued = True
         if not self._fits(run, content.size, _CONTENT_SHARE):
-            piece.leave_out(_FULL)
+            field.leave_out(_FULL)
             run.lose(_FULL)
             return
-        self._charge(run.batch, content.size)
+        self._charge(run.queue.batch, content.size)
         if content.shared:
-            self._shared.append((run, run.batch, piece))
+            self._uncopied.append((run, run.queue.batch, field))
             self._wake.set()
 
     def _schedule(self, run: "RecordedRun", delay: float) -> None:
         due = time.monotonic() + delay
         # New events do not shorten the pause after a failure.
-        if run not in self._due or (due < self._due[run] and not run.failures):
+        if run not in self._due or (due < self._due[run] and not run.queue.failures):
             self._due[run] = due
 
     def _watch(self) -> bool:
-        """Have a thread serve the backlog. Returns False if Python has no more to give."""
+        """Make sure that a thread serves the backlog. Returns False if none could be started."""
         with self.lock:
             if self._watching:
                 return True
@@ -181,7 +206,7 @@ class Backlog:
             self._wake.wait(_TICK)
 
     def _report_late(self) -> None:
-        """Tell of an outage early, since a commit fails only after the archive's `timeout`."""
+        """Warn of slow commits, since one fails only when the archive's `timeout` has passed."""
         with self.lock:
             now = time.monotonic()
             late = [run for run, at in self._sending.items() if at is not None and at < now]
@@ -197,25 +222,26 @@ class Backlog:
                 self._chores.popleft()[1]()
 
     def _take(self, *, everything: bool) -> list[tuple["RecordedRun", Batch, int]]:
-        """The batches to commit now. Before that, all content is parted from the agent's."""
+        """The batches to commit now. First, all content that the agent still shares is copied."""
         taken = []
         with self.lock:
-            shared, self._shared = self._shared, []
+            uncopied, self._uncopied = self._uncopied, []
             now = time.monotonic()
             for run, due in [*self._due.items()] if len(self._sending) < _COMMITS else ():
                 if (everything or due <= now) and run not in self._sending:
-                    taken.append((run, run.batch, run.events))
-                    run.batch = Batch()
+                    taken.append((run, run.queue.batch, run.queue.added))
+                    run.queue.batch = Batch()
                     del self._due[run]
                     self._sending[run] = now + LATE
                     if len(self._sending) == _COMMITS:
                         break
-        for run, batch, piece in shared:
-            self._settle(run, batch, piece)
+        for run, batch, field in uncopied:
+            self._finish_copy(run, batch, field)
         return taken
 
-    def _settle(self, run: "RecordedRun", batch: Batch, piece: Piece) -> None:
-        if not (content := piece.content):
+    def _finish_copy(self, run: "RecordedRun", batch: Batch, field: ContentField) -> None:
+        """Finish copying a field's content, and count its real size in place of the guess."""
+        if not (content := field.content):
             return
         guess, reason = content.size, None
         try:
@@ -227,7 +253,7 @@ class Backlog:
             if not reason and self._fits(run, content.size, _CONTENT_SHARE):
                 self._charge(batch, content.size)
             else:
-                piece.leave_out(reason or _FULL)
+                field.leave_out(reason or _FULL)
                 run.lose(reason or _FULL)
 
     def _commit(self, run: "RecordedRun", batch: Batch, events: int, exiting: bool) -> None:
@@ -242,10 +268,10 @@ class Backlog:
         with self.lock:
             is_counted = self._sending.pop(run, None) is None
             if failure is None:
-                run.failures, run.settled = 0, max(run.settled, events)
+                run.queue.failures, run.queue.settled = 0, max(run.queue.settled, events)
                 self.size -= batch.size
             else:
-                run.failures += 1
+                run.queue.failures += 1
                 run.recorder.counts["failures"] += not is_counted
                 self._recover(run, batch, failure, exiting or _is_exiting())
             self.lock.notify_all()
@@ -253,14 +279,15 @@ class Backlog:
 
     def _recover(self, run: "RecordedRun", batch: Batch, error: Exception, exiting: bool) -> None:
         """Decide what becomes of a batch whose commit failed."""
-        run.batch.follow(batch)
-        if not isinstance(error, _PASSING):
-            # The calls or their content may be to blame. Without them, the run can say so.
+        run.queue.batch.follow(batch)
+        if not isinstance(error, _TRANSIENT):
+            # The calls or their content may be to blame. The run goes again without them, and
+            # records that it lost events.
             if self._abandon(run, f"its commit raised {type(error).__name__}"):
-                run.events += 1
+                run.queue.added += 1
                 self._schedule(run, 0.0)
         elif not exiting:
-            self._due[run] = time.monotonic() + min(0.25 * run.failures, _LONGEST_PAUSE)
+            self._due[run] = time.monotonic() + min(0.25 * run.queue.failures, _LONGEST_PAUSE)
         else:  # The outage has outlasted `timeout`. The exit must not wait for each run in turn.
             stuck = [run] if isinstance(error, ConflictError) else [run, *self._due]
             for other in stuck:
@@ -268,15 +295,17 @@ class Backlog:
 
     def _abandon(self, run: "RecordedRun", reason: str) -> bool:
         """Drop the calls and the content that a run has waiting. Returns whether it had any."""
-        batch, run.batch = run.batch, Batch()
-        self._shared = [entry for entry in self._shared if entry[1] is not batch]
+        batch, run.queue.batch = run.queue.batch, Batch()
+        self._uncopied = [entry for entry in self._uncopied if entry[1] is not batch]
         self._due.pop(run, None)
         self.size -= batch.size
-        pieces = batch.run.pieces()
-        run.batch.run.fields = {k: v for k, v in batch.run.fields.items() if type(v) is not Piece}
-        run.settled, run.refusals = run.events, run.refusals + 1
-        run.lose(reason, len(batch.calls) + len(pieces) or int(not run.lost))
-        return bool(batch.calls or pieces)
+        contents = batch.run.contents()
+        run.queue.batch.run.fields = {
+            k: v for k, v in batch.run.fields.items() if type(v) is not ContentField
+        }
+        run.queue.settled, run.queue.abandoned = run.queue.added, run.queue.abandoned + 1
+        run.lose(reason, len(batch.calls) + len(contents) or int(not run.lost))
+        return bool(batch.calls or contents)
 
 
 _backlogs: weakref.WeakValueDictionary[object, Backlog] = weakref.WeakValueDictionary()
@@ -291,7 +320,10 @@ def backlog_of(archive: Archive) -> Backlog:
 
 
 def _store_for_erasure(engine: Engine, scope: Scope) -> None:
-    """Store the scope's queued runs, so that `erase` finds them. Any that take longer are late."""
+    """Store the scope's queued runs, so that `erase` finds them.
+
+    It waits for `LATE` seconds at most. A run that is stored after that checks for erasures itself.
+    """
     doomed = Archive(engine, scope)
     backlog_of(doomed).flush(lambda run: lies_in(run.archive, doomed), LATE)
 
@@ -300,7 +332,7 @@ before_erase.append(_store_for_erasure)
 
 
 def lies_in(inner: Archive, outer: Archive) -> bool:
-    """Whether one of an archive's scopes is the other, or inside it."""
+    """Whether the scope `inner` is the scope `outer`, or inside it."""
     return inner.scope_names[: len(outer.scope_names)] == outer.scope_names
 
 

@@ -18,16 +18,20 @@ INLINE_BYTES = 64 * 1024
 Mask = Callable[[Any], Any]
 
 
-class Piece:
-    """The content of one field. It is masked once, however often it is sent."""
+class ContentField:
+    """The content in one field of an event, on its way from the agent's value to the stored one.
+
+    `prepare` masks it and cuts it to size. That happens once, however often its batch is sent.
+    """
 
     def __init__(self, content: Content, prefix: str | None = None) -> None:
         self.content: Content | None = content
         """None once `value` is final."""
         self.value: Any = None
         self.output: NewOutput | None = None
-        """The whole of a large value, until that is stored."""
+        """If `value` is only a preview, the whole, until that is stored."""
         self.queued = False
+        """Whether the backlog has counted its size. An open call's fields are added many times."""
         self._prefix = prefix
         """For an error, what goes before its masked text."""
 
@@ -54,7 +58,7 @@ class Piece:
             return reason
 
     def _fit(self, value: Any, archive: Archive, run_id: str) -> str | None:
-        # A call has up to three pieces, which share one row.
+        # A call's input, output and error share one row, which must stay within the limit.
         room = min(INLINE_BYTES, archive.settings.record_max_bytes // 4)
         if not (type(value) is str and len(value) > room) and len(codec.dumps(value)) <= room:
             self.value = value
@@ -67,18 +71,18 @@ class Piece:
 
 @dataclass(slots=True)
 class Event:
-    """Some fields of a run, or all those of a call. A field that holds content is a `Piece`."""
+    """Some fields of a run, or all those of a call. Content is wrapped in a `ContentField`."""
 
     model: type[Run | ToolCall | ModelCall]
     fields: dict[str, Any] = field(default_factory=dict)
 
-    def pieces(self) -> list[Piece]:
+    def contents(self) -> list[ContentField]:
         """The fields that hold content."""
-        return [value for value in self.fields.values() if isinstance(value, Piece)]
+        return [value for value in self.fields.values() if isinstance(value, ContentField)]
 
     def values(self) -> dict[str, Any]:
-        """The fields as they are stored, once the pieces are prepared."""
-        return {k: v.value if isinstance(v, Piece) else v for k, v in self.fields.items()}
+        """The fields as they are stored, once the content is prepared."""
+        return {k: v.value if isinstance(v, ContentField) else v for k, v in self.fields.items()}
 
 
 @dataclass(eq=False)
@@ -91,7 +95,7 @@ class Batch:
     """The bytes that it takes of the backlog."""
 
     def add(self, event: Event) -> None:
-        """Add an event, in place of any earlier word on the same fields or the same call."""
+        """Add an event. It replaces earlier values of the same fields, or the same call."""
         if event.model is Run:
             self.run.fields |= event.fields
         else:
@@ -102,16 +106,16 @@ class Batch:
         self.run.fields = earlier.run.fields | self.run.fields
         self.calls, self.size = earlier.calls | self.calls, earlier.size + self.size
 
-    def pieces(self) -> list[Piece]:
+    def contents(self) -> list[ContentField]:
         """The content of all its events."""
-        return [piece for event in (self.run, *self.calls.values()) for piece in event.pieces()]
+        return [each for event in (self.run, *self.calls.values()) for each in event.contents()]
 
     def changes(
         self, archive: Archive, run_id: str, mask: Mask | None, lose: Callable[[str], None]
     ) -> dict[str, Any]:
-        """The events as `RunChanges`. What cannot be stored goes to `lose`, and spares the rest."""
-        for piece in self.pieces():
-            if reason := piece.prepare(archive, run_id, mask):
+        """The events as `RunChanges`. What cannot be stored is left out, and told to `lose`."""
+        for each in self.contents():
+            if reason := each.prepare(archive, run_id, mask):
                 lose(f"some content was left out, because {reason}")
         changes: dict[str, Any] = {"tool_calls": [], "model_calls": []}
         for name, value in self.run.values().items():
@@ -130,4 +134,4 @@ class Batch:
             except ValueError:
                 del self.calls[id]
                 lose(f"a {event.model.__name__} is not valid")
-        return changes | {"outputs": [piece.output for piece in self.pieces() if piece.output]}
+        return changes | {"outputs": [each.output for each in self.contents() if each.output]}

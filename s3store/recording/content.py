@@ -1,4 +1,8 @@
-"""An agent's values, copied on its thread in bounded time, because it may change them later."""
+"""Copies of an agent's values. They are made at once, because the agent may change them later.
+
+The copy is made on the agent's own thread, so it must be quick. Whatever is too large for that
+stays shared with the agent for a moment, until the backlog's thread finishes the copy.
+"""
 
 import dataclasses
 import sys
@@ -12,7 +16,7 @@ from s3store import codec
 _ITEMS = 1000
 """How many items of one value are copied on the agent's thread."""
 _SHALLOW_ITEMS = 10_000
-"""A container of up to this many items is still copied without what it holds."""
+"""Past `_ITEMS`, a container of up to this many items still gets a shallow copy."""
 _DEPTH = 30
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
@@ -28,12 +32,12 @@ class Content:
         self.size = 0
         """The bytes that it keeps in memory, as far as they are known."""
         self.shared = False
-        """Whether a part was too large or too strange to copy. `settle` must then follow soon."""
+        """Whether some of it is still the agent's own object, so that `settle` must follow."""
         self._left, self._convert = _ITEMS, convert
         self._value = self._copy(value, 0)
 
     def settle(self) -> None:
-        """Finish the copy and measure it. This takes as long as the value is large."""
+        """Finish the copy and measure it. This may be slow, so the backlog's thread calls it."""
         self._value, self._convert, self.shared = codec.dumps(self.plain()), codec.loads, False
         self.size = len(self._value)
 
@@ -48,7 +52,9 @@ class Content:
         if depth < _DEPTH and self._left > 0:
             if isinstance(value, dict | list | tuple | set):
                 return self._copy_items(value, depth + 1)
-            if isinstance(value, BaseModel):  # It stays a model, so that it is dumped as it says.
+            if isinstance(
+                value, BaseModel
+            ):  # It stays a model, so that its own serializer applies.
                 self._left -= 20
                 return value.model_copy(update=self._copy_items(vars(value), depth + 1))
             if dataclasses.is_dataclass(type(value)):

@@ -121,7 +121,7 @@ class Recorder:
         return run
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
-        """Wait until the events so far are stored. Returns whether all were, and in time."""
+        """Wait until the events so far are stored. Returns False if any was not, or not in time."""
         return self.backlog.flush(lambda run: run.recorder is self, timeout_millis / 1000)
 
     def shutdown(self) -> None:

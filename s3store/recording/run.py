@@ -13,16 +13,16 @@ from s3store.codec.exact import safe_repr
 from s3store.collections import scope_holds
 from s3store.collections.runs import ModelCall, Run, RunChanges, RunState, ToolCall
 from s3store.errors import HeldError, NotFoundError
-from s3store.recording.backlog import LATE, backlog_of, lies_in
-from s3store.recording.batch import Batch, Event, Piece
+from s3store.recording.backlog import LATE, RunQueue, backlog_of, lies_in
+from s3store.recording.batch import Batch, ContentField, Event
 from s3store.recording.content import Content
 from s3store.upkeep.erasures import last_erased
 
 if TYPE_CHECKING:
     from s3store.recording.recorder import Recorder
 
-# How many seconds an event may wait for others to share its commit. A run that ends within the
-# first of these costs one commit, and each leaves time to be stored within two seconds.
+# How many seconds a run's start, an event and its end each wait for other events to share a commit.
+# So a run that ends within a second costs one commit, and any event is stored within two seconds.
 _AFTER_START, _AFTER_EVENT, _AFTER_END = 1.0, 1.5, 0.1
 _CANCELLATIONS = (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt)
 
@@ -53,29 +53,25 @@ class RecordedRun:
         self._open: dict[OpenCall, None] = {}
         self._is_sent = self._is_stored = False
 
-        self._home: RecordedRun = parent._home if parent else self
-        """The run that decides in which scope this one is stored: itself, or one above it."""
+        self._anchor: RecordedRun = parent._anchor if parent else self
+        """The run that decides in which scope this one is stored: itself, or an ancestor."""
         self._place: Archive | None = None
-        """For a home, that scope. It is None for as long as nothing has fixed it."""
+        """If this run is an anchor, the scope that it has decided on. None while that is open."""
         self._scope: tuple[str, ...] | None = parent._scope if parent else None
         """The names of the `scope` block that holds for this run, if one does."""
         if scope is not None:
             self._scope, place = scope, recorder.archive.scope(*scope)
-            if not (self._home._place and self.archive.scope_names == place.scope_names):
-                self._home, self._place = self, place
+            if not (self._anchor._place and self.archive.scope_names == place.scope_names):
+                self._anchor, self._place = self, place
 
-        # The backlog keeps these, under its lock.
-        self.batch = Batch()
-        self.admitted = False
-        self.events = self.settled = 0
-        """How many events were added, and how many of them are stored or given up."""
-        self.failures = self.refusals = self.lost = 0
-        """How many commits have failed in a row, batches were given up, and events were lost."""
+        self.queue = RunQueue()
+        self.lost = 0
+        """How many of its events were dropped, or stored without all of their content."""
 
     @property
     def archive(self) -> Archive:
         """The scope in which the run is stored, as far as that is known."""
-        return self._home._place or self.recorder.archive
+        return self._anchor._place or self.recorder.archive
 
     def begin(self, **fields: Any) -> None:
         """Report the run as in progress. `Recorder.start` calls this."""
@@ -89,11 +85,12 @@ class RecordedRun:
         self._set(fields, _AFTER_EVENT)
 
     def place(self, archive: Archive) -> None:
-        """Store the run and its children where their session is, so that one erasure takes all.
+        """Store the run and its children in their session's scope, so that one erasure takes all.
 
-        This counts only if no `scope` was chosen, the place lies within the recorder's archive,
-        and the run has not been stored yet. The runs above it go there too if they still can.
-        Otherwise it leaves them, unless they are already in that place or inside it.
+        This has no effect if a `scope` block holds, if that scope is not inside the recorder's
+        archive, or if the run has been stored already. Its ancestors go there too, unless their
+        scope is decided. If it is, this run is stored apart from them, unless they are in that
+        scope or inside it.
         """
         own = self.recorder.archive
         is_ours = backlog_of(archive) is self._backlog and lies_in(archive, own)
@@ -101,10 +98,10 @@ class RecordedRun:
             return
         place = own.scope(*archive.scope_names[len(own.scope_names) :])
         with self._backlog.lock:
-            if not self._home._place:
-                self._home._place = place
-            elif not (self._home is self or self._is_sent or lies_in(self.archive, place)):
-                self._home, self._place = self, place
+            if not self._anchor._place:
+                self._anchor._place = place
+            elif not (self._anchor is self or self._is_sent or lies_in(self.archive, place)):
+                self._anchor, self._place = self, place
 
     def finish(self, state: RunState | str | None = None, **fields: Any) -> None:
         """Report the run's end, with its `output` or `error`, and end its open calls likewise.
@@ -139,7 +136,7 @@ class RecordedRun:
         return OpenCall(self, ModelCall, fields)
 
     def lose(self, reason: str, events: int = 1) -> None:
-        """Count events that cannot be stored, which the run's next commit will admit to."""
+        """Count events that cannot be stored. The next commit puts the count in `lost_events`."""
         if not events:
             return
         with self._backlog.lock:
@@ -148,9 +145,9 @@ class RecordedRun:
         self._backlog.warn(f"The run %r lost events: {reason}.", self.id)
 
     def store(self, batch: Batch) -> None:
-        """Commit a batch, on the backlog's thread. To repeat this changes nothing."""
+        """Commit a batch. The backlog calls this, on its own thread, and may repeat it."""
         with self._backlog.lock:
-            archive = self._home._place = self.archive
+            archive = self._anchor._place = self.archive
             self._is_sent = True
         changes = batch.changes(archive, self.id, self.recorder.mask, self.lose)
         metadata = changes.get("metadata", {}) | ({"lost_events": self.lost} if self.lost else {})
@@ -168,19 +165,20 @@ class RecordedRun:
             with self._backlog.lock:
                 self.recorder.counts["commits"] += 1
         self._is_stored = True
-        for piece in batch.pieces():
-            piece.output = None
+        for each in batch.contents():
+            each.output = None
 
     def _create(self, edit: Callable[[Run], RunChanges]) -> None:
         """Make the run's first commit, which must not bring an erased user back."""
-        archive, home, began = self.archive, self._home, self._home._began
-        if home._is_stored:
-            archive.runs.get(home.id)  # This raises `NotFoundError` if it has been erased.
+        archive, anchor, began = self.archive, self._anchor, self._anchor._began
+        if anchor._is_stored:
+            archive.runs.get(anchor.id)  # This raises `NotFoundError` if it has been erased.
             began = self._began
         archive.runs._journal(self.id).assume_new()
         archive.runs.upsert(self.id, edit)
-        # An erasure leaves its mark before it looks for records. So if there is no mark after the
-        # commit, any erasure will find the run.
+        # An erasure stores its erasure mark before it looks for records. So if there is none after
+        # the commit, any erasure will find the run. If there is one from after the run began, the
+        # erasure may have missed it, and it is deleted here.
         if time.monotonic() - began > LATE:
             erased = last_erased(archive._engine, archive._scope) or 0.0
             if archive._engine.client.now() - erased < time.monotonic() - began:
@@ -200,12 +198,12 @@ class RecordedRun:
         self._backlog.add(self, Event(model, fields), _AFTER_END if self.finished else _AFTER_EVENT)
 
     def _captured(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """The fields that are not None, sharing nothing that the agent may change."""
+        """The fields that are not None, copied so that the agent may change the originals."""
         fields = {name: value for name, value in fields.items() if value is not None}
         for name in ("input", "output"):
             value = fields.pop(name, None)
             if value is not None and self.recorder.content:
-                fields[name] = Piece(_content(value))
+                fields[name] = ContentField(_content(value))
         if "status" in fields:
             fields["status"] = str(fields["status"])
         if "error" in fields:
@@ -214,12 +212,12 @@ class RecordedRun:
             fields["metadata"] = codec.lenient(fields["metadata"])
         return fields
 
-    def _error(self, error: object) -> Piece | str:
+    def _error(self, error: object) -> ContentField | str:
         """An error's text is content, but its class is not."""
         if not isinstance(error, BaseException):
-            return Piece(_content(error), prefix="") if self.recorder.content else "Error"
+            return ContentField(_content(error), prefix="") if self.recorder.content else "Error"
         name, text = type(error).__name__, safe_repr(error, str)
-        return Piece(Content(text), f"{name}: ") if text and self.recorder.content else name
+        return ContentField(Content(text), f"{name}: ") if text and self.recorder.content else name
 
 
 class OpenCall:
