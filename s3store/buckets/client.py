@@ -56,7 +56,7 @@ Below it, the extra trips of parts outweigh their speed.
 """
 RANGE = 2 * MIB
 """The size of a ranged read. Less is not worth a connection, and more swells each thread's heap."""
-LARGE_RANGE = 8 * MIB
+LARGE_RANGE = 6 * MIB
 """The largest ranged read, for an object that is worth buffers of its own."""
 PARTS_AHEAD, RANGES_AHEAD = 8, 8
 ABORT_SECONDS = 2
