@@ -8,23 +8,30 @@ from s3store.ui.problems import explain
 from s3store.ui.visit import Visit
 from s3store.units import counted
 
+COUNTED = 200
+"""Without a filter, the page reads only so many items, since each takes a request."""
+
 
 def index(visit: Visit) -> Response:
     """The list of what is in the trash, the latest first."""
     items: list[Trashed] = []
     damaged: list[CorruptError] = []
-    problem = None
+    problem, limit = None, None
+    wanted = visit.query.get("name", "").strip().casefold()
     try:
-        items = visit.archive.trash.list(since=visit.moment("since"), on_damage=damaged.append)
+        if not ((since := visit.moment("since")) or wanted):
+            limit = visit.number("cursor") + COUNTED + 1
+        items = visit.archive.trash.list(since=since, limit=limit, on_damage=damaged.append)
     except InvalidValueError as error:
         problem = explain(error)
-    if wanted := visit.query.get("name", "").strip().casefold():
+    if wanted:
         items = [item for item in items if wanted in item.id.casefold()]
     # The record that went to the trash last under an id is restored without naming its `item`.
     # That also brings back what had been pruned from it.
     last = {(item.scope, item.kind, item.id): item for item in reversed(items)}
     whole = {item for item in last.values() if item.pruned is None}
     context = {"page": visit.page_of(items, damaged), "items": items, "whole": whole}
+    context |= {"has_more": len(items) == limit}
     return visit.render(
         "trash", status=problem.status if problem else 200, problem=problem, **context
     )

@@ -76,3 +76,14 @@ def test_read_only_shows_the_trash_and_offers_no_restore(serve, archive):
     expire(archive)
     page = serve(archive, read_only=True).get("trash")
     assert "c Top level" in page.text and "Restore" not in page.text
+
+
+def test_a_large_trash_is_read_whole_only_under_a_filter(site, monkeypatch):
+    monkeypatch.setattr("s3store.ui.pages.trash.COUNTED", 50)
+    for n in range(60):
+        site.archive.conversations.append(f"c{n}", "hi")
+    expire(site.archive)
+    first = site.get("trash")
+    assert "Restore all" not in first.text and "filter by Since" in first.text
+    assert site.ask(first.link("Older")).text.count("Restore the conversation") == 10
+    assert "Restore all 60" in site.get("trash", since="1h").text
