@@ -17,8 +17,11 @@ def forget_tracers():
 
 
 @pytest.fixture
-def untraced(monkeypatch):
+def untraced(request, monkeypatch):
     """A process that has no tracer provider yet."""
+    if "framework" in request.fixturenames:
+        # Imported under one test's provider, ADK would keep that provider's tracer for good.
+        request.getfixturevalue("framework")
     trace = pytest.importorskip("opentelemetry.trace")
     monkeypatch.delenv("OTEL_SDK_DISABLED")
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", None)

@@ -191,6 +191,14 @@ async def test_an_agent_that_was_built_first_is_recorded_once_by_the_last_instal
     assert second.stats().commits
 
 
+def test_a_failed_flush_does_not_keep_an_earlier_recorder_from_flushing(untraced, memory):
+    first, second = SpanRecorder(memory).install(), SpanRecorder(memory).install()
+    second.force_flush = lambda timeout_millis: False
+    run = first.start(name="earlier")
+    assert not trace.get_tracer_provider().force_flush()
+    assert memory.runs.get(run.id).name == "earlier"
+
+
 def test_a_provider_that_takes_no_processors_is_refused(untraced, memory):
     trace.set_tracer_provider(trace.NoOpTracerProvider())
     with pytest.raises(s3store.InvalidValueError, match="NoOpTracerProvider"):
