@@ -32,7 +32,7 @@ class Indexed(Source):
         super().__init__(archive, since)
         self.as_of = as_of
 
-    def _ask(self, query: str, parameters: dict[str, Any]) -> Rows:
+    def _ask(self, query: str, parameters: dict[str, Any], *, with_calls: bool = True) -> Rows:
         given = parameters | {"since": self._since, "depth": len(self._archive.scope_names)}
         fresh, on_damage = self.as_of is None, self.damaged.append
         return [*self._archive.sql(_TABLES + query, given, fresh=fresh, on_damage=on_damage)]

@@ -39,28 +39,28 @@ class Reading(Source):
         self._limit = limit
         self.runs_read = 0
 
-    def _ask(self, query: str, parameters: dict[str, Any]) -> Rows:
-        with self._database() as database:
+    def _ask(self, query: str, parameters: dict[str, Any], *, with_calls: bool = True) -> Rows:
+        with self._database(with_calls=with_calls) as database:
             return _rows(database, query, parameters)
 
     def _ask_each(self, *queries: str) -> list[Rows]:
-        with self._database() as database:
+        with self._database(with_calls=True) as database:
             return [_rows(database, query, {}) for query in queries]
 
     @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
+    def _database(self, *, with_calls: bool) -> Iterator[sqlite3.Connection]:
         """A database in memory, filled with the period's runs."""
         with closing(sqlite3.connect(":memory:")) as database:
             database.create_aggregate("median", 1, _Median)  # type: ignore[arg-type]
             for table, columns in _COLUMNS.items():
                 database.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
-            for run in self._read():
+            for run in self._read(with_calls):
                 for table, rows in run.items():
                     insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(_COLUMNS[table]))})"
                     database.executemany(insert, ([*map(_encoded, row)] for row in rows))
             yield database
 
-    def _read(self) -> Iterator[dict[str, Rows]]:
+    def _read(self, with_calls: bool) -> Iterator[dict[str, Rows]]:
         """The rows of each run. In each round, the scopes that have more runs share the limit."""
         scopes = inner.scopes(self._archive, self._limit.scopes if self._limit else None)
         self.damaged += scopes.damaged
@@ -74,7 +74,7 @@ class Reading(Source):
             for (scope, _), page in zip(turn, pages, strict=True):
                 self.damaged += page.damaged
                 waiting += [(scope, page.cursor)] if page.cursor else []
-                reads += [partial(self._rows_of, scope, run.id) for run in page]
+                reads += [partial(self._rows_of, scope, run.id, with_calls) for run in page]
             yield from at_once(self._archive, *reads)
             self.runs_read += len(reads)
             left -= len(reads) if self._limit else 0
@@ -83,10 +83,10 @@ class Reading(Source):
     def _page(self, scope: Archive, cursor: str | None, limit: int) -> Page[Run]:
         return scope.runs.list(updated_since=self._since, limit=limit, cursor=cursor)
 
-    def _rows_of(self, scope: Archive, id: str) -> dict[str, Rows]:
+    def _rows_of(self, scope: Archive, id: str, with_calls: bool) -> dict[str, Rows]:
         """The rows that one run adds to each table."""
         try:
-            details = scope.runs.details(id)
+            details = scope.runs.details(id, last=None if with_calls else 0)
         except NotFoundError:  # It was deleted after it was listed.
             return {}
         except CorruptError as damage:

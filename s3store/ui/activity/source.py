@@ -38,6 +38,8 @@ _LONGEST_CALL = """SELECT scope, id, max(seconds) AS amount FROM tools
 _TOKENS = """SELECT scope, id, sum(used_in + used_out) AS amount FROM models
     WHERE ($model IS NULL OR model = $model) AND ($scope IS NULL OR scope = $scope)
     GROUP BY scope, id"""
+_JOINED = "period JOIN ({}) AS amounts USING (scope, id)"
+_EVERY_RUN = "period, (SELECT NULL AS amount) AS amounts"
 _SELECT = """SELECT scope, id, name, state, error, micros, amount, count(*) OVER () FROM {runs}
     WHERE ($start IS NULL OR micros >= $start) AND ($stop IS NULL OR micros < $stop)
         AND ($state IS NULL OR state = $state)
@@ -70,17 +72,16 @@ class Source(ABC):
         """Some selected runs and the number of all: the largest `amount` first, then the newest."""
         given: dict[str, Any] = {"start": micros(wanted.start), "stop": micros(wanted.stop)}
         given |= {"state": wanted.state, "skip": skip, "limit": limit}
-        join = "period JOIN ({}) AS amounts USING (scope, id)"
+        amounts = None
         if wanted.tool is not None:
-            runs = join.format(_FAILURES if wanted.failing else _LONGEST_CALL)
+            amounts = _FAILURES if wanted.failing else _LONGEST_CALL
             given |= {"tool": wanted.tool}
         elif wanted.model is not None or wanted.scope is not None:
-            runs = join.format(_TOKENS)
+            amounts = _TOKENS
             scope = None if wanted.scope is None else [*wanted.scope]
             given |= {"model": wanted.model, "scope": scope}
-        else:
-            runs = "period, (SELECT NULL AS amount) AS amounts"
-        rows = self._ask(_SELECT.format(runs=runs), given)
+        runs = _JOINED.format(amounts) if amounts else _EVERY_RUN
+        rows = self._ask(_SELECT.format(runs=runs), given, with_calls=bool(amounts))
         found = [
             Found(tuple(scope), id, name, state, error, _EPOCH + time * _MICROSECOND, amount)
             for scope, id, name, state, error, time, amount, _ in rows
@@ -88,8 +89,8 @@ class Source(ABC):
         return found, rows[0][-1] if rows else 0
 
     @abstractmethod
-    def _ask(self, query: str, parameters: dict[str, Any]) -> Rows:
-        """The rows of one query, in order."""
+    def _ask(self, query: str, parameters: dict[str, Any], *, with_calls: bool = True) -> Rows:
+        """The rows of one query, in order. Without `with_calls`, it needs only `period`."""
 
     @abstractmethod
     def _ask_each(self, *queries: str) -> list[Rows]:
