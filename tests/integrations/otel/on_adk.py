@@ -1,5 +1,6 @@
 """The scripted agent on ADK."""
 
+import google.adk.telemetry.tracing  # noqa: F401 (ADK would import it under the first provider.)
 from google.adk.agents import LlmAgent, RunConfig
 from google.adk.agents.run_config import StreamingMode
 from google.adk.models import BaseLlm, LlmResponse
