@@ -13,8 +13,7 @@ from typing import cast
 from s3store import names
 from s3store.buckets.base import Missing
 from s3store.collections import kinds
-from s3store.collections._base import check_count
-from s3store.collections._pages import OnDamage, Since, sound, time_of
+from s3store.collections._pages import OnDamage, Since, page_size, sound, time_of
 from s3store.collections.files import Progress
 from s3store.collections.kinds import (
     JournalKind,
@@ -68,7 +67,7 @@ class Trash:
         whole scope, and then reads the records that could be in the answer. Damage goes to
         `on_damage`, or else is raised.
         """
-        check_count("limit", limit, 1)
+        limit = None if limit is None else page_size(limit)
         work, earliest = Work(self._engine, self._scope), self._time(since)
 
         def items(record: ListedRecord[Kind]) -> builtins.list[Trashed | CorruptError]:
