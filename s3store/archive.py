@@ -97,6 +97,7 @@ class Archive:
 
     The methods that go through many records take `progress`: a function that is called with the
     number of records done and the number in all.
+
     >>> import s3store
     >>> with s3store.open("memory://") as archive:
     ...     _ = archive.runs.save(s3store.Run(id="r1", state="IN_PROGRESS"))
@@ -304,6 +305,7 @@ class Archive:
         The report's `held` and `failures` name whatever stayed. It leaves a mark, by which no
         `copy` brings the records back and the next one removes them from a backup. If the whole
         archive was erased, that copy needs `allow_erase_all`. With `dry_run` it only reports.
+
         >>> ann = open("memory://").scope("ann")
         >>> _ = ann.conversations.append("c1", "Hello")
         >>> ann.erase().counts

@@ -229,9 +229,8 @@ class OutputKind(kinds.ObjectKind):
                 raise UnavailableError(f"Could not delete {above}: {stayed[above]}.")
 
     def has_garbage(self, record: ListedObjects, now: float) -> bool:
-        return bool(record.objects or self._useless_copies(record)) or _has_old_tombstone(
-            record, now
-        )
+        has_leftovers = bool(record.objects or self._useless_copies(record))
+        return has_leftovers or _has_old_tombstone(record, now)
 
     def remove(
         self, engine: Engine, records: Sequence[tuple[ListedObjects, Verdict | None]]
@@ -243,16 +242,11 @@ class OutputKind(kinds.ObjectKind):
         failures |= self._all_to_trash(engine, records)
         records = [pair for pair in records if not _any_in(pair[0], failures)]
         doomed = [(record, verdict) for record, verdict in records if verdict]
-        deque(
-            engine.runtime.stream(lambda pair: self._write_tombstone(engine, *pair), doomed),
-            maxlen=0,
-        )
+        list(engine.runtime.stream(lambda pair: self._write_tombstone(engine, *pair), doomed))
         failures |= client.delete(entry.key for record, _ in records for entry in record.objects)
         # An output's newest object goes last, and only if the rest went: else an old text returns.
         now = client.now()
-        whole = (
-            record for record, verdict in records if verdict or _has_old_tombstone(record, now)
-        )
+        whole = (r for r, verdict in records if verdict or _has_old_tombstone(r, now))
         clear = (r for r in whole if not _any_in(r, failures))
         return failures | client.delete(record.key for record in clear)
 
@@ -284,10 +278,8 @@ class OutputKind(kinds.ObjectKind):
                 failures[pair[0].key] = f"it could not be put in the trash ({error})"
 
         due = [(record, v.to_trash) for record, v in records if v and v.to_trash]
-        deque(engine.runtime.stream(copy, (p for p in due if p[0].bytes < kinds.LARGE)), maxlen=0)
-        deque(
-            engine.runtime.stream(copy, (p for p in due if p[0].bytes >= kinds.LARGE), 2), maxlen=0
-        )
+        list(engine.runtime.stream(copy, (p for p in due if p[0].bytes < kinds.LARGE)))
+        list(engine.runtime.stream(copy, (p for p in due if p[0].bytes >= kinds.LARGE), ahead=2))
         return failures
 
     def _useless_copies(self, record: ListedObjects, verdict: Verdict | None = None) -> list[str]:

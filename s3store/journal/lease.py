@@ -117,9 +117,9 @@ class LeaseBlock(Block[None]):
         forget(own_leases, self._own)
 
     def close(self, failed: bool, *, let_go: bool = False) -> None:
-        """Release the lease.
+        """Release the lease, unless `let_go` says that a commit has.
 
-        If that fails, it runs out. `let_go` says that a commit released it.
+        If the release fails, the lease runs out by itself.
         """
         own = self._own
         if own.ended or own.pid != os.getpid():

@@ -52,9 +52,7 @@ class Content:
         if depth < _DEPTH and self._left > 0:
             if isinstance(value, dict | list | tuple | set):
                 return self._copy_items(value, depth + 1)
-            if isinstance(
-                value, BaseModel
-            ):  # It stays a model, so that its own serializer applies.
+            if isinstance(value, BaseModel):  # It stays a model, to keep its own serializer.
                 self._left -= 20
                 return value.model_copy(update=self._copy_items(vars(value), depth + 1))
             if dataclasses.is_dataclass(type(value)):

@@ -28,10 +28,11 @@ class Forecast:
             self._due[tag(address)] = kinds.of(address).name
             return
         self._cited.update(state.links)
-        if view and (trimming := rules.trimming(address)) and trimming.due(view) <= rules.began:
-            trial = Draft(view.head, view.segments, view.head.epoch, {})
-            if trimming.apply(trial) and not rules.protected(address, state):
-                self._due[f"pruned {tag(address)}"] = address.kind
+        if not (view and (trimming := rules.trimming(address))):
+            return
+        is_due = trimming.due(view) <= rules.began
+        if is_due and trimming.apply(Draft.trial(view)) and not rules.protected(address, state):
+            self._due[f"pruned {tag(address)}"] = address.kind
 
     def counts(self) -> dict[str, int]:
         """The counts that the report of `gc` would have. It spares what a kept record cites."""

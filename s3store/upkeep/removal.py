@@ -266,10 +266,7 @@ class Remover:
         return self._ids.get(record.address, record.address.slug)
 
     def _delete(self, request: Callable[[], dict[str, str]]) -> dict[str, str] | None:
-        """Make a delete.
-
-        Returns the keys that stayed, with reasons, or None if all of it failed.
-        """
+        """Send a delete. Returns the keys that stayed, with reasons, or None if it all failed."""
         stayed = {} if self._dry_run else self._work.attempt(self._work.scope.prefix, request)
         self._work.not_deleted(stayed or {})
         return stayed

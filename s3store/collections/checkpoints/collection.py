@@ -107,6 +107,7 @@ class Checkpoints(ByRecency[Thread]):
         where "" means that there must be none. `metadata` is stored with the checkpoint. The
         backends of frameworks have further keywords, which
         `s3store.collections.checkpoints.SaveOptions` describes.
+
         >>> import s3store
         >>> checkpoints = s3store.open("memory://").checkpoints
         >>> checkpoints.save("t1", "k1", {"step": 1}, if_latest="").id

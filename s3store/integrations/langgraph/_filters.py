@@ -1,4 +1,4 @@
-"""The filters of LangGraph's stores. They give the same answers as `PostgresStore`, but for two.
+"""The filters of LangGraph's stores. They answer as `PostgresStore` does, with two exceptions.
 
 Numbers and times are ordered by value, where PostgreSQL compares them as text. And a dict without
 operators matches the fields inside a field, where `PostgresStore` raises an error.

@@ -143,10 +143,8 @@ class Carrier:
             record = self._target.record(address)
             if committed and (head := record.head):
                 same = head.etag == committed.etag if head.etag else not written_by_user(head.size)
-                if (
-                    same
-                    and fingerprint(entry.key for entry in record.objects) == committed.references
-                ):
+                keys = (entry.key for entry in record.objects)
+                if same and fingerprint(keys) == committed.references:
                     self._notes.unsettled.discard(address)
                     self._notes.put(address, Outcome.UNCHANGED)
 

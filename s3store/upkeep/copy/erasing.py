@@ -92,11 +92,8 @@ class Eraser:
         inside = {record.address for _, records in by_scope.values() for record in records}
         inside.discard(policy_address(ROOT))  # It names no scope, and `erase` leaves it.
         journals = [r for r in target.found.journals if r.address in inside and r.live]
-        list(
-            target.work.each(
-                self._examine_journal, [r for r in journals if not notes.get(r.address)]
-            )
-        )
+        unnoted = [record for record in journals if not notes.get(record.address)]
+        list(target.work.each(self._examine_journal, unnoted))
         for record in target.found.plain_records:
             if record.address in inside:
                 target.work.attempt(record.key, partial(self._examine_plain, record, too_late))
