@@ -524,7 +524,7 @@ def test_a_users_own_exception_is_no_damage(kind, tmp_path):
         ("journal.segments._guide", "stores"),
         ("journal.delta._apply_dict", "runs"),
         ("collections.conversations.moment", "conversations"),
-        ("collections.artifacts._runs", "conversations"),
+        ("collections.artifacts._ranges", "conversations"),
         ("collections.runs.collection.moment", "runs"),
     ],
 )

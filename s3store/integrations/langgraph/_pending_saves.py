@@ -13,7 +13,8 @@ import weakref
 from collections.abc import Hashable, Iterable
 from concurrent.futures import Future
 
-from s3store.archive import Archive, identity
+from s3store import Archive
+from s3store.archive import identity
 from s3store.integrations.langgraph._loops import running_loop
 from s3store.runtime import reset_after_fork
 
