@@ -439,6 +439,35 @@ def test_an_erased_scope_that_is_copied_to_the_root_of_a_shared_backup_spares_th
         live.scope(ANN).copy(backup)
 
 
+@pytest.mark.parametrize("copied_before", [False, True])
+@pytest.mark.parametrize("mistaken", [("acme",), ("acme", "bob")])
+def test_nor_does_it_empty_another_scope_of_the_backup(world, other_world, mistaken, copied_before):
+    live, backup = world.archive, other_world.archive
+    ann = live.scope("acme", ANN)
+    ann.conversations.append("hers", "secret")
+    write(live.scope("acme", "bob"), "public")
+    live.copy(backup)
+    if copied_before:
+        ann.copy(backup.scope(*mistaken))
+    ann.erase()
+    before = other_world.objects()
+    with pytest.raises(s3store.ConflictError, match="allow_erase_all"):
+        ann.copy(backup.scope(*mistaken))
+    assert other_world.objects() == before
+    assert len(ann.copy(backup.scope("acme", ANN)).erased) == 1
+    assert read(backup.scope("acme", "bob")) == {"public"}
+
+
+def test_nor_records_that_were_copied_into_its_backup_one_by_one(world, other_world):
+    ann, bob = (write(world.archive.scope(name), name) for name in (ANN, "bob"))
+    ann.copy(backup := other_world.archive)
+    bob.copy(backup.scope("bob"), only=[("conversation", "c")])
+    ann.erase()
+    with pytest.raises(s3store.ConflictError, match="allow_erase_all"):
+        ann.copy(backup)
+    assert read(backup.scope("bob")) == {"bob"}
+
+
 def test_a_backup_of_only_the_erased_scope_is_emptied_unasked(world, other_world):
     ann = write(world.archive.scope(ANN), "secret")
     ann.copy(other_world.archive)

@@ -23,25 +23,27 @@ from s3store.upkeep.copy.notes import Notes
 from s3store.upkeep.copy.sides import Side
 from s3store.upkeep.copy.transfer import Outcome
 from s3store.upkeep.erasures import Erasure, State
+from s3store.upkeep.inventory import Inventory
 from s3store.upkeep.reports import Failure, Hold, Removal
 from s3store.upkeep.work import Work
 
 
 def refuse_erase_all(source: Side, target: Side) -> None:
-    """Raise `ConflictError` if the copy would erase a whole archive at the destination.
+    """Raise `ConflictError` if the copy would erase more there than the backup of a named scope.
 
     Otherwise one mistaken command would destroy the backup too: `erase --all` before the nightly
-    copy, or a copy of an erased scope to the root of a backup that has other scopes as well.
+    copy, or a copy of an erased scope to a place in the backup that has other scopes' records.
     """
     known = target.erasures.along(())
     new = [e for e in source.erasures if not e.path and e.id not in known]
     is_of_root = any(erasure.is_of_root for erasure in new)
-    if not new or (target.scope != ROOT and not is_of_root):
+    has_same_name = source.scope.slugs[-1:] == target.scope.slugs[-1:]
+    if not new or (has_same_name and not is_of_root):
         return
     # All of the scope is listed, since even a copy of one record would hand over the erasure mark.
     found = inventory.take(target.engine, target.scope)
-    if not is_of_root and [e.key for e in found.copy_notes] == [ROOT.copy_notes(source.place)]:
-        return  # The destination is the backup of just the erased scope.
+    if not is_of_root and _is_backup_of_only(source, target, found):
+        return
     records, erased = found.records.values(), moment(max(erasure.at for erasure in new))
     if count := sum(bool(r.live or r.trash) for r in records if not isinstance(r.kind, PolicyKind)):
         raise ConflictError(
@@ -51,6 +53,23 @@ def refuse_erase_all(source: Side, target: Side) -> None:
             "(allow_erase_all=True). If the erasure was a mistake, copy the destination into a new "
             "archive. To keep it as it is, back up to a new place."
         )
+
+
+def _is_backup_of_only(source: Side, target: Side, found: Inventory) -> bool:
+    """Whether the source has been copied to the destination, and nothing else has.
+
+    Notes alone cannot tell: a copy of chosen records leaves none, and a copy into an outer scope
+    leaves them there.
+    """
+
+    def is_from_source(record: ListedJournal) -> bool:
+        came = target.work.read(record.address, origin.Origin.of)
+        original = source.counterpart(record.address, target)
+        return came is None or came.place == origin.place(source.engine, original.scope)
+
+    if [entry.key for entry in found.copy_notes] != [target.scope.copy_notes(source.place)]:
+        return False
+    return all(target.work.each(is_from_source, (r for r in found.journals if r.live)))
 
 
 class Eraser:
