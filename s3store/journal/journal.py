@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from s3store import names
 from s3store.buckets.base import Missing
-from s3store.errors import LeaseLostError, S3StoreError, UnavailableError
+from s3store.errors import CorruptError, LeaseLostError, S3StoreError, UnavailableError
 from s3store.journal.commit import Committer, Request
 from s3store.journal.draft import Draft
 from s3store.journal.engine import Engine
@@ -63,9 +63,12 @@ class Journal:
             return self.read(reader)
 
     def peek(self, reader: Callable[[View], T]) -> T | None:
-        """Apply `reader` to the cached head, for a guess. None if that cannot be done."""
+        """Apply `reader` to the cached head, for a guess. None if that cannot be done.
+
+        Damage gives None too, since only the present head can show that the record is damaged.
+        """
         if not self.engine.stage and (cached := self._latest.cached()):
-            with self._runtime.call(), suppress(Missing):
+            with self._runtime.call(), suppress(Missing, CorruptError):
                 return reader(View(cached.head, self._segments))
         return None
 

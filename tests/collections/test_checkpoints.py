@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import s3store
 from s3store import ConflictError, InvalidNameError, InvalidValueError, NotFoundError, TooLargeError
+from s3store.archive import uncached
 from s3store.buckets.client import Client
 from s3store.collections.checkpoints import LogTakenError, LogWrite, ancestry
 from s3store.journal import compaction
@@ -536,3 +537,14 @@ def test_what_is_no_id_removes_nothing(ids):
     with pytest.raises(s3store.InvalidNameError):
         checkpoints.remove("t", ids)
     assert checkpoints.thread("t").checkpoint_count == 1
+
+
+def test_damage_in_a_head_that_has_since_been_replaced_fails_no_read(memory):
+    here, elsewhere = memory.checkpoints, uncached(memory).checkpoints
+    here.save("t", "a", {"n": 1})
+    here._journal("t").commit(lambda draft: draft["latest"].put("", b"{}"))
+    with pytest.raises(s3store.CorruptError):
+        here.get("t", meanwhile=lambda state: ())
+    elsewhere.delete("t")
+    elsewhere.save("t", "b", {"n": 2})
+    assert here.get("t", meanwhile=lambda state: ()).state == {"n": 2}
