@@ -1,5 +1,6 @@
 """The ways in which servers and boto3 differ from the protocol."""
 
+import hashlib
 import os
 import time
 from email.utils import formatdate
@@ -176,8 +177,9 @@ def test_every_kind_of_write_is_encrypted(moto):
             assert headers["x-amz-server-side-encryption-aws-kms-key-id"] == "alias/archive"
 
 
-@pytest.mark.parametrize("borrowed", [False, True])
-def test_https_bodies_are_plain_and_hashed_once(borrowed):
+def https_headers(data, borrowed, server=""):
+    """The headers with which `data` would go over HTTPS, as an object and as a part."""
+
     class Stopped(Exception):
         pass
 
@@ -187,16 +189,30 @@ def test_https_bodies_are_plain_and_hashed_once(borrowed):
     endpoint = f"https://127.0.0.1:{free_port()}"
     lent = boto_client(endpoint) if borrowed else None
     bucket = open_bucket({"url": "s3://b", "endpoint_url": endpoint}, lent)
+    bucket._observe({"ResponseMetadata": {"HTTPHeaders": {"server": server}}}, 0)
     with bucket._sdk.client() as client:
         client.meta.events.register("before-send.s3", stop)
-    for call in (lambda: bucket.put("k", b"abc"), lambda: bucket.put_part("k", "u", 1, 0, b"abc")):
+    for call in (lambda: bucket.put("k", data), lambda: bucket.put_part("k", "u", 1, 0, data)):
         with pytest.raises(Stopped) as caught:
             call()
-        [headers] = caught.value.args
+        yield caught.value.args[0]
+
+
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_https_bodies_are_plain_and_hashed_once(borrowed):
+    for headers in https_headers(b"abc", borrowed):
         assert "Content-Encoding" not in headers
         assert headers["Content-MD5"] == b"kAFQmDzST7DWlj99KOF/cg=="
         assert b"content-md5" in headers["Authorization"]
         assert headers["X-Amz-Content-SHA256"] == b"UNSIGNED-PAYLOAD"
+
+
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_a_large_https_body_without_an_md5_has_its_sha256_signed(borrowed):
+    data = os.urandom(2**21)
+    for headers in https_headers(data, borrowed, server="AmazonS3"):
+        assert "Content-Encoding" not in headers and "Content-MD5" not in headers
+        assert headers["X-Amz-Content-SHA256"] == hashlib.sha256(data).hexdigest().encode()
 
 
 @pytest.mark.parametrize("borrowed", [False, True])
