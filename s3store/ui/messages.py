@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from s3store import Part, ReadableMessage
 from s3store.readable import adk
-from s3store.readable.shapes import harness_utils
+from s3store.readable.shapes.harness_utils import SHAPE as HARNESS_UTILS
 from s3store.ui import previews, values
 
 _FIRST, _LAST = 10, 30
@@ -83,6 +83,6 @@ def _block(message: ReadableMessage, index: int, room: int) -> Block:
         node = values.Node("literal", values.line(part.value, 200 if part.text else 60))
         return Block("image" if image(part) else "file", label, node, index)
     node = values.tree(part.value, room)
-    may_be_cut = message.shape == harness_utils.SHAPE and type(part.value) is str
+    may_be_cut = message.shape == HARNESS_UTILS and type(part.value) is str
     is_cut = may_be_cut and not node.outputs and bool(SILENT_CUT.search(part.value))
     return Block("error" if part.is_error else part.kind, label, node, index, is_cut)

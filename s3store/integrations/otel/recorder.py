@@ -2,6 +2,7 @@
 
 import logging
 import weakref
+from functools import cached_property
 from typing import Self
 
 from opentelemetry import trace
@@ -10,7 +11,6 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerPro
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from s3store import InvalidValueError
-from s3store.cache import cached_property
 from s3store.integrations.otel import _pydantic_ai
 from s3store.integrations.otel._adk import AdkStep
 from s3store.integrations.otel._step import Step
