@@ -474,3 +474,18 @@ def test_a_backup_of_only_the_erased_scope_is_emptied_unasked(world, other_world
     ann.erase()
     assert len(ann.copy(other_world.archive).erased) == 2
     assert other_world.holding("secret") == []
+
+
+@pytest.mark.parametrize("mistaken", [(), ("acme",)])
+def test_a_backup_is_refused_where_an_erased_scopes_copy_would_keep_others_out(
+    world, other_world, mistaken
+):
+    live, backup = world.archive, other_world.archive
+    ann = write(live.scope("acme", ANN), "secret")
+    write(live.scope("acme", "bob"), "public")
+    ann.erase()
+    assert ann.copy(backup.scope(*mistaken) if mistaken else backup).ok
+    before = other_world.objects()
+    with pytest.raises(s3store.ConflictError, match="new place"):
+        live.copy(backup, allow_erase_all=True)
+    assert other_world.objects() == before

@@ -55,6 +55,22 @@ def refuse_erase_all(source: Side, target: Side) -> None:
         )
 
 
+def refuse_misplaced_erasure(source: Side, target: Side) -> None:
+    """Raise `ConflictError` if an erasure reaches more at the destination than at the source.
+
+    An erased scope that was once copied to the top of the destination has marked all of it as
+    erased. A backup there would leave out every other scope's older records, and still succeed.
+    """
+    for erasure in source.erasures:
+        around = erasure.path[:-1]
+        if erasure.id in target.erasures.along(around).keys() - source.erasures.along(around):
+            raise ConflictError(
+                f"A scope that was erased at {moment(erasure.at):%Y-%m-%d %H:%M} UTC was copied to "
+                "a wider place in the destination, which now refuses other scopes' records from "
+                "before that time too. Nothing was copied or removed. Back up to a new place."
+            )
+
+
 def _is_backup_of_only(source: Side, target: Side, found: Inventory) -> bool:
     """Whether the source has been copied to the destination, and nothing else has.
 

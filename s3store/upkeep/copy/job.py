@@ -13,7 +13,7 @@ from s3store.journal.engine import Engine
 from s3store.names import ROOT, Id, Scope
 from s3store.upkeep import inventory, origin
 from s3store.upkeep.copy.carrier import Carrier, Done
-from s3store.upkeep.copy.erasing import Eraser, refuse_erase_all
+from s3store.upkeep.copy.erasing import Eraser, refuse_erase_all, refuse_misplaced_erasure
 from s3store.upkeep.copy.notes import Notes
 from s3store.upkeep.copy.sides import Side, select
 from s3store.upkeep.copy.transfer import Outcome
@@ -43,6 +43,7 @@ def copy(
     is_inside = is_same_archive and target_scope.prefix.startswith(scope.prefix)
     source = Side(Work(engine, scope, progress), selection, target_scope if is_inside else None)
     destination = Side(Work(target, target_scope), selection)
+    refuse_misplaced_erasure(source, destination)
     if not allow_erase_all:
         refuse_erase_all(source, destination)
     report = _Copy(source, destination, overwrite=overwrite, read_data=read_data).run()
