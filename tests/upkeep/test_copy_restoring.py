@@ -174,7 +174,7 @@ def test_overwrite_restores_every_kind_and_keeps_what_it_replaces(world, other_w
     assert (live.outputs.get("o"), live.stores.open("s")["key"]) == ("secret", "secret")
     assert [run.id for run in live.runs.list(state="COMPLETE")] == ["r"]
     assert live.gc(min_age="0s").ok and live.check(read_data=True).ok
-    assert len(live.trash.list()) == 8
+    assert [item.bytes > 0 for item in live.trash.list()] == [True] * 8
     live.trash.restore("conversation", "c", new_id="replaced")
     live.trash.restore("output", "o", new_id="replaced")
     assert (texts(live, "replaced")[-1], live.outputs.get("replaced")) == ("wrong", "wrong")

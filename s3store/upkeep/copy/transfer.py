@@ -16,7 +16,7 @@ from s3store.collections import kinds
 from s3store.errors import ConflictError, CorruptError
 from s3store.journal import blobs, trash
 from s3store.journal.draft import Draft, Upload
-from s3store.journal.head import ORIGIN, Contents
+from s3store.journal.head import ORIGIN, Contents, encode
 from s3store.journal.segments import Segment
 from s3store.journal.view import View
 from s3store.upkeep import origin
@@ -136,13 +136,16 @@ class Transfer:
         went_back = self.source.head.written < draft.head.written and origin.is_replica(self.source)
         if whole or went_back or not origin.same_record(draft, self.source):
             if self.has_trash():
-                trash.put(draft, RULE, "replaced by a copy", sealed_bytes(draft))
+                trash.put(draft, RULE, "replaced by a copy", _stored_bytes(draft))
             return
         # Damage at the destination must not keep it from being replaced.
         with suppress(CorruptError, Missing):
             part = kinds.of_journal(draft.address).removed(draft, self.source)
             if part and self.has_trash():
-                trash.put_part(draft, RULE, part, "gone from the source of a copy")
+                # Rows are compressed together, so the bytes of some are known only in proportion.
+                share = part.view.head.weight / max(draft.head.weight, 1)
+                size = round(_stored_bytes(draft) * share)
+                trash.put_part(draft, RULE, part, "gone from the source of a copy", size)
 
     def _blobs_in(self, draft: Draft) -> _Blobs:
         """The draft's rows that have a blob of the right size, which need not be sent again."""
@@ -219,3 +222,8 @@ def _revision(view: View) -> object:
 
 def _rows(view: View) -> int:
     return sum(len(view[name]) for name in view.live_sections())
+
+
+def _stored_bytes(view: View) -> int:
+    """The stored size of the journal's head and segments."""
+    return len(encode(view.head)) + sealed_bytes(view)
