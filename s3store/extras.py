@@ -21,7 +21,7 @@ def requires(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"This needs the {extra} extra ({error.name} is not installed). "
-            f'In a checkout of s3store, run: pip install ".[{extra}]"',
+            f'Install s3store again with it. In a checkout, run: pip install ".[{extra}]"',
             name=error.name,
         ) from error
 

@@ -62,7 +62,7 @@ def set_(
     elif due:
         say(f"Next gc: {summary(replace(planned, items=due))}")
     else:
-        say("Next gc: nothing is old enough to expire.")
+        say("Next gc: Nothing is old enough to expire.")
     if planned.failures:
         note(f"{counted(len(planned.failures), 'record')} could not be judged. See gc --dry-run.")
 

@@ -37,7 +37,7 @@ def test_empty_asks_first(cli, folder, trashed):
 def test_setting_a_policy_spells_it_out_and_says_what_would_expire(cli, folder):
     folder.conversations.append("c1", "old")
     said = cli("retention", "set", "--conversations", "6m").out
-    assert "6 minutes" in said and "7 days" in said and "nothing is old enough" in said
+    assert "6 minutes" in said and "7 days" in said and "Nothing is old enough" in said
     assert "Would move 1 conversation" in cli("retention", "set", "--conversations", "1ms").out
     assert "Would remove 1 conversation" in cli("retention", "set", "--trash", "off").out
     shown = cli("retention", "set", "--trash", "1d", "--json").json
