@@ -75,17 +75,20 @@ class Member:
         # For plain data, pickling is several times quicker than `deepcopy`.
         return pickle.loads(pickle.dumps([*self._context.values()])), state
 
-    def note(self, messages: Iterable[Any], state: dict[str, Any]) -> None:
+    def note(self, messages: list[Any], state: dict[str, Any]) -> None:
         """Queue whatever differs from the last note. Makes no request."""
         with self._noting:
             state = codec.lenient(state)
             encoded = codec.dumps(state)
+            context, changed, count = {}, {}, self._count
             # A prompt that is sent twice is in the context twice, under one tracking id.
             numbers = defaultdict(list)
-            for number, known in reversed(self._context.items()):
-                numbers[known.get("tracking_id")].append(number)
-            context, changed, count = {}, {}, self._count
-            for message in messages:
+            if _is_same([*self._context.values()], messages[: len(self._context)]):
+                context = self._context.copy()  # The usual case: messages were only added.
+            else:
+                for number, known in reversed(self._context.items()):
+                    numbers[known.get("tracking_id")].append(number)
+            for message in messages[len(context) :]:
                 if not message.get("tracking_id"):
                     message["tracking_id"] = str(uuid4())  # As Strands will, before a model call.
                 if matches := numbers.get(message["tracking_id"]):
@@ -160,11 +163,17 @@ class Member:
         return f"{self._key}/{name}"
 
 
+def _is_same(stored: object, live: object) -> bool:
+    try:
+        return stored == live
+    except Exception:  # An array in a message refuses to be compared.
+        return False
+
+
 def _edited(stored: Any, message: Any) -> Any:
     """A copy of the message as it would be stored, or None if it is stored like that already."""
-    with suppress(Exception):  # An array in the message refuses to be compared.
-        if stored == message:
-            return None
+    if _is_same(stored, message):
+        return None
     plain = codec.lenient(message)
     return None if stored is not None and codec.dumps(stored) == codec.dumps(plain) else plain
 
