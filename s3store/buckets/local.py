@@ -11,8 +11,6 @@ from pathlib import Path
 from secrets import token_hex
 from zlib import crc32
 
-from filelock import FileLock, Timeout
-
 from s3store.buckets.base import (
     BINARY,
     LAST,
@@ -305,6 +303,8 @@ class LocalBucket(Bucket):
 
     @contextmanager
     def _stripe(self, stripe: int) -> Iterator[None]:
+        from filelock import FileLock, Timeout  # It is slow to import, and only writes need it.
+
         lock = FileLock(os.path.join(self._work, f"{stripe}.lock"))
         try:
             with self._stripes[stripe], lock.acquire(LOCK_SECONDS, poll_interval=0.002):
