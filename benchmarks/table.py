@@ -80,7 +80,8 @@ FEW_FILES = "2,000 files"
 IMPORTS = "importing Typer and pydantic-settings"
 ENGINES = "importing those, DuckDB and pyarrow"
 AS_WRITTEN = "before the copy"
-NO_TRASH = "with no trash"
+NONE_EXPIRED = "with none expired"
+NO_TRASH = "with those expired and the trash off"
 
 
 def _pair(module, peer, *arguments):
@@ -280,8 +281,15 @@ PARTS = {
         weigh=False,
     ),
     "page-trash": Row(
-        {"s3store": ("large.page", "trash"), NO_TRASH: ("large.page", "")},
-        [Line(f"{_PAGE}, with 1,000 more in the trash", "page", NO_TRASH, within=1.2)],
+        {
+            "s3store": ("large.page", "trash"),
+            NO_TRASH: ("large.page", "final"),
+            NONE_EXPIRED: ("large.page", ""),
+        },
+        [
+            Line(f"{_PAGE}, with 1,000 more in the trash", "page", peer, within=1.2)
+            for peer in (NO_TRASH, NONE_EXPIRED)
+        ],
         weigh=False,
     ),
     "export": Row(

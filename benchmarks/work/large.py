@@ -96,19 +96,19 @@ def gc(bench, writes_a_second):
 
 
 def page(bench, after):
-    """The conversations are written in place. `after` is a "copy" of them, or a gc into "trash"."""
+    """`after` is a "copy" of the conversations, or a gc of others: to the "trash", or "final"."""
     count, limit = bench.size(500, least=30), bench.size(50)
     place = replace(bench, prefix=f"source-{bench.prefix}") if after == "copy" else bench
     archive = place.archive(direct=True).scope("app")
-    if after == "trash":
+    if after in ("trash", "final"):
         with earlier(archive, hours=48):
             in_threads(lambda n: archive.conversations.append(f"old{n}", "Hello"), range(2 * count))
     for n in range(count):
         archive.conversations.append(f"c{n}", prose(n))
     if after == "copy":
         assert archive.copy(bench.archive(direct=True).scope("app")).ok
-    elif after == "trash":
-        archive.retention.set(conversations="1d")
+    elif after:
+        archive.retention.set(conversations="1d", trash="7d" if after == "trash" else "off")
         assert archive.gc().counts == {"conversation": 2 * count}
     for _ in range(bench.size(11)):
         with bench.archive() as archive, bench.timed("page"):
