@@ -162,12 +162,12 @@ def check_count(name: str, number: int | None, least: int = 0, *, optional: bool
         raise InvalidValueError(f"{name} must be a whole number from {least}, not {number!r:.40}.")
 
 
-def check_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+def check_metadata(metadata: Mapping[str, Any] | None, what: str = "metadata") -> dict[str, Any]:
     """The metadata as a dict. Raises `InvalidValueError` unless its keys are strings."""
     if metadata is None:
         return {}
     if not isinstance(metadata, Mapping) or any(type(key) is not str for key in metadata):
-        raise InvalidValueError("metadata must be a mapping with strings for keys.")
+        raise InvalidValueError(f"{what} must be a mapping with strings for keys.")
     return dict(metadata)
 
 

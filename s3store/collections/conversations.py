@@ -72,8 +72,8 @@ MetadataChange = Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any
 The function runs inside the commit, again after a lost race, and must not use the archive.
 """
 
-Fold = Callable[[dict[str, Any], list[str]], Mapping[str, Any]]
-"""Like a function for `MetadataChange`. It also gets the ids of the messages that are new."""
+Fold = Mapping[str, Callable[[Any, list[str]], Any]]
+"""For each of some metadata keys, a function of its value or None, and the ids of new messages."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,8 +180,8 @@ class Conversations(ByRecency[Conversation]):
         """Add messages, each a `NewMessage` or just its data, in one commit.
 
         With `if_new`, an id that is already there raises `ConflictError`, and nothing is written.
-        `fold` is for metadata that sums up the messages, such as a count. It is given the metadata
-        and the ids that this commit adds, and returns the new metadata.
+        `fold` is for metadata that sums up the messages, such as a count. It maps a key to a
+        function, which gets the key's value and the ids that this commit adds, and returns the new.
         """
         return self._write(
             conversation_id, messages, metadata, if_version, writer, if_new=if_new, fold=fold
@@ -542,7 +542,7 @@ class Conversations(ByRecency[Conversation]):
         check_count("if_version", if_version)
         prepared = self._prepare_all(messages)
         given = [message.id for message in prepared if not message.minted]
-        edit = self._metadata_edit(metadata)
+        edit, folds = self._metadata_edit(metadata), check_metadata(fold, "fold")
 
         def change(draft: Draft) -> builtins.list[Row]:
             version = _advance(draft, if_version)
@@ -553,9 +553,8 @@ class Conversations(ByRecency[Conversation]):
             known = dict.fromkeys(filter(draft[_MESSAGES].get, given))
             if if_new and known:
                 raise ConflictError(f"The {draft.address} has a message {next(iter(known))!r}.")
-            if fold:
-                added = [*{m.id: None for m in prepared if m.id not in known}]
-                self._metadata_edit(lambda present: fold(present, added))(draft)
+            if folds:
+                self._fold(draft, folds, [*{m.id: None for m in prepared if m.id not in known}])
             earlier = None
             # A hold keeps no copy of a message that comes back unchanged, so its time stays.
             if keeps_times and draft.hold:
@@ -591,12 +590,21 @@ class Conversations(ByRecency[Conversation]):
             raise InvalidValueError("parts must be a list, or a mapping from ids to parts.")
         return self._prepared(message.id, "message id", fields)
 
+    def _metadata_bytes(self, key: str, value: Any) -> bytes:
+        return codec.dumps(value, f"metadata[{key!r}]", self._limit)
+
+    def _fold(self, draft: Draft, folds: Fold, added: builtins.list[str]) -> None:
+        section = draft[_METADATA]
+        for key, fold in folds.items():
+            row = section.get(key)
+            old = forms.VALUE.load(draft.address.head, row.value) if row else None
+            new = self._metadata_bytes(key, fold(old, added))
+            if not row or new != row.value:
+                section.put(key, new)
+
     def _metadata_edit(self, metadata: MetadataChange | None) -> Callable[[Draft], None]:
         def encoded(values: Mapping[str, Any] | None) -> dict[str, bytes]:
-            return {
-                key: codec.dumps(value, f"metadata[{key!r}]", self._limit)
-                for key, value in check_metadata(values).items()
-            }
+            return {key: self._metadata_bytes(key, v) for key, v in check_metadata(values).items()}
 
         given = {} if callable(metadata) else encoded(metadata)
 

@@ -47,9 +47,12 @@ def test_rewind_after_a_message_takes_out_only_what_follows(chats):
 
 def test_a_fold_gets_each_new_id_once(chats):
     batch = [NewMessage(1, id=id) for id in ("a0", "x", "x", "y")]
-    for _ in range(2):
-        chats.extend("c", batch, fold=lambda old, added: {"added": [*old.get("added", []), added]})
-    assert chats.get("c").metadata == {"added": [["x", "y"], []]}
+    fold = {"added": lambda old, added: [*(old or []), added]}
+    for turn in range(2):
+        chats.extend("c", batch, metadata={"turn": turn}, fold=fold)
+    assert chats.get("c").metadata == {"turn": 1, "added": [["x", "y"], []]}
+    with pytest.raises(InvalidValueError, match="fold must be a mapping"):
+        chats.extend("c", batch, fold=fold["added"])
 
 
 def test_a_fork_gets_its_own_messages_and_metadata(chats):

@@ -61,18 +61,18 @@ class Transcript:
         """Store the messages and the summary in one commit. A known id replaces in place."""
         entries = {message.id: message.data for message in messages}
 
-        def summarize(metadata: dict[str, Any], added: list[str]) -> dict[str, Any]:
+        def summarize(stored: dict[str, Any] | None, added: list[str]) -> dict[str, Any]:
             # An entry that is sent again would take the summary back to an earlier title or branch.
             new, before = [entries[id] for id in added], None
-            if _MAIN in metadata:
-                before = SessionSummaryEntry(session_id="", mtime=0, data=metadata[_MAIN]["data"])
+            if stored:
+                before = SessionSummaryEntry(session_id="", mtime=0, data=stored["data"])
             data = fold_session_summary(before, self._key, new)["data"]
-            return metadata | {_MAIN: {"session_id": self._key["session_id"], "data": data}}
+            return {"session_id": self._key["session_id"], "data": data}
 
         if self._prefix:
             self._chats.extend(self._id, messages, metadata={self._prefix: self._subpath})
         else:
-            self._chats.extend(self._id, messages, fold=summarize)
+            self._chats.extend(self._id, messages, fold={_MAIN: summarize})
 
     def load(self) -> list[SessionStoreEntry] | None:
         """The entries in order, or None if there are none."""
