@@ -151,6 +151,9 @@ def _walk_lists(path: _Path, old: list[Any], new: list[Any]) -> _Found:
 def _kept(old: list[Any], new: list[Any]) -> list[tuple[int, int]]:
     """The old and the new index of each item that stayed, known by its id or else its content."""
     was, now = ([id_of(item) or codec.dumps(item) for item in side] for side in (old, new))
+    unmoved = [(n, n) for n, (a, b) in enumerate(zip(was, now, strict=False)) if a == b]
+    if len(unmoved) == min(len(was), len(now)):  # The list has only grown, or been cut short.
+        return unmoved
     places: dict[object, deque[int]] = defaultdict(deque)
     for index, item in enumerate(was):
         places[item].append(index)
@@ -158,7 +161,6 @@ def _kept(old: list[Any], new: list[Any]) -> list[tuple[int, int]]:
     # An item that repeats may be paired with the wrong copy, so three guesses are compared.
     counts = Counter(was + now)
     unique = [pair for pair in in_turn if counts[was[pair[0]]] == 2]
-    unmoved = [(n, n) for n, (a, b) in enumerate(zip(was, now, strict=False)) if a == b]
     guesses = unmoved, _rising(unique), _rising(in_turn)
     return max(([*_widened(pairs, was, now)] for pairs in guesses), key=len)
 
