@@ -57,7 +57,7 @@ class Built(NamedTuple):
     def places(self) -> list[Place]:
         """What each of its slices is."""
         table = self.table(SLICES)
-        return list(zip(table["record"].to_pylist(), table["name"].to_pylist(), strict=True))  # type: ignore[arg-type]
+        return list(zip(table["record"].to_pylist(), table["name"].to_pylist(), strict=True))
 
 
 class Builder:

@@ -145,11 +145,11 @@ class DeepAgentsBackend(BackendProtocol):
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> EditResult:
         """Replace a text in a file. Concurrent edits of one file are all applied."""
-        old, new = (s.replace("\r\n", "\n").replace("\r", "\n") for s in (old_string, new_string))
         result = EditResult(path=file_path)
 
         def replaced(data: bytes) -> bytes:
-            outcome = utils.perform_string_replacement(_text(data), old, new, replace_all)
+            text = data.decode()  # With its own line ends, which the edit keeps.
+            outcome = utils.perform_string_replacement(text, old_string, new_string, replace_all)
             if isinstance(outcome, str):
                 raise _NotReplaced(outcome)
             text, result.occurrences = outcome
@@ -195,6 +195,7 @@ class DeepAgentsBackend(BackendProtocol):
         glob: str | None = None,
         *,
         max_count: int | None = None,
+        ignore_case: bool = False,
     ) -> GrepResult:
         """The lines that have a literal text, in a file or within a folder."""
         try:
@@ -206,7 +207,9 @@ class DeepAgentsBackend(BackendProtocol):
         most = None if max_count is None else max(max_count, 0)
         files, limit = self.workspace, None if most is None else most + 1
         try:
-            found = files.grep(pattern, glob=fits, literal=True, limit=limit)
+            found = files.grep(
+                pattern, glob=fits, ignore_case=ignore_case, literal=True, limit=limit
+            )
         except InvalidValueError as error:
             return GrepResult(error=str(error), matches=[])
         matches = [GrepMatch(path=f"/{m.path}", line=m.line, text=m.text) for m in found[:most]]

@@ -18,6 +18,7 @@ from tests.support.folders import Link, describe, fill, stored_files
 FOLDERS = ["/", "/src", "/src/", "src/[id]", "/my docs", "/.hidden", "/absent", "/src/../x"]
 NAMES = ["a.py", "b.md", ".env", "é x.txt", "logo.png", "src", "a.py/x", "a.py/x/y", "[id]"]
 TEXTS = ["", " \n", "one\ntwo\nthree", "one two\r\none\r\n", "é (two)\n\n\nthree\n", "two\x0cone\n"]
+WORDS = ["one", "two", "TWO", "É", "(", "", "three\n", "e\r\nt"]
 GLOBS = ["*", "*.py", "**/*.md", "/*.py", "src/**", "*.{py,txt}", ".*", "../*", "[[]id]/*", ""]
 
 
@@ -33,7 +34,7 @@ def call(rng):
     def data():
         return rng.choice([*(text.encode() for text in TEXTS), b"\xff\0one"])
 
-    word, folder = rng.choice(["one", "two", "(", "", "three\n", "e\r\nt"]), rng.choice(FOLDERS)
+    word, folder = rng.choice(WORDS), rng.choice(FOLDERS)
     most = rng.choice([None, None, 0, 2])
     return rng.choice(
         [
@@ -46,7 +47,7 @@ def call(rng):
             (
                 "grep",
                 [word.split("\n")[0].strip(), folder, rng.choice([None, *GLOBS])],
-                {"max_count": most},
+                {"max_count": most, "ignore_case": rng.random() < 0.5},
             ),
             ("delete", [rng.choice([path(), path(), rng.choice(FOLDERS[1:])])], {}),
             ("upload_files", [[(path(), data()) for _ in range(rng.randrange(4))]], {}),
@@ -89,6 +90,13 @@ async def test_it_answers_as_the_filesystem_backend(archive, tmp_path, monkeypat
     assert describe(tmp_path / "ours") == describe(root) != {}
 
 
+def test_an_edit_keeps_the_line_ends_of_a_file(archive):
+    backend = DeepAgentsBackend(archive, "c")
+    backend.write("/run.bat", "one\r\ntwo\r\nthree\r\n")
+    assert backend.edit("/run.bat", "one\ntwo", "1\n2").occurrences == 1
+    assert backend.workspace.read("run.bat") == b"1\r\n2\r\nthree\r\n"
+
+
 def test_where_it_differs_on_purpose(archive, tmp_path):
     backend = DeepAgentsBackend(archive, "c")
     backend.workspace.snapshot(fill(tmp_path, {"secret": b"key", "alias": Link("secret")}))
@@ -123,7 +131,8 @@ async def test_a_deep_agent_works_on_it_and_another_carries_on(options, archive,
     await run(archive, [write], [edit("one two"), beside], [edit("three")])
     assert stored_files(archive.workspaces.open("t")) == {"a.py": b"ONE TWO THREE\n", "b.py": b""}
     with s3store.open(**options) as second:
-        looks = [("read_file", {"file_path": "/a.py"}), ("grep", {"pattern": "TWO"})]
+        any_case = {"pattern": "two", "ignore_case": True}
+        looks = [("read_file", {"file_path": "/a.py"}), ("grep", any_case)]
         *_, read, grep, _ = await run(second, looks)
     assert ("ONE TWO THREE" in read.text, "/a.py" in grep.text) == (True, True)
     assert archive.readable("t", kind="thread")[-1].text == "Done."
