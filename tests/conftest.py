@@ -5,6 +5,7 @@ caller's AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY if they are set. S3STORE_TE
 makes a skip a failure.
 """
 
+import gc
 import os
 import shutil
 from contextlib import nullcontext
@@ -42,12 +43,21 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Leave to `make test-slow` each test that needs a program that pip does not install."""
+    """Leave to `make test-slow` each test that needs a program that pip does not install.
+
+    The frameworks' tests on moto go there too, since the quick ones have memory and a folder.
+    """
     for item in items:
         params = item.callspec.params.values() if hasattr(item, "callspec") else ()
         needs = {*item.fixturenames, *(param for param in params if isinstance(param, str))}
-        if needs & {"minio", "postgres", "browser"}:
+        is_framework_on_moto = "moto" in needs and item.nodeid.startswith("tests/integrations/")
+        if is_framework_on_moto or needs & {"minio", "postgres", "browser"}:
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    """Spare every garbage collection a walk through all the frameworks that are imported."""
+    gc.freeze()
 
 
 def serve(server):

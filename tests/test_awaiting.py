@@ -36,6 +36,7 @@ async def put_in_a_transaction(store, n):
         await store.set(str(n), n)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wait", "tasks", "keys"),
     [

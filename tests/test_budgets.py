@@ -81,6 +81,7 @@ def test_a_write_is_one_request(writer, cold, budget, name):
         WRITES[name](archive)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [100, 1000, 4096])
 def test_sealing_and_merging_add_at_most_five_percent(size):
     archive, count = s3store.open("memory://"), 3000
@@ -147,6 +148,7 @@ def test_the_end_of_one_large_commit_is_cheap(writer, cold, budget):
         assert len(archive.conversations.messages("c", last=20)) == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("owner", [{}, {"conversation_id": "c"}], ids=["free", "owned"])
 def test_a_hundred_lines_of_fifty_megabytes(writer, cold, budget, owner):
     text = prose(0, 50 * 10**6)
@@ -201,6 +203,7 @@ def test_a_page_of_conversations_costs_the_listing_and_the_page(minio_options, m
     assert len({c.id for c in chats.iter()}) == 1001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lock", [False, True])
 def test_a_transaction_on_a_hundred_thousand_keys(cold, budget, lock):
     store = cold().stores.open("s")

@@ -122,6 +122,7 @@ def test_sizes_and_times(bucket):
     assert bucket.now() < bucket.now()
 
 
+@pytest.mark.slow
 def test_1001_keys_are_listed_and_deleted(options):
     client = open_client(options)
     keys = [f"k/{n:04}" for n in range(1001)]

@@ -203,6 +203,7 @@ async def test_calls_that_queued_for_a_thread_send_nothing_once_their_time_is_up
     assert len(sent) == ASYNC_CALLS
 
 
+@pytest.mark.slow
 def test_the_command_line_gives_up_and_exits(wire, s3_options):
     """With no time to retry, a command that meets a hang sends nothing after it."""
     with s3store.open(**s3_options) as archive:

@@ -17,6 +17,7 @@ def connect(*args, mode="auto", **environment):
     return mcp.Client(server, mode=mode)
 
 
+@pytest.mark.slow
 async def test_a_second_server_resumes_in_a_fresh_workspace(s3_options, place, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     first.mkdir(), second.mkdir()

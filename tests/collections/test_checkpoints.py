@@ -351,6 +351,7 @@ def test_a_save_is_one_request(wire):
     assert [request.method for request in cost.log] == ["PUT", "PUT", "PUT", "GET"]
 
 
+@pytest.mark.slow
 def test_a_thousand_growing_checkpoints(wire):
     local = s3store.open(f"memory://{uuid4().hex}")
     messages = []

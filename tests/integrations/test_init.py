@@ -63,6 +63,7 @@ def error_of(code):
     return done.stderr.decode().strip().rpartition("\n")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extra", "framework", "name"),
     [

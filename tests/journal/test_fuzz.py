@@ -477,6 +477,7 @@ def test_no_forged_link_makes_a_walk_endless():
         s3store.Archive(victim.cold()).checkpoints.save("x", 2, {}, logs=branch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", USES)
 def test_a_malformed_value_or_fact_is_damage_to_its_record(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -570,6 +571,7 @@ def test_malformed_content_under_a_hold(kind, name, replace_something):
     assert blamed.total() > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", USES)
 def test_upkeep_reports_malformed_content_and_erases_it(kind, tmp_path):
     victim, dice, failures = Furnished(), random.Random(kind), 0

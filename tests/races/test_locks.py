@@ -173,6 +173,7 @@ def outlasts_a_rival(options, lease):
     return rival.get("owner") == "holder"
 
 
+@pytest.mark.slow
 def test_a_lock_held_for_three_times_its_lease_is_renewed(shared_options):
     # A busy machine can starve a short lease's renewals. With no renewals, every length fails.
     assert any(outlasts_a_rival(shared_options, lease) for lease in (1, 4, 15, 40))

@@ -45,6 +45,7 @@ def test_a_search_reads_only_the_records_of_its_hits(wire, s3_options, monkeypat
     assert (len(hits), cost.trips) == (20, 4) and records(cost) <= 2, cost
 
 
+@pytest.mark.slow
 def test_a_long_conversation_is_read_only_where_it_matches(wire, s3_options):
     with s3store.open(**s3_options) as archive:
         archive.conversations.extend("c", messages(range(4000), at_700=" rarex", at_3000=" rarex"))

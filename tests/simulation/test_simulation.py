@@ -40,6 +40,7 @@ def test_a_seed_gives_the_same_trace_twice():
     assert first[0] != first[1]
 
 
+@pytest.mark.slow
 def test_a_replay_is_the_same_in_another_process_with_other_hashes():
     def replays(hash_seed):
         code = "from tests.simulation.__main__ import replay; [*map(replay, range(20))]"

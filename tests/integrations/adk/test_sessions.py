@@ -112,6 +112,7 @@ def database_service():
     return DatabaseSessionService("sqlite+aiosqlite:///:memory:")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
     ("reference", "tick", "padded"),

@@ -113,6 +113,7 @@ def random_message(rng, id):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("ours", [False, True], ids=["stock", "ours"])
 def test_a_manager(memory, tmp_path, monkeypatch, ours, seed):

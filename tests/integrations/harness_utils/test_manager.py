@@ -229,6 +229,7 @@ def test_get_messages_of_an_unchanged_conversation_is_one_trip(wire):
     assert (cost.requests, cost.trips) == (2, 1)
 
 
+@pytest.mark.slow
 def test_500_messages_come_back_in_at_most_15_requests(wire, s3_options):
     messages = started(conversation_manager(s3store.open(**s3_options)), 500)
     reader = stock(s3store.open(**wire.options))

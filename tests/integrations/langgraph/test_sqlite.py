@@ -148,6 +148,7 @@ def answer(saver, name, args, options):
     return ids, sorted(repr(plain(each)) for each in found if each.checkpoint["id"] != cut)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
 def test_random_calls_get_the_same_answers(url, seed):
     rng, theirs, ours = random.Random(seed), sqlite(), LangGraphSaver(url)

@@ -53,6 +53,7 @@ def namespaces(saver):
     return sorted("|".join(part.partition(":")[0] for part in ns.split("|")) for ns in found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [*SHAPES, "encrypted"])
 def test_a_turn_stores_what_it_adds_however_long_the_chat_is(url, shape):
     def five_turns(thread_starts_with):
@@ -106,6 +107,7 @@ def test_every_state_and_write_reads_back_before_and_after_pruning(url, shape):
     assert all(each in wanted for each in everything(LangGraphSaver(url)))
 
 
+@pytest.mark.slow
 def test_a_subgraph_chat_stays_flat_in_a_thread_of_ten_times_the_cache(url, monkeypatch):
     monkeypatch.setattr(compaction, "INLINE_WEIGHT", 32 * 1024)
 

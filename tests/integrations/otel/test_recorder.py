@@ -119,6 +119,7 @@ async def test_a_run_shows_its_work_unasked_and_a_cancellation_is_cancelled(chat
     assert [(run.state, run.error) for run in stored(chat.place)] == [("CANCELLED", None)]
 
 
+@pytest.mark.slow
 async def test_fifty_invocations_at_once_go_to_their_scopes_and_do_not_mix(
     framework, recorder, stored
 ):
