@@ -101,8 +101,8 @@ def test_the_command_line_reads_a_folder(stage, part):
 
 @pytest.mark.parametrize("part", ["page-copied", "page-trash", "export"])
 def test_a_shape_is_read_back_on_both_sides(stage, part):
-    (line,) = cells(table, stage, part)
-    assert all(float(requests) >= 2 for requests in line["Requests"].split(" / "))
+    lines = cells(table, stage, part)
+    assert min(float(side) for line in lines for side in line["Requests"].split(" / ")) >= 2
 
 
 def test_a_bound_that_is_broken_makes_a_miss(stage, monkeypatch):

@@ -181,7 +181,8 @@ class Conversations(ByRecency[Conversation]):
 
         With `if_new`, an id that is already there raises `ConflictError`, and nothing is written.
         `fold` is for metadata that sums up the messages, such as a count. It maps a key to a
-        function, which gets the key's value and the ids that this commit adds, and returns the new.
+        function. That gets the key's value, or None, and the ids that this commit adds, and returns
+        the key's new value.
         """
         return self._write(
             conversation_id, messages, metadata, if_version, writer, if_new=if_new, fold=fold
