@@ -81,6 +81,23 @@ def test_a_write_is_one_request(writer, cold, budget, name):
         WRITES[name](archive)
 
 
+def test_a_fold_reads_its_own_keys_together_and_no_others(writer, cold, budget):
+    metadata = {f"k{n}": prose(n, 4000) for n in range(1000)}
+    writer.conversations.create("c", metadata=metadata)
+    chats, keys = cold().conversations, ["k0", "k250", "k500", "k750"]
+    with budget(trips=4, received=500_000):
+        chats.extend("c", ["Hello"], fold=dict.fromkeys(keys, lambda old, added: old[:5]))
+    assert chats.get("c").metadata == metadata | {key: metadata[key][:5] for key in keys}
+
+
+def test_a_fold_that_changes_nothing_uploads_nothing_again(wire, writer, cold):
+    writer.conversations.create("c", metadata={"summary": prose(0, 200_000)})
+    chats = cold().conversations
+    with wire.measure() as cost:
+        chats.extend("c", ["Hello"], fold={"summary": lambda old, added: old})
+    assert 0 < cost.sent < 5000, cost
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [100, 1000, 4096])
 def test_sealing_and_merging_add_at_most_five_percent(size):

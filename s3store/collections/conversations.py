@@ -596,6 +596,7 @@ class Conversations(ByRecency[Conversation]):
 
     def _fold(self, draft: Draft, folds: Fold, added: builtins.list[str]) -> None:
         section = draft[_METADATA]
+        section.look_up(folds)
         for key, fold in folds.items():
             row = section.get(key)
             old = forms.VALUE.load(draft.address.head, row.value) if row else None
