@@ -99,9 +99,10 @@ def test_the_command_line_reads_a_folder(stage, part):
     assert line["Requests"] == "0 / 0"
 
 
-@pytest.mark.parametrize("part", ["page-copied", "page-trash", "export"])
-def test_a_shape_is_read_back_on_both_sides(stage, part):
+@pytest.mark.parametrize(("part", "count"), [("page-copied", 1), ("page-trash", 2), ("export", 1)])
+def test_a_shape_is_read_back_on_both_sides(stage, part, count):
     lines = cells(table, stage, part)
+    assert len(lines) == count
     assert min(float(side) for line in lines for side in line["Requests"].split(" / ")) >= 2
 
 
