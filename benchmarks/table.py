@@ -222,7 +222,10 @@ PARTS = {
     ),
     "burr": Row(
         _pair("burr", DOCUMENTS, 0, 500),
-        [Line("Burr, 500 steps", "run", DOCUMENTS, 50, measure="stored")],
+        [
+            Line("Burr: run 500 steps", "run", DOCUMENTS),
+            Line("Burr, 500 steps", "run", DOCUMENTS, 50, measure="stored"),
+        ],
     ),
     "adk": Row(
         _pair("adk", FSSPEC, 50),
